@@ -1,0 +1,112 @@
+"""A user's ranked list, from the policy's or the student's view of their scene."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from connectionmind.answers.reasons import reason
+from connectionmind.answers.types import Hop, Recommendation
+from connectionmind.evidence.layout import SHORTLIST
+from connectionmind.evidence.pool import Pool, Restrictions
+from connectionmind.evidence.scene import Role, Scene
+from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.graphs.adjacency import strongest
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.paths import Path
+from connectionmind.graphs.schema import NO_TIME, Array
+from connectionmind.policies.episode import Episode
+from connectionmind.students.network import Student, Verdict
+
+PATHS_CITED = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    """One user's request, as far as it goes before a model is asked."""
+
+    surveyor: Surveyor
+    user: int
+    restrictions: Restrictions
+    pool: Pool
+    scene: Scene
+
+    @classmethod
+    def of(cls, surveyor: Surveyor, user: int, restrictions: Restrictions) -> "Case":
+        pool = surveyor.pool(user, restrictions)
+        return cls(surveyor, user, restrictions, pool, surveyor.scene(pool))
+
+    def evidence_paths(self, pool_indices: Array) -> list[list[tuple[Path, float]]]:
+        """The strongest paths to any items of the pool, shortlisted or not."""
+        scene = self.surveyor.scene(self.pool, pool_indices)
+        return scene.paths(scene.rows(Role.ITEM), scene.edges.strength, PATHS_CITED)
+
+
+class Entry(NamedTuple):
+    item: int
+    score: float
+    cited: list[tuple[Path, float]]
+    ranked_by: str
+
+
+def top_entries(case: Case, view: Episode | Verdict, student: Student, k: int) -> list[Entry]:
+    """The first `k` items. Where one source runs out the next carries on, and scores never rise."""
+    entries: list[Entry] = []
+    for entry in islice(_entries(case, view, student, k), k):
+        entries.append(entry._replace(score=min(entry.score, entries[-1].score)) if entries else entry)
+    return entries
+
+
+def _entries(case: Case, view: Episode | Verdict, student: Student, k: int) -> Iterator[Entry]:
+    scene, pool, graph = case.scene, case.pool, case.surveyor.graph
+
+    def judged(by: Episode | Verdict, rows: Array) -> Iterator[Entry]:
+        name = "policy" if isinstance(by, Episode) else "student"
+        for row, cited in zip(rows.tolist(), by.paths(rows, PATHS_CITED), strict=True):
+            yield Entry(int(scene.nodes[row]), float(by.probabilities[row]), cited, name)
+
+    first = view.ranked_items()
+    yield from judged(view, first[:k])
+    if isinstance(view, Episode):
+        (verdict,) = student.judge([scene])
+        rows = verdict.ranked_items()
+        yield from judged(verdict, rows[~np.isin(rows, first)][: k - len(first)])
+
+    rest = np.flatnonzero(~np.isin(pool.items, scene.nodes[scene.rows(Role.ITEM)]))
+    rest = rest[strongest(pool.prior(case.surveyor.blend)[rest], len(rest))]
+    for start in range(0, len(rest), SHORTLIST):
+        chunk = rest[start : start + SHORTLIST]
+        for item, cited in zip(pool.items[chunk].tolist(), case.evidence_paths(chunk), strict=True):
+            yield Entry(item, 0.0, cited, "evidence")
+
+    if case.restrictions.only is None:
+        taken = np.concatenate([pool.items, case.restrictions.barred(graph, case.user)])
+        popular = graph.popular[~np.isin(graph.popular, taken) & graph.has(graph.popular)]
+        yield from (Entry(item, 0.0, [], "popularity") for item in popular[:k].tolist())
+
+
+def to_recommendation(graph: Graph, entry: Entry) -> Recommendation:
+    paths = [path for path, _ in entry.cited]
+    return Recommendation(
+        item=graph.nodes.own_id(entry.item),
+        title=graph.nodes.titles[entry.item],
+        score=round(entry.score, 6),
+        reason=reason(graph, entry.item, paths),
+        paths=to_hops(graph, paths),
+        path_shares=[round(share, 4) for _, share in entry.cited],
+        ranked_by=entry.ranked_by,
+    )
+
+
+def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
+    names, relations = graph.nodes.names, graph.relations
+    return [
+        [Hop(names[s.source], relations[s.relation], names[s.target], round(s.weight, 3), iso_time(s.time)) for s in path]
+        for path in paths
+    ]
+
+
+def iso_time(milliseconds: int) -> str | None:
+    return None if milliseconds == NO_TIME else str(np.datetime64(milliseconds // 1000, "s"))

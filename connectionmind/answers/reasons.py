@@ -1,0 +1,67 @@
+"""Paths as one plain sentence, which names no user but a friend."""
+
+from collections.abc import Sequence
+
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.paths import Path
+from connectionmind.graphs.schema import Kind, Relation, Stat
+
+R = Relation
+Shape = tuple[int, ...]
+# {0} is the node after the first hop, {1} the one after the second.
+CLAUSES: dict[Shape, str] = {
+    (R.INTERACTED,): "you have chosen it before",
+    (R.FRIEND, R.INTERACTED): "your friend {0} likes it",
+    (R.SIMILAR_USER, R.INTERACTED): "someone with similar taste likes it",
+    (R.INTERACTED, R.CO_ITEM): "people who share your liking for {0} like it too",
+    (R.INTERACTED, R.NEXT): "it has been chosen just before or after {0}, which you like",
+    (R.INTERACTED, R.NEARBY): "it is near {0}, which you like",
+    (R.INTERACTED, R.SEMANTIC): "its description is close to that of {0}, which you like",
+    (R.USES_TAG, R.TAGGED): "it has the tag “{0}”, which you use",
+    (R.INTERACTED, R.TAGGED, R.TAGGED): "it shares the tag “{1}” with {0}, which you like",
+    (R.INTERACTED, R.IN_CATEGORY, R.IN_CATEGORY): "it shares the category “{1}” with {0}, which you like",
+    (R.INTERACTED, R.INTERACTED, R.INTERACTED): "someone who shares your liking for {0} likes it",
+    (R.FRIEND, R.FRIEND, R.INTERACTED): "a friend of your friend {0} likes it",
+    (R.SIMILAR_USER, R.FRIEND, R.INTERACTED): "a friend of someone with similar taste likes it",
+}
+PLURALS: dict[Shape, str] = {
+    (R.FRIEND, R.INTERACTED): "your friends {0} like it",
+    (R.SIMILAR_USER, R.INTERACTED): "people with similar taste like it",
+}
+MOST_CLAUSES = 2
+POPULAR_RANKS = 100
+
+
+def reason(graph: Graph, item: int, paths: Sequence[Path]) -> str:
+    if not paths:
+        if not is_popular(graph, item):
+            return "No path links it to you"
+        return "Popular now" if graph.clock else "Popular with others"
+    by_shape: dict[Shape, list[Path]] = {}
+    for path in paths:
+        by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
+    clauses = dict.fromkeys(_clause(graph, shape, alike) for shape, alike in by_shape.items())
+    sentence = ", and ".join(list(clauses)[:MOST_CLAUSES])
+    return sentence[0].upper() + sentence[1:]
+
+
+def is_popular(graph: Graph, item: int) -> bool:
+    leading = graph.popular[: min(POPULAR_RANKS, len(graph.popular) // 2 + 1)]
+    return bool(graph.stats[item, Stat.DEGREE] > 1 and item in leading)
+
+
+def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
+    label, path = graph.nodes.label, paths[0]
+    if len(paths) > 1 and shape in PLURALS:
+        *others, last = (label(each[0].target) for each in paths)
+        return PLURALS[shape].format(f"{', '.join(others)} and {last}")
+    if shape in CLAUSES:
+        return CLAUSES[shape].format(*(label(step.target) for step in path))
+    stops = [
+        label(step.target) if graph.kinds[step.target] != Kind.USER
+        else f"your friend {label(step.target)}" if step is path[0] and step.relation == R.FRIEND
+        else "another user"
+        for step in path[:-1]
+    ]  # fmt: skip
+    relations = ", ".join(dict.fromkeys(graph.relations[relation].replace("_", " ") for relation in shape))
+    return f"it is linked to you{' through ' if stops else ''}{' and '.join(stops)} ({relations})"

@@ -1,0 +1,101 @@
+"""What the Recommender returns. `to_dict` gives the JSON form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+STRANGER = "user:?"
+
+
+class Hop(NamedTuple):
+    source: str
+    relation: str
+    target: str
+    weight: float | None = None
+    """Plays, visits, times tagged, things shared, or kilometres for `nearby`."""
+    time: str | None = None
+    """The latest record, in ISO 8601."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in zip(self._fields, self, strict=True) if value is not None}
+
+
+def path_for_end_user(path: list[Hop]) -> list[Hop]:
+    """Only the user and a friend whom the path starts with keep their ids.
+
+    Other people's amounts and times go too: they could single a stranger out, and are not the user's to see.
+    """
+    user = path[0].source
+    named = {user, path[0].target} if path[0].relation == "friend" else {user}
+
+    def shown(node: str) -> str:
+        return STRANGER if node.startswith("user:") and node not in named else node
+
+    return [
+        hop if hop.source == user and shown(hop.target) == hop.target else Hop(shown(hop.source), hop.relation, shown(hop.target))
+        for hop in path
+    ]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    item: str
+    title: str | None
+    score: float
+    reason: str
+    """Fit to show the user: it names nobody but their friends."""
+    paths: list[list[Hop]]
+    """For the operator, strongest first. Empty where no path supports the item."""
+    path_shares: list[float]
+    """The share of the item's path evidence that each path's last edge carries."""
+    ranked_by: str
+    """"policy" or "student"; "evidence" or "popularity" far down a long list."""
+
+    def for_end_user(self) -> Self:
+        return replace(self, paths=[path_for_end_user(path) for path in self.paths])
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"paths": [[hop.to_dict() for hop in path] for path in self.paths]}
+
+
+@dataclass(frozen=True)
+class Answer:
+    user: str | None
+    """None for an anonymous history."""
+    route: str
+    items: list[Recommendation]
+    fallback: str | None = None
+    """Why the student answered in the policy's place."""
+
+    def __iter__(self) -> Iterator[Recommendation]:
+        return iter(self.items)
+
+    def for_end_user(self) -> Answer:
+        return replace(self, items=[item.for_end_user() for item in self.items])
+
+    def to_dict(self) -> dict[str, Any]:
+        fallback = {"fallback": self.fallback} if self.fallback else {}
+        return {"user": self.user, "route": self.route, **fallback, "items": [item.to_dict() for item in self.items]}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    user: str
+    item: str
+    title: str | None
+    route: str
+    rank: int | None
+    """Its place in the user's answer; None if it is not among the items that were ranked."""
+    standing: str
+    """A sentence on why it is, or is not, recommended."""
+    reason: str
+    paths: list[list[Hop]]
+    fallback: str | None = None
+
+    def for_end_user(self) -> Explanation:
+        return replace(self, paths=[path_for_end_user(path) for path in self.paths])
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"paths": [[hop.to_dict() for hop in path] for path in self.paths]}

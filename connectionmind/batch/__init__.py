@@ -1,0 +1,1 @@
+"""Answers for many users, written to a file."""

@@ -1,0 +1,60 @@
+"""A batch run. Finished chunks wait beside the output file, so an interrupted run resumes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from connectionmind.answers.types import Answer
+from connectionmind.batch.writers import SUFFIXES, join_chunks, write_chunk
+from connectionmind.errors import OptionError
+from connectionmind.progress import track
+
+if TYPE_CHECKING:
+    from connectionmind.recommender import Recommender
+    from connectionmind.router import Route
+
+USERS_PER_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Job:
+    k: int = 10
+    route: Route = "auto"
+    repeats: bool = False
+    end_user: bool = False
+
+    def answers(self, model: Recommender, users: Sequence[str]) -> Iterator[Answer]:
+        for answer in model.recommend_many(users, self.k, self.route, repeats=self.repeats):
+            yield answer.for_end_user() if self.end_user else answer
+
+
+def check_output(out: Path) -> None:
+    if out.suffix not in SUFFIXES:
+        raise OptionError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
+    if out.is_dir() or not out.parent.is_dir():
+        raise OptionError(f"{out}: not a file in an existing folder")
+
+
+def write_answers(model: Recommender, users: Sequence[str], job: Job, out: Path) -> None:
+    """`out` appears only when it is whole."""
+    check_output(out)
+    waiting = out.with_name(f".{out.name}.chunks")
+    # Chunks are reused only by a run that would compute the same ones.
+    run = json.dumps([model.version, model.router.policy_share, astuple(job), users])
+    folder = waiting / hashlib.sha256(run.encode()).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    chunks = {folder / f"{start}{out.suffix}": start for start in range(0, max(len(users), 1), USERS_PER_CHUNK)}
+    missing = [(chunk, start) for chunk, start in chunks.items() if not chunk.exists()]
+    unfinished = folder / f"unfinished{out.suffix}"
+    for chunk, start in track(missing, f"chunks of {USERS_PER_CHUNK:,} users", len(missing)):
+        write_chunk(job.answers(model, users[start : start + USERS_PER_CHUNK]), unfinished)
+        unfinished.replace(chunk)
+    join_chunks(list(chunks), unfinished)
+    unfinished.replace(out)
+    shutil.rmtree(waiting)

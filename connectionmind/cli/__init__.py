@@ -1,0 +1,31 @@
+"""The command line."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from connectionmind.cli import commands
+from connectionmind.cli.parser import build_parser
+from connectionmind.cli.text import printable
+from connectionmind.errors import ConnectionMindError
+from connectionmind.progress import log
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = build_parser().parse_args(argv)
+    progress = logging.StreamHandler()
+    log.addHandler(progress)
+    log.setLevel(logging.INFO if commands.is_main_process() else logging.WARNING)
+    try:
+        getattr(commands, arguments.command)(arguments)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; without this Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ConnectionMindError, OSError) as error:
+        print(f"connectionmind: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        log.removeHandler(progress)

@@ -1,0 +1,152 @@
+"""One function for each command. Each imports what it needs, so that none waits for another's libraries."""
+
+from __future__ import annotations
+
+import json
+import os
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from connectionmind.cli.text import answer_text, explanation_text, report_text
+from connectionmind.errors import DataError, ModelError, require_extra
+from connectionmind.progress import log, track
+
+if TYPE_CHECKING:
+    from connectionmind.datasets import Dataset, ReadOptions
+    from connectionmind.recommender import Recommender
+
+
+def is_main_process() -> bool:
+    """Under `accelerate launch` every process trains, and the first one speaks and saves."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def demo(arguments: Namespace) -> None:
+    from connectionmind.cli.demo import run_demo
+
+    run_demo(arguments.out)
+
+
+def split(arguments: Namespace) -> None:
+    from connectionmind.datasets import split_dataset
+    from connectionmind.datasets.dataset import write_csv
+
+    train_folder, test_file = arguments.out / "train", arguments.out / "test.csv"
+    if taken := [path for path in (train_folder, test_file) if path.exists()]:
+        raise DataError(f"{taken[0]}: already exists; choose another --out, or remove it")
+    parts = split_dataset(_dataset(arguments), arguments.test_share, arguments.seed)
+    if parts.test.is_empty():
+        raise DataError(f"{arguments.data}: too small to split; no user has a new item to hold out")
+    parts.train.write_csv(train_folder)
+    write_csv(parts.test, test_file)
+    print(f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item")
+
+
+def train(arguments: Namespace) -> None:
+    from connectionmind.storage.folder import check_destination, read_manifest
+
+    check_destination(arguments.out)
+    if arguments.journal_of:
+        read_manifest(arguments.journal_of)
+    dataset = _dataset(arguments)
+
+    from connectionmind.recommender import Recommender
+
+    model = Recommender.train(
+        dataset, policy=arguments.policy, seed=arguments.seed, minutes=arguments.minutes,
+        settings=arguments.settings, journal_of=arguments.journal_of or arguments.out,
+    )  # fmt: skip
+    if is_main_process():
+        model.save(arguments.out)
+        print(f"{report_text(model.report)}\nSaved to {arguments.out}")
+
+
+def recommend(arguments: Namespace) -> None:
+    from connectionmind.batch.job import Job, check_output, write_answers
+
+    if arguments.out:
+        check_output(arguments.out)
+    model = _model(arguments)
+    users = model.users() if arguments.all else [arguments.user]
+    job = Job(arguments.k, arguments.route, arguments.repeats, arguments.end_user)
+    if arguments.out:
+        write_answers(model, users, job, arguments.out)
+        log.info("Wrote the answers for %s users to %s", f"{len(users):,}", arguments.out)
+        return
+    for answer in track(job.answers(model, users), "users", len(users)):
+        print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
+
+
+def explain(arguments: Namespace) -> None:
+    model = _model(arguments)
+    explanation = model.explain(arguments.user, arguments.item, arguments.route)
+    if arguments.out:
+        from connectionmind.serving.exports import write_explanation
+
+        write_explanation(explanation, model.graph.nodes.title_of, arguments.out)
+        log.info("Wrote %s", arguments.out)
+    else:
+        print(json.dumps(explanation.to_dict()) if arguments.json else explanation_text(explanation, model.graph.nodes.title_of))
+
+
+def evaluate(arguments: Namespace) -> None:
+    from connectionmind.evaluation import scoring
+
+    model, options = _model(arguments), _read_options(arguments)
+    scores = scoring.evaluate(model, arguments.test, arguments.route, repeats=arguments.repeats, options=options)
+    print(json.dumps(scores, indent=2))
+
+
+def explore(arguments: Namespace) -> None:
+    from connectionmind.cli.explorer import TerminalExplorer
+
+    TerminalExplorer(_model(arguments)).run()
+
+
+def serve(arguments: Namespace) -> None:
+    require_extra("fastapi", "serve")
+    require_extra("uvicorn", "serve")
+    from connectionmind.serving.server import listen, run_server
+
+    token = os.environ.get("CONNECTIONMIND_TOKEN") or None
+    with listen(arguments.host, arguments.port, token) as listener:
+        run_server(_model(arguments), listener, token)
+
+
+def bench(arguments: Namespace) -> None:
+    require_extra("matplotlib", "bench")
+    from connectionmind.benchmark.runner import run_benchmark
+    from connectionmind.datasets import Split, read_interactions, split_dataset
+    from connectionmind.training.settings import Settings
+
+    dataset = _dataset(arguments)
+    if arguments.test:
+        parts = Split(dataset, read_interactions(arguments.test, _read_options(arguments)))
+    else:
+        parts = split_dataset(dataset)
+    settings = Settings.read(arguments.settings) if arguments.settings else Settings()
+    run_benchmark(parts, arguments.out, settings, arguments.seeds, skip=arguments.skip)
+    print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
+
+
+def _read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
+    from connectionmind.datasets import ReadOptions
+
+    return ReadOptions(dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box)
+
+
+def _dataset(arguments: Namespace) -> Dataset:
+    from connectionmind.datasets import read_dataset
+
+    return read_dataset(arguments.data, _read_options(arguments, arguments.bbox))
+
+
+def _model(arguments: Namespace) -> Recommender:
+    from connectionmind.storage.folder import read_manifest
+
+    read_manifest(arguments.model)  # a mistyped folder is reported before the slow imports
+    from connectionmind.recommender import Recommender
+
+    return Recommender.load(
+        arguments.model, policy_share=arguments.policy_share, deadline=arguments.deadline, backend=arguments.backend
+    )

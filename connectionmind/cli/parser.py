@@ -1,0 +1,137 @@
+"""Commands and their options. Imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+from pathlib import Path
+
+DATA_HELP = "a folder of tables, one interactions file, a publisher's folder or zip, or delicious, lastfm or foursquare"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="connectionmind", description="Recommendations that show their reasons.")
+    subcommands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return subcommands.add_parser(name, help=purpose, description=purpose)
+
+    demo = command("demo", "run every stage on a small generated data set")
+    demo.add_argument("--out", type=Path, metavar="MODEL", help="keep the demo's model in this folder")
+
+    split = command("split", "hold out a test set: writes train/ and test.csv")
+    _add_data(split)
+    split.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    split.add_argument("--test-share", type=float, default=0.2, metavar="SHARE", help="default: 0.2")
+    split.add_argument("--seed", type=natural, default=0, metavar="N")
+
+    train = command("train", "build the graph, and train the policy and the student")
+    _add_data(train)
+    train.add_argument("--out", type=Path, required=True, metavar="MODEL")
+    train.add_argument("--policy", default="compact", help="compact (default), or a causal language model's id or folder")
+    train.add_argument("--settings", metavar="FILE", help="a TOML file, or a preset: small-llm, 3b or 8b")
+    train.add_argument("--seed", type=natural, default=0, metavar="N")
+    train.add_argument("--minutes", type=float, metavar="N", help="shorten the stages to fit this time")
+    train.add_argument(
+        "--journal-of", type=Path, metavar="MODEL", help="take in what was posted to this model (default: to --out)"
+    )
+
+    recommend = command("recommend", "rank items for one user or for all")
+    _add_model(recommend)
+    who = recommend.add_mutually_exclusive_group(required=True)
+    who.add_argument("--user")
+    who.add_argument("--all", action="store_true", help="every user")
+    recommend.add_argument("-k", type=positive, default=10, metavar="N", help="items for each user (default: 10)")
+    _add_route(recommend, repeats=True)
+    recommend.add_argument("--json", action="store_true", help="print one line of JSON for each user")
+    recommend.add_argument("--out", type=Path, metavar="FILE", help="write .jsonl, .csv or .parquet; resumes if interrupted")
+    recommend.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
+
+    explain = command("explain", "say why an item is, or is not, recommended to a user")
+    _add_model(explain)
+    explain.add_argument("--user", required=True)
+    explain.add_argument("--item", required=True)
+    _add_route(explain)
+    explain.add_argument("--json", action="store_true")
+    explain.add_argument("--out", type=Path, metavar="FILE", help="write a self-contained .html or .graphml file")
+
+    evaluate = command("evaluate", "score a model against held-out interactions")
+    _add_model(evaluate)
+    evaluate.add_argument("--test", type=Path, required=True, metavar="FILE")
+    _add_route(evaluate, repeats=True)
+    _add_reading(evaluate)
+
+    _add_model(command("explore", "ask about a model in the terminal"))
+
+    serve = command("serve", "run the HTTP service and the explorer page")
+    _add_model(serve, deadline=2)
+    serve.add_argument("--port", type=natural, default=8000, metavar="N")
+    serve.add_argument("--host", default="127.0.0.1", help="any address but loopback needs CONNECTIONMIND_TOKEN set")
+
+    bench = command("bench", "compare with tuned peers, and measure what each part is worth")
+    _add_data(bench)
+    bench.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="for the report; a rerun resumes")
+    bench.add_argument("--test", type=Path, metavar="FILE", help="held-out interactions (default: split DATA)")
+    bench.add_argument("--seeds", type=positive, default=1, metavar="N", help="train this many models (default: 1)")
+    bench.add_argument("--settings", metavar="FILE", help="training settings, as for train")
+    bench.add_argument(
+        "--skip", action="append", default=[], choices=["ablations", "hybrid", "explanations"], help="leave a part out"
+    )
+    return parser
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    _add_reading(parser).add_argument(
+        "--bbox", type=bounding_box, metavar="S,W,N,E", help="keep the Foursquare venues inside these degrees"
+    )
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    reading = parser.add_argument_group("reading the data")
+    reading.add_argument("--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="as user=account")
+    reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
+    reading.add_argument("--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2")
+    reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
+    return reading
+
+
+def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    policy = parser.add_argument_group("the policy")
+    policy.add_argument("--policy-share", type=float, default=0.1, metavar="SHARE", help="of users (default: 0.1)")
+    policy.add_argument("--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`")
+    policy.add_argument(
+        "--deadline", type=float, default=deadline, metavar="SECONDS",
+        help=f"for each user, after which the student answers (default: {deadline})",
+    )  # fmt: skip
+
+
+def _add_route(parser: argparse.ArgumentParser, repeats: bool = False) -> None:
+    parser.add_argument("--route", choices=["auto", "policy", "student"], default="auto")
+    if repeats:
+        parser.add_argument("--repeats", action="store_true", help="allow items that the user already likes")
+
+
+def natural(text: str) -> int:
+    if not 0 <= int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0 to {2**31 - 1}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not at least 1")
+    return natural(text)
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, value = text.split("=", 1)
+    return name, value
+
+
+def strength(text: str) -> tuple[str, float]:
+    kind, value = text.rsplit("=", 1)
+    return kind, float(value)
+
+
+def bounding_box(text: str) -> tuple[float, float, float, float]:
+    south, west, north, east = map(float, text.split(","))
+    return south, west, north, east

@@ -1,0 +1,72 @@
+"""Answers as text for a terminal."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from connectionmind.answers.types import Answer, Explanation, Hop
+
+Titles = Callable[[str], str | None]
+"""A node's title, by its name."""
+
+
+def printable(text: str) -> str:
+    """Users' text cannot move the cursor, recolour the terminal or start a line."""
+    return "".join(" " if unicodedata.category(character) in ("Cc", "Zl", "Zp") else character for character in text)
+
+
+def answer_text(answer: Answer, titles: Titles | None = None) -> str:
+    """With `titles`, each item's paths are drawn too."""
+    route = f"{answer.route}, because {answer.fallback}" if answer.fallback else answer.route
+    lines = [f"For user {answer.user} (answered by the {route}):"]
+    for rank, entry in enumerate(answer.items, 1):
+        lines += [f"{rank:3}. {_named(entry.item, entry.title)}", f"     {entry.reason}."]
+        lines += [f"     {line}" for line in path_tree(entry.paths, titles)] if titles else []
+    return _joined(lines if answer.items else [*lines, "  Nothing is left to recommend."])
+
+
+def explanation_text(explanation: Explanation, titles: Titles) -> str:
+    lines = [f"{_named(explanation.item, explanation.title)}, for user {explanation.user}:", explanation.standing]
+    if explanation.fallback:
+        lines.append(f"The student answered, because {explanation.fallback}.")
+    if explanation.paths:
+        lines += [f"{explanation.reason}.", *path_tree(explanation.paths, titles)]
+    return _joined(lines)
+
+
+def paths_text(paths: Sequence[Sequence[Hop]], titles: Titles) -> str:
+    return _joined(path_tree(paths, titles)) or "No path of up to 3 hops joins them."
+
+
+def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
+    """Paths from one node, with what they share drawn once."""
+    tree: dict[Hop, Any] = {}
+    for path in paths:
+        branch = tree
+        for hop in path:
+            branch = branch.setdefault(hop, {})
+
+    def draw(branch: dict[Hop, Any], indent: str) -> list[str]:
+        lines = []
+        for number, (hop, onward) in enumerate(branch.items(), 1):
+            corner, rail = ("└─", "   ") if number == len(branch) else ("├─", "│  ")
+            day = f" ({hop.time[:10]})" if hop.time else ""
+            lines.append(f"{indent}{corner} {hop.relation}{day} → {_named(hop.target, titles(hop.target))}")
+            lines += draw(onward, indent + rail)
+        return lines
+
+    return [_named(paths[0][0].source, titles(paths[0][0].source)), *draw(tree, "")] if paths else []
+
+
+def report_text(report: dict[str, Any]) -> str:
+    scores, kept = report["validation_ndcg@10"], report["kept"].values()
+    rows = [f"  {name:20} {score:.4f}{'  kept' if name in kept else ''}" for name, score in scores.items()]
+    return "\n".join(["Validation NDCG@10:", *rows])
+
+
+def _named(name: str, title: str | None) -> str:
+    return f"{title} [{name}]" if title else name
+
+
+def _joined(lines: Sequence[str]) -> str:
+    return "\n".join(map(printable, lines))

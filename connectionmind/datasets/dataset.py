@@ -1,0 +1,126 @@
+"""A product's logs as five checked tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from connectionmind.datasets.cleaning import clean_table
+from connectionmind.datasets.files import RawTable
+from connectionmind.datasets.schema import TABLES, ReadOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Every table has all of its columns, null where not given. Times are milliseconds since 1970."""
+
+    interactions: pl.DataFrame
+    friends: pl.DataFrame
+    items: pl.DataFrame
+    tags: pl.DataFrame
+    edges: pl.DataFrame
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def from_frames(
+        cls,
+        interactions: Any,
+        friends: Any = None,
+        items: Any = None,
+        tags: Any = None,
+        edges: Any = None,
+        options: ReadOptions | None = None,
+    ) -> Dataset:
+        """From polars or pandas frames, or anything else that `polars.DataFrame` takes."""
+        given = zip(TABLES, (interactions, friends, items, tags, edges), strict=True)
+        raw = {name: RawTable(pl.DataFrame(frame), name) for name, frame in given if frame is not None}
+        return cls.from_raw(raw, options or ReadOptions())
+
+    @classmethod
+    def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions) -> Dataset:
+        frames = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
+        dropped: dict[str, int] = {}
+        for name, cells in raw.items():
+            frames[name], left_out = clean_table(cells, TABLES[name], options)
+            dropped |= left_out
+        return cls(**frames, dropped=dropped)
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {name: getattr(self, name) for name in TABLES}
+
+    @property
+    def has_times(self) -> bool:
+        """Whether most interactions have a time, and the times can order them."""
+        times = self.interactions["time"].drop_nulls()
+        return 2 * len(times) > self.interactions.height and times.n_unique() > 1
+
+    def liked_pairs(self) -> pl.DataFrame:
+        """The distinct (user, item) pairs with a liking and no dislike."""
+        pairs = self.interactions.group_by("user", "item", maintain_order=True)
+        return pairs.agg(liked=is_liked()).filter("liked").drop("liked")
+
+    def as_of(self, time: int) -> Dataset:
+        """What was known just before `time`. Rows without a time count as always known."""
+        known = (pl.col("time") < time).fill_null(True)
+        interactions = self.interactions.filter(known)
+        later_pairs = self.interactions.join(interactions, on=["user", "item"], how="anti")
+        return replace(
+            self,
+            interactions=interactions,
+            friends=self.friends.filter(known),
+            tags=_without_pairs(self.tags.filter(known), later_pairs),
+            edges=self.edges.filter(known),
+        )
+
+    def without(self, pairs: pl.DataFrame) -> Dataset:
+        """The data with these (user, item) pairs gone, and the tags that were given with them."""
+        return replace(
+            self, interactions=_without_pairs(self.interactions, pairs), tags=_without_pairs(self.tags, pairs)
+        )
+
+    def write_csv(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, frame in self.tables.items():
+            if not frame.is_empty():
+                write_csv(frame.select(*TABLES[name].dtypes), folder / f"{name}.csv")
+
+    def write_parquet(self, folder: Path) -> None:
+        folder.mkdir()
+        for name, frame in self.tables.items():
+            frame.rechunk().write_parquet(folder / f"{name}.parquet")
+
+    @classmethod
+    def read_parquet(cls, folder: Path) -> Dataset:
+        """Exactly what `write_parquet` wrote, strengths included."""
+        return cls(*(pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in TABLES))
+
+    def summary(self) -> str:
+        users, items = (self.interactions[column].n_unique() for column in ("user", "item"))
+        parts = [f"{self.interactions.height:,} interactions of {users:,} users with {items:,} items"]
+        others = list(self.tables.items())[1:]
+        parts += [f"{frame.height:,} rows of {name}" for name, frame in others if frame.height]
+        if not_liked := (self.interactions["strength"] <= 0).sum():
+            parts.append(f"{not_liked:,} interactions are not likings")
+        parts += [f"dropped {count:,} from {reason}" for reason, count in self.dropped.items()]
+        return "; ".join(parts)
+
+
+def is_liked() -> pl.Expr:
+    """Over one pair's rows. One dislike outweighs any liking, so that no path misquotes a user."""
+    return (pl.col("strength").max() > 0) & (pl.col("strength").min() >= 0)
+
+
+def write_csv(frame: pl.DataFrame, path: Path) -> None:
+    frame = frame.select(column for column in frame if frame.is_empty() or column.null_count() < frame.height)
+    if "time" in frame.columns:
+        frame = frame.with_columns(pl.from_epoch("time", "ms"))
+    frame.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S%.f")
+
+
+def _without_pairs(frame: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+    return frame.join(pairs.select("user", "item"), on=["user", "item"], how="anti", maintain_order="left")

@@ -1,0 +1,1 @@
+"""Metrics, peers, benchmarks and their reports."""

@@ -1,0 +1,6 @@
+"""The typed, timed graph: building it, capped subgraphs, paths and export. It knows no model."""
+
+from connectionmind.graphs.building import build_graph
+from connectionmind.graphs.graph import Graph
+
+__all__ = ["Graph", "build_graph"]

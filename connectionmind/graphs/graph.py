@@ -1,0 +1,85 @@
+"""The graph that every stage reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from connectionmind.errors import UnknownIdError
+from connectionmind.graphs.adjacency import Adjacency, Edges, relabel, strongest
+from connectionmind.graphs.nodes import Nodes
+from connectionmind.graphs.schema import UNCAPPED, Array, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.weights import Clock
+
+SHARED_ITEMS_SEARCHED = fan_out({Kind.USER: {Relation.INTERACTED: 200}})
+SHARING_USERS_SEARCHED = fan_out({Kind.ITEM: {Relation.INTERACTED: 400}})
+NOT_LIKED = fan_out({Kind.USER: {Relation.SEEN: UNCAPPED}})
+ALL_LIKES = fan_out({Kind.USER: {Relation.INTERACTED: UNCAPPED}})
+EVERYTHING_MET = ALL_LIKES + NOT_LIKED
+
+
+@dataclass(eq=False)
+class Graph:
+    """Typed nodes with timed, weighted edges. Recorded edges are stored in both directions."""
+
+    nodes: Nodes
+    relations: list[str]
+    kinds: Array
+    """[nodes] the Kind of each."""
+    stats: Array
+    """[nodes, Stat]"""
+    places: Array
+    """[nodes, 3] kilometres from the centre of the Earth; NaN without coordinates."""
+    adjacency: Adjacency
+    clock: Clock | None
+    """None where the interactions have no times."""
+
+    def stored_edges(self, nodes: Array, caps: Array) -> Edges:
+        return self.adjacency.expand(nodes, self.kinds[nodes], caps)
+
+    def expand(self, nodes: Array, caps: Array) -> Edges:
+        """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
+        edges = self.stored_edges(nodes, caps)
+        if cap := caps[Kind.USER, Relation.SIMILAR_USER]:
+            users = nodes[self.kinds[nodes] == Kind.USER]
+            return Edges.join([edges, *(self.similar_users(user, cap) for user in users)])
+        return edges
+
+    def similar_users(self, user: int, cap: int) -> Edges:
+        """Users who share a liked item, by a cosine in which rare items count more.
+
+        Derived on demand: stored, these would outnumber all other edges, and go stale with each new row.
+        """
+        items = self.stored_edges(np.array([user]), SHARED_ITEMS_SEARCHED).target
+        sharing = self.stored_edges(items, SHARING_USERS_SEARCHED)
+        users, places = relabel(sharing.target)
+        degree = self.stats[:, Stat.DEGREE]
+        rarity = 1 / np.log2(2 + degree[sharing.source])
+        cosine = np.bincount(places, rarity) / np.sqrt(np.maximum(degree[users], 1) * max(len(items), 1))
+        best = strongest(cosine, min(cap, len(users)) + 1)
+        best = best[users[best] != user][:cap]
+        shared = np.bincount(places)[best]
+        return Edges.of(np.array(user), Relation.SIMILAR_USER, users[best], shared, cosine[best])
+
+    def met_items(self, user: int, only_disliked: bool = False) -> Array:
+        """Every item that the user has a record with, liked or not."""
+        return self.stored_edges(np.array([user]), NOT_LIKED if only_disliked else EVERYTHING_MET).target
+
+    def has(self, nodes: Array) -> Array:
+        """Which of the nodes are still there; an edited graph or a view may lack some."""
+        return np.ones(len(nodes), bool)
+
+    def relation_number(self, name: str) -> int:
+        if name not in self.relations:
+            raise UnknownIdError(f"unknown relation {name!r}: the graph has {', '.join(self.relations)}")
+        return self.relations.index(name)
+
+    def of_kind(self, kind: Kind) -> Array:
+        return np.flatnonzero(self.kinds == kind).astype(np.int32)
+
+    @cached_property
+    def popular(self) -> Array:
+        """The items that somebody likes, most popular of late first."""
+        items = self.of_kind(Kind.ITEM)
+        items = items[self.stats[items, Stat.DEGREE] > 0]
+        return items[np.argsort(-self.stats[items, Stat.RECENT], kind="stable")]

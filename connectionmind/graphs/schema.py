@@ -1,0 +1,70 @@
+"""Codes of node types, relations and node statistics. Stored models depend on these numbers."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+NO_TIME = np.iinfo(np.int64).min
+UNCAPPED = 2**30
+
+
+class Kind(IntEnum):
+    """Node types. The user's own types are numbered from OTHER up, and share its fan-out caps."""
+
+    USER = 0
+    ITEM = 1
+    TAG = 2
+    CATEGORY = 3
+    OTHER = 4
+
+
+class Relation(IntEnum):
+    """The user's own relations are numbered from OTHER up, and each has OTHER's fan-out cap."""
+
+    INTERACTED = 0
+    FRIEND = 1
+    TAGGED = 2
+    USES_TAG = 3
+    IN_CATEGORY = 4
+    SIMILAR_USER = 5
+    CO_ITEM = 6
+    NEARBY = 7
+    NEXT = 8
+    SEMANTIC = 9
+    SEEN = 10
+    """Met but not liked. Keeps an item out of answers, and is never part of a path."""
+    OTHER = 11
+
+
+class Stat(IntEnum):
+    """Columns of a graph's node statistics."""
+
+    DEGREE = 0
+    """A user's liked items, an item's users, or the edges of any other node."""
+    RECENT = 1
+    """The same, with each pair fading by the time since it was first recorded."""
+    LATEST = 2
+    """The same, fading faster."""
+    MEAN_WEIGHT = 3
+    MEAN_STRENGTH = 4
+    LAST_USE = 5
+    """From 1 for a node in use at the graph's last instant, falling towards 0."""
+    FIRST_USE = 6
+
+
+def fan_out(caps: Mapping[Kind, Mapping[Relation, int]]) -> Array:
+    """A [Kind, Relation] table of how many edges to follow from one node; zero where not named."""
+    table = np.zeros((len(Kind), len(Relation)), np.int32)
+    for kind, by_relation in caps.items():
+        for relation, cap in by_relation.items():
+            table[kind, relation] = cap
+    return table
+
+
+def uniform_fan_out(cap: int = UNCAPPED) -> Array:
+    """The same cap on every relation that a path may use."""
+    return fan_out({kind: {r: cap for r in Relation if r != Relation.SEEN} for kind in Kind})

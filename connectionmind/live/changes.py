@@ -1,0 +1,85 @@
+"""The changes that a trained model takes without retraining."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
+
+# Numbers are taken as ids, since JSON producers often send them so; booleans and fractions are not.
+Id = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=1000),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+]
+
+
+class _Change(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Interaction(_Change):
+    type: Literal["interaction"] = "interaction"
+    user: Id
+    item: Id
+    time: datetime | None = Field(None, description="When it happened; by default, when it is stored.")
+    weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a dislike.")
+    id: Id | None = Field(None, description="Tells a repeat from a retry when user, item and time are alike.")
+
+
+class Friendship(_Change):
+    type: Literal["friendship"] = "friendship"
+    user: Id
+    friend: Id
+    time: datetime | None = None
+
+    @model_validator(mode="after")
+    def _joins_two_users(self) -> "Friendship":
+        if self.user == self.friend:
+            raise ValueError("a user cannot be their own friend")
+        return self
+
+
+class NewUser(_Change):
+    type: Literal["user"] = "user"
+    user: Id
+
+
+class NewItem(_Change):
+    """For an item that exists, the title and place are replaced, and the category and tags added."""
+
+    type: Literal["item"] = "item"
+    item: Id
+    title: Annotated[str, StringConstraints(max_length=2000)] | None = None
+    category: Id | None = None
+    tags: Annotated[list[Id], Field(max_length=100)] = []
+    latitude: float | None = Field(None, ge=-90, le=90)
+    longitude: float | None = Field(None, ge=-180, le=180)
+
+    @model_validator(mode="after")
+    def _has_whole_place(self) -> "NewItem":
+        if (self.latitude is None) != (self.longitude is None):
+            raise ValueError("give both latitude and longitude, or neither")
+        return self
+
+
+class DeleteUser(_Change):
+    type: Literal["delete_user"] = "delete_user"
+    user: Id
+
+
+class WithdrawItem(_Change):
+    type: Literal["withdraw_item"] = "withdraw_item"
+    item: Id
+
+
+Change = Annotated[Interaction | Friendship | NewUser | NewItem | DeleteUser | WithdrawItem, Field(discriminator="type")]
+CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
+
+
+def users_named(change: Change) -> list[str]:
+    return [getattr(change, field) for field in ("user", "friend") if hasattr(change, field)]
+
+
+def milliseconds(time: datetime) -> int:
+    """A time without a zone is UTC, as in the tables."""
+    return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)

@@ -1,0 +1,85 @@
+"""A transformers model in this process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from connectionmind.graphs.schema import Array
+from connectionmind.policies.prompt import Prompt, Question
+
+
+def pad_right(sequences: Sequence[Array], value: int) -> Tensor:
+    padded = np.full((len(sequences), max(map(len, sequences))), value, np.int64)
+    for row, sequence in zip(padded, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return torch.from_numpy(padded)
+
+
+def logits_for_slots(forward: Callable[..., Any], tokens: Tensor, episodes: Array, slots: Array, **more: Any) -> Tensor:
+    """[slots, vocabulary]: the logits that predict tokens[episodes, slots], and no others."""
+    positions, places = np.unique(slots - 1, return_inverse=True)
+    logits = forward(input_ids=tokens, logits_to_keep=torch.from_numpy(positions).to(tokens.device), **more).logits
+    if logits.shape[1] != len(positions):  # an architecture that ignores `logits_to_keep`
+        places = slots - 1
+    rows = torch.from_numpy(episodes * logits.shape[1] + places).to(tokens.device)
+    return logits.flatten(0, 1).index_select(0, rows).float()
+
+
+class TorchBackend:
+    def __init__(self, model: Any, prompt: Prompt, batch_size: int) -> None:
+        self.model, self.prompt, self.batch_size = model, prompt, batch_size
+
+    def yes_probabilities(self, questions: Sequence[Question]) -> list[Array]:
+        margins = (logits[:, self.prompt.yes] - logits[:, self.prompt.no] for logits in self._logits(questions))
+        return [margin.double().sigmoid().cpu().numpy() for margin in margins]
+
+    def sample(self, questions: Sequence[Question]) -> list[tuple[Array, Array]]:
+        samples = []
+        for logits in self._logits(questions):
+            log_probabilities = logits.log_softmax(dim=1)
+            tokens = torch.multinomial(log_probabilities.exp(), 1)
+            samples.append((tokens[:, 0].cpu().numpy(), log_probabilities.gather(1, tokens)[:, 0].cpu().numpy()))
+        return samples
+
+    def _logits(self, questions: Sequence[Question]) -> Iterator[Tensor]:
+        """[slots, vocabulary] for each question."""
+        for start in range(0, len(questions), self.batch_size):
+            batch = questions[start : start + self.batch_size]
+            with torch.inference_mode():
+                logits = self._batch_logits(batch)
+            yield from logits.split([len(question.slots) for question in batch])
+
+    def _batch_logits(self, batch: Sequence[Question]) -> Tensor:
+        tokens = pad_right([question.tokens for question in batch], self.prompt.blank).to(self.model.device)
+        episodes = np.repeat(np.arange(len(batch)), [len(question.slots) for question in batch])
+        slots = np.concatenate([question.slots for question in batch])
+        return logits_for_slots(self.model, tokens, episodes, slots, use_cache=False)
+
+
+class CachingTorchBackend(TorchBackend):
+    """One episode at a time, continuing from the last hop's key-value cache.
+
+    For a pretrained model on a CPU, where batching gains nothing and rereading earlier hops doubles the cost.
+    """
+
+    def __init__(self, model: Any, prompt: Prompt) -> None:
+        super().__init__(model, prompt, batch_size=1)
+        self._earlier: dict[bytes, Any] = {}
+        self._latest: dict[bytes, Any] = {}
+
+    def _logits(self, questions: Sequence[Question]) -> Iterator[Tensor]:
+        self._earlier, self._latest = self._latest, {}
+        return super()._logits(questions)
+
+    def _batch_logits(self, batch: Sequence[Question]) -> Tensor:
+        (question,) = batch
+        cache = self._earlier.pop(question.tokens[: question.known].tobytes(), None)
+        start = 0 if cache is None else question.known
+        cache = self._latest[question.tokens.tobytes()] = DynamicCache(config=self.model.config) if cache is None else cache
+        tokens = torch.from_numpy(question.tokens[None, start:]).to(self.model.device)
+        episodes = np.zeros(len(question.slots), np.int64)
+        return logits_for_slots(self.model, tokens, episodes, question.slots - start, past_key_values=cache, use_cache=True)

@@ -1,0 +1,85 @@
+"""A model's parts as safetensors, Parquet and JSON. docs/model-folder.md describes each file."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import safetensors.numpy
+import safetensors.torch
+
+from connectionmind.errors import ModelError
+from connectionmind.evidence.factors import Factors
+from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.graphs.adjacency import Adjacency
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.nodes import Nodes
+from connectionmind.graphs.weights import Clock
+from connectionmind.model import Model
+from connectionmind.storage.folder import open_parts, write_parts
+from connectionmind.students.network import Student
+
+
+def save_model(model: Model, folder: Path) -> None:
+    try:
+        model.stored = write_parts(folder, lambda parts: _write(model, parts), {"report": model.report})
+    except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
+        raise ModelError(f"{folder}: the model could not be written, and what was there is unchanged: {error}") from error
+
+
+def _write(model: Model, parts: Path) -> None:
+    surveyor, graph = model.surveyor, model.surveyor.graph
+    arrays = {
+        **graph.adjacency._asdict(),
+        "kinds": graph.kinds,
+        "stats": graph.stats,
+        "places": graph.places,
+        "factors": surveyor.factors.whitened,
+        "blend": surveyor.blend,
+        "thresholds": surveyor.thresholds,
+        "activity_ranks": model.activity_ranks,
+    }
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    safetensors.numpy.save_file(contiguous, parts / "graph.safetensors")
+    facts = {
+        "relations": graph.relations,
+        "clock": graph.clock and asdict(graph.clock),
+        "first_item": surveyor.factors.first_item,
+        "confidence": surveyor.factors.confidence,
+        "absorbed": sorted(model.absorbed),
+    }
+    (parts / "graph.json").write_text(json.dumps(facts), encoding="utf-8")
+    graph.nodes.table.write_parquet(parts / "nodes.parquet")
+    safetensors.torch.save_file(model.student.state_dict(), parts / "student.safetensors")
+    if model.stored:
+        for part in ("policy", "tables"):
+            shutil.copytree(model.stored.checked(part), parts / part, copy_function=shutil.copyfile)
+    else:
+        model.policy.save(parts / "policy")
+        model.dataset.write_parquet(parts / "tables")
+
+
+def load_model(folder: Path) -> Model:
+    stored = open_parts(folder)
+    # The torch loader maps the file, so processes that open one model share its memory.
+    arrays = {name: t.numpy() for name, t in safetensors.torch.load_file(stored.checked("graph.safetensors")).items()}
+    facts = json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
+    graph = Graph(
+        Nodes(pl.read_parquet(stored.checked("nodes.parquet"), glob=False)),
+        facts["relations"],
+        arrays["kinds"],
+        arrays["stats"],
+        arrays["places"],
+        Adjacency(*(arrays[name] for name in Adjacency._fields)),
+        facts["clock"] and Clock(**facts["clock"]),
+    )
+    factors = Factors(arrays["factors"], facts["first_item"], facts["confidence"])
+    student = Student().eval()
+    student.load_state_dict(safetensors.torch.load_file(stored.checked("student.safetensors")))
+    surveyor = Surveyor(graph, factors, arrays["blend"], arrays["thresholds"])
+    return Model(
+        surveyor, student, arrays["activity_ranks"], stored.manifest["report"],
+        stored=stored, absorbed=frozenset(facts["absorbed"]),
+    )  # fmt: skip

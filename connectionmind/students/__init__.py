@@ -1,0 +1,1 @@
+"""The small graph network that imitates a policy."""

@@ -1,0 +1,44 @@
+"""Teach the student a teacher's recorded decisions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from connectionmind.evidence.scene import Role, Scene
+from connectionmind.graphs.schema import Array
+from connectionmind.stages import Stage
+from connectionmind.students.network import Student
+
+BATCH_SIZE = 16
+STEP_WEIGHT = 0.2
+"""Steps only decide which paths are cited; items decide the ranking."""
+
+
+class Lesson(NamedTuple):
+    scene: Scene
+    targets: Array
+    """[rows] the probability of yes that the student should give."""
+
+
+def distil(student: Student, lessons: Sequence[Lesson], stage: Stage) -> None:
+    optimizer, schedule = stage.optimizer()
+    random = np.random.default_rng(stage.seed)
+    waiting: list[int] = []
+    student.train()
+    while True:
+        waiting = waiting or random.permutation(len(lessons)).tolist()
+        batch, waiting = [lessons[number] for number in waiting[:BATCH_SIZE]], waiting[BATCH_SIZE:]
+        logits = student([lesson.scene for lesson in batch])
+        targets = torch.from_numpy(np.concatenate([lesson.targets for lesson in batch])).to(logits)
+        is_item = np.concatenate([lesson.scene.roles for lesson in batch]) == Role.ITEM
+        weights = torch.from_numpy(np.where(is_item, 1, STEP_WEIGHT)).to(logits)
+        binary_cross_entropy_with_logits(logits, targets, weights).backward()
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+        if stage.after_step():
+            break
+    stage.finish()

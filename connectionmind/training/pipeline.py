@@ -1,0 +1,94 @@
+"""Every stage, from tables to a trained model."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.errors import OptionError
+from connectionmind.evidence.factors import Factors
+from connectionmind.evidence.pool import SIGNALS
+from connectionmind.evidence.scene import Role
+from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.graphs.building import build_graph
+from connectionmind.model import Model
+from connectionmind.policies.policy import Policy
+from connectionmind.progress import log
+from connectionmind.router import activity_ranks
+from connectionmind.training.examples import Examples, build_examples
+from connectionmind.training.models import play, policy_checkpoints, run_distillation, run_grpo, run_sft
+from connectionmind.training.settings import Settings
+
+# With a time limit, the share of what is left that each stage may take.
+TIME_SHARES = {"examples": 0.35, "graph": 1.0, "sft": 0.5, "grpo": 0.25, "teacher": 0.35, "student": 0.85}
+
+
+class Timetable:
+    def __init__(self, minutes: float | None) -> None:
+        if minutes is not None and not minutes > 0:
+            raise OptionError(f"minutes must be above zero, not {minutes}")
+        self._end = math.inf if minutes is None else time.monotonic() + 60 * minutes
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[float]:
+        """Gives the stage's deadline, and records how long it took."""
+        started = time.monotonic()
+        yield started + TIME_SHARES[name] * (self._end - started)
+        self.seconds[name] = round(time.monotonic() - started, 1)
+
+
+def new_policy(name: str, settings: Settings, seed: int) -> Policy:
+    if name == "compact":
+        if settings.vllm_rollouts:
+            raise OptionError("vllm_rollouts needs a pretrained policy; name one with --policy")
+        return Policy.compact(seed, settings.budget)
+    policy = Policy.pretrained(name, settings.budget, settings.titles)
+    policy.add_lora(settings.lora_rank, seed)
+    return policy
+
+
+def survey_all(dataset: Dataset, examples: Examples, seed: int) -> Surveyor:
+    log.info("Building the graph of all the data")
+    graph = build_graph(dataset)
+    return Surveyor.calibrate(graph, Factors.fit(graph, examples.factor_settings, seed), examples.blend, seed)
+
+
+def train_model(dataset: Dataset, policy_name: str, settings: Settings, seed: int, timetable: Timetable) -> Model:
+    log.info("Training on %s", dataset.summary())
+    policy = new_policy(policy_name, settings, seed)
+    with timetable.stage("examples") as deadline:
+        examples = build_examples(dataset, settings, seed, deadline)
+    with timetable.stage("graph"):
+        surveyor = survey_all(dataset, examples, seed)
+    checkpoints = policy_checkpoints(policy, examples, settings)
+    with timetable.stage("sft") as deadline:
+        run_sft(policy, checkpoints, examples, settings, seed, deadline)
+    with timetable.stage("grpo") as deadline:
+        run_grpo(policy, checkpoints, examples, settings, seed, deadline)
+    policy.merge_lora()
+    with timetable.stage("teacher") as deadline:
+        taught = play(policy.walker(), examples.training[: settings.teacher_examples], deadline)
+    with timetable.stage("student") as deadline:
+        student, student_checkpoints = run_distillation(taught, examples, settings, seed, deadline)
+    report: dict[str, Any] = {
+        "data": dataset.summary(),
+        "policy": policy_name,
+        "seed": seed,
+        "settings": asdict(settings) | {"budget": asdict(policy.budget)},
+        "tuned": asdict(examples.factor_settings) | {"blend": dict(zip(SIGNALS, examples.blend.round(3).tolist(), strict=True))},
+        "examples": {"training": len(examples.training), "validation": len(examples.validation), "taught": len(taught)},
+        "validation_ndcg@10": {
+            "fixed-weight sum": float(np.mean([e.ndcg(e.scene.rows(Role.ITEM)) for e in examples.validation])),
+            **checkpoints.scores,
+            **student_checkpoints.scores,
+        },
+        "kept": {"policy": checkpoints.kept, "student": student_checkpoints.kept},
+        "seconds": timetable.seconds,
+    }
+    return Model(surveyor, student, activity_ranks(surveyor.graph), report, policy, dataset)

@@ -1,0 +1,73 @@
+"""How much of each stage to run."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from connectionmind.errors import OptionError
+from connectionmind.policies.episode import Budget
+
+PRESETS = Path(__file__).with_name("presets")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults suit the compact policy. Counts of examples are upper limits: a small log gives fewer."""
+
+    folds: int = 8
+    examples: int = 12_000
+    validation_examples: int = 2_000
+    fewest_steps: int = 150
+    """A small log is repeated until SFT and the student have each had this many steps."""
+    budget: Budget = field(default_factory=Budget)
+    policy_validation_examples: int = 2_000
+
+    sft_examples: int = 12_000
+    sft_epochs: float = 2.0
+    sft_learning_rate: float = 3e-3
+    sft_batch_size: int = 16
+    sft_accumulation: int = 1
+    sft_checks: int = 2
+
+    grpo_steps: int = 40
+    grpo_learning_rate: float = 1e-4
+    grpo_group_size: int = 8
+    grpo_groups: int = 8
+    grpo_batch_size: int = 16
+    grpo_checks: int = 2
+
+    teacher_examples: int = 12_000
+    student_epochs: float = 3.0
+
+    lora_rank: int = 8
+    titles: bool = True
+    """Whether a pretrained policy sees titles and tags."""
+    vllm_rollouts: bool = False
+    vllm_options: dict[str, Any] = field(default_factory=dict)
+    """Passed to `vllm.LLM` for those rollouts."""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if setting.type in ("int", "float"):
+                may_be_zero = setting.name in ("grpo_steps", "teacher_examples", "fewest_steps")
+                number = isinstance(value, int) or (setting.type == "float" and isinstance(value, float))
+                if not number or value < 0 or (value == 0 and not may_be_zero):
+                    raise OptionError(f"the setting {setting.name} must be a positive {setting.type}, not {value!r}")
+        if self.grpo_group_size * self.grpo_groups % self.grpo_batch_size:
+            raise OptionError("grpo_batch_size must divide grpo_group_size times grpo_groups")
+
+    @classmethod
+    def read(cls, source: str | Path) -> Settings:
+        """From a TOML file, or a preset by name."""
+        presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+        try:
+            values = tomllib.loads(presets.get(str(source), Path(source)).read_text(encoding="utf-8-sig"))
+            return cls(**values | {"budget": Budget(**values.get("budget", {}))})
+        except FileNotFoundError as error:
+            raise OptionError(f"{source}: no such settings file, and not one of {', '.join(presets)}") from error
+        except (ValueError, TypeError) as error:
+            raise OptionError(f"{source}: {error}") from error

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from connectionmind import Recommender
+from connectionmind.cli import main
+from connectionmind.datasets import split_dataset
+from tests.support import QUICK, rich_dataset
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and the independent scorer."""
+    if "CONNECTIONMIND_SHARED" not in os.environ:
+        pytest.skip("CONNECTIONMIND_SHARED is not set")
+    return Path(os.environ["CONNECTIONMIND_SHARED"])
+
+
+@pytest.fixture(scope="session")
+def split():
+    return split_dataset(rich_dataset())
+
+
+@pytest.fixture(scope="session")
+def model_folder(split, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    Recommender.train(split.train, settings=QUICK).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(model_folder):
+    """Shared by all tests: post nothing to it."""
+    return Recommender.load(model_folder)
+
+
+@pytest.fixture
+def own_model(model_folder, tmp_path):
+    """A copy in tmp_path/model that a test may change."""
+    copy = Recommender.load(model_folder)
+    copy.save(tmp_path / "model")
+    return copy
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, and gives its exit status, output and error output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

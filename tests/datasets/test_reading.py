@@ -1,0 +1,113 @@
+import gzip
+from datetime import datetime
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from connectionmind import Dataset, ReadOptions, read_dataset
+from connectionmind.errors import DataError
+
+CLEAN = "user,item,time,weight\nZoë,007,2024-03-25 10:00:00,1.5\nNA,7,2024-03-26 11:30:00,2\n"
+SAME_AS_CLEAN = {
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows": CLEAN.encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1.5", "1,5").encode(),
+    "title and empty rows": ("My export\n\n" + CLEAN.replace("\nNA", "\n,,,\n\nNA")).encode(),
+    "other names": CLEAN.replace("user,item,time", "userId,Movie ID,timestamp").encode(),
+    "zones": CLEAN.replace(" 10:00:00", "T12:00:00+02:00").replace(" 11:30:00", "T11:30:00Z").encode(),
+    "seconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800").replace("2024-03-26 11:30:00", "1711452600").encode(),
+    "milliseconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800000").replace("2024-03-26 11:30:00", "1711452600000").encode(),
+    "day first": CLEAN.replace("2024-03-25", "25/03/2024").replace("2024-03-26", "26/03/2024").encode(),
+}
+
+
+def read(tmp_path, content, name="log.csv", **options):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_dataset(tmp_path / name, ReadOptions(**options)).interactions
+
+
+def test_ids_stay_text_and_times_become_milliseconds(tmp_path):
+    assert read(tmp_path, CLEAN).select("user", "item", "time", "strength").rows() == [
+        ("Zoë", "007", 1711360800000, 1.5),
+        ("NA", "7", 1711452600000, 2.0),
+    ]
+
+
+@pytest.mark.parametrize("form", SAME_AS_CLEAN)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, form):
+    assert_frame_equal(read(tmp_path, SAME_AS_CLEAN[form]), read(tmp_path, CLEAN))
+
+
+def test_gzip_parquet_and_frames_read_like_the_clean_file(tmp_path):
+    clean = read(tmp_path, CLEAN)
+    frame = clean.select("user", "item", pl.from_epoch("time", "ms"), "weight")
+    frame.write_parquet(tmp_path / "log.parquet")
+    assert_frame_equal(read(tmp_path, gzip.compress(CLEAN.encode()), "log.csv.gz"), clean)
+    assert_frame_equal(read_dataset(tmp_path / "log.parquet").interactions, clean)
+    assert_frame_equal(Dataset.from_frames(frame).interactions, clean)
+    assert_frame_equal(Dataset.from_frames(frame.to_pandas()).interactions, clean)
+
+
+def test_numeric_ids_in_frames_become_the_text_a_file_would_hold():
+    frame = {"user": [8.0, None], "item": [1234567890123456789, 2], "time": [datetime(2024, 1, 1)] * 2}
+    dataset = Dataset.from_frames(frame)
+    assert dataset.interactions.select("user", "item").rows() == [("8", "1234567890123456789")]
+    assert "dropped 1 from interactions: an id is missing" in dataset.summary()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("user,thing\na,b\n", r"log.csv, header: no 'item' column among \['user', 'thing'\]"),
+        ("user,item,time\na,b,2024-01-01\na,c,soon\n", "log.csv, line 3: cannot read the time 'soon'"),
+        ('user,item,time\n"a\nb",b,2024-01-01\na,c,soon\n', "log.csv, line 4: cannot read"),
+        ("user,item,time\na,b,03/04/2024\n", "line 2: .*day first or month first.*--time-format"),
+        ("user,item,weight\na,b,lots\n", "line 2: weight 'lots' is not a number"),
+        ("user;item;weight\na;b;1,234\n", "line 2: .*decimal comma or a thousands separator"),
+        ("user,item\na,b\nc,d,e\n", "line 3: 3 cells under a header of 2"),
+        ("user,item\n", "log.csv: the table is empty"),
+        ("", "log.csv: the file is empty"),
+    ],
+)
+def test_bad_input_is_named_by_file_place_and_cause(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        read(tmp_path, content)
+
+
+def test_options_settle_column_names_and_time_formats(tmp_path):
+    content = "who,item,time\na,b,03/04/2024\n"
+    table = read(tmp_path, content, columns={"user": "who"}, time_format="%d/%m/%Y")
+    assert table.select("user", pl.from_epoch("time", "ms")).rows() == [("a", datetime(2024, 4, 3))]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "options", "liked"),
+    [
+        ("rating", [1, 2, 3, 5], {}, "cd"),
+        ("rating", [4, 4, 5, 5], {}, "abcd"),
+        ("rating", [2, 5, 6, 10], {}, "cd"),
+        ("rating", [0, 1, None, 1], {}, "bcd"),
+        ("rating", [1, 2, 3, 5], {"min_rating": 4}, "d"),
+        ("weight", [-1, 0, 0.5, None], {}, "cd"),
+        ("kind", ["view", "Dislike", "buy", None], {"kinds": {"view": 0}}, "cd"),
+    ],
+)
+def test_what_counts_as_a_liking(column, values, options, liked):
+    frame = {"user": ["u"] * 4, "item": list("abcd"), column: values}
+    assert "".join(Dataset.from_frames(frame, options=ReadOptions(**options)).liked_pairs()["item"]) == liked
+
+
+def test_own_edges_cannot_pose_as_built_in_ones():
+    edge = {"source_type": ["user"], "source": ["a"], "relation": ["friend"], "target_type": ["user"], "target": ["b"]}
+    with pytest.raises(DataError, match="edges, row 1: the relation 'friend' is built in"):
+        Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edge)
+
+
+def test_a_written_data_set_reads_back_the_same(split, tmp_path):
+    split.train.write_csv(tmp_path)
+    for name, table in read_dataset(tmp_path).tables.items():
+        assert_frame_equal(table, split.train.tables[name])

@@ -1,0 +1,33 @@
+import polars as pl
+
+from connectionmind import Dataset, split_dataset
+from connectionmind.datasets.splits import split_per_user
+from tests.support import pairs, rich_dataset
+
+
+def test_timed_data_is_cut_at_one_instant_and_tested_on_new_likings():
+    dataset = rich_dataset()
+    split = split_dataset(dataset)
+    cutoff = split.train.interactions["time"].max()
+    assert split.train.interactions.height == (dataset.interactions["time"] <= cutoff).sum()
+    assert abs(split.train.interactions.height / dataset.interactions.height - 0.8) < 0.01
+    later = dataset.interactions.filter(pl.col("time") > cutoff, pl.col("rating") > 1)
+    assert set(split.test.rows()) == set(later.select("user", "item").rows())
+    assert split.train.tags["time"].max() <= cutoff
+
+
+def test_a_repeat_visit_is_not_a_test_item():
+    log = {"user": ["u"] * 5, "item": list("abcad"), "time": [1, 2, 3, 4, 5]}
+    assert split_dataset(Dataset.from_frames(log), 0.4).test.rows() == [("u", "d")]
+
+
+def test_untimed_data_is_split_per_user_by_seed_and_tags_go_with_their_pairs():
+    log = pairs("ann:a,b,c,d,e,f,g,h,i,j bob:a,b,c,d,e solo:a")
+    dataset = Dataset.from_frames(log, tags=log.with_columns(tag=pl.lit("t")))
+    split = split_dataset(dataset, seed=1)
+    assert sorted(split.test["user"]) == ["ann", "ann", "bob"]
+    assert split.test.equals(split_dataset(dataset, seed=1).test)
+    assert not split.test.equals(split_dataset(dataset, seed=2).test)
+    assert set(split.train.tags.select("user", "item").rows()) == set(log.rows()) - set(split.test.rows())
+    folds = [split_per_user(dataset, n / 5, (n + 1) / 5, seed=1).test for n in range(5)]
+    assert sorted(pl.concat(folds).rows()) == sorted(log.filter(pl.col("user") != "solo").rows())

@@ -1,0 +1,83 @@
+"""Generated data, and builders that several test files share."""
+
+import numpy as np
+import polars as pl
+
+from connectionmind import Dataset, Settings
+from connectionmind.datasets.demo import generate_demo
+from connectionmind.evidence.factors import Factors, FactorSettings
+from connectionmind.evidence.pool import SIGNALS
+from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.graphs import build_graph
+
+QUICK = Settings(folds=3, fewest_steps=40, sft_epochs=1, grpo_steps=2, grpo_groups=2, student_epochs=2)
+HOSTILE_TITLE = '=<script>alert("x")</script>\x1b[31m'
+SMALL_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def rich_dataset(users=150):
+    """The demo's club, with places, dislikes, users' tags, relations of its own and a hostile title."""
+    demo, random = generate_demo(users), np.random.default_rng(1)
+    count = demo.items.height
+    interactions = demo.interactions.with_columns(
+        rating=pl.Series(random.choice([1, 4, 5], demo.interactions.height, p=[0.08, 0.46, 0.46]))
+    )
+    items = demo.items.with_columns(
+        latitude=pl.Series(40.7 + random.random(count) / 5),
+        longitude=pl.Series(-74 + random.random(count) / 5),
+        title=pl.when(pl.col("item") == "film-1").then(pl.lit(HOSTILE_TITLE)).otherwise("title"),
+    )
+    given = interactions.gather_every(9).select("user", "item", "time", tag=pl.lit("t") + pl.col("item").str.tail(1))
+    edges = [("item", item, "made_by", "studio", f"s{n % 20}") for n, item in enumerate(items["item"])]
+    edges += [("user", f"member-{n}", "follows", "user", f"member-{n + 7}") for n in range(1, 60)]
+    edges += [("user", f"member-{n}", "wishes", "item", f"film-{n}") for n in range(1, 60)]
+    columns = ["source_type", "source", "relation", "target_type", "target"]
+    return Dataset.from_frames(
+        interactions,
+        demo.friends.vstack(pl.DataFrame([("newcomer", "member-3", None)], demo.friends.schema, orient="row")),
+        items.vstack(pl.DataFrame([{"item": "unwatched", "title": "Unwatched"}], items.schema)),
+        pl.concat([demo.tags, given], how="diagonal"),
+        pl.DataFrame(edges, columns, orient="row"),
+    )
+
+
+def pairs(text, columns=("user", "item")):
+    """A frame from text such as "ann:a,b bob:a"."""
+    groups = (group.split(":") for group in text.split())
+    return pl.DataFrame([(a, b) for a, many in groups for b in many.split(",")], list(columns), orient="row")
+
+
+def surveyor_of(dataset, as_of=None):
+    graph = build_graph(dataset, as_of)
+    factors = Factors.fit(graph, FactorSettings(width=8), seed=0)
+    return Surveyor.calibrate(graph, factors, np.full(len(SIGNALS), 0.5, np.float32), seed=0)
+
+
+def scene_of(surveyor, user):
+    return surveyor.scene(surveyor.pool(surveyor.graph.nodes.number(f"user:{user}")))
+
+
+def write_tiny_llm(folder, context=2048):
+    """A randomly initialised Llama with a byte-level tokenizer, as a user's --policy folder."""
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    from connectionmind.policies.text_prompt import INSTRUCTION
+
+    words = Tokenizer(models.BPE())
+    words.pre_tokenizer, words.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<|end|>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
+    text = f'{INSTRUCTION} yes no - " via interacted friend similar user co item\nitem\npopular'
+    words.train_from_iterator([text, *generate_demo(20).items["title"]], trainer)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|end|>")
+    config = LlamaConfig(
+        vocab_size=len(tokenizer), hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=1,
+        max_position_embeddings=context, bos_token_id=None, eos_token_id=0, initializer_range=0.1,
+    )  # fmt: skip
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
