@@ -19,7 +19,15 @@ __all__ = [
 ]  # fmt: skip
 
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.
-_HOMES = ("errors", "answers.types", "live.changes", "datasets", "training.settings", "evaluation.scoring", "recommender")
+_HOMES = (
+    "errors",
+    "answers.types",
+    "live.changes",
+    "datasets",
+    "training.settings",
+    "evaluation.scoring",
+    "recommender",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from connectionmind.answers import browsing
+from connectionmind.answers.browsing import Node
 from connectionmind.answers.explaining import account_for
 from connectionmind.answers.listing import Case, to_hops, to_recommendation, top_entries
 from connectionmind.answers.replay import Decision, replay
@@ -21,7 +23,7 @@ from connectionmind.evidence.scene import Role
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
-from connectionmind.graphs.views import GraphWithout
+from connectionmind.graphs.views import GraphWithout, Part
 from connectionmind.live.changes import Change
 from connectionmind.live.editor import Editor
 from connectionmind.live.journal import Journal
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
     from connectionmind.training.settings import Settings
 
+T = TypeVar("T")
 USERS_PER_BATCH = 32
 Judgement = tuple[Episode | Verdict, str | None]
 """A model's view of a scene, and why the student stood in for the policy if it did."""
@@ -75,18 +78,26 @@ class Recommender:
         minutes: float | None = None,
         settings: Settings | str | Path | None = None,
         journal_of: str | Path | None = None,
+        work: str | Path | None = None,
     ) -> Recommender:
-        """`journal_of` names a model folder whose posted changes are trained on as well."""
+        """`journal_of` names a model folder whose posted changes are trained on as well.
+
+        Finished stages are kept under the folder `work`, and reused by a call with the same data and options.
+        """
         from connectionmind.live.absorbing import absorb
         from connectionmind.training.pipeline import Timetable, train_model
         from connectionmind.training.settings import Settings
+        from connectionmind.training.workshop import Workshop, fingerprint
 
         timetable = Timetable(minutes)
         if not isinstance(settings, Settings):
-            settings = Settings() if settings is None and policy == "compact" else Settings.read(settings or "small-llm")
+            settings = (
+                Settings() if settings is None and policy == "compact" else Settings.read(settings or "small-llm")
+            )
         entries = Journal(Path(journal_of)).entries() if journal_of else []
         dataset, absorbed = absorb(dataset, entries)
-        recommender = cls(replace(train_model(dataset, policy, settings, seed, timetable), absorbed=absorbed))
+        workshop = Workshop(Path(work) / fingerprint(dataset, policy, settings, seed, minutes) if work else None)
+        recommender = cls(replace(train_model(dataset, policy, settings, seed, timetable, workshop), absorbed=absorbed))
         recommender._journal.adopt(entries)
         return recommender
 
@@ -133,12 +144,13 @@ class Recommender:
         repeats: bool = False,
         exclude: Collection[str] = (),
         only: Collection[str] | None = None,
-        without: Collection[str] = (),
+        without: Collection[Part] = (),
     ) -> Iterator[Answer]:
         """One answer for each user, in order, computed in batches as they are asked for.
 
         `repeats` allows items that the user already likes; `exclude` and `only` take item ids. `without`
-        answers as if some nodes ("user:275", "item:52") or relations ("friend") were not in the graph.
+        answers as if some nodes ("user:275"), relations ("friend") or single edges (source, relation, target)
+        were not in the graph.
         """
         remaining = iter(users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
@@ -161,7 +173,7 @@ class Recommender:
             case = Case.of(self._surveyor, visitor, self._restrictions(repeats, exclude, only))
         return self._answer([None], [case], k, route)[0]
 
-    def explain(self, user: str, item: str, route: Route = "auto", *, without: Collection[str] = ()) -> Explanation:
+    def explain(self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = ()) -> Explanation:
         """Why any item is, or is not, recommended to the user."""
         case = self._case(user, without=without)
         ((view, fallback),) = self._judge([case], route)
@@ -172,7 +184,7 @@ class Recommender:
             title, hops = graph.nodes.titles[node], to_hops(graph, paths)
         return Explanation(str(user), str(item), title, _route_of(view), rank, standing, reason, hops, fallback)
 
-    def replay(self, user: str, k: int = 10, *, without: Collection[str] = ()) -> list[list[Decision]]:
+    def replay(self, user: str, k: int = 10, *, without: Collection[Part] = ()) -> list[list[Decision]]:
         """What the policy was offered, kept and dropped at each hop."""
         case = self._case(user, without=without)
         (episode,) = self.router.walk(self.load_policy(), [(case.surveyor.graph, case.scene)])
@@ -186,6 +198,18 @@ class Recommender:
             allowed = None if relations is None else [graph.relation_number(name) for name in _ids(relations)]
             ends = graph.nodes.number(source), graph.nodes.number(target)
             return to_hops(graph, shortest_paths(graph, *ends, limit, relations=allowed))
+
+    def search(self, text: str, node_type: str | None = None, limit: int = 20) -> list[Node]:
+        """Nodes whose id or title holds `text`, best match first."""
+        with self.reading() as graph:
+            pass  # the search reads every name, and must not hold up other threads' answers
+        return browsing.search(graph, text, node_type, limit)
+
+    def neighbours(self, name: str, limit: int = 50) -> tuple[Node, list[Hop]]:
+        """A node, and its strongest edges: up to `limit` of each relation."""
+        with self.reading() as graph:
+            node = graph.nodes.number(name)
+            return browsing.node_at(graph, node), browsing.neighbours(graph, node, limit)
 
     def post(self, *changes: Change) -> int:
         """Store the changes, all or none, and show them in the very next answer.
@@ -220,14 +244,12 @@ class Recommender:
         repeats: bool = False,
         exclude: Collection[str] = (),
         only: Collection[str] | None = None,
-        without: Collection[str] = (),
+        without: Collection[Part] = (),
     ) -> Case:
         with self.reading() as graph:
             surveyor = self._surveyor
             if without:
-                relations = [graph.relation_number(name) for name in _ids(without) if name in graph.relations or ":" not in name]
-                nodes = [graph.nodes.number(name) for name in without if name not in graph.relations]
-                surveyor = replace(surveyor, graph=GraphWithout(graph, nodes, relations))
+                surveyor = replace(surveyor, graph=GraphWithout.named(graph, _ids(without)))
             return Case.of(surveyor, graph.nodes.number(f"user:{user}"), self._restrictions(repeats, exclude, only))
 
     def _restrictions(self, repeats: bool, exclude: Collection[str], only: Collection[str] | None) -> Restrictions:
@@ -268,7 +290,7 @@ def _route_of(view: Episode | Verdict) -> str:
     return "policy" if isinstance(view, Episode) else "student"
 
 
-def _ids(ids: Collection[str]) -> list[str]:
+def _ids(ids: Collection[T]) -> list[T]:
     if isinstance(ids, str):
         raise OptionError(f"expected a list, not the single text {ids!r}")
     return list(ids)

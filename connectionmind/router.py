@@ -32,12 +32,14 @@ def activity_ranks(graph: Graph) -> Array:
     """
     users = graph.of_kind(Kind.USER)
     friendships = graph.stored_edges(users, fan_out({Kind.USER: {Relation.FRIEND: UNCAPPED}}))
-    order = np.lexsort((
-        [zlib.crc32(graph.nodes.names[user].encode()) for user in users],
-        -graph.stats[users, Stat.MEAN_WEIGHT],
-        -np.bincount(friendships.source, minlength=len(users)),
-        -graph.stats[users, Stat.DEGREE],
-    ))  # fmt: skip
+    order = np.lexsort(
+        (
+            [zlib.crc32(graph.nodes.names[user].encode()) for user in users],
+            -graph.stats[users, Stat.MEAN_WEIGHT],
+            -np.bincount(friendships.source, minlength=len(users)),
+            -graph.stats[users, Stat.DEGREE],
+        )
+    )
     ranks = np.empty(len(users))
     ranks[order] = np.arange(1, len(users) + 1) / len(users)
     return ranks

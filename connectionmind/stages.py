@@ -24,7 +24,7 @@ class Checkpoints:
         self.model, self._score = model, score
         self.scores: dict[str, float] = {}
         self.seconds_per_check = 0.0
-        self._best: dict[str, torch.Tensor] = {}
+        self.best: dict[str, torch.Tensor] = {}
 
     @property
     def kept(self) -> str:
@@ -38,10 +38,10 @@ class Checkpoints:
         self.seconds_per_check = time.monotonic() - started
         log.info("  %s: validation NDCG@10 %.4f", name, self.scores[name])
         if self.kept == name:
-            self._best = {key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad}
+            self.best = {key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad}
 
     def restore_best(self) -> None:
-        self.model.load_state_dict(self._best, strict=False)
+        self.model.load_state_dict(self.best, strict=False)
         self.model.eval()
 
 
@@ -49,9 +49,16 @@ class Stage:
     """Runs for `steps` or until `deadline`, whichever is nearer; the learning rate decays to meet that end."""
 
     def __init__(
-        self, name: str, checkpoints: Checkpoints, *,
-        steps: int, learning_rate: float, seed: int, checks: int = 1, deadline: float = math.inf,
-    ) -> None:  # fmt: skip
+        self,
+        name: str,
+        checkpoints: Checkpoints,
+        *,
+        steps: int,
+        learning_rate: float,
+        seed: int,
+        checks: int = 1,
+        deadline: float = math.inf,
+    ) -> None:
         self.name, self.checkpoints, self.steps, self.seed = name, checkpoints, steps, seed
         self._learning_rate, self._checks, self._deadline = learning_rate, checks, deadline
         self._ticker = Ticker(f"{name} step", steps)

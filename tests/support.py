@@ -47,6 +47,13 @@ def pairs(text, columns=("user", "item")):
     return pl.DataFrame([(a, b) for a, many in groups for b in many.split(",")], list(columns), orient="row")
 
 
+def check_paths(audit, user, item, paths):
+    """Asserts that the paths are true, and gives the relations that they use."""
+    for path in paths:
+        assert len(path) <= 3 and audit.is_true(user, item, path), path
+    return {hop.relation for path in paths for hop in path}
+
+
 def surveyor_of(dataset, as_of=None):
     graph = build_graph(dataset, as_of)
     factors = Factors.fit(graph, FactorSettings(width=8), seed=0)

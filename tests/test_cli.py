@@ -83,10 +83,14 @@ def test_an_interrupted_batch_resumes_unless_the_model_changed(own_model, tmp_pa
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [("['--help']", {"torch", "polars", "numpy"}), ("['recommend', sys.argv[1], '--user', 'member-1', '--route', 'student']", {"transformers", "trl"})],
+    [
+        ("['--help']", {"torch", "polars", "numpy"}),
+        ("['recommend', sys.argv[1], '--user', 'member-1', '--route', 'student']", {"transformers", "trl"}),
+    ],
 )
 def test_light_commands_import_no_heavy_library(model_folder, arguments, unwanted):
-    code = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); from connectionmind.cli import main; main({arguments})"
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+    code += f"from connectionmind.cli import main; main({arguments})"
     run = subprocess.run([sys.executable, "-c", code, model_folder], capture_output=True, text=True, check=True)
     loaded = set(run.stdout.splitlines()[-1].split())
     assert "connectionmind.cli" in loaded and not unwanted & loaded
@@ -103,3 +107,26 @@ def test_evaluate_agrees_with_the_independent_scorer_on_real_data(cli, shared, t
     assert theirs.pop("already_seen") == theirs.pop("paths")["false"] == 0
     assert theirs == {name: ours[name] for name in theirs}
     assert theirs["ndcg@10"] > 0.1
+
+
+def test_an_interrupted_training_resumes_to_the_same_model_but_not_with_other_settings(cli, tmp_path, monkeypatch):
+    rich_dataset(60).write_csv(tmp_path / "log")
+    (tmp_path / "quick.toml").write_text("folds = 2\nfewest_steps = 10\ngrpo_steps = 1\n")
+
+    def train(out, *more):
+        status, _, progress = cli(
+            "train", tmp_path / "log", "--out", tmp_path / out, "--settings", tmp_path / "quick.toml", *more
+        )
+        return status, progress.count("Reusing"), [path.name for path in (tmp_path / out).glob("parts-*")]
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    _, _, whole = train("whole")
+    with monkeypatch.context() as patched:
+        patched.setattr("connectionmind.training.pipeline.run_grpo", interrupt)
+        assert train("resumed") == (130, 0, [])
+        assert train("resumed", "--seed", 1) == (130, 0, [])
+        assert train("whole", "--seed", 1) == (130, 0, whole)
+    assert train("resumed") == (0, 2, whole)
+    assert not (tmp_path / "resumed/.training").exists()

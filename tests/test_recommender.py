@@ -7,8 +7,8 @@ import pytest
 
 from connectionmind import Dataset, Recommender, evaluate
 from connectionmind.errors import DataError, OptionError, UnknownIdError
-from tests.audit import Audit
-from tests.support import QUICK, pairs
+from connectionmind.evaluation.audit import Audit
+from tests.support import QUICK, check_paths, pairs
 
 
 @pytest.fixture(scope="module")
@@ -16,8 +16,13 @@ def audit(split):
     return Audit(split.train)
 
 
+@pytest.fixture(scope="module")
+def met(split):
+    return set(split.train.interactions.select("user", "item").rows())
+
+
 @pytest.mark.parametrize("route", ["policy", "student"])
-def test_every_path_is_true_and_every_item_new(model, audit, route):
+def test_every_path_is_true_and_every_item_new(model, audit, met, route):
     relations = set()
     for answer in model.recommend_many(model.users(), 120, route):
         assert answer.route == route
@@ -25,8 +30,8 @@ def test_every_path_is_true_and_every_item_new(model, audit, route):
         scores = [entry.score for entry in answer]
         assert scores == sorted(scores, reverse=True)
         for entry in answer:
-            assert (answer.user, entry.item) not in audit.met
-            relations |= audit.check(answer.user, entry.item, entry.paths)
+            assert (answer.user, entry.item) not in met
+            relations |= check_paths(audit, answer.user, entry.item, entry.paths)
     assert relations == set(model.graph.relations) - {"seen", "semantic"}
 
 
@@ -35,7 +40,7 @@ def test_reasons_and_the_end_user_view_name_no_stranger(model, audit):
     for answer in model.recommend_many(model.users(), 100):
         for entry in answer.for_end_user():
             for other in set(re.findall(r"member-\d+", str(entry.to_dict()))) - {answer.user}:
-                assert audit.holds(f"user:{answer.user}", "friend", f"user:{other}")
+                assert audit.supports(f"user:{answer.user}", "friend", f"user:{other}")
                 named += 1
     assert named > 100
 
@@ -49,7 +54,9 @@ def test_both_routes_beat_popularity(model, split):
 def test_the_heaviest_tenth_go_to_the_policy(model, split):
     routes = {answer.user: answer.route for answer in model.recommend_many(model.users(), 1)}
     activity = dict(split.train.liked_pairs()["user"].value_counts().rows())
-    heavy, light = ([activity.get(user, 0) for user in routes if routes[user] == route] for route in ("policy", "student"))
+    heavy, light = (
+        [activity.get(user, 0) for user in routes if routes[user] == route] for route in ("policy", "student")
+    )
     assert len(heavy) == len(routes) // 10
     assert min(heavy) >= max(light)
 
@@ -68,7 +75,7 @@ def test_explain_agrees_with_recommend_and_covers_any_item(model, audit, split):
     standings = set()
     for item in split.train.items["item"]:
         explanation = model.explain(user, item)
-        audit.check(user, item, explanation.paths)
+        check_paths(audit, user, item, explanation.paths)
         standings.add(" ".join(explanation.standing.split()[:3]))
     assert standings >= {"It missed the", "The user already", "It lies outside"}
     isolated = model.explain(user, "unwatched")
@@ -81,7 +88,7 @@ def test_a_disliked_item_has_no_path_and_is_no_repeat(model, split):
     assert item not in [entry.item for entry in model.recommend(user, 1000, repeats=True)]
 
 
-def test_filters(model, audit):
+def test_filters(model, met):
     user = "member-5"
     best = [entry.item for entry in model.recommend(user)]
     assert not {entry.item for entry in model.recommend(user, 1000, exclude=best)} & set(best)
@@ -89,7 +96,7 @@ def test_filters(model, audit):
     assert [(entry.item, bool(entry.paths)) for entry in allowed] == [(best[3], True), ("unwatched", False)]
     assert allowed.items[1].reason == "No path links it to you"
     assert model.recommend(user, only=[]).items == []
-    repeats = [entry for entry in model.recommend(user, 50, repeats=True) if (user, entry.item) in audit.met]
+    repeats = [entry for entry in model.recommend(user, 50, repeats=True) if (user, entry.item) in met]
     assert repeats and all(entry.reason.startswith("You have chosen it before") for entry in repeats)
 
 

@@ -29,7 +29,9 @@ def account_for(case: Case, entries: Sequence[Entry], item: int) -> Account:
         paths = [path for path, _ in entry.cited]
         standing = f"The {entry.ranked_by} ranks it number {rank}."
         if not paths and is_popular(graph, item):
-            return Account(rank, f"{standing} It is there for its popularity, not for a path.", reason(graph, item, []), [])
+            return Account(
+                rank, f"{standing} It is there for its popularity, not for a path.", reason(graph, item, []), []
+            )
     elif item in graph.met_items(user):
         standing = "The user already has it, and answers leave out repeats."
     elif len(in_pool := np.flatnonzero(case.pool.items == item)):

@@ -103,7 +103,10 @@ def to_recommendation(graph: Graph, entry: Entry) -> Recommendation:
 def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
     names, relations = graph.nodes.names, graph.relations
     return [
-        [Hop(names[s.source], relations[s.relation], names[s.target], round(s.weight, 3), iso_time(s.time)) for s in path]
+        [
+            Hop(names[s.source], relations[s.relation], names[s.target], round(s.weight, 3), iso_time(s.time))
+            for s in path
+        ]
         for path in paths
     ]
 

@@ -58,10 +58,12 @@ def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
     if shape in CLAUSES:
         return CLAUSES[shape].format(*(label(step.target) for step in path))
     stops = [
-        label(step.target) if graph.kinds[step.target] != Kind.USER
-        else f"your friend {label(step.target)}" if step is path[0] and step.relation == R.FRIEND
+        label(step.target)
+        if graph.kinds[step.target] != Kind.USER
+        else f"your friend {label(step.target)}"
+        if step is path[0] and step.relation == R.FRIEND
         else "another user"
         for step in path[:-1]
-    ]  # fmt: skip
+    ]
     relations = ", ".join(dict.fromkeys(graph.relations[relation].replace("_", " ") for relation in shape))
     return f"it is linked to you{' through ' if stops else ''}{' and '.join(stops)} ({relations})"

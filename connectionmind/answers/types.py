@@ -34,7 +34,9 @@ def path_for_end_user(path: list[Hop]) -> list[Hop]:
         return STRANGER if node.startswith("user:") and node not in named else node
 
     return [
-        hop if hop.source == user and shown(hop.target) == hop.target else Hop(shown(hop.source), hop.relation, shown(hop.target))
+        hop
+        if hop.source == user and shown(hop.target) == hop.target
+        else Hop(shown(hop.source), hop.relation, shown(hop.target))
         for hop in path
     ]
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from connectionmind.cli.text import answer_text, explanation_text, report_text
-from connectionmind.errors import DataError, ModelError, require_extra
+from connectionmind.errors import DataError, require_extra
 from connectionmind.progress import log, track
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def split(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    from connectionmind.storage.folder import check_destination, read_manifest
+    from connectionmind.storage.folder import WORK, check_destination, read_manifest
 
     check_destination(arguments.out)
     if arguments.journal_of:
@@ -52,12 +53,20 @@ def train(arguments: Namespace) -> None:
 
     from connectionmind.recommender import Recommender
 
+    # Several processes must all run the same stages, so they never resume.
+    work = None if "RANK" in os.environ else arguments.out / WORK
     model = Recommender.train(
-        dataset, policy=arguments.policy, seed=arguments.seed, minutes=arguments.minutes,
-        settings=arguments.settings, journal_of=arguments.journal_of or arguments.out,
-    )  # fmt: skip
+        dataset,
+        policy=arguments.policy,
+        seed=arguments.seed,
+        minutes=arguments.minutes,
+        settings=arguments.settings,
+        journal_of=arguments.journal_of or arguments.out,
+        work=work,
+    )
     if is_main_process():
         model.save(arguments.out)
+        shutil.rmtree(arguments.out / WORK, ignore_errors=True)
         print(f"{report_text(model.report)}\nSaved to {arguments.out}")
 
 
@@ -86,7 +95,11 @@ def explain(arguments: Namespace) -> None:
         write_explanation(explanation, model.graph.nodes.title_of, arguments.out)
         log.info("Wrote %s", arguments.out)
     else:
-        print(json.dumps(explanation.to_dict()) if arguments.json else explanation_text(explanation, model.graph.nodes.title_of))
+        print(
+            json.dumps(explanation.to_dict())
+            if arguments.json
+            else explanation_text(explanation, model.graph.nodes.title_of)
+        )
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -132,7 +145,9 @@ def bench(arguments: Namespace) -> None:
 def _read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
     from connectionmind.datasets import ReadOptions
 
-    return ReadOptions(dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box)
+    return ReadOptions(
+        dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box
+    )
 
 
 def _dataset(arguments: Namespace) -> Dataset:

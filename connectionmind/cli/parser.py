@@ -25,7 +25,9 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "build the graph, and train the policy and the student")
     _add_data(train)
     train.add_argument("--out", type=Path, required=True, metavar="MODEL")
-    train.add_argument("--policy", default="compact", help="compact (default), or a causal language model's id or folder")
+    train.add_argument(
+        "--policy", default="compact", help="compact (default), or a causal language model's id or folder"
+    )
     train.add_argument("--settings", metavar="FILE", help="a TOML file, or a preset: small-llm, 3b or 8b")
     train.add_argument("--seed", type=natural, default=0, metavar="N")
     train.add_argument("--minutes", type=float, metavar="N", help="shorten the stages to fit this time")
@@ -41,7 +43,9 @@ def build_parser() -> argparse.ArgumentParser:
     recommend.add_argument("-k", type=positive, default=10, metavar="N", help="items for each user (default: 10)")
     _add_route(recommend, repeats=True)
     recommend.add_argument("--json", action="store_true", help="print one line of JSON for each user")
-    recommend.add_argument("--out", type=Path, metavar="FILE", help="write .jsonl, .csv or .parquet; resumes if interrupted")
+    recommend.add_argument(
+        "--out", type=Path, metavar="FILE", help="write .jsonl, .csv or .parquet; resumes if interrupted"
+    )
     recommend.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
 
     explain = command("explain", "say why an item is, or is not, recommended to a user")
@@ -86,9 +90,13 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
 
 def _add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     reading = parser.add_argument_group("reading the data")
-    reading.add_argument("--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="as user=account")
+    reading.add_argument(
+        "--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="as user=account"
+    )
     reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
-    reading.add_argument("--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2")
+    reading.add_argument(
+        "--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2"
+    )
     reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
     return reading
 
@@ -97,11 +105,16 @@ def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL")
     policy = parser.add_argument_group("the policy")
     policy.add_argument("--policy-share", type=float, default=0.1, metavar="SHARE", help="of users (default: 0.1)")
-    policy.add_argument("--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`")
     policy.add_argument(
-        "--deadline", type=float, default=deadline, metavar="SECONDS",
+        "--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
+    )
+    policy.add_argument(
+        "--deadline",
+        type=float,
+        default=deadline,
+        metavar="SECONDS",
         help=f"for each user, after which the student answers (default: {deadline})",
-    )  # fmt: skip
+    )
 
 
 def _add_route(parser: argparse.ArgumentParser, repeats: bool = False) -> None:

@@ -35,9 +35,8 @@ def _read(path: Path, columns: list[str], *, header: bool, encoding: str = "utf8
     """The leading columns of a tab-separated, unquoted file."""
     try:
         cells = pl.read_csv(
-            path, separator="\t", quote_char=None, has_header=header, infer_schema=False,
-            encoding=encoding, glob=False,
-        )  # fmt: skip
+            path, separator="\t", quote_char=None, has_header=header, infer_schema=False, encoding=encoding, glob=False
+        )
     except (OSError, pl.exceptions.PolarsError) as error:
         raise DataError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
     if cells.width < len(columns):
@@ -83,9 +82,15 @@ def _www2019(checkins: Path, options: ReadOptions) -> RawTables:
     visits = _read(checkins, ["user", "item", "utc", "offset"], header=False)
     # The worldwide venue file is gigabytes long and lists mostly unvisited places, so it is streamed.
     venues = pl.scan_csv(
-        folder / "raw_POIs.txt", separator="\t", quote_char=None, has_header=False, infer_schema=False,
-        new_columns=["item", "latitude", "longitude", "category", "country"], encoding="utf8-lossy", glob=False,
-    )  # fmt: skip
+        folder / "raw_POIs.txt",
+        separator="\t",
+        quote_char=None,
+        has_header=False,
+        infer_schema=False,
+        new_columns=["item", "latitude", "longitude", "category", "country"],
+        encoding="utf8-lossy",
+        glob=False,
+    )
     visited = venues.filter(pl.col("item").is_in(visits.cells["item"].unique().implode()))
     try:
         places = RawTable(visited.collect(engine="streaming"), str(folder / "raw_POIs.txt"))
@@ -111,7 +116,9 @@ def _checkins(visits: RawTable, venues: RawTable, options: ReadOptions) -> RawTa
     utc = visits.cells["utc"].str.to_datetime("%a %b %d %H:%M:%S %z %Y", strict=False)
     offset = visits.cells["offset"].cast(pl.Int64, strict=False)
     # The published worldwide file has a few garbled lines; they stay as check-ins without a time.
-    visits.refuse(utc.is_null() & (utc.is_null().sum() > len(utc) / 1000), visits.cells["utc"], "cannot read the time {}")
+    visits.refuse(
+        utc.is_null() & (utc.is_null().sum() > len(utc) / 1000), visits.cells["utc"], "cannot read the time {}"
+    )
     local = pl.from_epoch(utc.dt.epoch("ms") + 60_000 * offset.fill_null(0), "ms")
     checkins, places = visits.cells.select("user", "item", time=local), venues.cells
     if options.bounding_box:

@@ -35,7 +35,9 @@ def read_interactions(path: str | Path, options: ReadOptions | None = None) -> p
 
 def _read_tables(path: Path, options: ReadOptions) -> dict[str, RawTable]:
     published = read_publisher(path, options)
-    if options.bounding_box and not (published and "latitude" in published.get("items", published["interactions"]).cells):
+    if options.bounding_box and not (
+        published and "latitude" in published.get("items", published["interactions"]).cells
+    ):
         raise DataError(f"{path}: a bounding box applies to the Foursquare layouts only")
     if published:
         return published

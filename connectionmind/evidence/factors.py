@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 
-
 @dataclass(frozen=True)
 class FactorSettings:
     regularisation: float = 30.0
@@ -49,9 +48,7 @@ class Factors:
         likes = like_matrix(graph)
         likes.data = 1 + settings.confidence * likes.data
         with threadpool_limits(1, "blas"):
-            model = AlternatingLeastSquares(
-                settings.width, settings.regularisation, iterations=10, random_state=seed
-            )
+            model = AlternatingLeastSquares(settings.width, settings.regularisation, iterations=10, random_state=seed)
             model.fit(likes, show_progress=False)
         items = model.item_factors.astype(np.float64)
         values, vectors = np.linalg.eigh(items.T @ items + settings.regularisation * np.eye(settings.width))

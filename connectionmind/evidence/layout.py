@@ -75,10 +75,12 @@ def lay_out(pool: Pool, blend: Array, shortlist: Array | None = None) -> Layout:
     row[steps] = np.arange(len(steps))
     first = masses.subgraph.hops[0]
     inner = Edges.join([_as_shares(first, first.strength + 1e-6), middle])
-    joined = Edges.join([
-        inner._replace(source=row[inner.source], target=row[inner.target]),
-        last._replace(source=row[last.source], target=(last.target + len(steps)).astype(np.int32)),
-    ])  # fmt: skip
+    joined = Edges.join(
+        [
+            inner._replace(source=row[inner.source], target=row[inner.target]),
+            last._replace(source=row[last.source], target=(last.target + len(steps)).astype(np.int32)),
+        ]
+    )
     return Layout(
         steps=steps,
         shortlist=shortlist,

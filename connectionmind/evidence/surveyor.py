@@ -12,7 +12,7 @@ from connectionmind.evidence.layout import lay_out
 from connectionmind.evidence.pool import Pool, Restrictions, gather_pool
 from connectionmind.evidence.scene import Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Stat, Kind
+from connectionmind.graphs.schema import Array, Kind, Stat
 
 CALIBRATION_USERS = 400
 UNRESTRICTED = Restrictions()

@@ -87,9 +87,17 @@ OTHER_RELATION = int(Relation.OTHER)
 
 @numba.njit(cache=True, nogil=True)
 def _read_rows(
-    relation: Array, target: Array, weight: Array, strength: Array, time: Array,
-    nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array,
-) -> tuple[Array, Array, Array, Array, Array, Array]:  # fmt: skip
+    relation: Array,
+    target: Array,
+    weight: Array,
+    strength: Array,
+    time: Array,
+    nodes: Array,
+    starts: Array,
+    ends: Array,
+    kinds: Array,
+    caps: Array,
+) -> tuple[Array, Array, Array, Array, Array, Array]:
     spans = []
     total = 0
     for number, node in enumerate(nodes):

@@ -14,7 +14,9 @@ class EditableGraph(Graph):
     """An edited node's row is written anew in a side store, and read from there. Not safe across threads."""
 
     def __init__(self, base: Graph) -> None:
-        super().__init__(base.nodes.copy(), base.relations, base.kinds, base.stats, base.places, base.adjacency, base.clock)
+        super().__init__(
+            base.nodes.copy(), base.relations, base.kinds, base.stats, base.places, base.adjacency, base.clock
+        )
         self.popular = base.popular
         self._edited = False
         self._spans = np.empty((0, 2), np.int64)
@@ -80,7 +82,11 @@ class EditableGraph(Graph):
         def grown(array: Array, filler: float) -> Array:
             return np.concatenate([array, np.full((spare, *array.shape[1:]), filler, array.dtype)])
 
-        self.kinds, self.stats, self.places = grown(self.kinds, Kind.OTHER), grown(self.stats, 0), grown(self.places, np.nan)
+        self.kinds, self.stats, self.places = (
+            grown(self.kinds, Kind.OTHER),
+            grown(self.stats, 0),
+            grown(self.places, np.nan),
+        )
         self._spans, self._present = grown(self._spans, 0), grown(self._present, False)
 
     def _compact_side(self, spare: int) -> None:

@@ -34,7 +34,9 @@ def to_networkx(graph: Graph, similar_users: int = 10) -> nx.MultiDiGraph:
         step = step_at(edges, index)
         relation = graph.relations[step.relation]
         timed = {} if step.time == NO_TIME else {"time": step.time}
-        exported.add_edge(names[step.source], names[step.target], relation, relation=relation, weight=step.weight, **timed)
+        exported.add_edge(
+            names[step.source], names[step.target], relation, relation=relation, weight=step.weight, **timed
+        )
     return exported
 
 

@@ -74,6 +74,12 @@ class Graph:
             raise UnknownIdError(f"unknown relation {name!r}: the graph has {', '.join(self.relations)}")
         return self.relations.index(name)
 
+    def relations_in_use(self) -> list[str]:
+        used = np.zeros(len(self.relations), bool)
+        used[self.adjacency.relation] = True
+        used[Relation.SIMILAR_USER], used[Relation.SEEN] = True, False
+        return [name for name, is_used in zip(self.relations, used, strict=True) if is_used]
+
     def of_kind(self, kind: Kind) -> Array:
         return np.flatnonzero(self.kinds == kind).astype(np.int32)
 

@@ -8,6 +8,9 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Array
 
+Part = str | tuple[str, str, str]
+"""A node's name, a relation's name, or one edge as (source, relation, target)."""
+
 
 class GraphWithout(Graph):
     """`links` are (node, relation, node) and vanish in both directions. Statistics stay as they are."""
@@ -23,6 +26,19 @@ class GraphWithout(Graph):
         self.popular = base.popular
         self._base, self._nodes, self._relations = base, list(nodes), list(relations)
         self._links = self._codes(*np.array(list(links), np.int64).reshape(-1, 3).T)
+
+    @classmethod
+    def named(cls, base: Graph, parts: Collection[Part]) -> "GraphWithout":
+        node, relation = base.nodes.number, base.relation_number
+        nodes, relations, links = [], [], []
+        for part in parts:
+            if not isinstance(part, str):
+                links.append((node(part[0]), relation(part[1]), node(part[2])))
+            elif part in base.relations or ":" not in part:
+                relations.append(relation(part))
+            else:
+                nodes.append(node(part))
+        return cls(base, nodes, relations, links)
 
     def stored_edges(self, nodes: Array, caps: Array) -> Edges:
         return self._remaining(self._base.stored_edges(nodes, caps))

@@ -21,7 +21,9 @@ def absorb(dataset: Dataset, entries: Sequence[Entry]) -> tuple[Dataset, frozens
         match change:
             case Interaction(user=user, item=item, weight=weight):
                 strength = -1.0 if weight < 0 else weight
-                rows["interactions"].append({"user": user, "item": item, "time": time, "weight": weight, "strength": strength})
+                rows["interactions"].append(
+                    {"user": user, "item": item, "time": time, "weight": weight, "strength": strength}
+                )
             case Friendship(user=user, friend=friend):
                 rows["friends"].append({"user": user, "friend": friend, "time": time})
             case NewItem():
@@ -50,6 +52,8 @@ def _mentions(table: pl.DataFrame, gone: dict[str, list[str]]) -> pl.Expr:
     tests = [pl.col(column).is_in(gone[kind]) for column, kind in types.items() if column in table.columns]
     if "source" in table.columns:
         tests += [
-            (pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for end in ("source", "target") for kind, ids in gone.items()
+            (pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids)
+            for end in ("source", "target")
+            for kind, ids in gone.items()
         ]
     return pl.any_horizontal(tests).fill_null(False)

@@ -72,7 +72,9 @@ class WithdrawItem(_Change):
     item: Id
 
 
-Change = Annotated[Interaction | Friendship | NewUser | NewItem | DeleteUser | WithdrawItem, Field(discriminator="type")]
+Change = Annotated[
+    Interaction | Friendship | NewUser | NewItem | DeleteUser | WithdrawItem, Field(discriminator="type")
+]
 CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
 
 

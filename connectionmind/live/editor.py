@@ -30,9 +30,13 @@ class Editor:
         time = entry.time if self.graph.clock or getattr(change, "time", None) else NO_TIME
         match change:
             case Interaction():
-                self._interact(self._node(Kind.USER, change.user), self._node(Kind.ITEM, change.item), change.weight, time)
+                self._interact(
+                    self._node(Kind.USER, change.user), self._node(Kind.ITEM, change.item), change.weight, time
+                )
             case Friendship():
-                self._link(self._node(Kind.USER, change.user), Relation.FRIEND, self._node(Kind.USER, change.friend), time)
+                self._link(
+                    self._node(Kind.USER, change.user), Relation.FRIEND, self._node(Kind.USER, change.friend), time
+                )
             case NewUser():
                 self._node(Kind.USER, change.user)
             case NewItem():
@@ -65,7 +69,9 @@ class Editor:
             self._retract_support(user, only=item)
         row = Edges.join([row.take(~is_pair), _edge(user, relation, item, total, time)])
         likes = row.relation == Relation.INTERACTED
-        row.strength[likes] = like_strengths(np.zeros(likes.sum(), int), row.weight[likes], row.time[likes], graph.clock)
+        row.strength[likes] = like_strengths(
+            np.zeros(likes.sum(), int), row.weight[likes], row.time[likes], graph.clock
+        )
         graph.set_row(user, row)
         back = _edge(item, Relation.INTERACTED, user, total, time, row.strength[-1])
         self._replace(item, Relation.INTERACTED, user, back.take(np.array([total > 0])))
@@ -146,7 +152,9 @@ class Editor:
         for item in items:
             row = self.graph.row(item)
             partners = items if only in (None, item) else [only]
-            touched = np.isin(row.relation, [Relation.CO_ITEM, Relation.NEXT]) & np.isin(row.target, np.asarray(partners))
+            touched = np.isin(row.relation, [Relation.CO_ITEM, Relation.NEXT]) & np.isin(
+                row.target, np.asarray(partners)
+            )
             if touched.any():
                 row.weight[touched] -= 1
                 least = np.where(row.relation == Relation.CO_ITEM, MIN_SHARED_USERS, 1)

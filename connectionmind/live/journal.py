@@ -17,7 +17,10 @@ FILE_NAME = "journal.sqlite"
 JOURNAL_VERSION = 1
 SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS changes (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, stored INTEGER NOT NULL, change TEXT NOT NULL
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        key TEXT NOT NULL UNIQUE,
+        stored INTEGER NOT NULL,
+        change TEXT NOT NULL
     );
     PRAGMA user_version = {JOURNAL_VERSION};
 """
@@ -102,7 +105,9 @@ class Journal:
         connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > JOURNAL_VERSION:
-            raise ModelError(f"{self.path}: journal format {version} is newer than this release; upgrade connectionmind")
+            raise ModelError(
+                f"{self.path}: journal format {version} is newer than this release; upgrade connectionmind"
+            )
         if version == 0:
             connection.executescript(SCHEMA)
         return connection

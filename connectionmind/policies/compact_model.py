@@ -46,10 +46,18 @@ class CompactLanguageModel(LlamaForCausalLM):
 
 def new_compact_model(seed: int) -> CompactLanguageModel:
     config = CompactConfig(
-        vocab_size=len(VOCABULARY), hidden_size=64, intermediate_size=128, num_hidden_layers=2,
-        num_attention_heads=2, num_key_value_heads=2, max_position_embeddings=8192,
-        pad_token_id=BLANK, eos_token_id=BLANK, bos_token_id=None, use_cache=False,
-    )  # fmt: skip
+        vocab_size=len(VOCABULARY),
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        max_position_embeddings=8192,
+        pad_token_id=BLANK,
+        eos_token_id=BLANK,
+        bos_token_id=None,
+        use_cache=False,
+    )
     torch.manual_seed(seed)
     model = CompactLanguageModel(config)
     with torch.no_grad():

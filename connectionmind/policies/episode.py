@@ -76,7 +76,11 @@ class Episode:
         """Keep the likeliest rows within the budget, of those answered `yes` if answers were sampled."""
         rows = self.offers[-1].rows
         self.probabilities[rows] = probabilities
-        limits = {Role.FIRST_HOP: self.budget.first_kept, Role.SECOND_HOP: self.budget.second_kept, Role.ITEM: len(rows)}
+        limits = {
+            Role.FIRST_HOP: self.budget.first_kept,
+            Role.SECOND_HOP: self.budget.second_kept,
+            Role.ITEM: len(rows),
+        }
         for role, limit in limits.items():
             wanted = self.scene.roles[rows] == role
             lines = np.flatnonzero(wanted if yes is None else wanted & yes)

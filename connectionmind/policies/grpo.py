@@ -77,11 +77,15 @@ def train_grpo(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are using `rollout_func`")
         run_trainer(
-            GRPOTrainer, GRPOConfig, policy, stage, config,
+            GRPOTrainer,
+            GRPOConfig,
+            policy,
+            stage,
+            config,
             train_dataset=Dataset.from_dict({"prompt": prompts}),
             reward_funcs=[_reward_function(name) for name in weights],
             rollout_func=roll_out,
-        )  # fmt: skip
+        )
 
 
 def _rollout_engine(policy: Policy, seed: int, options: Mapping[str, Any]) -> VllmInProcess:

@@ -17,7 +17,6 @@ from connectionmind.policies.trainers import IGNORED, run_trainer
 from connectionmind.stages import Stage
 
 
-
 def demonstration(policy: Policy, example: Example, random: np.random.Generator) -> tuple[Array, Array]:
     """The tokens of one episode, and labels that are IGNORED everywhere but at its answers.
 
@@ -33,7 +32,9 @@ def demonstration(policy: Policy, example: Example, random: np.random.Generator)
     return transcript.tokens, labels
 
 
-def train_sft(policy: Policy, examples: Sequence[Example], stage: Stage, batch_size: int, accumulation: int = 1) -> None:
+def train_sft(
+    policy: Policy, examples: Sequence[Example], stage: Stage, batch_size: int, accumulation: int = 1
+) -> None:
     random = np.random.default_rng(stage.seed)
 
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:

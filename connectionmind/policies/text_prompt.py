@@ -1,8 +1,8 @@
 """A pretrained model's language: titles, tags and relation names, with the evidence as digits.
 
-    You choose what to recommend by walking a graph. [...] The user likes "Muse" "Blur".
-     friend 975? yes
-    item "Radiohead" "rock" via interacted 9878562? yes
+You choose what to recommend by walking a graph. [...] The user likes "Muse" "Blur".
+ friend 975? yes
+item "Radiohead" "rock" via interacted 9878562? yes
 """
 
 import unicodedata
@@ -76,7 +76,9 @@ class TextPrompt:
             tokens += self._encode(" via") if is_item else ()
             tokens += self._as_data(" " + graph.relations[scene.edges.relation[via]].replace("_", " "))
         if not is_item and scene.kinds[row] != Kind.USER:
-            tokens += self._quoted(graph.nodes.titles[node] if scene.kinds[row] == Kind.ITEM else graph.nodes.label(node))
+            tokens += self._quoted(
+                graph.nodes.titles[node] if scene.kinds[row] == Kind.ITEM else graph.nodes.label(node)
+            )
         # Squared, because what is offered lies mostly in the top levels.
         digits = (10 * (scene.levels[row, ITEM_DIGITS if is_item else STEP_DIGITS] / LEVELS) ** 2).astype(int)
         return [*tokens, *self._encode(" " + "".join(map(str, digits))), self._ask, self.blank]

@@ -79,7 +79,11 @@ class CachingTorchBackend(TorchBackend):
         (question,) = batch
         cache = self._earlier.pop(question.tokens[: question.known].tobytes(), None)
         start = 0 if cache is None else question.known
-        cache = self._latest[question.tokens.tobytes()] = DynamicCache(config=self.model.config) if cache is None else cache
+        cache = self._latest[question.tokens.tobytes()] = (
+            DynamicCache(config=self.model.config) if cache is None else cache
+        )
         tokens = torch.from_numpy(question.tokens[None, start:]).to(self.model.device)
         episodes = np.zeros(len(question.slots), np.int64)
-        return logits_for_slots(self.model, tokens, episodes, question.slots - start, past_key_values=cache, use_cache=True)
+        return logits_for_slots(
+            self.model, tokens, episodes, question.slots - start, past_key_values=cache, use_cache=True
+        )

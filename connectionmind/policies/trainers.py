@@ -54,26 +54,47 @@ def answers_only_forward(forward: Callable[..., Any], prompt: Prompt) -> Callabl
 
 
 def run_trainer(
-    trainer_class: Any, config_class: Callable[..., Any], policy: Policy, stage: Stage, config: dict[str, Any], **parts: Any
+    trainer_class: Any,
+    config_class: Callable[..., Any],
+    policy: Policy,
+    stage: Stage,
+    config: dict[str, Any],
+    **parts: Any,
 ) -> None:
     """Train `policy` in place, for as long and at the rate that `stage` says."""
     causal_lm = policy.model.get_base_model() if policy.has_lora else policy.model
     forward = answers_only_forward(causal_lm.forward, policy.prompt)
     on_gpu = policy.model.device.type == "cuda"
+    # transformers renamed this option in 5.23, and vLLM still needs an older release.
+    checkpointing = f"{'activation' if hasattr(config_class, 'activation_checkpointing') else 'gradient'}_checkpointing"
     # TRL reports every trainer it builds to the Hugging Face hub; training on private logs should not.
     quiet_class = type(trainer_class.__name__, (trainer_class,), {"_send_telemetry": lambda self: None})
     with tempfile.TemporaryDirectory() as scratch:
         arguments = config_class(
-            output_dir=scratch, max_steps=stage.steps, seed=stage.seed, use_cpu=not on_gpu,
-            bf16=on_gpu and torch.cuda.is_bf16_supported(), pad_to_multiple_of=None,
-            activation_checkpointing=on_gpu and policy.has_lora,
-            save_strategy="no", logging_strategy="no", report_to="none", disable_tqdm=True,
-            dataloader_pin_memory=False, remove_unused_columns=False, ddp_find_unused_parameters=False, **config,
-        )  # fmt: skip
+            output_dir=scratch,
+            max_steps=stage.steps,
+            seed=stage.seed,
+            use_cpu=not on_gpu,
+            bf16=on_gpu and torch.cuda.is_bf16_supported(),
+            pad_to_multiple_of=None,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            dataloader_pin_memory=False,
+            remove_unused_columns=False,
+            ddp_find_unused_parameters=False,
+            **{checkpointing: on_gpu and policy.has_lora},
+            **config,
+        )
         trainer = quiet_class(
-            model=policy.model, args=arguments, processing_class=policy.tokenizer,
-            optimizers=stage.optimizer(), callbacks=[_Supervisor(stage)], **parts,
-        )  # fmt: skip
+            model=policy.model,
+            args=arguments,
+            processing_class=policy.tokenizer,
+            optimizers=stage.optimizer(),
+            callbacks=[_Supervisor(stage)],
+            **parts,
+        )
         trainer.remove_callback(PrinterCallback)
         causal_lm.forward = forward
         trainer.train()

@@ -71,7 +71,9 @@ class VllmInProcess(VllmBackend):
             lora_request=self._adapter,
         )
         outputs = (result.outputs[0] for result in results)
-        return [(out.token_ids[0], {token: score.logprob for token, score in out.logprobs[0].items()}) for out in outputs]
+        return [
+            (out.token_ids[0], {token: score.logprob for token, score in out.logprobs[0].items()}) for out in outputs
+        ]
 
     def use_adapter(self, folder: Path) -> None:
         """Answer with this LoRA adapter from now on, as GRPO's rollouts need."""

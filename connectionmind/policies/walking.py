@@ -48,7 +48,9 @@ class Walker:
         drawn: list[list[tuple[Array, Array]]] = [[(np.empty(0, np.int64), np.empty(0))] for _ in scenes]
         for _ in range(MAX_DEPTH):
             asked = _ask(transcripts)
-            for number, (tokens, log_probabilities) in zip(asked, self.backend.sample(list(asked.values())), strict=True):
+            for number, (tokens, log_probabilities) in zip(
+                asked, self.backend.sample(list(asked.values())), strict=True
+            ):
                 transcripts[number].episode.decide(np.exp(log_probabilities), tokens == self.prompt.yes)
                 drawn[number].append((tokens, log_probabilities))
         return [

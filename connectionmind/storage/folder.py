@@ -22,7 +22,7 @@ from connectionmind.errors import ModelError
 
 FORMAT = "connectionmind-model"
 FORMAT_VERSION = 1
-MANIFEST, UNFINISHED, LOCK = "manifest.json", ".unfinished", ".lock"
+MANIFEST, UNFINISHED, LOCK, WORK = "manifest.json", ".unfinished", ".lock", ".training"
 PARTS = re.compile(r"parts-[0-9a-f]{12}")
 
 
@@ -59,7 +59,7 @@ def open_parts(folder: Path) -> StoredParts:
 
 
 def check_destination(folder: Path) -> None:
-    """Refuse a place that holds anything but a model, or the remains of an interrupted save."""
+    """Refuse a place that holds anything but a model, or the remains of an interrupted training."""
     if folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
         try:
             read_manifest(folder)
@@ -80,7 +80,13 @@ def write_parts(folder: Path, write: Callable[[Path], None], details: dict[str, 
             paths = sorted(path for path in unfinished.rglob("*") if path.is_file())
             files = {path.relative_to(unfinished).as_posix(): _fingerprint(path) for path in paths}
             parts = folder / _parts_name(files)
-            manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "parts": parts.name, **details, "files": files}
+            manifest = {
+                "format": FORMAT,
+                "format_version": FORMAT_VERSION,
+                "parts": parts.name,
+                **details,
+                "files": files,
+            }
             (unfinished / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
             for name in files:
                 _move(unfinished / name, parts / name)
@@ -104,7 +110,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _is_ours(entry: Path) -> bool:
-    return entry.name in (UNFINISHED, LOCK) or bool(PARTS.fullmatch(entry.name))
+    return entry.name in (UNFINISHED, LOCK, WORK) or bool(PARTS.fullmatch(entry.name))
 
 
 def _parts_name(files: object) -> str:

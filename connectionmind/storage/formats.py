@@ -26,7 +26,9 @@ def save_model(model: Model, folder: Path) -> None:
     try:
         model.stored = write_parts(folder, lambda parts: _write(model, parts), {"report": model.report})
     except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
-        raise ModelError(f"{folder}: the model could not be written, and what was there is unchanged: {error}") from error
+        raise ModelError(
+            f"{folder}: the model could not be written, and what was there is unchanged: {error}"
+        ) from error
 
 
 def _write(model: Model, parts: Path) -> None:
@@ -80,6 +82,10 @@ def load_model(folder: Path) -> Model:
     student.load_state_dict(safetensors.torch.load_file(stored.checked("student.safetensors")))
     surveyor = Surveyor(graph, factors, arrays["blend"], arrays["thresholds"])
     return Model(
-        surveyor, student, arrays["activity_ranks"], stored.manifest["report"],
-        stored=stored, absorbed=frozenset(facts["absorbed"]),
-    )  # fmt: skip
+        surveyor,
+        student,
+        arrays["activity_ranks"],
+        stored.manifest["report"],
+        stored=stored,
+        absorbed=frozenset(facts["absorbed"]),
+    )

@@ -41,8 +41,8 @@ class Verdict:
 class Student(nn.Module):
     """With s the share of evidence on an edge, and x a row's embedded fields:
 
-        h = x + relu(GraphConv(x; s))          g = sigmoid(gate(h))
-        score = head(h + GraphConv(h; s·g))    where g is that of the edge's source
+    h = x + relu(GraphConv(x; s))          g = sigmoid(gate(h))
+    score = head(h + GraphConv(h; s·g))    where g is that of the edge's source
     """
 
     def __init__(self) -> None:

@@ -1,5 +1,6 @@
 """Labelled scenes from the label folds, and the evidence settings that they share."""
 
+import math
 import time
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +11,7 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Array
 from connectionmind.policies.labels import Example
 from connectionmind.progress import log, track
@@ -30,9 +32,11 @@ class Examples:
     """Other users, whether or not their positives are within reach."""
     factor_settings: FactorSettings
     blend: Array
+    graphs: list[Graph]
+    """Of the folds, in order."""
 
 
-def build_examples(dataset: Dataset, settings: Settings, seed: int, deadline: float) -> Examples:
+def build_examples(dataset: Dataset, settings: Settings, seed: int, deadline: float = math.inf) -> Examples:
     # The same users validate in every fold. No model has per-user parameters, so unseen users test it fairly.
     users = dataset.interactions["user"].unique().sort()
     count = max(round(VALIDATION_SHARE * len(users)), 1)
@@ -40,6 +44,7 @@ def build_examples(dataset: Dataset, settings: Settings, seed: int, deadline: fl
     tuning_deadline = time.monotonic() + (deadline - time.monotonic()) / 5
     training: list[Example] = []
     validation: list[Example] = []
+    graphs: list[Graph] = []
     tuned: tuple[FactorSettings, Array] | None = None
 
     def out_of_time() -> bool:
@@ -48,6 +53,7 @@ def build_examples(dataset: Dataset, settings: Settings, seed: int, deadline: fl
     for number, fold in enumerate(label_folds(dataset, settings.folds, seed), 1):
         log.info("Label fold %d: %s users have hidden interactions", number, f"{len(fold.hidden):,}")
         graph = fold.graph
+        graphs.append(graph)
         learners = {user: items for user, items in fold.hidden.items() if graph.nodes.own_id(user) not in validators}
         if tuned is None:
             sample = dict(islice((learners or fold.hidden).items(), TUNING_USERS))
@@ -73,4 +79,4 @@ def build_examples(dataset: Dataset, settings: Settings, seed: int, deadline: fl
             f"{len(validation)} validation examples, and {FEWEST_EXAMPLES} and 1 are the least. "
             "It takes users who like several items, and items that several users like"
         )
-    return Examples(training, validation, *tuned)
+    return Examples(training, validation, *tuned, graphs)

@@ -1,5 +1,6 @@
 """Label folds: the data with some interactions hidden and everything derived rebuilt without them."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,9 +25,9 @@ class Fold:
     """Each user's hidden items, in a shuffled order of users; -1 for an item the graph has never seen."""
 
 
-def label_folds(dataset: Dataset, count: int, seed: int) -> Iterator[Fold]:
+def label_folds(dataset: Dataset, count: int | None, seed: int) -> Iterator[Fold]:
     per_round = round(1 / HIDDEN_SHARE)
-    for number in range(count):
+    for number in itertools.islice(itertools.count(), count):
         if dataset.has_times:
             start = 1 - HIDDEN_SHARE / 2 - CUTOFF_STEP * number
             if start < 0.3:

@@ -23,7 +23,6 @@ from connectionmind.training.examples import Examples
 from connectionmind.training.settings import Settings
 
 
-
 def play(walker: Walker, examples: Sequence[Example], deadline: float = math.inf) -> list[Episode]:
     """The policy's episodes on as many of the examples as there is time for."""
     episodes: list[Episode] = []
@@ -52,37 +51,61 @@ def policy_checkpoints(policy: Policy, examples: Examples, settings: Settings) -
 
 
 def run_sft(
-    policy: Policy, checkpoints: Checkpoints, examples: Examples, settings: Settings, seed: int,
+    policy: Policy,
+    checkpoints: Checkpoints,
+    examples: Examples,
+    settings: Settings,
+    seed: int,
     deadline: float = math.inf,
-) -> None:  # fmt: skip
+) -> None:
     training = examples.training[: settings.sft_examples]
     log.info("SFT on shortest paths: %s examples", f"{len(training):,}")
     per_step = settings.sft_batch_size * settings.sft_accumulation * int(os.environ.get("WORLD_SIZE", "1"))
     steps = _steps(settings.sft_epochs, len(training), per_step, settings)
     stage = Stage(
-        "SFT", checkpoints, steps=steps, learning_rate=settings.sft_learning_rate, seed=seed,
-        checks=settings.sft_checks, deadline=deadline,
-    )  # fmt: skip
+        "SFT",
+        checkpoints,
+        steps=steps,
+        learning_rate=settings.sft_learning_rate,
+        seed=seed,
+        checks=settings.sft_checks,
+        deadline=deadline,
+    )
     train_sft(policy, training, stage, settings.sft_batch_size, settings.sft_accumulation)
 
 
 def run_grpo(
-    policy: Policy, checkpoints: Checkpoints, examples: Examples, settings: Settings, seed: int,
-    deadline: float = math.inf, weights: Mapping[str, float] = WEIGHTS,
-) -> None:  # fmt: skip
+    policy: Policy,
+    checkpoints: Checkpoints,
+    examples: Examples,
+    settings: Settings,
+    seed: int,
+    deadline: float = math.inf,
+    weights: Mapping[str, float] = WEIGHTS,
+) -> None:
     if not settings.grpo_steps or is_past(deadline - checkpoints.seconds_per_check):
         log.info("GRPO is skipped")
         return
     log.info("GRPO with the rule rewards")
     stage = Stage(
-        "GRPO", checkpoints, steps=settings.grpo_steps, learning_rate=settings.grpo_learning_rate, seed=seed,
-        checks=settings.grpo_checks, deadline=deadline,
-    )  # fmt: skip
+        "GRPO",
+        checkpoints,
+        steps=settings.grpo_steps,
+        learning_rate=settings.grpo_learning_rate,
+        seed=seed,
+        checks=settings.grpo_checks,
+        deadline=deadline,
+    )
     train_grpo(
-        policy, examples.training, stage, group_size=settings.grpo_group_size, groups=settings.grpo_groups,
-        batch_size=settings.grpo_batch_size, weights=weights,
+        policy,
+        examples.training,
+        stage,
+        group_size=settings.grpo_group_size,
+        groups=settings.grpo_groups,
+        batch_size=settings.grpo_batch_size,
+        weights=weights,
         vllm_options=settings.vllm_options if settings.vllm_rollouts else None,
-    )  # fmt: skip
+    )
 
 
 def run_distillation(

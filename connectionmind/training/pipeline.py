@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from connectionmind.router import activity_ranks
 from connectionmind.training.examples import Examples, build_examples
 from connectionmind.training.models import play, policy_checkpoints, run_distillation, run_grpo, run_sft
 from connectionmind.training.settings import Settings
+from connectionmind.training.workshop import Workshop
 
 # With a time limit, the share of what is left that each stage may take.
 TIME_SHARES = {"examples": 0.35, "graph": 1.0, "sft": 0.5, "grpo": 0.25, "teacher": 0.35, "student": 0.85}
@@ -59,18 +61,21 @@ def survey_all(dataset: Dataset, examples: Examples, seed: int) -> Surveyor:
     return Surveyor.calibrate(graph, Factors.fit(graph, examples.factor_settings, seed), examples.blend, seed)
 
 
-def train_model(dataset: Dataset, policy_name: str, settings: Settings, seed: int, timetable: Timetable) -> Model:
+def train_model(
+    dataset: Dataset, policy_name: str, settings: Settings, seed: int, timetable: Timetable, workshop: Workshop
+) -> Model:
     log.info("Training on %s", dataset.summary())
     policy = new_policy(policy_name, settings, seed)
     with timetable.stage("examples") as deadline:
-        examples = build_examples(dataset, settings, seed, deadline)
+        examples = workshop.examples(dataset, seed, partial(build_examples, dataset, settings, seed, deadline))
     with timetable.stage("graph"):
         surveyor = survey_all(dataset, examples, seed)
     checkpoints = policy_checkpoints(policy, examples, settings)
-    with timetable.stage("sft") as deadline:
-        run_sft(policy, checkpoints, examples, settings, seed, deadline)
-    with timetable.stage("grpo") as deadline:
-        run_grpo(policy, checkpoints, examples, settings, seed, deadline)
+    for name, run in (("sft", run_sft), ("grpo", run_grpo)):
+        with timetable.stage(name) as deadline:
+            workshop.policy_stage(
+                name, checkpoints, partial(run, policy, checkpoints, examples, settings, seed, deadline)
+            )
     policy.merge_lora()
     with timetable.stage("teacher") as deadline:
         taught = play(policy.walker(), examples.training[: settings.teacher_examples], deadline)
@@ -81,7 +86,8 @@ def train_model(dataset: Dataset, policy_name: str, settings: Settings, seed: in
         "policy": policy_name,
         "seed": seed,
         "settings": asdict(settings) | {"budget": asdict(policy.budget)},
-        "tuned": asdict(examples.factor_settings) | {"blend": dict(zip(SIGNALS, examples.blend.round(3).tolist(), strict=True))},
+        "tuned": asdict(examples.factor_settings)
+        | {"blend": dict(zip(SIGNALS, examples.blend.round(3).tolist(), strict=True))},
         "examples": {"training": len(examples.training), "validation": len(examples.validation), "taught": len(taught)},
         "validation_ndcg@10": {
             "fixed-weight sum": float(np.mean([e.ndcg(e.scene.rows(Role.ITEM)) for e in examples.validation])),

@@ -18,7 +18,8 @@ LASTFM = {
     "user_taggedartists.dat": b"userID\tartistID\ttagID\tday\tmonth\tyear\r\n1\t5\t9\t1\t4\t2009\r\n",
 }
 DELICIOUS = {
-    "user_taggedbookmarks-timestamps.dat": b"userID\tbookmarkID\ttagID\ttimestamp\n1\t5\t8\t1289255362000\n1\t5\t9\t1289255362000\n",
+    "user_taggedbookmarks-timestamps.dat": b"userID\tbookmarkID\ttagID\ttimestamp\n"
+    b"1\t5\t8\t1289255362000\n1\t5\t9\t1289255362000\n",
     "user_contacts-timestamps.dat": b"userID\tcontactID\ttimestamp\n1\t2\t1286151259000\n",
     "tags.dat": b"id\tvalue\n8\tweb\n9\tart\n",
     "bookmarks.dat": b"id\tmd5\ttitle\turl\tmd5Principal\turlPrincipal\n5\tm\tA page\tu\tm\tu\n",
@@ -97,7 +98,10 @@ def test_www2019_is_cut_to_the_box_in_local_time(tmp_path):
     (tmp_path / "raw_POIs.txt").write_text("ny\t40.7\t-74.0\tJazz Club\tUS\ntokyo\t35.7\t139.7\tBar\tJP\n")
     (tmp_path / "dataset_WWW_friendship_old.txt").write_text("1\t2\n1\t3\n")
     dataset = read_dataset(tmp_path, ReadOptions(bounding_box=(40, -75, 41, -73)))
-    assert dataset.interactions.select("item", pl.from_epoch("time", "ms")).row(0) == ("ny", datetime(2012, 4, 3, 14, 2, 32))
+    assert dataset.interactions.select("item", pl.from_epoch("time", "ms")).row(0) == (
+        "ny",
+        datetime(2012, 4, 3, 14, 2, 32),
+    )
     assert dataset.items.select("item", "category").rows() == [("ny", "Jazz Club")]
     assert dataset.friends.select("user", "friend").rows() == [("1", "2")]
     with pytest.raises(DataError, match="no check-in lies inside"):
@@ -114,7 +118,11 @@ def test_tsmc2014(tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "interactions", "users"),
-    [("hetrec2011-lastfm-2k", 92_834, 1892), ("hetrec2011-delicious-2k", None, 343), ("dataset_WWW2019", 104_991, None)],
+    [
+        ("hetrec2011-lastfm-2k", 92_834, 1892),
+        ("hetrec2011-delicious-2k", None, 343),
+        ("dataset_WWW2019", 104_991, None),
+    ],
 )
 def test_the_real_layouts(shared, folder, interactions, users):
     dataset = read_dataset(shared / "data" / "native" / folder)

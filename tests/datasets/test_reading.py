@@ -20,7 +20,9 @@ SAME_AS_CLEAN = {
     "other names": CLEAN.replace("user,item,time", "userId,Movie ID,timestamp").encode(),
     "zones": CLEAN.replace(" 10:00:00", "T12:00:00+02:00").replace(" 11:30:00", "T11:30:00Z").encode(),
     "seconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800").replace("2024-03-26 11:30:00", "1711452600").encode(),
-    "milliseconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800000").replace("2024-03-26 11:30:00", "1711452600000").encode(),
+    "milliseconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800000")
+    .replace("2024-03-26 11:30:00", "1711452600000")
+    .encode(),
     "day first": CLEAN.replace("2024-03-25", "25/03/2024").replace("2024-03-26", "26/03/2024").encode(),
 }
 

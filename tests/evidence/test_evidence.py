@@ -51,7 +51,9 @@ def test_a_future_interaction_changes_nothing(prompts):
         tags=dataset.tags.filter(~is_late.fill_null(False)),
         friends=dataset.friends.vstack(pl.DataFrame({"user": ["member-1"], "friend": ["member-99"], "time": [cutoff]})),
     )
-    assert everything_seen(surveyor_of(dataset, cutoff), prompts) == everything_seen(surveyor_of(other_future, cutoff), prompts)
+    assert everything_seen(surveyor_of(dataset, cutoff), prompts) == everything_seen(
+        surveyor_of(other_future, cutoff), prompts
+    )
     assert everything_seen(surveyor_of(dataset), prompts) != everything_seen(surveyor_of(other_future), prompts)
 
 
@@ -67,7 +69,9 @@ def test_a_fold_is_what_the_log_would_give_had_its_hidden_pairs_never_happened(p
     def never_happened(frame):
         return frame.filter(pl.Series([pair not in hidden for pair in frame.select("user", "item").rows()]))
 
-    without = surveyor_of(Dataset.from_frames(never_happened(log), timed.friends, timed.items, never_happened(tags), timed.edges))
+    without = surveyor_of(
+        Dataset.from_frames(never_happened(log), timed.friends, timed.items, never_happened(tags), timed.edges)
+    )
     assert all(np.array_equal(a, b) for a, b in zip(fold.graph.adjacency, without.graph.adjacency, strict=True))
     in_fold = surveyor_of(split_per_user(dataset, 0, 0.2, 0).train)
     assert everything_seen(in_fold, prompts) == everything_seen(without, prompts)

@@ -6,18 +6,19 @@ import pytest
 
 from connectionmind import DeleteUser, Friendship, Interaction, NewItem, NewUser, Recommender, WithdrawItem
 from connectionmind.errors import ConflictError, UnknownIdError
+from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.export import to_networkx
 from connectionmind.live.absorbing import absorb
 from connectionmind.live.journal import Journal
-from tests.audit import Audit
-from tests.support import QUICK
-
+from tests.support import QUICK, check_paths
 
 
 def everything_said(model):
     answers = [a for route in ("policy", "student") for a in model.recommend_many(model.users(), 100, route)]
-    return answers, {node for a in answers for e in a for node in [f"item:{e.item}", *(h.target for p in e.paths for h in p)]}
+    return answers, {
+        node for a in answers for e in a for node in [f"item:{e.item}", *(h.target for p in e.paths for h in p)]
+    }
 
 
 def test_the_next_answer_reflects_an_interaction(own_model):
@@ -40,7 +41,9 @@ def test_a_user_who_arrives_later_gets_popular_then_friends_then_similar_users(o
 
 
 def test_a_new_item_is_reached_through_those_who_like_it(own_model):
-    own_model.post(NewItem(item="premiere", title="Premiere", category="Western"), Interaction(user="member-3", item="premiere"))
+    own_model.post(
+        NewItem(item="premiere", title="Premiere", category="Western"), Interaction(user="member-3", item="premiere")
+    )
     (entry,) = [entry for entry in own_model.recommend("newcomer", 100) if entry.item == "premiere"]
     assert (entry.title, entry.reason) == ("Premiere", "Your friend member-3 likes it")
 
@@ -73,19 +76,28 @@ def test_a_deleted_user_and_a_withdrawn_item_appear_nowhere(own_model, tmp_path)
 def test_after_many_changes_the_graph_is_the_rebuilt_one_and_no_path_is_false(own_model, split, tmp_path):
     random = np.random.default_rng(0)
     users, items = [f"member-{n}" for n in range(1, 190)], [f"film-{n}" for n in range(1, 330)]
-    changes = [Interaction(user=random.choice(users), item=random.choice(items), weight=random.choice([0, 1, 3])) for _ in range(400)]
-    changes += [Interaction(user=user, item=item, weight=-1) for user, item in split.train.liked_pairs().gather_every(12).rows()]
+    changes = [
+        Interaction(user=random.choice(users), item=random.choice(items), weight=random.choice([0, 1, 3]))
+        for _ in range(400)
+    ]
+    changes += [
+        Interaction(user=user, item=item, weight=-1) for user, item in split.train.liked_pairs().gather_every(12).rows()
+    ]
     changes += [Friendship(user=users[n], friend=users[n + 50]) for n in range(100, 130)]
-    changes += [NewItem(item=item, tags=["new"], latitude=40.7 + random.random() / 5, longitude=-73.9) for item in items[::9]]
+    changes += [
+        NewItem(item=item, tags=["new"], latitude=40.7 + random.random() / 5, longitude=-73.9) for item in items[::9]
+    ]
     own_model.post(*random.permutation(changes))
-    own_model.post(*(DeleteUser(user=user) for user in users[:140:5]), *(WithdrawItem(item=item) for item in items[1::30]))
+    own_model.post(
+        *(DeleteUser(user=user) for user in users[:140:5]), *(WithdrawItem(item=item) for item in items[1::30])
+    )
     dataset, _ = absorb(split.train, Journal(tmp_path / "model").entries())
     audit = Audit(dataset)
     # Tags that a deleted user gave stay on their items, unattributed, until the next training.
-    audit.true |= {edge for edge in Audit(split.train).true if edge[1] == "tagged"}
+    audit.recorded |= {edge for edge in Audit(split.train).recorded if edge[1] == "tagged"}
     for answer in everything_said(own_model)[0]:
         for entry in answer:
-            audit.check(answer.user, entry.item, entry.paths)
+            check_paths(audit, answer.user, entry.item, entry.paths)
 
     def likes_and_friends(graph):
         edges = to_networkx(graph).edges(keys=True, data="weight")

@@ -93,7 +93,10 @@ def test_the_student_takes_over_the_teacher_and_not_the_labels(examples, trained
     student, _ = run_distillation(taught, examples, SETTINGS, seed=0)
     teacher = play(trained.walker(), examples.validation)
     verdicts = student.judge([episode.scene for episode in teacher])
-    ours, theirs = (np.concatenate([view.probabilities[e.offers[0].rows] for view, e in zip(views, teacher, strict=True)]) for views in (verdicts, teacher))
+    ours, theirs = (
+        np.concatenate([view.probabilities[e.offers[0].rows] for view, e in zip(views, teacher, strict=True)])
+        for views in (verdicts, teacher)
+    )
     assert np.corrcoef(ours, theirs)[0, 1] < -0.8
 
 
@@ -102,7 +105,9 @@ def test_training_and_serving_compute_the_same_probabilities(examples, trained):
     (rollout,) = trained.walker().roll_out([(example.graph, example.scene)])
     completion = _as_completion(rollout)
     tokens = torch.tensor([completion["prompt_ids"] + completion["completion_ids"]])
-    scored = answers_only_forward(trained.model.forward, trained.prompt)(input_ids=tokens, labels=tokens, fused_lm_head=True)
+    scored = answers_only_forward(trained.model.forward, trained.prompt)(
+        input_ids=tokens, labels=tokens, fused_lm_head=True
+    )
     assert scored.log_probs[0].tolist() == pytest.approx(completion["logprobs"], abs=1e-4)
     # The model's plain forward pass over the sampled answers agrees as well: it is causal and never reads them.
     plain = trained.model(tokens).logits[0, :-1].log_softmax(dim=1).gather(1, tokens[0, 1:, None])[:, 0]
@@ -112,7 +117,9 @@ def test_training_and_serving_compute_the_same_probabilities(examples, trained):
 def test_sft_is_scored_on_answers_alone_and_its_prompt_is_blind_to_the_labels(examples, trained):
     example = examples.training[0]
     tokens, labels = demonstration(trained, example, np.random.default_rng(0))
-    other_tokens, other_labels = demonstration(trained, replace(example, hidden=np.array([-1])), np.random.default_rng(0))
+    other_tokens, other_labels = demonstration(
+        trained, replace(example, hidden=np.array([-1])), np.random.default_rng(0)
+    )
     assert np.array_equal(tokens, other_tokens) and not np.array_equal(labels, other_labels)
     assert set(labels) == {IGNORED, trained.prompt.yes, trained.prompt.no}
 

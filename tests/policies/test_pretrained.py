@@ -77,7 +77,9 @@ def test_text_from_the_data_forges_no_line_and_no_decision(policy, split, attack
 
 def test_episodes_fit_a_short_context_whatever_the_titles(tmp_path, split):
     short = Policy.pretrained(write_tiny_llm(tmp_path, context=1024), Budget())
-    wordy = replace(split.train, items=split.train.items.with_columns(title=pl.lit("Ω" * 500), category=pl.lit("Ж" * 500)))
+    wordy = replace(
+        split.train, items=split.train.items.with_columns(title=pl.lit("Ω" * 500), category=pl.lit("Ж" * 500))
+    )
     lengths = [len(transcript.tokens) for transcript in walked(short, wordy, [f"member-{n}" for n in range(1, 9)])]
     assert 300 < max(lengths) < 1024
     with pytest.raises(ModelError, match="too short for an episode"):
@@ -95,7 +97,9 @@ def test_cached_batched_and_training_passes_agree(policy, split):
     (rollout,) = cached.roll_out(scenes[:1])
     completion = _as_completion(rollout)
     tokens = torch.tensor([completion["prompt_ids"] + completion["completion_ids"]])
-    scored = answers_only_forward(policy.model.forward, policy.prompt)(input_ids=tokens, labels=tokens, fused_lm_head=True)
+    scored = answers_only_forward(policy.model.forward, policy.prompt)(
+        input_ids=tokens, labels=tokens, fused_lm_head=True
+    )
     assert scored.log_probs[0].tolist() == pytest.approx(completion["logprobs"], abs=1e-3)
 
 
@@ -118,7 +122,18 @@ def test_every_stage_runs_with_lora_and_the_folder_needs_no_base_model(split, tm
 def test_two_processes_train_one_model(split, llm, tmp_path):
     split.train.write_csv(tmp_path / "data")
     (tmp_path / "settings.toml").write_text(SETTINGS)
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
     train = ["-m", "connectionmind", "train", "data", "--out", "model", "--policy", llm, "--settings", "settings.toml"]
     run = subprocess.run([sys.executable, *launch, *train], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr

@@ -18,7 +18,9 @@ def test_the_folder_holds_only_safe_formats_and_the_whole_data(model_folder, mod
         assert_frame_equal(table, split.train.tables[name])
 
 
-@pytest.mark.parametrize("file", ["graph.safetensors", "student.safetensors", "nodes.parquet", "policy/model.safetensors"])
+@pytest.mark.parametrize(
+    "file", ["graph.safetensors", "student.safetensors", "nodes.parquet", "policy/model.safetensors"]
+)
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
 def test_a_damaged_file_is_refused_by_name(own_model, tmp_path, file, damage):
     (path,) = tmp_path.glob(f"model/parts-*/{file}")

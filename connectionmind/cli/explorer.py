@@ -1,0 +1,103 @@
+"""`connectionmind explore`: questions to a model, with completion and history."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory
+
+from connectionmind.cli.text import answer_text, explanation_text, paths_text, printable
+from connectionmind.errors import ConnectionMindError, OptionError
+from connectionmind.recommender import Recommender
+from connectionmind.router import ROUTES
+
+USAGE = {
+    "recommend": ("USER [K] [ROUTE]", "the user's best items, with their paths"),
+    "explain": ("USER ITEM", "why the item is, or is not, recommended"),
+    "paths": ("NODE NODE [RELATION ...]", "shortest paths, as in: paths user:8 item:52 friend interacted"),
+    "show": ("NODE", "a node's strongest edges"),
+    "search": ("TEXT", "find nodes by id or title"),
+    "help": ("", "this list; Tab completes ids from their titles too"),
+    "quit": ("", "leave"),
+}
+
+
+class TerminalExplorer(Completer):
+    def __init__(self, model: Recommender) -> None:
+        self.model, self._titles = model, model.graph.nodes.title_of
+
+    def run(self) -> None:
+        for line in self._typed_lines() if sys.stdin.isatty() else sys.stdin:
+            if line.strip() in ("quit", "exit"):
+                break
+            if line.strip():
+                print(self.answer(line))
+
+    def answer(self, line: str) -> str:
+        try:
+            return self._answer(line)
+        except ConnectionMindError as error:
+            return printable(str(error))
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        before, _, typed = document.text_before_cursor.rpartition(" ")
+        try:
+            command, *given = shlex.split(before) or [""]
+        except ValueError:
+            return
+        options: list[tuple[str, str]] = []
+        if not command or (command == "paths" and len(given) >= 2) or (command == "recommend" and given):
+            words = USAGE if not command else self.model.graph.relations if command == "paths" else ROUTES
+            options = [(word, "") for word in words if word.startswith(typed)]
+        elif command in ("recommend", "explain") and len(given) < 2:
+            nodes = self.model.search(typed, "item" if given else "user")
+            options = [(node.name.partition(":")[2], node.title or "") for node in nodes]
+        elif command in ("paths", "show"):
+            node_type, _, text = typed.partition(":") if ":" in typed else ("", "", typed)
+            options = [(node.name, node.title or "") for node in self.model.search(text, node_type)]
+        for word, title in options:
+            yield Completion(shlex.quote(word), -len(typed), display_meta=printable(title))
+
+    def _typed_lines(self) -> Iterator[str]:
+        history = Path(platformdirs.user_state_dir("connectionmind", ensure_exists=True)) / "history"
+        history.touch(0o600)
+        session: PromptSession[str] = PromptSession(
+            "> ", completer=self, complete_while_typing=False, history=FileHistory(history)
+        )
+        print(self.answer("help"))
+        while True:
+            try:
+                yield session.prompt()
+            except KeyboardInterrupt:
+                continue
+            except EOFError:
+                return
+
+    def _answer(self, line: str) -> str:
+        model, (command, _, rest) = self.model, line.strip().partition(" ")
+        if command == "search":
+            found = [printable(f"{node.name}  {node.title or ''}") for node in model.search(rest)]
+            return "\n".join(found) or "Nothing matches."
+        try:
+            words = shlex.split(rest)
+        except ValueError as error:
+            raise OptionError(f"{error}; put an id with spaces or apostrophes in double quotes") from error
+        match command, words:
+            case "recommend", [user, *options] if all(word.isdecimal() or word in ROUTES for word in options):
+                k = next((int(word) for word in options if word.isdecimal()), 5)
+                route = next((route for route in ROUTES if route in options), "auto")
+                return answer_text(model.recommend(user, k, route), self._titles)
+            case "explain", [user, item]:
+                return explanation_text(model.explain(user, item), self._titles)
+            case "paths", [source, target, *relations]:
+                return paths_text(model.paths(source, target, relations=relations or None), self._titles)
+            case "show", [node]:
+                edges = model.neighbours(node, limit=8)[1]
+                return paths_text([[edge] for edge in edges], self._titles) if edges else "It has no edges."
+        shown = [command] if command in USAGE and command != "help" else USAGE
+        return "\n".join(f"  {f'{name} {USAGE[name][0]}':34}{USAGE[name][1]}" for name in shown)

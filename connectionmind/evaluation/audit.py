@@ -1,0 +1,60 @@
+"""Whether a path is true, by the tables alone. Shares no code with the graph, so that it can catch its faults."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import polars as pl
+
+from connectionmind.answers.types import Hop
+from connectionmind.datasets.dataset import Dataset
+
+
+class Audit:
+    def __init__(self, dataset: Dataset) -> None:
+        self.recorded: set[tuple[str, str, str]] = set()
+        self._partners: dict[str, set[str]] = defaultdict(set)
+        self._places: dict[str, tuple[float, float]] = {}
+        log = dataset.interactions
+        disliked = set(log.filter(pl.col("strength") < 0).select("user", "item").rows())
+        liked = set(log.filter(pl.col("strength") > 0).select("user", "item").rows()) - disliked
+        for user, item in liked:
+            self._add(f"user:{user}", "interacted", f"item:{item}")
+            self._partners[f"user:{user}"].add(item)
+            self._partners[f"item:{item}"].add(user)
+        for user, items in log.drop_nulls("time").sort("time", maintain_order=True).group_by("user").agg("item").rows():
+            for before, after in pairwise(items):
+                if {(user, before), (user, after)} <= liked:
+                    self._add(f"item:{before}", "next", f"item:{after}")
+        for user, friend in dataset.friends.select("user", "friend").rows():
+            self._add(f"user:{user}", "friend", f"user:{friend}")
+        for item, tag, user in dataset.tags.select("item", "tag", "user").rows():
+            self._add(f"item:{item}", "tagged", f"tag:{tag}")
+            if user is not None:
+                self._add(f"user:{user}", "uses_tag", f"tag:{tag}")
+        for item, category, north, east in dataset.items.select("item", "category", "latitude", "longitude").rows():
+            if category is not None:
+                self._add(f"item:{item}", "in_category", f"category:{category}")
+            if north is not None and east is not None:
+                self._places.setdefault(f"item:{item}", (north, east))
+        for source_type, source, relation, target_type, target, *_ in dataset.edges.rows():
+            self._add(f"{source_type}:{source}", relation, f"{target_type}:{target}")
+
+    def supports(self, source: str, relation: str, target: str) -> bool:
+        if relation in ("similar_user", "co_item"):
+            return bool(self._partners[source] & self._partners[target])
+        if relation == "nearby" and source in self._places and target in self._places:
+            (north, east), (other_north, other_east) = self._places[source], self._places[target]
+            degrees_east = (east - other_east + 180) % 360 - 180
+            return 111.2 * math.hypot(north - other_north, degrees_east * math.cos(math.radians(north))) <= 2
+        return (source, relation, target) in self.recorded
+
+    def is_true(self, user: str, item: str, path: Sequence[Hop]) -> bool:
+        """The path leads from the user to the item without a gap or a loop, and the tables support every hop."""
+        stops = [f"user:{user}", *(hop.target for hop in path)]
+        joined = [hop.source for hop in path] == stops[:-1] and stops[-1] == f"item:{item}"
+        return joined and len(set(stops)) == len(stops) and all(self.supports(*hop[:3]) for hop in path)
+
+    def _add(self, a: str, relation: str, b: str) -> None:
+        self.recorded |= {(a, relation, b), (b, relation, a)}

@@ -1,0 +1,1 @@
+"""The HTTP service and the explorer page. Only the command line imports this."""

@@ -1,0 +1,57 @@
+"""The service, put together."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from connectionmind.errors import ConflictError, ConnectionMindError, ModelError, UnknownIdError
+from connectionmind.recommender import Recommender
+from connectionmind.serving.guard import Guard
+from connectionmind.serving.metrics import Metrics
+from connectionmind.serving.reads import read_routes
+from connectionmind.serving.writes import write_routes
+
+PAGE = Path(__file__).with_name("page")
+STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
+
+
+def create_app(model: Recommender, token: str | None = None) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from other hosts; /openapi.json stays.
+    app = FastAPI(title="ConnectionMind", version=version("connectionmind"), docs_url=None, redoc_url=None)
+    metrics = Metrics()
+    app.add_middleware(Guard, token=token)
+    app.include_router(read_routes(model, metrics), prefix="/api")
+    app.include_router(write_routes(model, metrics), prefix="/api")
+    app.mount("/page", StaticFiles(directory=PAGE))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(PAGE / "index.html")
+
+    @app.get("/health", tags=["operate"])
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/metrics", tags=["operate"])
+    async def prometheus_metrics() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(ConnectionMindError)
+    async def refuse(request: Request, error: ConnectionMindError) -> JSONResponse:
+        status = next((status for kind, status in STATUS.items() if isinstance(error, kind)), 422)
+        metrics.errors.labels(status).inc()
+        return JSONResponse({"detail": str(error)}, status)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_invalid(request: Request, error: RequestValidationError) -> Response:
+        # FastAPI's own reply echoes the input, which may be a megabyte long, or a NaN that JSON cannot hold.
+        causes = [{"loc": cause["loc"], "msg": cause["msg"], "type": cause["type"]} for cause in error.errors()[:10]]
+        return Response(json.dumps({"detail": causes}), 422, media_type="application/json")
+
+    return app

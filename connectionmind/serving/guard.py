@@ -1,0 +1,73 @@
+"""What every request must pass before it reaches the model."""
+
+import ipaddress
+import secrets
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BODY_BYTES = 1_000_000
+TOO_LARGE = f"the body may have at most {MAX_BODY_BYTES:,} bytes"
+RESPONSE_HEADERS = {
+    "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self.app, self.token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY_BYTES:
+                raise HTTPException(413, TOO_LARGE)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(RESPONSE_HEADERS)
+            await send(message)
+
+        refusal = self._refusal(scope["path"], scope["method"], Headers(scope=scope))
+        app = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self.app
+        return await app(scope, receive_within_limit, send_with_headers)
+
+    def _refusal(self, path: str, method: str, headers: Headers) -> tuple[int, str] | None:
+        host = headers.get("host", "")
+        # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
+        if self.token is None and not _names_loopback(host):
+            return 403, "without a token, the service answers only to localhost or a loopback address"
+        if path in ("/", "/health") or path.startswith("/page/"):
+            return None  # these hold no data
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        if site not in (None, "same-origin", "none") or (not site and origin and origin.partition("://")[2] != host):
+            return 403, "requests from other web sites are refused"
+        given = headers.get("authorization", "").encode("latin-1")
+        if self.token is not None and not secrets.compare_digest(given, f"Bearer {self.token}".encode()):
+            return 401, "send the header Authorization: Bearer TOKEN"
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return 413, TOO_LARGE
+        if method == "POST" and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            return 415, "send the header Content-Type: application/json"
+        return None
+
+
+def _names_loopback(host: str) -> bool:
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    try:
+        return name.lower() == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

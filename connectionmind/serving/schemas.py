@@ -1,0 +1,137 @@
+"""Requests, with their limits, and responses."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from connectionmind.answers.browsing import Node
+from connectionmind.answers.replay import Decision
+from connectionmind.live.changes import Id
+from connectionmind.router import Route
+
+MAX_K = 200
+MAX_BATCH = 100
+MAX_IDS = 10_000
+MAX_CHANGES = 1000
+MAX_SWITCHED_OFF = 200
+
+View = Annotated[Literal["operator", "end_user"], Field(description="`end_user` removes strangers from the paths.")]
+Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
+Without = Annotated[
+    list[str], Field(max_length=MAX_SWITCHED_OFF, description='Nodes ("user:275") or relations to answer without.')
+]
+K = Annotated[int, Field(ge=1, le=MAX_K)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Ranking(_Request):
+    k: K = 10
+    route: Route = "auto"
+    view: View = "operator"
+    repeats: bool = False
+    exclude: Ids = []
+    only: Ids | None = None
+
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"view", "user", "users", "history"})
+
+
+class ForUser(Ranking):
+    user: Id
+    without: Without = []
+
+
+class ForUsers(Ranking):
+    users: Annotated[list[Id], Field(max_length=MAX_BATCH)]
+
+
+class ForHistory(Ranking):
+    history: Ids
+
+
+class Why(_Request):
+    user: Id
+    item: Id
+    route: Route = "auto"
+    view: View = "operator"
+    without: Without = []
+
+
+class Walk(_Request):
+    user: Id
+    k: K = 10
+    without: Without = []
+
+
+class Between(_Request):
+    source: str = Field(examples=["user:8"])
+    target: str = Field(examples=["item:52"])
+    limit: K = 10
+    relation: Annotated[list[str], Field(max_length=MAX_SWITCHED_OFF)] | None = None
+
+
+class HopOut(BaseModel):
+    source: str
+    relation: str
+    target: str
+    weight: float | None = None
+    time: str | None = None
+
+
+class Titled(BaseModel):
+    titles: dict[str, str] = Field(description="Of the nodes that this response names.")
+
+
+class ItemOut(BaseModel):
+    item: str
+    title: str | None
+    score: float
+    reason: str
+    paths: list[list[HopOut]]
+    path_shares: list[float]
+    ranked_by: str
+
+
+class AnswerOut(BaseModel):
+    user: str | None
+    route: Literal["policy", "student"]
+    fallback: str | None = Field(None, description="Why the student answered in the policy's place.")
+    items: list[ItemOut]
+
+
+class TimedAnswerOut(AnswerOut, Titled):
+    milliseconds: float
+
+
+class ExplanationOut(Titled):
+    user: str
+    item: str
+    title: str | None
+    route: str
+    rank: int | None
+    standing: str
+    reason: str
+    paths: list[list[HopOut]]
+    fallback: str | None
+
+
+class PathsOut(Titled):
+    paths: list[list[HopOut]]
+
+
+class ReplayOut(Titled):
+    hops: list[list[Decision]]
+
+
+class NeighboursOut(Titled):
+    node: Node
+    edges: list[HopOut]
+    relations: list[str] = Field(description="All that the graph has edges of.")
+
+
+class Stored(BaseModel):
+    stored: int
+    duplicates: int = Field(description="Retries of changes that were already stored.")

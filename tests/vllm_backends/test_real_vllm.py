@@ -1,0 +1,134 @@
+"""Against a real vLLM and a real pretrained model. Run by scripts/test-vllm."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from connectionmind import Recommender
+from connectionmind.policies import grpo
+from connectionmind.policies.episode import Budget
+from connectionmind.policies.labels import Example
+from connectionmind.policies.policy import Policy
+from connectionmind.policies.prompt import Question
+from connectionmind.policies.vllm_backends import VllmInProcess
+from connectionmind.stages import Checkpoints, Stage
+from tests.support import SMALL_LLM, scene_of
+
+BUDGET = Budget(first_offered=4, first_kept=4, second_offered=1, second_kept=1, items=6, third_hop_items=1, popular=1)
+ON_CPU = {"dtype": "float32", "enforce_eager": True, "gpu_memory_utilization": 0.2}
+USERS = ("member-1", "member-5")
+
+
+@pytest.fixture(scope="module")
+def folder(model_folder, tmp_path_factory):
+    """The tests' model with the pretrained policy in place of the compact one."""
+    model = Recommender.load(model_folder).model
+    swapped = replace(
+        model, loaded_policy=Policy.pretrained(SMALL_LLM, BUDGET), loaded_dataset=model.dataset, stored=None
+    )
+    path = tmp_path_factory.mktemp("pretrained")
+    Recommender(swapped).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def reference(folder):
+    return Recommender.load(folder, deadline=600)
+
+
+def assert_same_walks(model, reference):
+    for user in USERS:
+        ours, theirs = ([decision for hop in each.replay(user) for decision in hop] for each in (model, reference))
+        assert [decision.node for decision in ours] == [decision.node for decision in theirs]
+        assert [d.probability for d in ours] == pytest.approx([d.probability for d in theirs], abs=2e-3)
+        assert np.ptp([decision.probability for decision in theirs]) > 0.02
+
+
+@contextmanager
+def vllm_serve(policy):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
+    options += " --max-model-len 1024 --gpu-memory-utilization 0.2"
+    command = [
+        sys.executable,
+        "-m",
+        "vllm.entrypoints.cli.main",
+        "serve",
+        policy,
+        "--enable-prefix-caching",
+        *options.split(),
+    ]
+    with subprocess.Popen(command, start_new_session=True) as server:
+        try:
+            for _ in range(600):
+                assert server.poll() is None, "vllm serve stopped"
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_an_endpoint_agrees_with_transformers_and_its_loss_is_survived(folder, reference):
+    with vllm_serve(next(folder.glob("parts-*/policy"))) as url:
+        model = Recommender.load(folder, backend=url, deadline=600)
+        assert_same_walks(model, reference)
+        assert [answer.route for answer in model.recommend_many(USERS, route="policy")] == ["policy", "policy"]
+        with urllib.request.urlopen(f"{url}/metrics") as response:
+            assert float(re.search(r"^vllm:prefix_cache_hits_total\S* (\S+)", response.read().decode(), re.M)[1]) > 0
+    answer = model.recommend("member-1", route="policy")
+    assert (answer.route, answer.fallback) == ("student", "the policy could not be reached")
+
+
+def test_vllm_in_process_agrees_with_transformers(folder, reference, monkeypatch):
+    monkeypatch.setattr(
+        "connectionmind.policies.loading.VllmInProcess", lambda *a, **k: VllmInProcess(*a, **k, **ON_CPU)
+    )
+    assert_same_walks(Recommender.load(folder, backend="vllm", deadline=600), reference)
+
+
+def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference, monkeypatch):
+    policy, surveyor = Policy.pretrained(SMALL_LLM, BUDGET), reference.model.surveyor
+    policy.add_lora(8, seed=0)
+    scene = scene_of(surveyor, "member-1")
+    example = Example(surveyor.graph, scene, scene.nodes[scene.roles == 3][::2])
+    errors, adapter_effects, scored_rollouts = [], [], grpo.scored_rollouts
+
+    def checked(walker, examples):
+        assert isinstance(walker.backend, VllmInProcess)
+        scored = scored_rollouts(walker, examples)
+        rollout = scored[0][0]
+        question = Question(rollout.transcript.tokens, rollout.transcript.slots, 0)
+
+        def by_transformers():
+            (logits,) = policy.walker().backend._logits([question])
+            return logits.log_softmax(1)[range(len(logits)), rollout.answers].numpy()
+
+        current = by_transformers()
+        with policy.model.disable_adapter():
+            adapter_effects.append(np.abs(by_transformers() - current).mean())
+        errors.append(np.abs(rollout.log_probabilities - current).mean())
+        with torch.no_grad():  # far more than a step would do, so that a stale adapter could not pass
+            for name, weight in policy.model.named_parameters():
+                weight += 0.03 * torch.randn_like(weight) * ("lora_B" in name)
+        return scored
+
+    monkeypatch.setattr(grpo, "scored_rollouts", checked)
+    stage = Stage("GRPO", Checkpoints(policy.model, lambda: 0.0), steps=2, learning_rate=1e-4, seed=0)
+    grpo.train_grpo(policy, [example], stage, group_size=2, groups=1, batch_size=1, vllm_options=ON_CPU)
+    assert len(errors) == 2 and adapter_effects[0] == 0
+    assert max(errors) < adapter_effects[1] / 3
