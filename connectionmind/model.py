@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.schema import Array
-from connectionmind.students.network import Student
+from connectionmind.students.inference import Student
 
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset

@@ -32,7 +32,7 @@ from connectionmind.policies.episode import Episode
 from connectionmind.policies.walking import Walker
 from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, PolicyUnavailable, Route, Router
 from connectionmind.storage.formats import load_model, save_model
-from connectionmind.students.network import Verdict
+from connectionmind.students.inference import Verdict
 
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
@@ -269,10 +269,10 @@ class Recommender:
                 judged = {number: (episode, None) for number, episode in zip(heavy, episodes, strict=True)}
             except PolicyUnavailable as cause:
                 fallback = str(cause)
-        rest = [number for number in range(len(cases)) if number not in judged]
-        for number, verdict in zip(rest, self.model.student.judge([cases[n].scene for n in rest]), strict=True):
-            judged[number] = verdict, fallback if number in heavy else None
-        return [judged[number] for number in range(len(cases))]
+        return [
+            judged.get(number) or (self.model.student.judge(case.scene), fallback if number in heavy else None)
+            for number, case in enumerate(cases)
+        ]
 
     def _answer(self, users: Sequence[str | None], cases: Sequence[Case], k: int, route: Route) -> list[Answer]:
         if k < 1:

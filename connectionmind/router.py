@@ -18,7 +18,7 @@ from connectionmind.policies.walking import Walker
 from connectionmind.progress import log
 
 Route = Literal["auto", "policy", "student"]
-ROUTES = get_args(Route)
+ROUTES: tuple[Route, ...] = get_args(Route)
 POLICY_SHARE = 0.1
 DEADLINE_SECONDS = 10.0
 MOST_WAITING = 8
@@ -34,7 +34,7 @@ def activity_ranks(graph: Graph) -> Array:
     friendships = graph.stored_edges(users, fan_out({Kind.USER: {Relation.FRIEND: UNCAPPED}}))
     order = np.lexsort(
         (
-            [zlib.crc32(graph.nodes.names[user].encode()) for user in users],
+            np.array([zlib.crc32(graph.nodes.names[user].encode()) for user in users]),
             -graph.stats[users, Stat.MEAN_WEIGHT],
             -np.bincount(friendships.source, minlength=len(users)),
             -graph.stats[users, Stat.DEGREE],

@@ -85,7 +85,7 @@ def test_an_interrupted_batch_resumes_unless_the_model_changed(own_model, tmp_pa
     ("arguments", "unwanted"),
     [
         ("['--help']", {"torch", "polars", "numpy"}),
-        ("['recommend', sys.argv[1], '--user', 'member-1', '--route', 'student']", {"transformers", "trl"}),
+        ("['recommend', sys.argv[1], '--user', 'member-1', '--route', 'student']", {"torch", "transformers", "trl"}),
     ],
 )
 def test_light_commands_import_no_heavy_library(model_folder, arguments, unwanted):

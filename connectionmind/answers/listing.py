@@ -16,9 +16,9 @@ from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import Path
-from connectionmind.graphs.schema import NO_TIME, Array
+from connectionmind.graphs.schema import NO_TIME, Array, Stat
 from connectionmind.policies.episode import Episode
-from connectionmind.students.network import Student, Verdict
+from connectionmind.students.inference import Student, Verdict
 
 PATHS_CITED = 3
 
@@ -70,7 +70,7 @@ def _entries(case: Case, view: Episode | Verdict, student: Student, k: int) -> I
     first = view.ranked_items()
     yield from judged(view, first[:k])
     if isinstance(view, Episode):
-        (verdict,) = student.judge([scene])
+        verdict = student.judge(scene)
         rows = verdict.ranked_items()
         yield from judged(verdict, rows[~np.isin(rows, first)][: k - len(first)])
 
@@ -81,10 +81,12 @@ def _entries(case: Case, view: Episode | Verdict, student: Student, k: int) -> I
         for item, cited in zip(pool.items[chunk].tolist(), case.evidence_paths(chunk), strict=True):
             yield Entry(item, 0.0, cited, "evidence")
 
-    if case.restrictions.only is None:
-        taken = np.concatenate([pool.items, case.restrictions.barred(graph, case.user)])
-        popular = graph.popular[~np.isin(graph.popular, taken) & graph.has(graph.popular)]
-        yield from (Entry(item, 0.0, [], "popularity") for item in popular[:k].tolist())
+    only = case.restrictions.only
+    others = graph.popular if only is None else np.unique(np.array(only, np.int32))
+    others = others[~np.isin(others, np.concatenate([pool.items, case.restrictions.barred(graph, case.user)]))]
+    others = others[graph.has(others)]
+    for item in others[strongest(graph.stats[others, Stat.RECENT], k)].tolist():
+        yield Entry(item, 0.0, [], "popularity")
 
 
 def to_recommendation(graph: Graph, entry: Entry) -> Recommendation:

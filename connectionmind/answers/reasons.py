@@ -29,25 +29,26 @@ PLURALS: dict[Shape, str] = {
     (R.SIMILAR_USER, R.INTERACTED): "people with similar taste like it",
 }
 MOST_CLAUSES = 2
-POPULAR_RANKS = 100
+POPULAR_RANKS, BEST_KNOWN_RANKS = 100, 5
 
 
 def reason(graph: Graph, item: int, paths: Sequence[Path]) -> str:
+    popular = "Popular now" if graph.clock else "Popular with others"
     if not paths:
-        if not is_popular(graph, item):
-            return "No path links it to you"
-        return "Popular now" if graph.clock else "Popular with others"
+        return popular if is_popular(graph, item) else "Not based on your history"
     by_shape: dict[Shape, list[Path]] = {}
     for path in paths:
         by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
     clauses = dict.fromkeys(_clause(graph, shape, alike) for shape, alike in by_shape.items())
-    sentence = ", and ".join(list(clauses)[:MOST_CLAUSES])
+    # The best-known items rank high with any evidence at all, and the paths alone would hide that.
+    opening = [popular] if is_popular(graph, item, BEST_KNOWN_RANKS) else []
+    sentence = ", and ".join([*opening, *clauses][:MOST_CLAUSES])
     return sentence[0].upper() + sentence[1:]
 
 
-def is_popular(graph: Graph, item: int) -> bool:
-    leading = graph.popular[: min(POPULAR_RANKS, len(graph.popular) // 2 + 1)]
-    return bool(graph.stats[item, Stat.DEGREE] > 1 and item in leading)
+def is_popular(graph: Graph, item: int, ranks: int = POPULAR_RANKS) -> bool:
+    leading = graph.popular[: min(ranks, len(graph.popular) // 2 + 1)].tolist()
+    return item in leading and bool(graph.stats[item, Stat.DEGREE] > 1)
 
 
 def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:

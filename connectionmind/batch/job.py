@@ -44,9 +44,12 @@ def check_output(out: Path) -> None:
 def write_answers(model: Recommender, users: Sequence[str], job: Job, out: Path) -> None:
     """`out` appears only when it is whole."""
     check_output(out)
+    version = model.version
+    for user in users:
+        model.graph.nodes.number(f"user:{user}")  # an unknown one is reported before any work
     waiting = out.with_name(f".{out.name}.chunks")
     # Chunks are reused only by a run that would compute the same ones.
-    run = json.dumps([model.version, model.router.policy_share, astuple(job), users])
+    run = json.dumps([version, model.router.policy_share, astuple(job), users])
     folder = waiting / hashlib.sha256(run.encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     chunks = {folder / f"{start}{out.suffix}": start for start in range(0, max(len(users), 1), USERS_PER_CHUNK)}

@@ -20,9 +20,16 @@ from connectionmind.policies.policy import Policy
 from connectionmind.policies.prompt import Question
 from connectionmind.policies.rewards import WEIGHTS
 from connectionmind.policies.walking import Walker
-from connectionmind.students.network import Student
+from connectionmind.students.inference import Student
 from connectionmind.training.examples import Examples, build_examples
-from connectionmind.training.models import play, policy_checkpoints, run_distillation, run_grpo, run_sft
+from connectionmind.training.models import (
+    policy_checkpoints,
+    policy_scores,
+    run_distillation,
+    run_grpo,
+    run_sft,
+    student_scores,
+)
 from connectionmind.training.settings import Settings
 from connectionmind.training.workshop import Workshop
 
@@ -89,18 +96,7 @@ class Ablations:
 
     @cached_property
     def _test(self) -> list[Example]:
-        return self._test_examples(self.model)
-
-    def _test_examples(self, model: Model) -> list[Example]:
-        surveyor, nodes = model.surveyor, model.surveyor.graph.nodes
-        return [
-            Example(
-                surveyor.graph,
-                surveyor.scene(surveyor.pool(nodes.number(f"user:{user}"))),
-                np.array([nodes.numbers.get(f"item:{item}", -1) for item in items]),
-            )
-            for user, items in self.task.relevant.items()
-        ]
+        return examples_of_task(self.model, self.task)
 
     def _after_sft(self) -> Policy:
         policy = Policy.compact(self.seed, self.settings.budget)
@@ -113,14 +109,8 @@ class Ablations:
     def _after_grpo(self, weights: Mapping[str, float]) -> Result:
         """GRPO's last step, whether or not validation would have kept it."""
         policy, settings = self._after_sft(), replace(self.settings, grpo_checks=1)
-        run_grpo(
-            policy,
-            policy_checkpoints(policy, self._examples, settings),
-            self._examples,
-            settings,
-            self.seed,
-            weights=weights,
-        )
+        checkpoints = policy_checkpoints(policy, self._examples, settings)
+        run_grpo(policy, checkpoints, self._examples, settings, self.seed, weights=weights)
         return self._trained(policy)
 
     def _trained(self, policy: Policy) -> Result:
@@ -136,25 +126,27 @@ class Ablations:
         return self._walked(replace(walker, backend=RandomFirstHop(walker.backend)) if at_random else walker)
 
     def _walked(self, walker: Walker) -> Result:
-        return {
-            "validation": float(np.mean(_scores(walker, self._examples.validation))),
-            "test": _scores(walker, self._test),
-        }
+        return self._scored(partial(policy_scores, walker))
 
     def _student(self, student: Student) -> Result:
-        def scores(examples: Sequence[Example]) -> list[float]:
-            verdicts = student.judge([example.scene for example in examples])
-            return [example.ndcg(verdict.ranked_items()) for example, verdict in zip(examples, verdicts, strict=True)]
+        return self._scored(partial(student_scores, student))
 
-        return {"validation": float(np.mean(scores(self._examples.validation))), "test": scores(self._test)}
+    def _scored(self, scores: Callable[[Sequence[Example]], Array]) -> Result:
+        return {"validation": float(scores(self._examples.validation).mean()), "test": scores(self._test).tolist()}
 
     def _without_friends(self) -> Result:
         model = self.retrain(replace(self.dataset, friends=self.dataset.friends.clear()))
-        validation = model.report["validation_ndcg@10"][model.report["kept"]["policy"]]
-        return {"validation": validation, "test": _scores(model.policy.walker(), self._test_examples(model))}
+        test = policy_scores(model.policy.walker(), examples_of_task(model, self.task))
+        return {"validation": model.report["validation_ndcg@10"][model.report["kept"]["policy"]], "test": test.tolist()}
 
 
-def _scores(walker: Walker, examples: Sequence[Example]) -> list[float]:
+def examples_of_task(model: Model, task: Task) -> list[Example]:
+    surveyor, nodes = model.surveyor, model.surveyor.graph.nodes
     return [
-        example.ndcg(episode.ranked_items()) for example, episode in zip(examples, play(walker, examples), strict=True)
+        Example(
+            surveyor.graph,
+            surveyor.scene(surveyor.pool(nodes.number(f"user:{user}"))),
+            np.array([nodes.numbers.get(f"item:{item}", -1) for item in items]),
+        )
+        for user, items in task.relevant.items()
     ]

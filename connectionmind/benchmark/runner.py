@@ -65,7 +65,7 @@ class Benchmark:
         folder = self._for_settings / f"{name}-{seed}"
         if not (folder / MANIFEST).exists():
             model = train_model(
-                dataset or self.split.train, "compact", self.settings, seed, Timetable(None), self._workshop(name, seed)
+                dataset or self.split.train, "compact", self.settings, seed, Timetable(None), self.workshop(name, seed)
             )
             save_model(model, folder)
         return load_model(folder)
@@ -81,7 +81,7 @@ class Benchmark:
     def ablations(self) -> dict[str, Any]:
         retrain = partial(self.model, 0, name="without-friends")
         variants = Ablations(
-            self.model(0), self._workshop("model", 0), self.split.train, self.settings, self.task, retrain
+            self.model(0), self.workshop("model", 0), self.split.train, self.settings, self.task, retrain
         ).variants()
         results = {name: _kept(self._for_settings, name, run) for name, (_, run) in variants.items()}
         test = {name: np.array(result["test"]) for name, result in results.items()}
@@ -106,7 +106,7 @@ class Benchmark:
         # No deadline: a busy machine must not pass the student's answers off as the policy's.
         return Recommender(self.model(seed), deadline=math.inf)
 
-    def _workshop(self, name: str, seed: int) -> Workshop:
+    def workshop(self, name: str, seed: int) -> Workshop:
         return Workshop(self._for_settings / f"{name}-{seed}-stages")
 
 

@@ -14,7 +14,7 @@ from prompt_toolkit.history import FileHistory
 from connectionmind.cli.text import answer_text, explanation_text, paths_text, printable
 from connectionmind.errors import ConnectionMindError, OptionError
 from connectionmind.recommender import Recommender
-from connectionmind.router import ROUTES
+from connectionmind.router import ROUTES, Route
 
 USAGE = {
     "recommend": ("USER [K] [ROUTE]", "the user's best items, with their paths"),
@@ -90,7 +90,7 @@ class TerminalExplorer(Completer):
         match command, words:
             case "recommend", [user, *options] if all(word.isdecimal() or word in ROUTES for word in options):
                 k = next((int(word) for word in options if word.isdecimal()), 5)
-                route = next((route for route in ROUTES if route in options), "auto")
+                route: Route = next((route for route in ROUTES if route in options), "auto")
                 return answer_text(model.recommend(user, k, route), self._titles)
             case "explain", [user, item]:
                 return explanation_text(model.explain(user, item), self._titles)

@@ -37,7 +37,7 @@ class Dataset:
     ) -> Dataset:
         """From polars or pandas frames, or anything else that `polars.DataFrame` takes."""
         given = zip(TABLES, (interactions, friends, items, tags, edges), strict=True)
-        raw = {name: RawTable(pl.DataFrame(frame), name) for name, frame in given if frame is not None}
+        raw = {name: RawTable(pl.DataFrame(frame, strict=False), name) for name, frame in given if frame is not None}
         return cls.from_raw(raw, options or ReadOptions())
 
     @classmethod
@@ -97,7 +97,7 @@ class Dataset:
     @classmethod
     def read_parquet(cls, folder: Path) -> Dataset:
         """Exactly what `write_parquet` wrote, strengths included."""
-        return cls(*(pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in TABLES))
+        return cls(**{name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in TABLES}, dropped={})
 
     def summary(self) -> str:
         users, items = (self.interactions[column].n_unique() for column in ("user", "item"))

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from connectionmind.evidence.fields import LEVELS
-
-KNOTS = 7
+from connectionmind.evidence.fields import KNOTS, level_ramps
 
 
 class LevelEmbedding(nn.Module):
@@ -22,8 +20,6 @@ class LevelEmbedding(nn.Module):
 
     def forward(self, levels: Tensor, is_item: Tensor) -> Tensor:
         """levels [..., fields] and is_item [...] give [..., width]."""
-        position = torch.linspace(0, KNOTS, LEVELS, device=levels.device, dtype=self.items.weight.dtype)
-        # How far each level has come along each segment, from -½ to ½.
-        ramps = (position[:, None] - torch.arange(KNOTS, device=levels.device)).clamp(0, 1) - 0.5
+        ramps = torch.from_numpy(level_ramps()).to(self.items.weight)
         encoded = nn.functional.embedding(levels.long(), ramps).flatten(-2)
         return torch.where(is_item[..., None], self.items(encoded), self.steps(encoded))

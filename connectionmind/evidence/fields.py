@@ -22,7 +22,7 @@ STEP_FIELDS = (
     "carried", "items_reached", "degree", "liked", "similarity", "friend", "affinity", "ridge", "walk", "last_use",
 )  # fmt: skip
 FIELDS = len(ITEM_FIELDS)
-LEVELS = 48
+LEVELS, KNOTS = 48, 7
 # Finer towards the top, where the order of the best few items is decided.
 QUANTILES = 1 - (1 - np.arange(1, LEVELS) / LEVELS) ** 1.5
 ATTRIBUTES = fan_out({Kind.ITEM: {Relation.TAGGED: 16, Relation.IN_CATEGORY: 4, Relation.OTHER: 8}})
@@ -107,6 +107,11 @@ def _distances(graph: Graph, pool: Pool, items: Array) -> tuple[Array, Array]:
         return np.full(len(items), -1), np.full(len(items), -1)
     km = np.sqrt(np.square(graph.places[items, None] - history).sum(axis=2))
     return np.nan_to_num(km.min(axis=1), nan=-1), np.nan_to_num(1 / (1 / (km + 0.3)).mean(axis=1), nan=-1)
+
+
+def level_ramps() -> Array:
+    """[LEVELS, KNOTS] how far each level has come along each of a few equal segments, from -½ to ½."""
+    return (np.clip(np.linspace(0, KNOTS, LEVELS)[:, None] - np.arange(KNOTS), 0, 1) - 0.5).astype(np.float32)
 
 
 def fit_thresholds(described: Sequence[tuple[Array, Array]]) -> Array:

@@ -48,14 +48,14 @@ def gather_pool(graph: Graph, factors: Factors, user: int, restrictions: Restric
     masses = path_masses(graph, user)
     reached = masses.subgraph.nodes
     barred = restrictions.barred(graph, user)
+    history = np.flatnonzero(masses.direct[Relation.INTERACTED])
     popular = graph.popular[: POPULAR_IN_POOL + len(barred)]
-    only = np.array(restrictions.only or (), np.int32)
-    nodes, places = relabel(np.concatenate([reached, popular, only, barred]))
-    after_only = len(places) - len(barred)
+    if not len(history) and (masses.kinds == Kind.ITEM).any():
+        # The models learn from users with history. Without any, what friends like beats their guess at the popular.
+        popular = popular[:0]
+    nodes, places = relabel(np.concatenate([reached, popular, barred]))
     allowed = (graph.kinds[nodes] == Kind.ITEM) & graph.has(nodes)
-    allowed[places[after_only:]] = False
-    if restrictions.only is not None:
-        allowed &= np.bincount(places[after_only - len(only) : after_only], minlength=len(nodes)) > 0
+    allowed[places[len(places) - len(barred) :]] = False
     places = np.flatnonzero(allowed)
     items = nodes[places]
     inside = np.searchsorted(places, len(reached))
@@ -67,9 +67,10 @@ def gather_pool(graph: Graph, factors: Factors, user: int, restrictions: Restric
     signals[:, Channel.CO_WALK] /= rarity
     signals[:, -4] = signals[:, Channel.WALK] * rarity
     signals[:, -3] = signals[:, Channel.SOFT_RIDGE] * rarity
-    history = np.flatnonzero(masses.direct[Relation.INTERACTED])
     signals[:, -2] = factors.scores(reached[history], masses.direct[Relation.INTERACTED, history], items)
     signals[:, -1] = stats[:, Stat.RECENT]
     places[inside:] = -1
     best = np.ascontiguousarray(signals.T).max(axis=1, initial=0)
-    return Pool(masses, items, places, signals, np.where(best > 1e-9, 1 / np.maximum(best, 1e-9), 0))
+    # Narrowed only now, so that an item's evidence is on the scale that the models know.
+    kept = slice(None) if restrictions.only is None else np.isin(items, restrictions.only)
+    return Pool(masses, items[kept], places[kept], signals[kept], np.where(best > 1e-9, 1 / np.maximum(best, 1e-9), 0))

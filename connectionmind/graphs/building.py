@@ -12,6 +12,8 @@ from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat
 from connectionmind.graphs.weights import Clock, like_strengths, node_stats
 
+STAND_IN_ID_LENGTH = 8
+
 
 def build_graph(dataset: Dataset, as_of: int | None = None) -> Graph:
     """The graph of `dataset`, or of what it held just before the instant `as_of` (milliseconds)."""
@@ -65,7 +67,10 @@ def _node_table(dataset: Dataset) -> pl.DataFrame:
         if column in frame.columns
     ]
     mentions += [dataset.edges.select(type=f"{end}_type", id=end) for end in ("source", "target")]
-    details = dataset.items.group_by("item").agg(pl.col("title", "latitude", "longitude").drop_nulls().first())
+    described = pl.col("title", "category", "latitude", "longitude").drop_nulls().first()
+    # An item without a title is easier to tell by its category than by a long id.
+    stand_in = pl.format("{} #{}", "category", pl.col("item").str.tail(STAND_IN_ID_LENGTH))
+    details = dataset.items.group_by("item").agg(described).with_columns(pl.col("title").fill_null(stand_in))
     kinds = {name: kind for kind, name in enumerate(BUILT_IN_TYPES)}
     return (
         pl.concat(mentions)
@@ -116,8 +121,8 @@ def _side_edges(dataset: Dataset, numbered: _Numbering, own_relations: list[str]
             weight = pl.lit(1.0)
         else:
             weight = pl.col("weight").fill_null(1).sum() if "weight" in frame.columns else pl.len()
-        ends = {"low": pl.min_horizontal("source", "target"), "high": pl.max_horizontal("source", "target")}
-        merged = frame.group_by(**ends).agg(pl.col("time").max(), weight=weight)
+        ends = pl.min_horizontal("source", "target").alias("low"), pl.max_horizontal("source", "target").alias("high")
+        merged = frame.group_by(*ends).agg(pl.col("time").max(), weight=weight)
         merged = merged.rename({"low": "source", "high": "target"})
         recorded = _edges(merged, relation)
         edges.append(recorded._replace(strength=np.log2(1 + recorded.weight)).both_ways())

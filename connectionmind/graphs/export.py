@@ -52,7 +52,7 @@ def to_hetero_data(graph: Graph, similar_users: int = 10) -> HeteroData:
         members = np.flatnonzero(types == code)
         within_type[members] = np.arange(len(members))
         data[name].num_nodes = len(members)
-        data[name].ids = [graph.nodes.own_id(node) for node in members]
+        data[name].ids = [graph.nodes.own_id(node) for node in members.tolist()]
     edges = _all_edges(graph, similar_users)
     triples = np.stack([types[edges.source], edges.relation, types[edges.target]], axis=1)
     edge_types, which = np.unique(triples, axis=0, return_inverse=True)

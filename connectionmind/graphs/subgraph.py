@@ -27,7 +27,7 @@ def k_hop_subgraph(graph: Graph, root: int, caps: Sequence[Array], last_width: i
     nodes, depth = np.array([root], np.int32), np.zeros(1, np.int8)
     hops: list[Edges] = []
     for hop, cap in enumerate(caps):
-        frontier = np.flatnonzero((depth == hop) & cap.any(axis=1)[graph.kinds[nodes]])
+        frontier = np.flatnonzero((depth == hop) & cap.max(axis=1).take(graph.kinds.take(nodes)).astype(bool))
         if last_width is not None and hops and hop == len(caps) - 1:
             reached = np.bincount(hops[-1].target, hops[-1].strength, len(nodes))
             frontier = frontier[strongest(reached[frontier], last_width)]

@@ -81,10 +81,10 @@ class Editor:
     def _count(self, nodes: Array, gained: int, time: int, weight: float = 0) -> None:
         stats, clock = self.graph.stats, self.graph.clock
         recent, latest = (clock.fade(np.array(time), share) if clock else 1 for share in (RECENT, LATEST))
-        counts = np.ix_(nodes, [Stat.DEGREE, Stat.RECENT, Stat.LATEST])
+        counts = nodes[:, None], [Stat.DEGREE, Stat.RECENT, Stat.LATEST]
         if gained > 0:
             fresh = nodes[stats[nodes, Stat.DEGREE] == 0]
-            stats[np.ix_(fresh, [Stat.MEAN_WEIGHT, Stat.MEAN_STRENGTH])] = np.log1p(weight), 1
+            stats[fresh[:, None], [Stat.MEAN_WEIGHT, Stat.MEAN_STRENGTH]] = np.log1p(weight), 1
             if clock:
                 stats[fresh, Stat.FIRST_USE] = recent
                 stats[nodes, Stat.LAST_USE] = np.maximum(stats[nodes, Stat.LAST_USE], recent)
@@ -118,7 +118,7 @@ class Editor:
     def _move(self, item: int, place: Array) -> None:
         graph = self.graph
         graph.row(item)  # makes the node arrays ours to write
-        for neighbour in np.flatnonzero(np.linalg.norm(graph.places - graph.places[item], axis=1) <= 2):
+        for neighbour in np.flatnonzero(np.linalg.norm(graph.places - graph.places[item], axis=1) <= 2).tolist():
             row = graph.row(neighbour)
             if (stale := (row.relation == Relation.NEARBY) & (row.target == item)).any():
                 graph.set_row(neighbour, row.take(~stale))
@@ -129,7 +129,7 @@ class Editor:
         near = near[strongest(-km[near], NEARBY_PER_ITEM)]
         edges = Edges.of(np.array(item), Relation.NEARBY, near, km[near], nearness(km[near]))
         self._replace(item, Relation.NEARBY, None, edges)
-        for index, neighbour in enumerate(near):
+        for index, neighbour in enumerate(near.tolist()):
             self._replace(neighbour, Relation.NEARBY, item, edges.reversed().take(np.array([index])))
 
     def _remove(self, name: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from connectionmind.errors import ConflictError, ModelError
-from connectionmind.live.changes import CHANGE, Change, Interaction, NewItem, milliseconds, users_named
+from connectionmind.live.changes import CHANGE, Change, DeleteUser, Interaction, NewItem, milliseconds, users_named
 
 FILE_NAME = "journal.sqlite"
 JOURNAL_VERSION = 1
@@ -77,15 +77,16 @@ class Journal:
             row = database.execute("SELECT change FROM changes WHERE key = ?", (key,)).fetchone()
             return row and row[0]
 
+        if not isinstance(change, DeleteUser):
+            for user in users_named(change):
+                if stored_under(f"delete_user:{user}"):
+                    raise ConflictError(f"user {user!r} was deleted")
+        if isinstance(change, NewItem) and stored_under(f"withdraw_item:{change.item}"):
+            raise ConflictError(f"item {change.item!r} was withdrawn")
         if (earlier := stored_under(entry.key)) is not None:
             if earlier != text:
                 raise ConflictError(f"the id {getattr(change, 'id', None)!r} was already used for another interaction")
             return 0
-        for user in users_named(change):
-            if stored_under(f"delete_user:{user}"):
-                raise ConflictError(f"user {user!r} was deleted")
-        if isinstance(change, NewItem) and stored_under(f"withdraw_item:{change.item}"):
-            raise ConflictError(f"item {change.item!r} was withdrawn")
         database.execute("INSERT INTO changes (key, stored, change) VALUES (?, ?, ?)", (entry.key, entry.stored, text))
         return 1
 

@@ -40,4 +40,5 @@ class CompactPrompt:
         return list(lines)
 
     def is_slot(self, tokens: Array) -> Array:
-        return np.broadcast_to(np.arange(tokens.shape[1]) % LINE_WIDTH == LINE_WIDTH - 1, tokens.shape)
+        line, place = np.divmod(np.arange(tokens.shape[1]), LINE_WIDTH)
+        return np.broadcast_to((line > 0) & (place == LINE_WIDTH - 1), tokens.shape)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectionmind.errors import OptionError
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.paths import Path
@@ -23,6 +24,10 @@ class Budget:
     items: int = 64
     third_hop_items: int = 8
     popular: int = 12
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(count, int) and count >= 0 for count in vars(self).values()) or not self.first_offered:
+            raise OptionError(f"a budget takes whole numbers, with first_offered at least 1: {self}")
 
 
 @dataclass(frozen=True)

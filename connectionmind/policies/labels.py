@@ -9,6 +9,7 @@ from connectionmind.evaluation.metrics import ndcg
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Array
+from connectionmind.policies.episode import MAX_DEPTH
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Example:
         np.minimum.at(nearest, edges.target, depth[edges.source])
         shortest = depth[edges.source] == nearest[edges.target]
         on_path = self.positive.copy()
-        for _ in range(2):
+        for _ in range(MAX_DEPTH):
             on_path[edges.source[shortest & on_path[edges.target]]] = True
         return on_path
 
@@ -39,7 +40,7 @@ class Example:
     def leads_to_positive(self) -> Array:
         """[rows] the steps from which some path, shortest or not, goes on to a positive."""
         edges, leads = self.scene.edges, self.positive.copy()
-        for _ in range(2):
+        for _ in range(MAX_DEPTH):
             leads[edges.source[leads[edges.target]]] = True
         return leads & ~self.positive
 

@@ -1,6 +1,7 @@
 """A transformers model in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,11 @@ class CachingTorchBackend(TorchBackend):
 
     def __init__(self, model: Any, prompt: Prompt) -> None:
         super().__init__(model, prompt, batch_size=1)
+        # transformers is renaming this argument, one architecture at a time.
+        causal_lm = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self._cache_argument = (
+            "cache" if "cache" in signature(type(causal_lm).forward).parameters else "past_key_values"
+        )
         self._earlier: dict[bytes, Any] = {}
         self._latest: dict[bytes, Any] = {}
 
@@ -85,5 +91,5 @@ class CachingTorchBackend(TorchBackend):
         tokens = torch.from_numpy(question.tokens[None, start:]).to(self.model.device)
         episodes = np.zeros(len(question.slots), np.int64)
         return logits_for_slots(
-            self.model, tokens, episodes, question.slots - start, past_key_values=cache, use_cache=True
+            self.model, tokens, episodes, question.slots - start, use_cache=True, **{self._cache_argument: cache}
         )

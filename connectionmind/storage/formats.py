@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import safetensors.numpy
-import safetensors.torch
 
 from connectionmind.errors import ModelError
 from connectionmind.evidence.factors import Factors
@@ -19,7 +18,8 @@ from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.weights import Clock
 from connectionmind.model import Model
 from connectionmind.storage.folder import open_parts, write_parts
-from connectionmind.students.network import Student
+from connectionmind.storage.mapping import map_arrays
+from connectionmind.students.inference import Student
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -54,7 +54,7 @@ def _write(model: Model, parts: Path) -> None:
     }
     (parts / "graph.json").write_text(json.dumps(facts), encoding="utf-8")
     graph.nodes.table.write_parquet(parts / "nodes.parquet")
-    safetensors.torch.save_file(model.student.state_dict(), parts / "student.safetensors")
+    safetensors.numpy.save_file(model.student.weights, parts / "student.safetensors")
     if model.stored:
         for part in ("policy", "tables"):
             shutil.copytree(model.stored.checked(part), parts / part, copy_function=shutil.copyfile)
@@ -65,8 +65,7 @@ def _write(model: Model, parts: Path) -> None:
 
 def load_model(folder: Path) -> Model:
     stored = open_parts(folder)
-    # The torch loader maps the file, so processes that open one model share its memory.
-    arrays = {name: t.numpy() for name, t in safetensors.torch.load_file(stored.checked("graph.safetensors")).items()}
+    arrays = map_arrays(stored.checked("graph.safetensors"))
     facts = json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
     graph = Graph(
         Nodes(pl.read_parquet(stored.checked("nodes.parquet"), glob=False)),
@@ -78,8 +77,7 @@ def load_model(folder: Path) -> Model:
         facts["clock"] and Clock(**facts["clock"]),
     )
     factors = Factors(arrays["factors"], facts["first_item"], facts["confidence"])
-    student = Student().eval()
-    student.load_state_dict(safetensors.torch.load_file(stored.checked("student.safetensors")))
+    student = Student(safetensors.numpy.load_file(stored.checked("student.safetensors")))
     surveyor = Surveyor(graph, factors, arrays["blend"], arrays["thresholds"])
     return Model(
         surveyor,

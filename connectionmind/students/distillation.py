@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.schema import Array
 from connectionmind.stages import Stage
-from connectionmind.students.network import Student
+from connectionmind.students.network import StudentNetwork
 
 BATCH_SIZE = 16
 STEP_WEIGHT = 0.2
@@ -23,7 +23,7 @@ class Lesson(NamedTuple):
     """[rows] the probability of yes that the student should give."""
 
 
-def distil(student: Student, lessons: Sequence[Lesson], stage: Stage) -> None:
+def distil(student: StudentNetwork, lessons: Sequence[Lesson], stage: Stage) -> None:
     optimizer, schedule = stage.optimizer()
     random = np.random.default_rng(stage.seed)
     waiting: list[int] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,32 +12,13 @@ from torch_geometric.nn import GraphConv
 from connectionmind.evidence.embedding import LevelEmbedding
 from connectionmind.evidence.fields import FIELDS
 from connectionmind.evidence.scene import Role, Scene
-from connectionmind.graphs.adjacency import strongest
-from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import Array, Kind
+from connectionmind.students.inference import Student
 
 WIDTH = 48
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The student's view of one scene."""
-
-    scene: Scene
-    probabilities: Array
-    """[rows] that the teacher would keep a step, or say yes to an item."""
-
-    def ranked_items(self) -> Array:
-        rows = self.scene.rows(Role.ITEM)
-        return rows[strongest(self.probabilities[rows], len(rows))]
-
-    def paths(self, items: Array, limit: int) -> list[list[tuple[Path, float]]]:
-        """The paths whose last edges have most weight in the network's second round."""
-        edges = self.scene.edges
-        return self.scene.paths(items, edges.strength * self.probabilities[edges.source], limit)
-
-
-class Student(nn.Module):
+class StudentNetwork(nn.Module):
     """With s the share of evidence on an edge, and x a row's embedded fields:
 
     h = x + relu(GraphConv(x; s))          g = sigmoid(gate(h))
@@ -69,15 +49,8 @@ class Student(nn.Module):
         rows = rows + self.gather(rows, edge_index, share * gate.sigmoid().index_select(0, edge_index[0]))
         return torch.where(is_item, self.head(rows)[:, 0], gate)
 
-    def judge(self, scenes: Sequence[Scene]) -> list[Verdict]:
-        verdicts = []
-        for start in range(0, len(scenes), 16):
-            batch = scenes[start : start + 16]
-            with torch.inference_mode():
-                probabilities = self(batch).double().sigmoid().cpu().numpy()
-            parts = np.split(probabilities, np.cumsum([len(scene.nodes) for scene in batch])[:-1])
-            verdicts += [Verdict(scene, part) for scene, part in zip(batch, parts, strict=True)]
-        return verdicts
+    def frozen(self) -> Student:
+        return Student({name: value.cpu().numpy().copy() for name, value in self.state_dict().items()})
 
     def _joined(self, arrays: Sequence[Array], axis: int = 0) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays, axis)).to(self.gate.weight.device)

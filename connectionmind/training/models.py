@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from connectionmind.graphs.schema import Array
 from connectionmind.hardware import best_device
 from connectionmind.policies.episode import Episode
 from connectionmind.policies.grpo import train_grpo
@@ -18,7 +19,8 @@ from connectionmind.policies.walking import Walker
 from connectionmind.progress import Ticker, log
 from connectionmind.stages import Checkpoints, Stage, is_past
 from connectionmind.students.distillation import BATCH_SIZE, Lesson, distil
-from connectionmind.students.network import Student
+from connectionmind.students.inference import Student
+from connectionmind.students.network import StudentNetwork
 from connectionmind.training.examples import Examples
 from connectionmind.training.settings import Settings
 
@@ -35,19 +37,19 @@ def play(walker: Walker, examples: Sequence[Example], deadline: float = math.inf
     return episodes
 
 
-def policy_ndcg(walker: Walker, examples: Sequence[Example]) -> float:
+def policy_scores(walker: Walker, examples: Sequence[Example]) -> Array:
+    """Each example's NDCG@10."""
     played = zip(examples, play(walker, examples), strict=True)
-    return float(np.mean([example.ndcg(episode.ranked_items()) for example, episode in played]))
+    return np.array([example.ndcg(episode.ranked_items()) for example, episode in played])
 
 
-def student_ndcg(student: Student, examples: Sequence[Example]) -> float:
-    judged = zip(examples, student.judge([example.scene for example in examples]), strict=True)
-    return float(np.mean([example.ndcg(verdict.ranked_items()) for example, verdict in judged]))
+def student_scores(student: Student, examples: Sequence[Example]) -> Array:
+    return np.array([example.ndcg(student.judge(example.scene).ranked_items()) for example in examples])
 
 
 def policy_checkpoints(policy: Policy, examples: Examples, settings: Settings) -> Checkpoints:
     validation = examples.validation[: settings.policy_validation_examples]
-    return Checkpoints(policy.model, lambda: policy_ndcg(policy.walker(), validation))
+    return Checkpoints(policy.model, lambda: float(policy_scores(policy.walker(), validation).mean()))
 
 
 def run_sft(
@@ -120,12 +122,12 @@ def run_distillation(
     for lesson, episode in zip(lessons, taught, strict=False):
         np.copyto(lesson.targets, episode.probabilities, where=~np.isnan(episode.probabilities))
     torch.manual_seed(seed)
-    student = Student().to(best_device())
-    checkpoints = Checkpoints(student, lambda: student_ndcg(student, examples.validation))
+    network = StudentNetwork().to(best_device())
+    checkpoints = Checkpoints(network, lambda: float(student_scores(network.frozen(), examples.validation).mean()))
     steps = _steps(settings.student_epochs, len(lessons), BATCH_SIZE, settings)
     stage = Stage("student", checkpoints, steps=steps, learning_rate=4e-3, seed=seed, checks=2, deadline=deadline)
-    distil(student, lessons, stage)
-    return student, checkpoints
+    distil(network, lessons, stage)
+    return network.frozen(), checkpoints
 
 
 def _steps(epochs: float, examples: int, per_step: int, settings: Settings) -> int:

@@ -66,7 +66,7 @@ class Settings:
         presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
         try:
             values = tomllib.loads(presets.get(str(source), Path(source)).read_text(encoding="utf-8-sig"))
-            return cls(**values | {"budget": Budget(**values.get("budget", {}))})
+            return cls(budget=Budget(**values.pop("budget", {})), **values)
         except FileNotFoundError as error:
             raise OptionError(f"{source}: no such settings file, and not one of {', '.join(presets)}") from error
         except (ValueError, TypeError) as error:

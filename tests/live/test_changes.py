@@ -93,8 +93,8 @@ def test_after_many_changes_the_graph_is_the_rebuilt_one_and_no_path_is_false(ow
     )
     dataset, _ = absorb(split.train, Journal(tmp_path / "model").entries())
     audit = Audit(dataset)
-    # Tags that a deleted user gave stay on their items, unattributed, until the next training.
-    audit.recorded |= {edge for edge in Audit(split.train).recorded if edge[1] == "tagged"}
+    # Tag edges keep what a deleted user or a withdrawn item added to them until the next training.
+    audit.recorded |= {edge for edge in Audit(split.train).recorded if edge[1] in ("tagged", "uses_tag")}
     for answer in everything_said(own_model)[0]:
         for entry in answer:
             check_paths(audit, answer.user, entry.item, entry.paths)

@@ -1,12 +1,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
 
 from connectionmind import Recommender
 from connectionmind.errors import ModelError
 from connectionmind.storage import folder as storage
+from connectionmind.students.inference import Student
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -55,7 +57,7 @@ def test_a_save_that_fails_midway_leaves_the_old_model(own_model, tmp_path, monk
         move(source, destination)
 
     other = Recommender.load(tmp_path / "model")
-    other.model.student.head[-1].bias.data += 1
+    other.model.student = Student(other.model.student.weights | {"head.3.bias": np.ones(1, np.float32)})
     monkeypatch.setattr(storage, "_move", fail)
     with pytest.raises(ModelError, match="No space left"):
         other.save(tmp_path / "model")

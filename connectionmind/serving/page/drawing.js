@@ -122,6 +122,16 @@ function draw({ width, height, boxes, links }, titles, linkTo) {
   return drawing;
 }
 
+// SVG text neither wraps nor clips, so a label is cut to the box by measuring it.
+function fitted(letters) {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d");
+  pen.font = "12px system-ui, sans-serif";
+  const cut = (length) => letters.slice(0, length).join("") + (length < letters.length ? "…" : "");
+  let length = Math.min(letters.length, 40);
+  while (pen.measureText(cut(length)).width > BOX.width - 18) length--;
+  return cut(length);
+}
+
 function drawBox({ name, x, y, lit }, titles, linkTo) {
   const letters = [...labelOf(name, titles)];
   const left = x - BOX.width / 2;
@@ -131,6 +141,6 @@ function drawBox({ name, x, y, lit }, titles, linkTo) {
     svg("title", {}, `${typeOf(name)} ${letters.join("")}`),
     svg("rect", { x: left, y: y - BOX.height / 2, ...BOX, rx: typeOf(name) === "user" ? 17 : 6 }),
     svg("text", { x: left + 12, y: y - 4, class: "type" }, typeOf(name)),
-    svg("text", { x: left + 12, y: y + 10 }, letters.length > 18 ? `${letters.slice(0, 17).join("")}…` : letters.join("")),
+    svg("text", { x: left + 12, y: y + 10 }, fitted(letters)),
   );
 }

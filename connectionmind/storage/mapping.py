@@ -1,0 +1,22 @@
+"""A safetensors file as arrays that are mapped and not read, so that processes share one copy."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from connectionmind.graphs.schema import Array
+
+DTYPES = {"I8": "<i1", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
+
+
+def map_arrays(path: Path) -> dict[str, Array]:
+    """The library maps files only for torch, which a student's answer does not import."""
+    # Copy-on-write, because numba compiles everything a second time for read-only arrays.
+    data = np.asarray(np.memmap(path, np.uint8, mode="c"))
+    start = 8 + int(data[:8].view("<u8")[0])
+    header = json.loads(data[8:start].tobytes())
+    return {
+        name: data[start:][slice(*entry["data_offsets"])].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        for name, entry in header.items()
+    }

@@ -1,0 +1,69 @@
+"""Time explained answers against implicit's recommend-and-explain, in one process.
+
+python scripts/speed.py MODEL
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from implicit.cpu.als import AlternatingLeastSquares
+from threadpoolctl import threadpool_limits
+
+from connectionmind import Recommender
+from connectionmind.batch.job import Job, write_answers
+from connectionmind.evidence.factors import like_matrix
+
+USERS = 400
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def main(folder: str) -> None:
+    model = Recommender.load(folder)
+    users, likes = model.users(), like_matrix(model.graph).sign()
+    threadpool_limits(1, "blas")  # as implicit asks; it is faster so
+    peer = AlternatingLeastSquares(128, 100, 20, random_state=0)
+    peer.fit(likes, show_progress=False)
+
+    def implicit(user: int) -> None:
+        weights = None
+        for item in peer.recommend(user, likes[user], 10)[0]:
+            _, _, weights = peer.explain(user, likes, item, weights, N=3)
+
+    contenders: dict[str, Callable[[int], object]] = {
+        "implicit": implicit,
+        "student": lambda user: model.recommend(users[user], 10, "student"),
+        "policy": lambda user: model.recommend(users[user], 10, "policy"),
+    }
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(likes.getnnz(axis=1)))[: USERS + 1].tolist()
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    # In turns of 50 users, so that the machine's moods fall on all alike. The first user only warms up.
+    for turn in [sample[:1], *np.array_split(sample[1:], USERS // 50)]:
+        for name, work in contenders.items():
+            times[name] += [seconds(work, int(user)) for user in turn]
+    milliseconds = {name: 1000 * statistics.median(taken[1:]) for name, taken in times.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        batch = seconds(write_answers, model, users, Job(route="student"), Path(scratch) / "all.jsonl")
+    milliseconds["student, all users to JSONL"] = 1000 * batch / len(users)
+    milliseconds["--help"] = 1000 * seconds(subprocess.check_output, [sys.executable, "-m", "connectionmind", "--help"])
+    ratios = {
+        "student / implicit": milliseconds["student"] / milliseconds["implicit"],
+        "batch / implicit": milliseconds["student, all users to JSONL"] / milliseconds["implicit"],
+        "policy / student": milliseconds["policy"] / milliseconds["student"],
+    }
+    print(json.dumps({"milliseconds": milliseconds, "ratios": ratios}, indent=2))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
