@@ -65,12 +65,14 @@ def train_grpo(
         return {key: [row[key] for row in rows] for key in rows[0]}
 
     # TRL drops a last batch that is not full, and would find no batch at all in a tiny log.
-    prompts = [str(number % len(examples)) for number in range(max(len(examples), 64 * groups))]
+    prompts = [str(number % len(examples)) for number in range(max(len(examples), 8 * groups))]
     config = {
         "num_generations": group_size,
         "per_device_train_batch_size": batch_size,
         "gradient_accumulation_steps": group_size * groups // batch_size,
         "reward_weights": list(weights.values()),
+        # Dividing by a group's deviation would inflate the noise of users whose episodes hardly differ.
+        "scale_rewards": "none",
         "max_completion_length": None,
         "disable_dropout": True,
     }

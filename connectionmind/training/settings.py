@@ -34,8 +34,8 @@ class Settings:
 
     grpo_steps: int = 40
     grpo_learning_rate: float = 1e-4
-    grpo_group_size: int = 8
-    grpo_groups: int = 8
+    grpo_group_size: int = 4
+    grpo_groups: int = 16
     grpo_batch_size: int = 16
     grpo_checks: int = 2
 
