@@ -17,6 +17,14 @@ def best_dtype() -> torch.dtype:
     return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
 
 
+def describe_hardware() -> dict[str, str | int]:
+    processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    return {
+        "device": torch.cuda.get_device_name(best_device()) if torch.cuda.is_available() else "cpu",
+        "processes": processes,
+    }
+
+
 def agreed(value: float) -> float:
     """The largest `value` among the training processes, so that all of them act alike on a clock or a score."""
     if not torch.distributed.is_initialized():

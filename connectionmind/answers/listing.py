@@ -9,11 +9,11 @@ import numpy as np
 
 from connectionmind.answers.reasons import reason
 from connectionmind.answers.types import Hop, Recommendation
+from connectionmind.compiled import strongest
 from connectionmind.evidence.layout import SHORTLIST
 from connectionmind.evidence.pool import Pool, Restrictions
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.evidence.surveyor import Surveyor
-from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import NO_TIME, Array, Stat
@@ -106,11 +106,15 @@ def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
     names, relations = graph.nodes.names, graph.relations
     return [
         [
-            Hop(names[s.source], relations[s.relation], names[s.target], round(s.weight, 3), iso_time(s.time))
+            Hop(names[s.source], relations[s.relation], names[s.target], _rounded(s.weight), iso_time(s.time))
             for s in path
         ]
         for path in paths
     ]
+
+
+def _rounded(weight: float) -> float:
+    return weight if weight.is_integer() else round(weight, 3)
 
 
 def iso_time(milliseconds: int) -> str | None:

@@ -54,7 +54,7 @@ def _drops(model: Recommender, answer: Answer, route: Route, random: np.random.G
     cited = {hop[:3] for path in answer.items[rank].paths for hop in path}
     masses = model.model.surveyor.pool(graph.nodes.number(f"user:{user}")).masses
     nodes, names = masses.subgraph.nodes, graph.nodes.names
-    drawn = masses.edges.take(random.permutation(len(masses.edges.target))[: 4 * len(cited)])
+    drawn = masses.subgraph.edges.take(random.permutation(len(masses.subgraph.edges.target))[: 4 * len(cited)])
     others = [(names[nodes[a]], graph.relations[r], names[nodes[b]]) for a, r, b in zip(*drawn[:3], strict=True)]
     rivals = sorted({hop[:3] for entry in answer for path in entry.paths for hop in path})
 

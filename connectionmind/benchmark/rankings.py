@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from connectionmind.benchmark.peers import PEERS, Scorer
+from connectionmind.compiled import strongest
 from connectionmind.datasets.splits import Split
 from connectionmind.evaluation.metrics import CUTOFFS, ranking_metrics
 from connectionmind.evaluation.scoring import scorable
 from connectionmind.evidence.surveyor import Surveyor
-from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numba
 import numpy as np
 
+from connectionmind.compiled import compiled
 from connectionmind.graphs.graph import ALL_LIKES, Graph
 from connectionmind.graphs.schema import Array, Kind
 
@@ -55,25 +55,44 @@ class Factors:
         return cls((items @ (vectors / np.sqrt(values))).astype(np.float32), likes.shape[0], settings.confidence)
 
     def scores(self, history: Array, strengths: Array, items: Array) -> Array:
-        liked = self._vectors(history)
-        extra = self.confidence * strengths
-        normal = (liked.T * extra) @ liked + np.eye(liked.shape[1], dtype=np.float32)
-        return _products(self.whitened, items - self.first_item, np.linalg.solve(normal, (1 + extra) @ liked))
-
-    def _vectors(self, items: Array) -> Array:
-        rows = items - self.first_item
-        vectors = self.whitened.take(rows, axis=0, mode="clip")
-        vectors[rows >= len(self.whitened)] = 0  # added after training
-        return vectors
+        extra = (self.confidence * strengths).astype(np.float32)
+        return _scores(self.whitened, history - self.first_item, extra, items - self.first_item)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _products(vectors: Array, rows: Array, user: Array) -> Array:
-    products = np.zeros(len(rows), np.float32)
-    for number, row in enumerate(rows):
-        if row < len(vectors):
+@compiled
+def _scores(vectors: Array, history: Array, extra: Array, items: Array) -> Array:
+    """Solves (I + Σ extra·zzᵀ) user = Σ (1 + extra)·z over the history. Items newer than the vectors count as zero."""
+    width = vectors.shape[1]
+    normal, user = np.eye(width, dtype=np.float32), np.zeros(width, np.float32)
+    for number, liked in enumerate(history):
+        if liked < len(vectors):
+            for row in range(width):
+                user[row] += (1 + extra[number]) * vectors[liked, row]
+                weight = extra[number] * vectors[liked, row]
+                for column in range(width):
+                    normal[row, column] += weight * vectors[np.uint32(liked), column]
+    _solve(normal, user)
+    scores = np.zeros(len(items), np.float32)
+    for number, item in enumerate(items):
+        if item < len(vectors):
             total = np.float32(0)
-            for column in range(len(user)):
-                total += vectors[row, column] * user[column]
-            products[number] = total
-    return products
+            for column in range(width):
+                total += vectors[np.uint32(item), column] * user[column]
+            scores[number] = total
+    return scores
+
+
+@compiled
+def _solve(matrix: Array, vector: Array) -> None:
+    """In place, by elimination: the matrix is positive definite, and LAPACK's call costs more than the work."""
+    for pivot in range(len(vector)):
+        for row in range(pivot + 1, len(vector)):
+            factor = matrix[row, pivot] / matrix[pivot, pivot]
+            vector[row] -= factor * vector[pivot]
+            above, below = matrix[pivot], matrix[row]
+            for column in range(len(vector)):
+                below[column] -= factor * above[column]
+    for row in range(len(vector) - 1, -1, -1):
+        for column in range(row + 1, len(vector)):
+            vector[row] -= matrix[row, column] * vector[column]
+        vector[row] /= matrix[row, row]

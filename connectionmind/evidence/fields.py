@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
+from connectionmind.compiled import compiled, relabel
 from connectionmind.evidence.layout import Layout
 from connectionmind.evidence.masses import Channel
-from connectionmind.evidence.pool import SIGNALS, Pool
+from connectionmind.evidence.pool import FACTORS, SIGNALS, Pool
 from connectionmind.evidence.scene import Role
-from connectionmind.graphs.adjacency import relabel
+from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Array, Kind, Relation, Stat, fan_out
 
@@ -30,83 +30,125 @@ ATTRIBUTES = fan_out({Kind.ITEM: {Relation.TAGGED: 16, Relation.IN_CATEGORY: 4, 
 
 def describe(graph: Graph, pool: Pool, layout: Layout) -> Array:
     """[rows, FIELDS] raw values: STEP_FIELDS for the user and the steps, ITEM_FIELDS for the items."""
+    masses, nodes, steps = pool.masses, pool.masses.subgraph.nodes, layout.steps
+    items, signals = pool.items[layout.shortlist], pool.signals.take(layout.shortlist, axis=0)
+    owned = graph.stored_edges(items, ATTRIBUTES)
+    overlaps = _overlaps(items, owned, nodes, masses.affinity, graph.kinds, graph.stats, len(graph.popular))
+    distances = _distances(items, nodes, masses.direct[Relation.INTERACTED], graph.places)
     values = np.zeros((len(layout.roles), FIELDS), np.float32)
-    values[: len(layout.steps), : len(STEP_FIELDS)] = _describe_steps(graph, pool, layout)
-    values[len(layout.steps) :] = _describe_items(graph, pool, layout)
+    _describe_steps(
+        values, steps, layout.carried, layout.edges, masses.direct, masses.affinity, masses.sent, nodes, graph.stats
+    )
+    of_items = values[len(steps) :]
+    of_items[:, : len(SIGNALS)] = signals
+    _describe_items(of_items, items, layout.prior, layout.arrivals, layout.edges, len(steps), pool.scale, graph.stats)
+    of_items[:, -5:-3], of_items[:, -3:-1], of_items[:, -1] = overlaps, distances, graph.stats[nodes[0], Stat.DEGREE]
     return values
 
 
-def _describe_steps(graph: Graph, pool: Pool, layout: Layout) -> Array:
-    masses, steps = pool.masses, layout.steps
-    direct, stats = masses.direct[:, steps], graph.stats[masses.subgraph.nodes[steps]]
-    # The user's own row sums up their neighbourhood in the same columns.
-    direct[:, 0] = masses.direct.sum(axis=1)
-    columns = (
-        layout.carried,
-        np.bincount(layout.edges.source, minlength=len(steps)),
-        stats[:, Stat.DEGREE],
-        direct[Relation.INTERACTED],
-        direct[Relation.SIMILAR_USER],
-        direct[Relation.FRIEND],
-        masses.affinity[steps],
-        masses.sent[steps, Channel.SOFT_RIDGE],
-        masses.sent[steps, Channel.WALK],
-        stats[:, Stat.LAST_USE],
-    )
-    return np.array(columns).T
+@compiled
+def _describe_steps(
+    values: Array,
+    steps: Array,
+    carried: Array,
+    edges: Edges,
+    direct: Array,
+    affinity: Array,
+    sent: Array,
+    nodes: Array,
+    stats: Array,
+) -> None:
+    onward = np.zeros(len(steps))
+    for source in edges.source:
+        onward[source] += 1
+    for row, step in enumerate(steps):
+        # The user's own row sums up their neighbourhood in the same columns.
+        span = direct[:, step : step + 1] if row else direct[:, :]
+        columns = [
+            carried[row],
+            onward[row],
+            stats[nodes[step], Stat.DEGREE.value],
+            span[Relation.INTERACTED.value].sum(),
+            span[Relation.SIMILAR_USER.value].sum(),
+            span[Relation.FRIEND.value].sum(),
+            affinity[step],
+            sent[step, Channel.SOFT_RIDGE.value],
+            sent[step, Channel.WALK.value],
+            stats[nodes[step], Stat.LAST_USE.value],
+        ]
+        for field, value in enumerate(columns):
+            values[row, field] = value
 
 
-def _describe_items(graph: Graph, pool: Pool, layout: Layout) -> Array:
-    items, signals = pool.items[layout.shortlist], pool.signals[layout.shortlist]
-    stats, relative = graph.stats[items], signals * pool.scale
-    strongest_path = np.zeros(len(layout.roles), np.float32)
-    np.maximum.at(strongest_path, layout.edges.target, layout.edges.strength)
-    columns = (
-        *signals.T,
-        layout.prior,
-        -np.arange(len(items)),
-        relative[:, Channel.SOFT_RIDGE],
-        relative[:, SIGNALS.index("factors")],
-        layout.arrivals,
-        strongest_path[len(layout.steps) :],
-        stats[:, Stat.DEGREE],
-        stats[:, Stat.LATEST] / (stats[:, Stat.DEGREE] + 3),
-        *stats[:, [Stat.MEAN_WEIGHT, Stat.MEAN_STRENGTH, Stat.LAST_USE, Stat.FIRST_USE]].T,
-        *_overlaps(graph, pool, items),
-        *_distances(graph, pool, items),
-        np.full(len(items), graph.stats[pool.masses.subgraph.nodes[0], Stat.DEGREE]),
-    )
-    return np.array(columns).T
+@compiled
+def _describe_items(
+    values: Array, items: Array, prior: Array, arrivals: Array, edges: Edges, first_row: int, scale: Array, stats: Array
+) -> None:
+    """The fields from `prior` to `first_use`; the signals are already in `values`."""
+    strongest_path = np.zeros(first_row + len(items), np.float32)
+    for edge, target in enumerate(edges.target):
+        strongest_path[target] = max(strongest_path[target], edges.strength[edge])
+    for rank, item in enumerate(items):
+        columns = [
+            prior[rank],
+            -rank,
+            values[rank, Channel.SOFT_RIDGE.value] * scale[Channel.SOFT_RIDGE.value],
+            values[rank, FACTORS] * scale[FACTORS],
+            arrivals[rank],
+            strongest_path[first_row + rank],
+            stats[item, Stat.DEGREE.value],
+            stats[item, Stat.LATEST.value] / (stats[item, Stat.DEGREE.value] + np.float32(3)),
+            stats[item, Stat.MEAN_WEIGHT.value],
+            stats[item, Stat.MEAN_STRENGTH.value],
+            stats[item, Stat.LAST_USE.value],
+            stats[item, Stat.FIRST_USE.value],
+        ]
+        for field, value in enumerate(columns):
+            values[rank, len(scale) + field] = value
 
 
-def _overlaps(graph: Graph, pool: Pool, items: Array) -> list[Array]:
-    """Cosines between the user's and each item's tags, then their categories and entities."""
-    masses, owned = pool.masses, graph.stored_edges(items, ATTRIBUTES)
-    attributes = np.flatnonzero(masses.kinds > Kind.ITEM)
-    nodes, places = relabel(np.concatenate([masses.subgraph.nodes[attributes], owned.target]))
-    attribute = places[len(attributes) :]
-    item = relabel(np.concatenate([items, owned.source]))[1][len(items) :]
-    rarity = np.log1p(len(graph.popular) / np.maximum(graph.stats[nodes, Stat.DEGREE], 1))
-    profile = np.zeros(len(nodes))
-    profile[: len(attributes)] = np.sqrt(masses.affinity[attributes])
-    profile *= rarity
-    kinds, value = graph.kinds[nodes], owned.strength * rarity[attribute]
-    overlaps = []
-    for family in (kinds == Kind.TAG, kinds > Kind.TAG):
-        own = value * family[attribute]
-        lengths = np.sqrt(np.bincount(item, own**2, len(items)) * (profile[family] ** 2).sum())
-        overlaps.append(np.bincount(item, own * profile[attribute], len(items)) / (lengths + 1e-9))
-    return overlaps
+@compiled
+def _overlaps(
+    items: Array, owned: Edges, nodes: Array, affinity: Array, kinds: Array, stats: Array, catalogue: int
+) -> Array:
+    """[items, 2] cosines between the user's and each item's tags, then their categories and entities."""
+    reached = np.array([place for place, node in enumerate(nodes) if kinds[node] > Kind.ITEM.value])
+    attributes, places = relabel(np.concatenate((nodes[reached], owned.target)))
+    rarity, profile, profile_length = np.empty(len(attributes)), np.zeros(len(attributes)), np.zeros(2)
+    for place, attribute in enumerate(attributes):
+        rarity[place] = np.log1p(catalogue / max(stats[attribute, Stat.DEGREE.value], 1))
+        if place < len(reached):
+            profile[place] = np.sqrt(affinity[reached[place]]) * rarity[place]
+            profile_length[int(kinds[attribute] > Kind.TAG.value)] += profile[place] ** 2
+    products, lengths = np.zeros((len(items), 2)), np.zeros((len(items), 2))
+    owners = relabel(np.concatenate((items, owned.source)))[1]
+    for edge, attribute in enumerate(owned.target):
+        if kinds[attribute] > Kind.ITEM.value:
+            item, place = owners[len(items) + edge], places[len(reached) + edge]
+            family, value = int(kinds[attribute] > Kind.TAG.value), owned.strength[edge] * rarity[place]
+            products[item, family] += value * profile[place]
+            lengths[item, family] += value**2
+    for item in range(len(items)):
+        for family in range(2):
+            products[item, family] /= np.sqrt(lengths[item, family] * profile_length[family]) + 1e-9
+    return products
 
 
-def _distances(graph: Graph, pool: Pool, items: Array) -> tuple[Array, Array]:
-    """Kilometres to the user's nearest place, and to their places typically; -1 where unknown."""
-    history = graph.places[pool.masses.subgraph.nodes[pool.masses.direct[Relation.INTERACTED] > 0]]
-    history = history[~np.isnan(history[:, 0])]
-    if not len(history):
-        return np.full(len(items), -1), np.full(len(items), -1)
-    km = np.sqrt(np.square(graph.places[items, None] - history).sum(axis=2))
-    return np.nan_to_num(km.min(axis=1), nan=-1), np.nan_to_num(1 / (1 / (km + 0.3)).mean(axis=1), nan=-1)
+@compiled
+def _distances(items: Array, nodes: Array, liked: Array, places: Array) -> Array:
+    """[items, 2] kilometres to the user's nearest place, and to their places typically; -1 where unknown."""
+    history = [node for place, node in enumerate(nodes) if liked[place] > 0 and not np.isnan(places[node, 0])]
+    distances = np.full((len(items), 2), -1.0)
+    for number, item in enumerate(items):
+        if history and not np.isnan(places[item, 0]):
+            nearest, closeness = np.inf, 0.0
+            for node in history:
+                squared = 0.0
+                for axis in range(3):
+                    squared += (places[item, axis] - places[node, axis]) ** 2
+                nearest, closeness = min(nearest, np.sqrt(squared)), closeness + 1 / (np.sqrt(squared) + 0.3)
+            distances[number, 0], distances[number, 1] = nearest, len(history) / closeness
+    return distances
 
 
 def level_ramps() -> Array:
@@ -123,15 +165,15 @@ def fit_thresholds(described: Sequence[tuple[Array, Array]]) -> Array:
     return thresholds
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def to_levels(values: Array, roles: Array, thresholds: Array) -> Array:
     levels = np.empty(values.shape, np.uint8)
     for row in range(values.shape[0]):
         for field in range(values.shape[1]):
             # A value shared by many rows takes the middle of their levels, which moves little between graphs.
-            below = up_to = 0
-            for threshold in thresholds[roles[row], field]:
-                below += threshold < values[row, field]
-                up_to += threshold <= values[row, field]
-            levels[row, field] = (below + up_to) // 2
+            value, role, halves = values[row, field], np.uint8(roles[row]), np.int32(0)
+            for level in range(LEVELS - 1):
+                threshold = thresholds[role, field, level]
+                halves += np.int32(threshold < value) + np.int32(threshold <= value)
+            levels[row, field] = halves // 2
     return levels

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
-from connectionmind.evidence.masses import Channel
-from connectionmind.evidence.pool import SIGNALS, Pool
+from connectionmind.compiled import compiled, strongest, strongest_few
+from connectionmind.evidence.masses import Channel, edge_masses
+from connectionmind.evidence.pool import POPULARITY, RARE_RIDGE, RARE_WALK, Pool
 from connectionmind.evidence.scene import Role
-from connectionmind.graphs.adjacency import Edges, strongest
+from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import Array, Kind
 
 SHORTLIST = 96
@@ -16,6 +16,7 @@ POPULAR_OFFERED = 12
 LEADING_FIRST_HOPS, LEADING_SECOND_HOPS = 32, 8
 # A family of paths that the blend ignores is still true, and may be an item's only explanation.
 LEAST_CHANNEL_WEIGHT = 0.02
+LEAST_MASS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,71 +38,145 @@ class Layout:
 def lay_out(pool: Pool, blend: Array, shortlist: Array | None = None) -> Layout:
     """The scene around the best items by `blend`, or around the given pool indices."""
     masses, prior = pool.masses, pool.prior(blend)
-    popular = strongest(pool.signals[:, -1], POPULAR_OFFERED)
+    edges, depth = masses.subgraph.edges, masses.subgraph.depth
+    is_popular = np.zeros(len(prior), bool)
+    is_popular[strongest(pool.signals[:, POPULARITY], POPULAR_OFFERED)] = True
     if shortlist is None:
-        best = strongest(prior, SHORTLIST - POPULAR_OFFERED)
-        shortlist = np.union1d(best, popular)
+        wanted = is_popular.copy()
+        wanted[strongest(prior, SHORTLIST - POPULAR_OFFERED)] = True
+        shortlist = wanted.nonzero()[0]
         shortlist = shortlist[strongest(prior[shortlist], len(shortlist))]
-    edges, depth = masses.edges, masses.subgraph.depth
-    count = len(depth)
-    rank = np.full(count + 1, -1)  # the spare entry takes the place -1
-    rank[pool.places[shortlist]] = np.arange(len(shortlist))
-
-    last = edges.take((rank >= 0).take(edges.target))
     weights = (blend + LEAST_CHANNEL_WEIGHT) * pool.scale
-    weights[[Channel.WALK, Channel.SOFT_RIDGE]] += weights[[SIGNALS.index("rare_walk"), SIGNALS.index("rare_ridge")]]
-    mass = masses.edge_masses(last, weights) + 1e-6
-    mass[last.source == 0] += 1e3  # nothing explains an item better than the user's own record of it
-    last = _as_shares(last._replace(target=rank[last.target]), mass)
+    weights[Channel.WALK] += weights[RARE_WALK]
+    weights[Channel.SOFT_RIDGE] += weights[RARE_RIDGE]
 
-    second = masses.subgraph.hops[1]
-    middle = second.take(((depth == 2) & (masses.kinds != Kind.ITEM)).take(second.target))
-    middle = _as_shares(middle, masses.direct.sum(axis=0)[middle.source] * middle.strength + 1e-6)
-
-    carried = np.bincount(last.source, last.strength / (3 + last.target), count).astype(np.float64)
-    carried += np.bincount(middle.source, middle.strength * carried[middle.target], count)
-    # The leading steps, and whatever else it takes to give each item its strongest path.
-    chosen = np.zeros(count, bool)
-    chosen[0] = chosen[_best_sources(last.source, last.target, last.strength, count + len(shortlist))] = True
-    for hop, leading in ((1, LEADING_FIRST_HOPS), (2, LEADING_SECOND_HOPS)):
-        useful = np.flatnonzero((depth == hop) & (carried > 0))
-        chosen[useful[strongest(carried[useful], leading)]] = True
-    middle = middle.take(chosen[middle.target])
-    chosen[_best_sources(middle.source, middle.target, middle.strength, count)] = True
-    steps = np.flatnonzero(chosen)
-    steps = steps[np.lexsort((-carried[steps], depth[steps]))]
-
-    row = np.full(count, -1, np.int32)
-    row[steps] = np.arange(len(steps))
-    first = masses.subgraph.hops[0]
-    inner = Edges.join([_as_shares(first, first.strength + 1e-6), middle])
-    joined = Edges.join(
-        [
-            inner._replace(source=row[inner.source], target=row[inner.target]),
-            last._replace(source=row[last.source], target=(last.target + len(steps)).astype(np.int32)),
-        ]
-    )
+    places = pool.places[shortlist]
+    first, middle, last = _hops(edges, depth, masses.kinds, places, masses.direct, masses.sent, weights)
+    steps, carried = _choose_steps(depth, middle, last, len(shortlist))
     return Layout(
         steps=steps,
         shortlist=shortlist,
         prior=prior[shortlist],
         roles=np.concatenate([depth[steps], np.full(len(shortlist), Role.ITEM, np.int8)]),
-        popular=len(steps) + np.flatnonzero((shortlist[:, None] == popular).any(axis=1)),
-        edges=joined.take((joined.source >= 0) & (joined.target >= 0)),
+        popular=len(steps) + is_popular[shortlist].nonzero()[0],
+        edges=Edges(*_between_rows(edges, steps, len(depth), first, middle, last)),
         carried=carried[steps],
-        arrivals=np.bincount(last.target, minlength=len(shortlist)),
+        arrivals=np.bincount(last[2], minlength=len(shortlist)),
     )
 
 
-@numba.njit(cache=True, nogil=True)
-def _best_sources(source: Array, target: Array, strength: Array, target_count: int) -> Array:
-    """The source of the strongest edge into each target that has one."""
-    best = np.full(target_count, -1)
-    for edge in range(len(source)):
-        if best[target[edge]] < 0 or strength[edge] > strength[best[target[edge]]]:
-            best[target[edge]] = edge
-    return source[best[best >= 0]]
+Links = tuple[Array, Array, Array, Array]
+"""Some of the subgraph's edges: their indices, sources, targets, and shares of all that reaches the target."""
 
 
-def _as_shares(edges: Edges, mass: Array) -> Edges:
-    return edges._replace(strength=(mass / np.bincount(edges.target, mass)[edges.target]).astype(np.float32))
+@compiled
+def _hops(
+    edges: Edges, depth: Array, kinds: Array, places: Array, direct: Array, sent: Array, weights: Array
+) -> tuple[Links, Links, Links]:
+    """The edges into first hops, into second hops, and into shortlisted items, whose targets become ranks."""
+    rank = np.full(len(depth) + 1, -1, np.int32)  # the spare entry takes the place -1
+    for number, place in enumerate(places):
+        rank[place] = number
+    found, counts = np.empty((3, len(edges.target)), np.int64), np.zeros(3, np.int64)
+    for edge in range(len(edges.target)):
+        source, target = np.uint32(edges.source[edge]), np.uint32(edges.target[edge])
+        is_second = (depth[source] == 1) & (depth[target] == 2) & (kinds[target] != Kind.ITEM.value)
+        # Written always and kept by counting, because these tests are too irregular for branches.
+        found[0, counts[0]] = found[1, counts[1]] = found[2, counts[2]] = edge
+        counts[0] += source == 0
+        counts[1] += is_second
+        counts[2] += rank[target] >= 0
+    first, middle, last = found[0, : counts[0]], found[1, : counts[1]], found[2, : counts[2]]
+
+    first_masses, middle_masses = np.empty(len(first)), np.zeros(len(middle))
+    for number, edge in enumerate(first):
+        first_masses[number] = edges.strength[edge]
+    for number, edge in enumerate(middle):
+        for relation in range(len(direct)):
+            middle_masses[number] += direct[relation, edges.source[edge]] * edges.strength[edge]
+    last_masses = edge_masses(edges, last, sent, weights)
+    for number, edge in enumerate(last):
+        if edges.source[edge] == 0:
+            last_masses[number] += 1e3  # nothing explains an item better than the user's own record of it
+    return (
+        _links(edges, first, edges.target[first], first_masses, len(rank)),
+        _links(edges, middle, edges.target[middle], middle_masses, len(rank)),
+        _links(edges, last, rank[edges.target[last]], last_masses, len(places)),
+    )
+
+
+@compiled
+def _links(edges: Edges, which: Array, targets: Array, masses: Array, target_count: int) -> Links:
+    totals, shares = np.zeros(target_count), np.empty(len(which), np.float32)
+    for number, target in enumerate(targets):
+        totals[target] += masses[number] + LEAST_MASS
+    for number, target in enumerate(targets):
+        shares[number] = (masses[number] + LEAST_MASS) / totals[target]
+    return which, edges.source[which], targets, shares
+
+
+@compiled
+def _choose_steps(depth: Array, middle: Links, last: Links, item_count: int) -> tuple[Array, Array]:
+    """The leading steps, and whatever else it takes to give each item its strongest path; and what each carries."""
+    carried = np.zeros(len(depth))
+    for number, rank in enumerate(last[2]):
+        carried[last[1][number]] += last[3][number] / (3 + rank)
+    for number, target in enumerate(middle[2]):
+        carried[middle[1][number]] += middle[3][number] * carried[target]
+
+    chosen = np.zeros(len(depth), np.bool_)
+    chosen[0] = True
+    _choose_best_sources(last, np.ones(item_count, np.bool_), chosen)
+    for hop, leading in ((1, LEADING_FIRST_HOPS), (2, LEADING_SECOND_HOPS)):
+        useful = np.array([place for place in range(len(depth)) if carried[place] > 0 and depth[place] == hop])
+        for best in strongest_few(carried[useful], leading):
+            chosen[useful[best]] = True
+    _choose_best_sources(middle, chosen.copy(), chosen)
+    steps = np.flatnonzero(chosen)
+    by_depth_then_carried = np.array([carried[step] - 1e3 * depth[step] for step in steps])
+    return steps[strongest_few(by_depth_then_carried, len(steps))], carried
+
+
+@compiled
+def _choose_best_sources(links: Links, wanted: Array, chosen: Array) -> None:
+    """Mark the source of the strongest link into each wanted target."""
+    _, sources, targets, shares = links
+    best = np.full(len(wanted), -1, np.int32)
+    for number, target in enumerate(targets):
+        if best[target] < 0 or shares[number] > shares[best[target]]:
+            best[target] = number
+    for number, target in enumerate(targets):
+        if wanted[target] and best[target] == number:
+            chosen[sources[number]] = True
+
+
+@compiled
+def _between_rows(edges: Edges, steps: Array, node_count: int, first: Links, middle: Links, last: Links) -> tuple:
+    """The columns of those links whose ends are both rows of the scene."""
+    row = np.full(node_count, -1, np.int32)
+    for number, step in enumerate(steps):
+        row[step] = number
+    room = len(first[0]) + len(middle[0]) + len(last[0])
+    which, shares = np.empty(room, np.int64), np.empty(room, np.float32)
+    sources, targets = np.empty(room, np.int32), np.empty(room, np.int32)
+    count = 0
+    for hop, links in enumerate((first, middle, last)):
+        for number in range(len(links[0])):
+            source = row[links[1][number]]
+            target = len(steps) + links[2][number] if hop == 2 else row[links[2][number]]
+            which[count], sources[count], targets[count], shares[count] = (
+                links[0][number],
+                source,
+                target,
+                links[3][number],
+            )
+            count += (source >= 0) & (target >= 0)
+    which = which[:count]
+    return (
+        sources[:count].copy(),
+        edges.relation[which],
+        targets[:count].copy(),
+        edges.weight[which],
+        shares[:count].copy(),
+        edges.time[which],
+    )

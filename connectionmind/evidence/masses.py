@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-import numba
 import numpy as np
 
+from connectionmind.compiled import compiled
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Array, Kind, Relation, Stat, fan_out
@@ -63,7 +63,7 @@ FED_BY = {
 """The first and last of a run of channels."""
 CHANNEL_RUNS = np.array([FED_BY.get(relation, (0, -1)) for relation in R], np.int64)
 IS_COUNTING = np.isin(np.arange(len(Channel)), COUNTING)
-OTHER_RELATION = int(R.OTHER)
+C, CHANNELS, RELATIONS = Channel, len(Channel), len(Relation)
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,7 @@ class Masses:
     """Arrays are indexed like the subgraph's nodes."""
 
     subgraph: Subgraph
-    edges: Edges
-    """All hops together."""
     kinds: Array
-    degree: Array
     direct: Array
     """[Relation, nodes] the strength of the user's own edge to each node."""
     affinity: Array
@@ -84,52 +81,66 @@ class Masses:
     received: Array
     """[nodes, Channel]"""
 
-    def edge_masses(self, edges: Edges, channel_weights: Array) -> Array:
-        """What these edges add to a weighted sum of the channels."""
-        return _edge_masses(edges.source, edges.relation, edges.strength, self.sent, channel_weights)
-
 
 def path_masses(graph: Graph, user: int) -> Masses:
     subgraph = k_hop_subgraph(graph, user, FAN_OUT, LAST_HOP_WIDTH)
-    first, second, _ = subgraph.hops
-    count = len(subgraph.nodes)
-    kinds = graph.kinds[subgraph.nodes]
-    degree = np.maximum(graph.stats[subgraph.nodes, Stat.DEGREE], 1)
-    direct = np.zeros((len(R), count), np.float32)
-    direct[np.minimum(first.relation, OTHER_RELATION), first.target] = first.strength
-    history, similarity, friend = direct[R.INTERACTED], direct[R.SIMILAR_USER], direct[R.FRIEND]
-    linked = direct[R.OTHER]
+    kinds = graph.kinds.take(subgraph.nodes)
+    direct, affinity, sent = _send(subgraph.edges, subgraph.nodes, subgraph.depth, kinds, graph.stats)
+    return Masses(subgraph, kinds, direct, affinity, sent, _receive(subgraph.edges, sent))
 
-    onward = (history + friend + linked + similarity)[second.source] * second.strength
-    affinity = direct[R.USES_TAG] + linked + np.bincount(second.target, onward, count)
+
+@compiled
+def _send(edges: Edges, nodes: Array, depth: Array, kinds: Array, stats: Array) -> tuple[Array, Array, Array]:
+    source, relation, target, strength = edges.source, edges.relation, edges.target, edges.strength
+    direct = np.zeros((RELATIONS, len(nodes)), np.float32)
+    history, similarity = direct[R.INTERACTED.value], direct[R.SIMILAR_USER.value]
+    friend, linked = direct[R.FRIEND.value], direct[R.OTHER.value]
+    affinity, in_history = np.zeros(len(nodes)), np.zeros(len(nodes), np.float32)
+    rarity = np.zeros(len(nodes), np.float32)  # of the user's own items
+    # What each user of the first hop likes: neighbours[n] likes liked[starts[n] : starts[n + 1]].
+    neighbours, starts, liked, likes = [0][:0], [0][:0], np.empty(len(source), np.uint32), 0
+    for edge in range(len(source)):
+        origin, end = np.uint32(source[edge]), np.uint32(target[edge])
+        if origin == 0:
+            direct[min(relation[edge], R.OTHER.value), end] = strength[edge]
+            if relation[edge] == R.INTERACTED.value:
+                in_history[end], rarity[end] = 1, 1 / max(stats[nodes[end], Stat.DEGREE.value], 1)
+        elif depth[origin] == 1:
+            affinity[end] += (history[origin] + friend[origin] + linked[origin] + similarity[origin]) * strength[edge]
+            if relation[edge] == R.INTERACTED.value:
+                if source[edge - 1] != origin:
+                    neighbours.append(source[edge])
+                    starts.append(likes)
+                liked[likes], likes = end, likes + 1
+    starts.append(likes)
+
+    sent = np.zeros((len(nodes), CHANNELS), np.float32)
+    rows, typical_degree = np.array(starts), likes / max(len(neighbours), 1)
+    soft = _ridge(rows, liked, in_history, SOFT_RIDGE * typical_degree + 1)
+    firm = _ridge(rows, liked, history, FIRM_RIDGE * typical_degree + 1)
+    walk = _row_sums(rows, liked, rarity)
+    for number, place in enumerate(neighbours):
+        sent[place, C.SOFT_RIDGE.value], sent[place, C.FIRM_RIDGE.value] = soft[number], firm[number]
+        sent[place, C.WALK.value] = walk[number] / max(stats[nodes[place], Stat.DEGREE.value], 1)
+    for place in range(1, len(nodes)):
+        affinity[place] += direct[R.USES_TAG.value, place] + linked[place]
+        if depth[place] > 1 and kinds[place] == Kind.ITEM.value:
+            continue  # no path goes on from here
+        damping = 1 / np.sqrt(max(stats[nodes[place], Stat.DEGREE.value], 1))
+        sent[place, C.SIMILAR_USERS.value] = similarity[place] ** 2
+        sent[place, C.FRIENDS.value] = friend[place]
+        sent[place, C.CLOSE_FRIENDS.value] = friend[place] * (similarity[place] + 0.01)
+        sent[place, C.DISTANT_USERS.value] = affinity[place] * damping
+        sent[place, C.CO_ITEMS.value] = sent[place, C.NEARBY.value] = history[place]
+        sent[place, C.CO_WALK.value] = sent[place, C.NEXT.value] = history[place] * damping
+        is_attribute = kinds[place] > Kind.ITEM.value
+        sent[place, C.ATTRIBUTES.value] = affinity[place] * damping if is_attribute else history[place] + linked[place]
     affinity[0] = 0
-
-    liking = second.relation == R.INTERACTED
-    likers, liked = second.source[liking], second.target[liking]
-    in_history = (history > 0).astype(np.float32)
-    starts = np.append(np.flatnonzero(np.diff(likers, prepend=-1)), len(likers))
-    neighbours, liked = likers[starts[:-1]], liked.astype(np.uint32)
-    typical_degree = len(likers) / max(len(neighbours), 1)
-    sent = np.zeros((count, len(Channel)), np.float32)
-    sent[neighbours, Channel.SOFT_RIDGE] = _ridge(starts, liked, in_history, SOFT_RIDGE * typical_degree + 1)
-    sent[neighbours, Channel.FIRM_RIDGE] = _ridge(starts, liked, history, FIRM_RIDGE * typical_degree + 1)
-    sent[:, Channel.SIMILAR_USERS] = similarity**2
-    sent[:, Channel.WALK] = np.bincount(likers, (in_history / degree)[liked], count) / degree
-    sent[:, Channel.FRIENDS] = friend
-    sent[:, Channel.CLOSE_FRIENDS] = friend * (similarity + 0.01)
-    sent[:, Channel.DISTANT_USERS] = affinity / np.sqrt(degree)
-    sent[:, Channel.CO_ITEMS] = sent[:, Channel.NEARBY] = history
-    sent[:, Channel.CO_WALK] = sent[:, Channel.NEXT] = history / np.sqrt(degree)
-    sent[:, Channel.ATTRIBUTES] = np.where(kinds > Kind.ITEM, affinity / np.sqrt(degree), history + linked)
-    sent[0] = 0
-    sent[0, Channel.ATTRIBUTES] = 1  # the user's own relations may lead straight to an item
-
-    edges = Edges.join(subgraph.hops)
-    received = _receive(edges.source, edges.relation, edges.target, edges.strength, sent)
-    return Masses(subgraph, edges, kinds, degree, direct, affinity, sent, received)
+    sent[0, C.ATTRIBUTES.value] = 1  # the user's own relations may lead straight to an item
+    return direct, affinity, sent
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _ridge(starts: Array, items: Array, wanted: Array, penalty: float) -> Array:
     """Weights w on the neighbours that minimise |wanted - Xᵀw|² + penalty·|w|², by conjugate gradients.
 
@@ -143,8 +154,8 @@ def _ridge(starts: Array, items: Array, wanted: Array, penalty: float) -> Array:
             break
         spread = np.zeros_like(wanted)
         for row, value in enumerate(direction):
-            for item in items[starts[row] : starts[row + 1]]:
-                spread[item] += value
+            for edge in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                spread[items[edge]] += np.float32(value)
         product = _row_sums(starts, items, spread) + penalty * direction
         step = error / (direction * product).sum()
         weights += step * direction
@@ -154,7 +165,7 @@ def _ridge(starts: Array, items: Array, wanted: Array, penalty: float) -> Array:
     return weights
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _row_sums(starts: Array, items: Array, values: Array) -> Array:
     sums = np.empty(len(starts) - 1)
     for row in range(len(sums)):
@@ -165,23 +176,25 @@ def _row_sums(starts: Array, items: Array, values: Array) -> Array:
     return sums
 
 
-@numba.njit(cache=True, nogil=True)
-def _receive(source: Array, relation: Array, target: Array, strength: Array, sent: Array) -> Array:
+@compiled
+def _receive(edges: Edges, sent: Array) -> Array:
     received = np.zeros_like(sent)
-    for edge in range(len(source)):
-        run = min(relation[edge], OTHER_RELATION)
-        origin, end, one = np.uint32(source[edge]), np.uint32(target[edge]), np.float32(1)
+    for edge in range(len(edges.source)):
+        run = min(edges.relation[edge], R.OTHER.value)
+        origin, end, one = np.uint32(edges.source[edge]), np.uint32(edges.target[edge]), np.float32(1)
         for channel in range(np.uint64(CHANNEL_RUNS[run, 0]), np.uint64(CHANNEL_RUNS[run, 1] + 1)):
-            received[end, channel] += sent[origin, channel] * (one if IS_COUNTING[channel] else strength[edge])
+            received[end, channel] += sent[origin, channel] * (one if IS_COUNTING[channel] else edges.strength[edge])
     return received
 
 
-@numba.njit(cache=True, nogil=True)
-def _edge_masses(source: Array, relation: Array, strength: Array, sent: Array, weights: Array) -> Array:
-    masses = np.zeros(len(source))
-    for edge in range(len(source)):
-        run = min(relation[edge], OTHER_RELATION)
-        for channel in range(CHANNEL_RUNS[run, 0], CHANNEL_RUNS[run, 1] + 1):
-            carried = sent[source[edge], channel] * (1 if IS_COUNTING[channel] else strength[edge])
-            masses[edge] += max(carried, 0) * weights[channel]
+@compiled
+def edge_masses(edges: Edges, which: Array, sent: Array, weights: Array) -> Array:
+    """What each of these edges adds to a weighted sum of the channels."""
+    masses = np.empty(len(which))
+    for number, edge in enumerate(which):
+        run, origin, mass = min(edges.relation[edge], R.OTHER.value), np.uint32(edges.source[edge]), 0.0
+        for channel in range(np.uint64(CHANNEL_RUNS[run, 0]), np.uint64(CHANNEL_RUNS[run, 1] + 1)):
+            carried = sent[origin, channel] * (np.float32(1) if IS_COUNTING[channel] else edges.strength[edge])
+            mass += max(carried, np.float32(0)) * weights[channel]
+        masses[number] = mass
     return masses

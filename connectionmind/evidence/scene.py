@@ -5,8 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
+from connectionmind.compiled import compiled
 from connectionmind.graphs.adjacency import Edges
-from connectionmind.graphs.paths import Path, step_at
+from connectionmind.graphs.paths import Path, Step
 from connectionmind.graphs.schema import Array, Relation
 
 
@@ -33,7 +34,7 @@ class Scene:
     """Ends are rows. `strength` is the edge's share of all the evidence that reaches its target."""
 
     def rows(self, role: Role) -> Array:
-        return np.flatnonzero(self.roles == role)
+        return (self.roles == role.value).nonzero()[0]
 
     def paths(self, items: Array, edge_scores: Array, limit: int) -> list[list[tuple[Path, float]]]:
         """Each item row's best paths over the edges that score above zero, each with its share.
@@ -41,33 +42,49 @@ class Scene:
         Paths differ in their last edge; each reaches that edge by the best way.
         """
         edges = self.edges
-        usable = np.flatnonzero(edge_scores > 0)
-        ranked = usable[np.lexsort((-edge_scores[usable], edges.target[usable]))]
-        starts = np.searchsorted(edges.target[ranked], np.arange(len(self.nodes) + 1))
-        named = edges._replace(source=self.nodes[edges.source], target=self.nodes[edges.target])
-        ways: dict[int, Path | None] = {0: ()}
-
-        def arrivals(row: int) -> list[int]:
-            return ranked[starts[row] : starts[row + 1]].tolist()
-
-        def through(edge: int) -> Path | None:
-            source = int(edges.source[edge])
-            if source not in ways:
-                # A friend who is also a similar user is cited as the friend: that says more.
-                options = sorted(arrivals(source), key=lambda e: edges.relation[e] != Relation.FRIEND)
-                ways[source] = next(filter(None, map(through, options)), None)
-            start, step = ways[source], step_at(named, edge)
-            if start is None or any(earlier.target == step.target for earlier in start):
-                return None
-            return (*start, step)
-
-        cited = []
-        for row in items.tolist():
-            found: list[tuple[Path, float]] = []
-            for edge in arrivals(row):
-                if len(found) == limit:
-                    break
-                if path := through(edge):
-                    found.append((path, float(edges.strength[edge])))
-            cited.append(found)
+        if not len(edges.target):
+            return [[] for _ in items]
+        found = _best_paths(edges, self.nodes, items, edge_scores.astype(np.float64), limit)
+        ends = self.nodes[edges.source[found]], self.nodes[edges.target[found]]
+        columns = ends[0], edges.relation[found], ends[1], edges.weight[found], edges.time[found]
+        steps = list(map(Step._make, zip(*(column.ravel().tolist() for column in columns), strict=True)))
+        lengths, shares = (found >= 0).sum(axis=2).ravel().tolist(), edges.strength[found[..., -1]].ravel().tolist()
+        cited: list[list[tuple[Path, float]]] = [[] for _ in range(len(items))]
+        for number, length in enumerate(lengths):
+            if length:
+                end = 3 * (number + 1)
+                cited[number // limit].append((tuple(steps[end - length : end]), shares[number]))
         return cited
+
+
+@compiled
+def _best_paths(edges: Edges, nodes: Array, items: Array, scores: Array, limit: int) -> Array:
+    """[items, limit, 3] the edges of each path, padded with -1 in front. Edges must come hop after hop."""
+    way_in, way_score = np.full(len(nodes), -1), np.zeros(len(nodes))
+    wanted = np.full(len(nodes), -1)
+    wanted[items] = np.arange(len(items))
+    found, found_scores = np.full((len(items), limit, 3), -1), np.zeros((len(items), limit))
+    for edge, score in enumerate(scores):
+        source, target = edges.source[edge], edges.target[edge]
+        if score <= 0 or (source != 0 and way_in[source] < 0):
+            continue
+        if wanted[target] < 0:
+            # A friend who is also a similar user is cited as the friend: that says more.
+            score += edges.relation[edge] == Relation.FRIEND.value
+            if score > way_score[target]:
+                way_in[target], way_score[target] = edge, score
+            continue
+        item, middle = wanted[target], way_in[source]
+        first = way_in[edges.source[middle]] if middle >= 0 else -1
+        loops = first >= 0 and nodes[edges.target[first]] == nodes[target]
+        if loops or score <= found_scores[item, -1]:
+            continue
+        place = limit - 1
+        while place > 0 and found_scores[item, place - 1] < score:
+            for hop in range(3):
+                found[item, place, hop] = found[item, place - 1, hop]
+            found_scores[item, place] = found_scores[item, place - 1]
+            place -= 1
+        found[item, place, 0], found[item, place, 1], found[item, place, 2] = first, middle, edge
+        found_scores[item, place] = score
+    return found

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from connectionmind.compiled import compiled
 from connectionmind.graphs.schema import NO_TIME, Array, Relation
 
 
@@ -74,83 +74,51 @@ class Adjacency(NamedTuple):
 
     def expand(self, nodes: Array, kinds: Array, caps: Array) -> Edges:
         """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
-        return read_rows(self[1:], nodes, self.row_starts[nodes], self.row_starts[nodes + 1], kinds, caps)
+        return read_rows(self[1:], nodes, self.row_starts.take(nodes), self.row_starts[1:].take(nodes), kinds, caps)
 
 
 def read_rows(columns: Sequence[Array], nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> Edges:
     """`Adjacency.expand` for rows that lie anywhere in the columns (relation to time)."""
-    return Edges(*_read_rows(*columns, nodes.astype(np.int32, copy=False), starts, ends, kinds, caps))
+    return Edges(*_read_rows(tuple(columns), nodes.astype(np.int32, copy=False), starts, ends, kinds, caps))
 
 
-OTHER_RELATION = int(Relation.OTHER)
-
-
-@numba.njit(cache=True, nogil=True)
-def _read_rows(
-    relation: Array,
-    target: Array,
-    weight: Array,
-    strength: Array,
-    time: Array,
-    nodes: Array,
-    starts: Array,
-    ends: Array,
-    kinds: Array,
-    caps: Array,
-) -> tuple[Array, Array, Array, Array, Array, Array]:
-    spans = []
-    total = 0
+@compiled
+def _read_rows(columns: tuple, nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> tuple:
+    relation = columns[0]
+    spans, total = [], 0
     for number, node in enumerate(nodes):
         start, row_end = starts[number], ends[number]
         while start < row_end:
             # Binary search for the end of this relation, so that a hub costs no more than its cap.
             end, beyond = start + 1, row_end
             while end < beyond:
-                middle = (end + beyond) // 2
-                if relation[middle] == relation[start]:
-                    end = middle + 1
-                else:
-                    beyond = middle
-            count = min(end - start, caps[kinds[number], min(relation[start], OTHER_RELATION)])
+                middle = (end + beyond) >> 1
+                same = relation[np.uint64(middle)] == relation[np.uint64(start)]
+                end, beyond = (middle + 1, beyond) if same else (end, middle)
+            count = min(end - start, caps[kinds[number], min(relation[start], Relation.OTHER.value)])
             if count > 0:
                 spans.append((node, start, count))
                 total += count
             start = end
-    sources, places = np.empty(total, np.int32), np.empty(total, np.uint64)
-    filled = 0
-    for node, start, count in spans:
-        for offset in range(count):
-            sources[filled], places[filled] = node, start + offset
-            filled += 1
-    return sources, relation[places], target[places], weight[places], strength[places], time[places]
+    sources, filled = np.empty(total, np.int32), 0
+    for node, _, count in spans:
+        sources[filled : filled + count] = node
+        filled += count
+    return (
+        sources,
+        _gather(columns[0], spans, total),
+        _gather(columns[1], spans, total),
+        _gather(columns[2], spans, total),
+        _gather(columns[3], spans, total),
+        _gather(columns[4], spans, total),
+    )
 
 
-@numba.njit(cache=True, nogil=True)
-def relabel(nodes: Array) -> tuple[Array, Array]:
-    """The distinct nodes in order of first appearance, and each entry's place among them.
-
-    A hash table in place of `np.unique`, whose sort would be most of the cost of an answer.
-    """
-    bits = 4
-    while 1 << bits < 2 * len(nodes):
-        bits += 1
-    table = np.full(1 << bits, -1, np.int32)
-    distinct, places = np.empty(len(nodes), np.int32), np.empty(len(nodes), np.int32)
-    count = 0
-    for number, node in enumerate(nodes):
-        slot = (np.int64(node) * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits)
-        while table[slot] >= 0 and distinct[table[slot]] != node:
-            slot = (slot + 1) & ((1 << bits) - 1)
-        if table[slot] < 0:
-            table[slot], distinct[count] = count, node
-            count += 1
-        places[number] = table[slot]
-    return distinct[:count], places
-
-
-def strongest(values: Array, count: int) -> Array:
-    """Indices of the `count` largest values, largest first; the earlier one wins a tie."""
-    contenders = np.arange(len(values))
-    if 0 < count < len(values) // 4:
-        contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    return contenders[np.argsort(-values[contenders], kind="stable")[:count]]
+@compiled
+def _gather(column: Array, spans: list[tuple[int, int, int]], total: int) -> Array:
+    gathered, filled = np.empty(total, column.dtype), np.uint64(0)
+    for _, start, count in spans:
+        for offset in range(np.uint64(count)):
+            gathered[filled + offset] = column[np.uint64(start) + offset]
+        filled += np.uint64(count)
+    return gathered

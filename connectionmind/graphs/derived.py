@@ -1,9 +1,9 @@
 """Edges between items that the logs imply. Each item keeps only its strongest few."""
 
-import numba
 import numpy as np
 import polars as pl
 
+from connectionmind.compiled import compiled
 from connectionmind.graphs.adjacency import Adjacency, Edges
 from connectionmind.graphs.schema import Array, Relation
 
@@ -25,7 +25,7 @@ def co_item_edges(likes: Edges, node_count: int, items: Array) -> Edges:
     return Edges.of(source, Relation.CO_ITEM, target, shared, cosine)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _co_items(row_starts: Array, neighbours: Array, items: Array) -> tuple[Array, Array, Array, Array]:
     room = len(items) * CO_ITEMS_PER_ITEM
     source, target = np.empty(room, np.int32), np.empty(room, np.int32)

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from connectionmind.compiled import compiled, relabel, strongest_few
 from connectionmind.errors import UnknownIdError
-from connectionmind.graphs.adjacency import Adjacency, Edges, relabel, strongest
+from connectionmind.graphs.adjacency import Adjacency, Edges
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import UNCAPPED, Array, Kind, Relation, Stat, fan_out
 from connectionmind.graphs.weights import Clock
@@ -35,7 +36,7 @@ class Graph:
     """None where the interactions have no times."""
 
     def stored_edges(self, nodes: Array, caps: Array) -> Edges:
-        return self.adjacency.expand(nodes, self.kinds[nodes], caps)
+        return self.adjacency.expand(nodes, self.kinds.take(nodes), caps)
 
     def expand(self, nodes: Array, caps: Array) -> Edges:
         """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
@@ -52,14 +53,10 @@ class Graph:
         """
         items = self.stored_edges(np.array([user]), SHARED_ITEMS_SEARCHED).target
         sharing = self.stored_edges(items, SHARING_USERS_SEARCHED)
-        users, places = relabel(sharing.target)
-        degree = self.stats[:, Stat.DEGREE]
-        rarity = 1 / np.log2(2 + degree[sharing.source])
-        cosine = np.bincount(places, rarity) / np.sqrt(np.maximum(degree[users], 1) * max(len(items), 1))
-        best = strongest(cosine, min(cap, len(users)) + 1)
-        best = best[users[best] != user][:cap]
-        shared = np.bincount(places)[best]
-        return Edges.of(np.array(user), Relation.SIMILAR_USER, users[best], shared, cosine[best])
+        users, shared, cosine = _closest_users(
+            int(user), len(items), sharing.source, sharing.target, self.stats, int(cap)
+        )
+        return Edges.of(np.array(user), Relation.SIMILAR_USER, users, shared, cosine)
 
     def met_items(self, user: int, only_disliked: bool = False) -> Array:
         """Every item that the user has a record with, liked or not."""
@@ -89,3 +86,22 @@ class Graph:
         items = self.of_kind(Kind.ITEM)
         items = items[self.stats[items, Stat.DEGREE] > 0]
         return items[np.argsort(-self.stats[items, Stat.RECENT], kind="stable")]
+
+
+@compiled
+def _closest_users(user: int, item_count: int, items: Array, users: Array, stats: Array, cap: int) -> tuple:
+    """From the edges between the user's items and their users: the closest, what they share, and their cosine."""
+    others, places = relabel(users)
+    shared, cosine, rarity = np.zeros(len(others)), np.zeros(len(others)), 0.0
+    for edge, place in enumerate(places):
+        if edge == 0 or items[edge] != items[edge - 1]:
+            rarity = 1 / np.log2(2 + stats[items[edge], Stat.DEGREE.value])
+        shared[place] += 1
+        cosine[place] += rarity
+    candidates = len(others)
+    for place, other in enumerate(others):
+        cosine[place] /= np.sqrt(max(stats[other, Stat.DEGREE.value], 1) * item_count)
+        if other == user:
+            cosine[place], candidates = -1, candidates - 1
+    best = strongest_few(cosine, min(cap, candidates))
+    return others[best], shared[best], cosine[best]

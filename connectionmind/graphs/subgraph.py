@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.graphs.adjacency import Edges, relabel, strongest
+from connectionmind.compiled import compiled, relabel, strongest
+from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Array
 
@@ -15,8 +16,8 @@ class Subgraph:
     nodes: Array
     """Graph numbers in breadth-first order; the root comes first."""
     depth: Array
-    hops: list[Edges]
-    """The edges out of the nodes at each depth. Their ends index `nodes`."""
+    edges: Edges
+    """Hop after hop, with each node's edges together. Their ends index `nodes`."""
 
 
 def k_hop_subgraph(graph: Graph, root: int, caps: Sequence[Array], last_width: int | None = None) -> Subgraph:
@@ -24,16 +25,29 @@ def k_hop_subgraph(graph: Graph, root: int, caps: Sequence[Array], last_width: i
 
     `last_width` bounds how many nodes the last hop starts from; the most strongly reached are taken.
     """
-    nodes, depth = np.array([root], np.int32), np.zeros(1, np.int8)
-    hops: list[Edges] = []
+    nodes, hops, layer_starts = np.array([root], np.int32), list[Edges](), [0]
     for hop, cap in enumerate(caps):
-        frontier = np.flatnonzero((depth == hop) & cap.max(axis=1).take(graph.kinds.take(nodes)).astype(bool))
+        frontier = _expandable(nodes, layer_starts[-1], graph.kinds, cap)
         if last_width is not None and hops and hop == len(caps) - 1:
             reached = np.bincount(hops[-1].target, hops[-1].strength, len(nodes))
             frontier = frontier[strongest(reached[frontier], last_width)]
         edges = graph.expand(nodes[frontier], cap)
         known, count = len(nodes), len(edges.target)
         nodes, places = relabel(np.concatenate([nodes, edges.source, edges.target]))
-        hops.append(edges._replace(source=places[known : known + count], target=places[known + count :]))
-        depth = np.concatenate([depth, np.full(len(nodes) - known, hop + 1, np.int8)])
-    return Subgraph(nodes, depth, hops)
+        hops.append(Edges(places[known : known + count], edges.relation, places[known + count :], *edges[3:]))
+        layer_starts.append(known)
+    depth = np.zeros(len(nodes), np.int8)
+    for hop, start in enumerate(layer_starts):
+        depth[start:] = hop
+    return Subgraph(nodes, depth, Edges.join(hops))
+
+
+@compiled
+def _expandable(nodes: Array, start: int, kinds: Array, caps: Array) -> Array:
+    """The places, from `start` on, of the nodes whose kind has any edge to follow."""
+    follows = [row.max() > 0 for row in caps]
+    places, count = np.empty(len(nodes), np.int64), 0
+    for place in range(start, len(nodes)):
+        places[count] = place
+        count += follows[kinds[nodes[place]]]
+    return places[:count]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from connectionmind.graphs.adjacency import Edges, strongest
+from connectionmind.compiled import strongest
+from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.derived import MIN_SHARED_USERS, NEARBY_KM, NEARBY_PER_ITEM, nearness, to_places
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.schema import NO_TIME, Array, Kind, Relation, Stat

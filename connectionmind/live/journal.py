@@ -24,6 +24,12 @@ SCHEMA = f"""
     );
     PRAGMA user_version = {JOURNAL_VERSION};
 """
+ERASE_DELETED_USERS = """
+    DELETE FROM changes WHERE json_extract(change, '$.type') != 'delete_user' AND (
+        'delete_user:' || json_extract(change, '$.user') IN (SELECT key FROM changes)
+        OR 'delete_user:' || json_extract(change, '$.friend') IN (SELECT key FROM changes)
+    )
+"""
 
 
 class Entry(NamedTuple):
@@ -53,7 +59,10 @@ class Journal:
         now = time.time_ns() // 1_000_000
         with self._database() as database:
             database.execute("BEGIN IMMEDIATE")
-            return sum(self._insert(database, Entry(0, _key(change), now, change)) for change in changes)
+            stored = sum(self._insert(database, Entry(0, _key(change), now, change)) for change in changes)
+            if stored and any(isinstance(change, DeleteUser) for change in changes):
+                database.execute(ERASE_DELETED_USERS)
+            return stored
 
     def adopt(self, entries: Iterable[Entry]) -> None:
         """Take in another journal's entries, under their own keys."""
@@ -61,6 +70,7 @@ class Journal:
         if rows:
             with self._database() as database:
                 database.executemany("INSERT OR IGNORE INTO changes (key, stored, change) VALUES (?, ?, ?)", rows)
+                database.execute(ERASE_DELETED_USERS)
 
     def entries(self, after: int = 0) -> list[Entry]:
         if self._connection is None and not (self.path and self.path.exists()):
@@ -104,6 +114,7 @@ class Journal:
     def _connect(self) -> sqlite3.Connection:
         # The default rollback journal, not WAL: one file then holds every write, and copying the folder is safe.
         connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
+        connection.execute("PRAGMA secure_delete = ON")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > JOURNAL_VERSION:
             raise ModelError(

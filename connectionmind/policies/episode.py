@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectionmind.compiled import strongest
 from connectionmind.errors import OptionError
 from connectionmind.evidence.scene import Role, Scene
-from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import Array
 

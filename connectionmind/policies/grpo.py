@@ -1,5 +1,6 @@
 """GRPO on whole episodes. The only file that uses TRL's experimental rollout hook."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -66,6 +67,7 @@ def train_grpo(
 
     # TRL drops a last batch that is not full, and would find no batch at all in a tiny log.
     prompts = [str(number % len(examples)) for number in range(max(len(examples), 8 * groups))]
+    batch_size = math.gcd(batch_size, group_size * groups)
     config = {
         "num_generations": group_size,
         "per_device_train_batch_size": batch_size,

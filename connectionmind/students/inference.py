@@ -8,16 +8,15 @@ A test holds the two to the same numbers.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from connectionmind.compiled import compiled, strongest
 from connectionmind.evidence.fields import FIELDS, level_ramps
 from connectionmind.evidence.scene import Role, Scene
-from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import Array, Kind
 
-ITEM, KINDS = int(Role.ITEM), len(Kind)
+KINDS = len(Kind)
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Student:
             stacked = np.concatenate([weights[f"{name}.weight"] for name in names], axis=1)
             return stacked, np.array(weights[f"{names[0]}.bias"])
 
-        self._arrays = (
+        self._layers = (
             np.stack(tables),
             np.array(weights["embed_kind.weight"]),
             dense("spread.lin_rel", "spread.lin_root"),
@@ -63,60 +62,76 @@ class Student:
 
     def judge(self, scene: Scene) -> Verdict:
         edges = scene.edges
-        rows = scene.levels, scene.roles, scene.kinds
-        return Verdict(scene, _probabilities(*rows, edges.source, edges.target, edges.strength, *self._arrays))
+        links = edges.source, edges.target, edges.strength
+        return Verdict(scene, _probabilities(scene.levels, scene.roles, scene.kinds, links, self._layers))
 
 
 Dense = tuple[Array, Array]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _probabilities(
-    levels: Array, roles: Array, kinds: Array, source: Array, target: Array, share: Array,
-    tables: Array, embed_kind: Array, spread: Dense, gate: Dense, gather: Dense, hidden: Dense, output: Dense,
-) -> Array:  # fmt: skip
-    rows = embed_kind[roles * KINDS + kinds]
+@compiled
+def _probabilities(levels: Array, roles: Array, kinds: Array, links: tuple, layers: tuple) -> Array:
+    source, target, share = links
+    tables, embed_kind, spread, gate, gather, hidden, output = layers
+    width = embed_kind.shape[1]
+    rows = np.empty((len(roles), width), np.float32)
     for row in range(len(rows)):
+        is_item = np.uint8(roles[row] == Role.ITEM.value)
+        for column in range(width):
+            rows[row, column] = embed_kind[roles[row] * KINDS + kinds[row], column]
         for field in range(levels.shape[1]):
-            vector = tables[int(roles[row] == ITEM), field, levels[row, field]]
-            for column in range(len(vector)):
-                rows[row, column] += vector[column]
-    rows += np.maximum(_convolve(rows, source, target, share, spread), np.float32(0))
-    probabilities = 1 / (1 + np.exp(-_dense(rows, gate)[:, 0].astype(np.float64)))
-    rows += _convolve(rows, source, target, (share * probabilities[source]).astype(np.float32), gather)
-    items = np.flatnonzero(roles == ITEM)
-    logits = _dense(_silu(_dense(_silu(rows[items]), hidden)), output)[:, 0]
-    probabilities[items] = 1 / (1 + np.exp(-logits.astype(np.float64)))
+            level = levels[row, field]
+            for column in range(width):
+                rows[row, column] += tables[is_item, field, level, column]
+    rows += np.maximum(_dense(_with_messages(rows, source, target, share), spread), np.float32(0))
+
+    probabilities, first_item = np.empty(len(rows)), np.count_nonzero(roles != Role.ITEM.value)
+    probabilities[:first_item] = _sigmoid(_dense(rows[:first_item], gate))
+    both = _with_messages(rows, source, target, (share * probabilities[source]).astype(np.float32))
+    items = rows[first_item:] + _dense(both[first_item:], gather)
+    probabilities[first_item:] = _sigmoid(_dense(_silu(_dense(_silu(items), hidden)), output))
     return probabilities
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _convolve(rows: Array, source: Array, target: Array, weight: Array, layer: Dense) -> Array:
-    """GraphConv: one dense layer over each row's weighted sum of messages, beside the row itself."""
+@compiled
+def _with_messages(rows: Array, source: Array, target: Array, weight: Array) -> Array:
+    """Each row's weighted sum of messages beside the row itself; a dense layer over that is GraphConv."""
     width = rows.shape[1]
     both = np.zeros((len(rows), 2 * width), np.float32)
-    both[:, width:] = rows
-    for edge in range(len(source)):
-        origin, end = np.uint32(source[edge]), np.uint32(target[edge])
-        for column in range(width):
-            both[end, column] += weight[edge] * rows[origin, column]
-    return _dense(both, layer)
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _dense(rows: Array, layer: Dense) -> Array:
-    # Not `@`: BLAS would wake its threads for these small products. Weights are [outputs, inputs].
-    weights, bias = layer
-    result = np.empty((len(rows), len(bias)), np.float32)
     for row in range(len(rows)):
+        for column in range(width):
+            both[row, width + column] = rows[row, column]
+    for edge in range(len(source)):
+        origin, end, times = np.uint32(source[edge]), np.uint32(target[edge]), weight[edge]
+        for column in range(width):
+            both[end, column] += times * rows[origin, column]
+    return both
+
+
+@compiled
+def _dense(rows: Array, layer: Dense) -> Array:
+    """Weights are [outputs, inputs]. Not `@`, because BLAS would wake its threads for these small products."""
+    weights, bias = layer
+    result, last = np.empty((len(rows), len(bias)), np.float32), len(rows) - 1
+    for a in range(0, len(rows), 4):  # four rows share each load of a weight
+        b, c, d = np.uint64(min(a + 1, last)), np.uint64(min(a + 2, last)), np.uint64(min(a + 3, last))
         for output in range(len(bias)):
-            total = bias[output]
+            for_a = for_b = for_c = for_d = bias[output]
             for column in range(rows.shape[1]):
-                total += rows[row, column] * weights[output, column]
-            result[row, output] = total
+                weight = weights[output, column]
+                for_a += rows[np.uint64(a), column] * weight
+                for_b += rows[b, column] * weight
+                for_c += rows[c, column] * weight
+                for_d += rows[d, column] * weight
+            result[a, output], result[b, output], result[c, output], result[d, output] = for_a, for_b, for_c, for_d
     return result
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def _silu(values: Array) -> Array:
-    return values / (np.float32(1) + np.exp(np.minimum(-values, np.float32(80))))
+    return values / (np.float32(1) + np.exp(-values))
+
+
+@compiled
+def _sigmoid(logits: Array) -> Array:
+    return 1 / (1 + np.exp(-logits[:, 0].astype(np.float64)))

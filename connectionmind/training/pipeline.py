@@ -17,6 +17,7 @@ from connectionmind.evidence.pool import SIGNALS
 from connectionmind.evidence.scene import Role
 from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.building import build_graph
+from connectionmind.hardware import describe_hardware
 from connectionmind.model import Model
 from connectionmind.policies.policy import Policy
 from connectionmind.progress import log
@@ -85,6 +86,7 @@ def train_model(
         "data": dataset.summary(),
         "policy": policy_name,
         "seed": seed,
+        "hardware": describe_hardware(),
         "settings": asdict(settings) | {"budget": asdict(policy.budget)},
         "tuned": asdict(examples.factor_settings)
         | {"blend": dict(zip(SIGNALS, examples.blend.round(3).tolist(), strict=True))},

@@ -57,8 +57,8 @@ class Settings:
                 number = isinstance(value, int) or (setting.type == "float" and isinstance(value, float))
                 if not number or value < 0 or (value == 0 and not may_be_zero):
                     raise OptionError(f"the setting {setting.name} must be a positive {setting.type}, not {value!r}")
-        if self.grpo_group_size * self.grpo_groups % self.grpo_batch_size:
-            raise OptionError("grpo_batch_size must divide grpo_group_size times grpo_groups")
+        if self.grpo_group_size < 2:
+            raise OptionError("grpo_group_size must be at least 2: episodes are compared within their group")
 
     @classmethod
     def read(cls, source: str | Path) -> Settings:

@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
+from connectionmind.compiled import strongest
 from connectionmind.evaluation.metrics import DISCOUNTS, ndcg
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.pool import SIGNALS, Restrictions, gather_pool
-from connectionmind.graphs.adjacency import strongest
 from connectionmind.graphs.graph import ALL_LIKES, Graph
 from connectionmind.graphs.schema import Array
 

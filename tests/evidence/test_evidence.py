@@ -29,7 +29,7 @@ def everything_seen(surveyor, prompts):
     for user in surveyor.graph.of_kind(Kind.USER)[::10]:
         pool = surveyor.pool(user)
         scene = surveyor.scene(pool)
-        seen += [pool.masses.subgraph.nodes, *pool.masses.edges, pool.signals, scene.levels, *scene.edges]
+        seen += [pool.masses.subgraph.nodes, *pool.masses.subgraph.edges, pool.signals, scene.levels, *scene.edges]
         for prompt in prompts:
             transcript = Transcript(prompt, surveyor.graph, scene, Budget())
             for _ in range(3):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from connectionmind import Dataset
+from connectionmind.compiled import relabel, strongest
 from connectionmind.graphs import build_graph
-from connectionmind.graphs.adjacency import relabel, strongest
 from connectionmind.graphs.export import to_hetero_data, to_networkx
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind, Relation, uniform_fan_out
@@ -47,7 +47,7 @@ def test_an_uncapped_subgraph_is_the_ball_that_networkx_finds(likes, friendships
     names = [graph.nodes.names[node] for node in subgraph.nodes]
     distances = nx.single_source_shortest_path_length(reference, root, cutoff=k)
     assert dict(zip(names, subgraph.depth, strict=True)) == distances
-    edges = {(names[a], names[b]) for hop in subgraph.hops for a, b in zip(hop.source, hop.target, strict=True)}
+    edges = {(names[a], names[b]) for a, b in zip(subgraph.edges.source, subgraph.edges.target, strict=True)}
     assert edges == {(a, b) for a in distances if distances[a] < k for b in reference[a]}
 
 
@@ -57,7 +57,8 @@ def test_a_capped_subgraph_takes_just_the_cap_of_true_edges(likes, friendships, 
     whole = to_networkx(graph, similar_users=1000)
     subgraph = k_hop_subgraph(graph, graph.nodes.number(f"user:{likes[0][0]}"), [uniform_fan_out(cap)] * 2)
     names = [graph.nodes.names[node] for node in subgraph.nodes]
-    for depth, hop in enumerate(subgraph.hops):
+    hop = subgraph.edges
+    for depth in (0, 1):
         for place in np.flatnonzero(subgraph.depth == depth):
             for code, relation in enumerate(graph.relations):
                 taken = {names[target] for target in hop.target[(hop.source == place) & (hop.relation == code)]}

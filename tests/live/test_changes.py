@@ -73,6 +73,14 @@ def test_a_deleted_user_and_a_withdrawn_item_appear_nowhere(own_model, tmp_path)
         own_model.post(Friendship(user="member-5", friend="member-3"))
 
 
+def test_what_a_deleted_user_posted_is_erased_from_the_journal(own_model, tmp_path):
+    own_model.post(Interaction(user="late", item="private"), Friendship(user="confidant", friend="late"))
+    own_model.post(NewUser(user="bystander"))
+    own_model.post(DeleteUser(user="late"))
+    on_disk = (tmp_path / "model/journal.sqlite").read_bytes()
+    assert b"bystander" in on_disk and b"private" not in on_disk and b"confidant" not in on_disk
+
+
 def test_after_many_changes_the_graph_is_the_rebuilt_one_and_no_path_is_false(own_model, split, tmp_path):
     random = np.random.default_rng(0)
     users, items = [f"member-{n}" for n in range(1, 190)], [f"film-{n}" for n in range(1, 330)]

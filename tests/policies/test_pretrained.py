@@ -138,7 +138,8 @@ def test_two_processes_train_one_model(split, llm, tmp_path):
     run = subprocess.run([sys.executable, *launch, *train], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
     assert run.stdout.count("Saved to") == 1
-    assert "GRPO step 2" in json.loads((tmp_path / "model/manifest.json").read_text())["report"]["validation_ndcg@10"]
+    report = json.loads((tmp_path / "model/manifest.json").read_text())["report"]
+    assert report["hardware"]["processes"] == 2 and "GRPO step 2" in report["validation_ndcg@10"]
 
 
 def test_a_missing_model_is_named_before_any_training(split, tmp_path):

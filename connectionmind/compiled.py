@@ -1,0 +1,73 @@
+"""The decorator for loops that an answer's latency depends on, and two such loops that many modules share.
+
+One answer reads some ten thousand edges in dozens of small steps. As numpy calls, those steps cost more in
+overhead than in work.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+Array = NDArray[Any]
+FEW = 256
+
+
+def compiled(function: F) -> F:
+    # Sums may be reordered, which lets them use vector instructions; NaN and infinity keep their meaning.
+    # The GIL stays held: in a busy server, winning it back after each short loop takes far longer than the loop.
+    return numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
+
+
+@compiled
+def relabel(nodes: Array) -> tuple[Array, Array]:
+    """The distinct int32 nodes in order of first appearance, and each entry's place among them."""
+    bits = 4
+    while 1 << bits < 2 * len(nodes):
+        bits += 1
+    table = np.full(1 << bits, -1, np.int32)
+    distinct, places = np.empty(len(nodes), np.int32), np.empty(len(nodes), np.int32)
+    count = 0
+    for number in range(len(nodes)):
+        node = nodes[number]
+        if number and node == nodes[number - 1]:
+            places[number] = places[number - 1]
+            continue
+        slot = np.uint32((np.int64(node) * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits))
+        while table[slot] >= 0 and distinct[np.uint32(table[slot])] != node:
+            slot = np.uint32((slot + 1) & ((1 << bits) - 1))
+        if table[slot] < 0:
+            table[slot], distinct[count] = count, node
+            count += 1
+        places[number] = table[slot]
+    return distinct[:count], places
+
+
+def strongest(values: Array, count: int) -> Array:
+    """Indices of the `count` largest values, largest first; the earlier one wins a tie."""
+    if count > FEW:
+        return np.argsort(-values, kind="stable")[:count]
+    return strongest_few(values.astype(np.float64), count)
+
+
+@compiled
+def strongest_few(values: Array, count: int) -> Array:
+    """`strongest` for float64 values and a small count, callable from compiled code."""
+    count = min(count, len(values))
+    best, best_values = np.empty(count, np.int64), np.empty(count)
+    filled = 0
+    for index in range(len(values) if count else 0):
+        value = values[index]
+        if filled == count and value <= best_values[count - 1]:
+            continue
+        filled = min(filled + 1, count)
+        place = np.uint64(filled - 1)
+        while place > 0 and best_values[place - np.uint64(1)] < value:
+            above = place - np.uint64(1)
+            best[place], best_values[place] = best[above], best_values[above]
+            place = above
+        best[place], best_values[place] = index, value
+    return best
