@@ -23,7 +23,7 @@ from connectionmind.evidence.scene import Role
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
-from connectionmind.graphs.views import GraphWithout, Part
+from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
 from connectionmind.live.changes import Change
 from connectionmind.live.editor import Editor
 from connectionmind.live.journal import Journal
@@ -66,7 +66,7 @@ class Recommender:
         self._unsaved_name = uuid.uuid4().hex
         self._applied = set(model.absorbed)
         self._walker: Walker | None = None
-        self._graph_lock, self._loading_lock = threading.RLock(), threading.Lock()
+        self._posting_lock, self._loading_lock = threading.Lock(), threading.Lock()
 
     @classmethod
     def train(
@@ -108,7 +108,7 @@ class Recommender:
 
     def save(self, folder: str | Path) -> None:
         """Changes already posted to `folder` are kept, and from now on this model's go there too."""
-        with self._graph_lock:
+        with self._posting_lock, self.graph.lock:
             save_model(self.model, Path(folder))
             journal = Journal(Path(folder))
             journal.adopt(self._journal.entries())
@@ -169,8 +169,10 @@ class Recommender:
     ) -> Answer:
         """For someone known only by the items that they like. Nothing is stored."""
         with self.reading() as graph:
-            visitor = self._editor.visitor([graph.nodes.number(f"item:{item}") for item in _ids(items)])
-            case = Case.of(self._surveyor, visitor, self._restrictions(repeats, exclude, only))
+            liked = [graph.nodes.number(f"item:{item}") for item in _ids(items)]
+            visitor = self._editor.visitor(len(set(liked)))
+            surveyor = replace(self._surveyor, graph=GraphWithVisitor(graph, visitor, liked))
+            case = Case.of(surveyor, visitor, self._restrictions(repeats, exclude, only))
         return self._answer([None], [case], k, route)[0]
 
     def explain(self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = ()) -> Explanation:
@@ -216,12 +218,13 @@ class Recommender:
 
         Returns how many were new: a retry counts once. For a saved or loaded model they are on disk by then.
         """
-        return self._journal.append(changes)
+        with self._posting_lock:
+            return self._journal.append(changes)
 
     @contextmanager
     def reading(self) -> Iterator[EditableGraph]:
         """The graph, up to date with the journal and held still."""
-        with self._graph_lock:
+        with self.graph.lock:
             for entry in self._journal.entries(after=self._entries_read):
                 if entry.key not in self._applied:
                     self._editor.apply(entry)
@@ -249,7 +252,7 @@ class Recommender:
         with self.reading() as graph:
             surveyor = self._surveyor
             if without:
-                surveyor = replace(surveyor, graph=GraphWithout.named(graph, _ids(without)))
+                surveyor = replace(surveyor, graph=GraphWithout(graph, _ids(without)))
             return Case.of(surveyor, graph.nodes.number(f"user:{user}"), self._restrictions(repeats, exclude, only))
 
     def _restrictions(self, repeats: bool, exclude: Collection[str], only: Collection[str] | None) -> Restrictions:
@@ -279,7 +282,7 @@ class Recommender:
             raise OptionError(f"k must be at least 1, not {k}")
         answers = []
         for user, case, (view, fallback) in zip(users, cases, self._judge(cases, route), strict=True):
-            with self._graph_lock:
+            with self.graph.lock:
                 entries = top_entries(case, view, self.model.student, k)
                 items = [to_recommendation(self.graph, entry) for entry in entries]
             answers.append(Answer(user, _route_of(view), items, fallback))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from connectionmind import Dataset, Settings
-from connectionmind.datasets.demo import generate_demo
+from connectionmind.datasets.demo import START, generate_demo
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.pool import SIGNALS
 from connectionmind.evidence.surveyor import Surveyor
@@ -37,7 +37,7 @@ def rich_dataset(users=150):
         demo.friends.vstack(pl.DataFrame([("newcomer", "member-3", None)], demo.friends.schema, orient="row")),
         items.vstack(pl.DataFrame([{"item": "unwatched", "title": "Unwatched"}], items.schema)),
         pl.concat([demo.tags, given], how="diagonal"),
-        pl.DataFrame(edges, columns, orient="row"),
+        pl.DataFrame(edges, columns, orient="row").with_columns(time=START),
     )
 
 

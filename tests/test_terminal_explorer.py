@@ -25,11 +25,11 @@ def test_commands_from_a_pipe(cli, model_folder, model, monkeypatch):
     status, out, _ = cli("explore", model_folder)
     expected = [
         model.recommend("member-5", 2, "student").items[1].title,
-        "No path of up to 3 hops leads",
+        "No path of up to 3 hops was found.",
         "unknown user 'nobody'",
         "No closing quotation",
         "user:newcomer\n└─ friend → user:member-3",
-        "No path of up to 3 hops joins",
+        "No path of up to 3 hops was found between",
         "search TEXT",
     ]
     assert status == 0 and [text for text in expected if text not in out] == []

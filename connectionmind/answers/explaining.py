@@ -43,5 +43,5 @@ def account_for(case: Case, entries: Sequence[Entry], item: int) -> Account:
         standing = "It lies outside the user's subgraph, so it was not considered."
     paths = paths or shortest_paths(graph, user, item, PATHS_CITED)
     if not paths:
-        return Account(rank, f"{standing} No path of up to {MAX_HOPS} hops leads to it.", "No path links it to you", [])
+        return Account(rank, f"{standing} No path of up to {MAX_HOPS} hops was found.", "Not based on your history", [])
     return Account(rank, standing, reason(graph, item, paths), paths)

@@ -21,6 +21,7 @@ from connectionmind.policies.episode import Episode
 from connectionmind.students.inference import Student, Verdict
 
 PATHS_CITED = 3
+LEAST_DATE = 10**11
 
 
 @dataclass(frozen=True)
@@ -118,4 +119,7 @@ def _rounded(weight: float) -> float:
 
 
 def iso_time(milliseconds: int) -> str | None:
-    return None if milliseconds == NO_TIME else str(np.datetime64(milliseconds // 1000, "s"))
+    # Small numbers in a time column are an order, such as day numbers, and not dates in 1970.
+    if milliseconds == NO_TIME or abs(milliseconds) < LEAST_DATE:
+        return None
+    return str(np.datetime64(milliseconds // 1000, "s"))

@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import logging
 import os
 import sys
@@ -14,6 +15,8 @@ from connectionmind.progress import log
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     progress = logging.StreamHandler()
     log.addHandler(progress)
     log.setLevel(logging.INFO if commands.is_main_process() else logging.WARNING)

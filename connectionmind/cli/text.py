@@ -35,7 +35,7 @@ def explanation_text(explanation: Explanation, titles: Titles) -> str:
 
 
 def paths_text(paths: Sequence[Sequence[Hop]], titles: Titles) -> str:
-    return _joined(path_tree(paths, titles)) or "No path of up to 3 hops joins them."
+    return _joined(path_tree(paths, titles)) or "No path of up to 3 hops was found between them."
 
 
 def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:

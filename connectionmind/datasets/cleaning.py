@@ -3,11 +3,13 @@
 import polars as pl
 
 from connectionmind.datasets.files import RawTable
-from connectionmind.datasets.schema import BUILT_IN_RELATIONS, NUMBER_COLUMNS, ReadOptions, Table
+from connectionmind.datasets.schema import BUILT_IN_RELATIONS, NUMBER_COLUMNS, ReadOptions, Table, plain_name
 from connectionmind.datasets.values import as_numbers, as_text, as_times
 from connectionmind.errors import DataError
 
-DEFAULT_KINDS = {"dislike": -1.0}
+DEFAULT_KINDS = dict.fromkeys(["dislike", "disliked", "downvote", "thumbs_down"], -1.0)
+BUILT_IN_TYPES = {name: name for name in ("user", "item", "tag", "category")}
+BUILT_IN_TYPES |= {"users": "user", "items": "item", "tags": "tag", "categories": "category"}
 RATING_SCALE_TOPS = (1, 5, 10, 100)
 
 
@@ -20,6 +22,10 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> tuple[pl.D
     if table.name == "friends":
         rules["a user is their own friend"] = pl.col("user") != pl.col("friend")
     if table.name == "edges":
+        # Taken as a type of its own, "User" would slip people's ids past everything that hides strangers.
+        for types in map(pl.col, ("source_type", "target_type")):
+            built_in = types.str.to_lowercase().replace_strict(BUILT_IN_TYPES, default=None)
+            frame = frame.with_columns(built_in.fill_null(types))
         rules["a node is linked to itself"] = (pl.col("source") != pl.col("target")) | (
             pl.col("source_type") != pl.col("target_type")
         )
@@ -33,15 +39,19 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> tuple[pl.D
     if table.name == "interactions":
         if frame.is_empty():
             raise DataError(f"{raw.origin}: the table is empty; no row has both a user and an item")
-        frame = _with_strength(frame, options)
+        frame = with_strength(frame, options)
     return frame, dropped
 
 
 def _typed_columns(raw: RawTable, table: Table, options: ReadOptions) -> pl.DataFrame:
     found = table.match(raw.cells.columns, options)
     asked_for = tuple(options.columns) if table.name == "interactions" else ()
+
+    def named_as_asked(column: str) -> bool:
+        return plain_name(found.get(column, "")) == plain_name(options.columns[column])
+
     for column in table.dtypes:
-        if column not in found and column in table.required + asked_for:
+        if (column in table.required and column not in found) or (column in asked_for and not named_as_asked(column)):
             raise DataError(
                 f"{raw.origin}, header: no {options.columns.get(column, column)!r} column among "
                 f"{raw.cells.columns}; name yours with --column {column}=NAME"
@@ -70,7 +80,7 @@ def _check_values(frame: pl.DataFrame, raw: RawTable, table: Table) -> None:
             raw.refuse(types.str.contains(":"), types, "the node type {} may not contain a colon")
 
 
-def _with_strength(interactions: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+def with_strength(interactions: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     """Add `strength`: above zero a liking, zero merely seen, below zero a dislike."""
     kinds = DEFAULT_KINDS | {kind.lower(): float(strength) for kind, strength in options.kinds.items()}
     of_kind = pl.col("kind").str.to_lowercase().replace_strict(kinds, default=1.0).fill_null(1.0)

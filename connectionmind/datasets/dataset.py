@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from connectionmind.datasets.cleaning import clean_table
+from connectionmind.datasets.cleaning import clean_table, with_strength
 from connectionmind.datasets.files import RawTable
 from connectionmind.datasets.schema import TABLES, ReadOptions
 
@@ -67,25 +67,31 @@ class Dataset:
     def as_of(self, time: int) -> Dataset:
         """What was known just before `time`. Rows without a time count as always known."""
         known = (pl.col("time") < time).fill_null(True)
-        interactions = self.interactions.filter(known)
-        later_pairs = self.interactions.join(interactions, on=["user", "item"], how="anti")
-        return replace(
-            self,
-            interactions=interactions,
-            friends=self.friends.filter(known),
-            tags=_without_pairs(self.tags.filter(known), later_pairs),
-            edges=self.edges.filter(known),
-        )
+        earlier = replace(self, **{name: frame.filter(known) for name, frame in self.tables.items() if "time" in frame})
+        later_pairs = self.interactions.join(earlier.interactions, on=["user", "item"], how="anti")
+        return earlier._without_traces(later_pairs, among=pl.col("time").is_null())
 
     def without(self, pairs: pl.DataFrame) -> Dataset:
-        """The data with these (user, item) pairs gone, and the tags that were given with them."""
-        return replace(
-            self, interactions=_without_pairs(self.interactions, pairs), tags=_without_pairs(self.tags, pairs)
-        )
+        """The data with these (user, item) pairs gone, and everything that was recorded with them."""
+        interactions = self.interactions.filter(~_is_among(pairs, "user", "item"))
+        return replace(self, interactions=interactions)._without_traces(pairs, among=pl.lit(True))
+
+    def _without_traces(self, pairs: pl.DataFrame, among: pl.Expr) -> Dataset:
+        """A user's tag on an item, or an edge such as `reviewed` between them, would give a hidden pair away."""
+        links = [
+            (pl.col(f"{user}_type") == "user") & (pl.col(f"{item}_type") == "item") & _is_among(pairs, user, item)
+            for user, item in (("source", "target"), ("target", "source"))
+        ]
+        tags = self.tags.filter(~(among & _is_among(pairs, "user", "item")))
+        return replace(self, tags=tags, edges=self.edges.filter(~(among & pl.any_horizontal(links))))
 
     def write_csv(self, folder: Path) -> None:
+        """Files that read back with the same meaning under default options."""
+        tables, log = self.tables, self.interactions
+        if not with_strength(log, ReadOptions()).equals(log):
+            tables["interactions"] = log.with_columns(weight="strength", rating=None, kind=None)
         folder.mkdir(parents=True, exist_ok=True)
-        for name, frame in self.tables.items():
+        for name, frame in tables.items():
             if not frame.is_empty():
                 write_csv(frame.select(*TABLES[name].dtypes), folder / f"{name}.csv")
 
@@ -106,6 +112,11 @@ class Dataset:
         parts += [f"{frame.height:,} rows of {name}" for name, frame in others if frame.height]
         if not_liked := (self.interactions["strength"] <= 0).sum():
             parts.append(f"{not_liked:,} interactions are not likings")
+        liked = self.interactions.filter(pl.col("strength") > 0)
+        if (lowest := liked["rating"].drop_nulls().to_numpy()).size:
+            parts.append(f"ratings from {lowest.min():g} up are likings")
+        if kinds := liked["kind"].drop_nulls().unique().sort().head(10).to_list():
+            parts.append(f"kinds taken as likings: {', '.join(map(repr, kinds))}")
         parts += [f"dropped {count:,} from {reason}" for reason, count in self.dropped.items()]
         return "; ".join(parts)
 
@@ -122,5 +133,6 @@ def write_csv(frame: pl.DataFrame, path: Path) -> None:
     frame.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S%.f")
 
 
-def _without_pairs(frame: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-    return frame.join(pairs.select("user", "item"), on=["user", "item"], how="anti", maintain_order="left")
+def _is_among(pairs: pl.DataFrame, user: str, item: str) -> pl.Expr:
+    wanted = pairs.select(pl.struct("user", "item")).to_series()
+    return pl.struct(user=user, item=item).is_in(wanted.implode()).fill_null(False)

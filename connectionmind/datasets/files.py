@@ -25,6 +25,7 @@ class RawTable:
     origin: str
     first_line: int | None = None
     """The file's line that holds the first row; None where rows are not lines."""
+    separator: str | None = None
 
     def error_at(self, row: int, cause: str) -> DataError:
         if self.first_line is None:
@@ -77,7 +78,7 @@ def _read_delimited(text: str, path: Path, table: Table, options: ReadOptions) -
         cells = pl.read_csv(body.encode(), separator=separator, quote_char=quote, infer_schema=False)
     except pl.exceptions.PolarsError:
         cells = _read_row_by_row(body, separator, path, above)
-    return RawTable(cells, str(path), first_line=above + 2)
+    return RawTable(cells, str(path), above + 2, separator)
 
 
 def _is_valid_quoting(body: str) -> bool:

@@ -17,6 +17,7 @@ OTHER_NAMES = {
     "friend": ("friendid", "contactid"),
     "time": ("timestamp", "datetime", "date", "createdat"),
     "weight": ("count", "plays", "playcount"),
+    "rating": ("stars",),
     "kind": ("event", "eventtype", "action"),
     "title": ("name",),
     "text": ("description",),
@@ -56,19 +57,19 @@ class Table:
 
     def match(self, header: Iterable[str], options: ReadOptions) -> dict[str, str]:
         """Our column names, each with the name in `header` that stands for it."""
-        given = {_plain(name): name for name in reversed(list(header))}
+        given = {plain_name(name): name for name in reversed(list(header))}
         found = {}
         for column in self.dtypes:
             names = [options.columns.get(column, column), column, *OTHER_NAMES.get(column, ())]
             if column == "item" and self.name == "items":
                 names.append("id")
-            present = [given[_plain(name)] for name in names if _plain(name) in given]
+            present = [given[plain_name(name)] for name in names if plain_name(name) in given]
             if present:
                 found[column] = present[0]
         return found
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 

@@ -8,32 +8,45 @@ UNAMBIGUOUS_TIMES = (
     "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d",
     "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M%#z",
     "%Y/%m/%d %H:%M:%S%.f", "%Y/%m/%d %H:%M", "%Y/%m/%d",
-    "%a %b %d %H:%M:%S %z %Y",
+    "%d %b %Y %H:%M:%S", "%d %b %Y %H:%M", "%d %b %Y", "%a %b %d %H:%M:%S %z %Y",
 )  # fmt: skip
 CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
 LARGEST_EPOCH_SECONDS = 1e11
+# A spreadsheet counts days from 1900; this range is the years 1990 to 2064.
+SPREADSHEET_DAYS, SPREADSHEET_1970 = (32_874, 60_000), 25_569
 
 
 def as_text(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
-        # pandas turns whole-number ids into floats as soon as one is missing.
+        # pandas turns whole-number ids into floats as soon as one is missing, and writes them to files so.
         if (cells == cells.floor()).all():
             cells = cells.cast(pl.Int64)
-    return cells.cast(pl.String).str.strip_chars().replace("", None)
+    text = cells.cast(pl.String).str.strip_chars().replace("", None)
+    return text.str.strip_suffix(".0") if text.str.contains(r"^-?\d+\.0$").all() else text
 
 
 def as_numbers(cells: pl.Series, raw: RawTable) -> pl.Series:
     text = as_text(cells) if not cells.dtype.is_float() else cells.fill_nan(None).cast(pl.String)
-    grouped = text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
-    has_decimal_commas = (text.str.contains(r"^-?\d+,\d+$") & ~grouped).any()
-    if not has_decimal_commas:
-        cause = f"{cells.name} {{}} may hold a decimal comma or a thousands separator; save plain numbers"
-        raw.refuse(grouped, text, cause)
-    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    numbers = _with_decimal_points(text.str.replace_all(r"(\d)\s(\d{3})", "$1$2"), raw).cast(pl.Float64, strict=False)
     bad = text.is_not_null() & ~numbers.is_finite().fill_null(False)
     raw.refuse(bad, text, f"{cells.name} {{}} is not a number")
     return numbers
+
+
+def _with_decimal_points(text: pl.Series, raw: RawTable) -> pl.Series:
+    """In 1,234 or 1.234 the mark may be either kind; the column's other rows say which."""
+    unclear = text.str.contains(r"^-?[1-9]\d{0,2}[.,]\d{3}$")
+    telling = text.filter(~unclear)
+    if telling.str.contains(r"^-?[\d.]*,\d+$|^-?\d+(\.\d{3}){2,}$").any():
+        grouped = text.str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").fill_null(False)
+        return text.str.replace_all(".", "", literal=True).zip_with(grouped, text).str.replace(",", ".", literal=True)
+    if not telling.str.contains(r"\.|(,\d{3}){2}").any():
+        # Semicolons come from places where a point groups thousands. Coordinates have no thousands.
+        marks = "[.,]" if raw.separator == ";" and text.name == "weight" else ","
+        cause = f"{text.name} {{}} may hold a decimal mark or a thousands separator; save plain numbers"
+        raw.refuse(unclear & text.str.contains(marks), text, cause)
+    return text.str.replace_all(r",(\d{3})\b", "$1")
 
 
 def as_times(cells: pl.Series, raw: RawTable, time_format: str | None) -> pl.Series:
@@ -64,14 +77,17 @@ def _parse(text: pl.Series, formats: tuple[str, ...] | list[str]) -> pl.Series:
 
 
 def _numeric(text: pl.Series) -> pl.Series:
-    if text.str.contains(r"^(19|20)\d\d[01]\d[0-3]\d$").all():
-        return _parse(text, ["%Y%m%d"])
+    for digits, pattern in ((0, "%Y%m%d"), (4, "%Y%m%d%H%M"), (6, "%Y%m%d%H%M%S")):
+        if text.str.contains(rf"^(19|20)\d\d[01]\d[0-3]\d\d{{{digits}}}$").all():
+            return _parse(text, [pattern])
     numbers = text.cast(pl.Float64, strict=False)
-    typical = float(numbers.abs().fill_nan(None).to_frame().median().item() or 0)
-    to_milliseconds = 1000.0
-    while typical * to_milliseconds > LARGEST_EPOCH_SECONDS * 1000:
-        to_milliseconds /= 1000
-    return (numbers * to_milliseconds).round().cast(pl.Int64, strict=False)
+    if numbers.is_between(*SPREADSHEET_DAYS).all():
+        return (((numbers - SPREADSHEET_1970) * 86_400).round() * 1000).cast(pl.Int64)
+    milliseconds = numbers * 1000
+    for _ in ("milliseconds", "microseconds", "nanoseconds"):
+        too_large = (milliseconds.abs() > LARGEST_EPOCH_SECONDS * 1000).fill_null(False)
+        milliseconds = (milliseconds / 1000).zip_with(too_large, milliseconds)
+    return milliseconds.round().cast(pl.Int64, strict=False)
 
 
 def _day_and_month(text: pl.Series, raw: RawTable) -> pl.Series:

@@ -10,7 +10,7 @@ from connectionmind.graphs.derived import co_item_edges, nearby_edges, next_edge
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat
-from connectionmind.graphs.weights import Clock, like_strengths, node_stats
+from connectionmind.graphs.weights import Clock, like_strengths, node_stats, within_range
 
 STAND_IN_ID_LENGTH = 8
 
@@ -131,4 +131,4 @@ def _side_edges(dataset: Dataset, numbered: _Numbering, own_relations: list[str]
 
 def _edges(frame: pl.DataFrame, relation: int) -> Edges:
     source, target, weight = (frame[column].to_numpy() for column in ("source", "target", "weight"))
-    return Edges.of(source, relation, target, weight, time=frame["time"].fill_null(NO_TIME).to_numpy())
+    return Edges.of(source, relation, target, within_range(weight), time=frame["time"].fill_null(NO_TIME).to_numpy())

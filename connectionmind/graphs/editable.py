@@ -1,5 +1,7 @@
 """A graph that can be edited while its stored arrays stay as they are, shared and read-only."""
 
+import threading
+
 import numpy as np
 
 from connectionmind.graphs.adjacency import Edges, read_rows
@@ -11,13 +13,14 @@ NO_EDGES = Edges.of(np.empty(0), 0, np.empty(0))
 
 
 class EditableGraph(Graph):
-    """An edited node's row is written anew in a side store, and read from there. Not safe across threads."""
+    """An edited node's row is written anew in a side store, and read from there. Hold `lock` to edit."""
 
     def __init__(self, base: Graph) -> None:
         super().__init__(
             base.nodes.copy(), base.relations, base.kinds, base.stats, base.places, base.adjacency, base.clock
         )
         self.popular = base.popular
+        self.lock = threading.RLock()
         self._edited = False
         self._spans = np.empty((0, 2), np.int64)
         """[nodes] where each edited row starts and ends in the side store; -1 for a row not edited."""
@@ -25,10 +28,11 @@ class EditableGraph(Graph):
         self._side, self._side_used = NO_EDGES, 0
 
     def stored_edges(self, nodes: Array, caps: Array) -> Edges:
-        if not self._edited:
-            return super().stored_edges(nodes, caps)
-        edges = self._rows(nodes, caps)
-        present = self._present[edges.target]
+        with self.lock:  # a policy's prompt reads edges from a thread of its own
+            if not self._edited:
+                return super().stored_edges(nodes, caps)
+            edges = self._rows(nodes, caps)
+            present = self._present[edges.target]
         return edges if present.all() else edges.take(present)
 
     def has(self, nodes: Array) -> Array:

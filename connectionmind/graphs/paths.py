@@ -1,4 +1,4 @@
-"""Exact shortest paths over the graph's stored edges."""
+"""Exact shortest paths between any two nodes."""
 
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -8,9 +8,10 @@ import numpy as np
 
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, uniform_fan_out
+from connectionmind.graphs.schema import Array, Relation, uniform_fan_out
 
 MAX_HOPS = 3
+SIMILAR_USERS_SEARCHED = 1000
 
 
 class Step(NamedTuple):
@@ -30,27 +31,33 @@ def step_at(edges: Edges, index: int) -> Step:
 
 
 def shortest_paths(
-    graph: Graph,
-    source: int,
-    target: int,
-    limit: int = 3,
-    max_hops: int = MAX_HOPS,
-    relations: Collection[int] | None = None,
+    graph: Graph, source: int, target: int, limit: int = 3, relations: Collection[int] | None = None
 ) -> list[Path]:
-    """Up to `limit` of the shortest paths, stronger edges first; none if the two lie further apart."""
-    frontier, visited = np.array([source], np.int32), np.array([source], np.int32)
+    """Up to `limit` of the shortest paths, stronger edges first; none if the two lie more than MAX_HOPS apart.
+
+    `similar_user` edges are looked for only where they would start or end the path.
+    """
+    at_ends = uniform_fan_out()
+    at_ends[:, Relation.SIMILAR_USER] = SIMILAR_USERS_SEARCHED
+    # The last hop is read from the target's side: from the frontier's it would be most of the graph.
+    into_target = _usable(graph.expand(np.array([target]), at_ends).reversed(), relations)
+    frontier = visited = np.array([source], np.int32)
     layers: list[Edges] = []
-    while len(layers) < max_hops and source != target:
-        edges = graph.stored_edges(frontier, uniform_fan_out())
-        usable = ~np.isin(edges.target, visited)
-        if relations is not None:
-            usable &= np.isin(edges.relation, list(relations))
-        layers.append(edges.take(usable))
+    while len(layers) < MAX_HOPS and source != target:
+        edges = into_target.take(np.isin(into_target.source, frontier))
+        if not len(edges.target) and len(layers) < MAX_HOPS - 1:
+            edges = graph.stored_edges(frontier, at_ends) if layers else graph.expand(frontier, at_ends)
+        edges = _usable(edges, relations)
+        layers.append(edges.take(~np.isin(edges.target, visited)))
         frontier = np.unique(layers[-1].target)
         if target in frontier:
             return list(islice(_paths_back(layers, target), limit))
         visited = np.concatenate([visited, frontier])
     return []
+
+
+def _usable(edges: Edges, relations: Collection[int] | None) -> Edges:
+    return edges if relations is None else edges.take(np.isin(edges.relation, list(relations)))
 
 
 def _paths_back(layers: list[Edges], node: int) -> Iterator[Path]:

@@ -1,44 +1,45 @@
-"""A graph with parts switched off, for asking "what if?". Nothing stored is changed."""
+"""Graphs that differ from another for the length of one request. Nothing stored is changed."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from connectionmind.graphs.adjacency import Edges
+from connectionmind.graphs.adjacency import Edges, read_rows
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
+from connectionmind.graphs.schema import Array, Relation
 
 Part = str | tuple[str, str, str]
 """A node's name, a relation's name, or one edge as (source, relation, target)."""
 
 
-class GraphWithout(Graph):
-    """`links` are (node, relation, node) and vanish in both directions. Statistics stay as they are."""
+class _View(Graph):
+    def __init__(self, base: Graph) -> None:
+        self._base, self.popular = base, base.popular
 
-    def __init__(
-        self,
-        base: Graph,
-        nodes: Collection[int] = (),
-        relations: Collection[int] = (),
-        links: Collection[tuple[int, int, int]] = (),
-    ) -> None:
-        super().__init__(base.nodes, base.relations, base.kinds, base.stats, base.places, base.adjacency, base.clock)
-        self.popular = base.popular
-        self._base, self._nodes, self._relations = base, list(nodes), list(relations)
-        self._links = self._codes(*np.array(list(links), np.int64).reshape(-1, 3).T)
+    def __getattr__(self, name: str) -> Any:
+        # Looked up each time: an edited graph replaces its arrays as it grows.
+        return getattr(self._base, name)
 
-    @classmethod
-    def named(cls, base: Graph, parts: Collection[Part]) -> "GraphWithout":
+    def has(self, nodes: Array) -> Array:
+        return self._base.has(nodes)
+
+
+class GraphWithout(_View):
+    """Some parts switched off, for asking "what if?". Edges vanish in both directions; statistics stay."""
+
+    def __init__(self, base: Graph, parts: Collection[Part]) -> None:
+        super().__init__(base)
         node, relation = base.nodes.number, base.relation_number
-        nodes, relations, links = [], [], []
+        self._nodes, self._relations, links = list[int](), list[int](), []
         for part in parts:
             if not isinstance(part, str):
                 links.append((node(part[0]), relation(part[1]), node(part[2])))
             elif part in base.relations or ":" not in part:
-                relations.append(relation(part))
+                self._relations.append(relation(part))
             else:
-                nodes.append(node(part))
-        return cls(base, nodes, relations, links)
+                self._nodes.append(node(part))
+        self._links = links + [link[::-1] for link in links]
 
     def stored_edges(self, nodes: Array, caps: Array) -> Edges:
         return self._remaining(self._base.stored_edges(nodes, caps))
@@ -50,14 +51,25 @@ class GraphWithout(Graph):
         return self._base.met_items(user, only_disliked)
 
     def has(self, nodes: Array) -> Array:
-        return self._base.has(nodes) & ~np.isin(nodes, self._nodes)
+        return super().has(nodes) & ~np.isin(nodes, self._nodes)
 
     def _remaining(self, edges: Edges) -> Edges:
         gone = np.isin(edges.target, self._nodes) | np.isin(edges.relation, self._relations)
-        if len(self._links):
-            gone |= np.isin(self._codes(edges.source, edges.relation, edges.target), self._links)
+        for source, relation, target in self._links:
+            gone |= (edges.source == source) & (edges.relation == relation) & (edges.target == target)
         return edges.take(~gone)
 
-    def _codes(self, source: Array, relation: Array, target: Array) -> Array:
-        pair = np.minimum(source, target).astype(np.int64) * len(self.kinds) + np.maximum(source, target)
-        return pair * len(self.relations) + relation
+
+class GraphWithVisitor(_View):
+    """The edgeless node `visitor` likes `items`. Nobody else's walk can reach them."""
+
+    def __init__(self, base: Graph, visitor: int, items: Collection[int]) -> None:
+        super().__init__(base)
+        liked = np.array(list(dict.fromkeys(items)), np.int32)
+        self._visitor, self._likes = visitor, Edges.of(np.array(visitor), Relation.INTERACTED, liked)
+
+    def stored_edges(self, nodes: Array, caps: Array) -> Edges:
+        own = nodes[nodes == self._visitor]
+        starts = np.zeros(len(own), np.int64)
+        likes = read_rows(self._likes[1:], own, starts, starts + len(self._likes.target), self.kinds[own], caps)
+        return Edges.join([likes, self._base.stored_edges(nodes, caps)])

@@ -31,6 +31,11 @@ class Clock:
         return np.exp(-np.where(times == NO_TIME, 1.0, age) / share)
 
 
+def within_range(weights: Array) -> Array:
+    """Positive weights that float32 would turn into zero or infinity are moved to the nearest that it can hold."""
+    return np.where(weights > 0, np.clip(weights, 1e-30, 1e30), weights)
+
+
 def like_strengths(users: Array, weights: Array, times: Array, clock: Clock | None) -> Array:
     """Relative to each user's own habits, and damped: a thousand plays are not a thousand likings."""
     damped = weights.astype(np.float64) ** 0.4

@@ -39,7 +39,9 @@ def absorb(dataset: Dataset, entries: Sequence[Entry]) -> tuple[Dataset, frozens
         posted = pl.DataFrame(rows[name], schema=table.schema)
         if name == "interactions":
             # The product's own export may by now hold the same events.
-            posted = posted.join(table, on=["user", "item", "time"], how="anti", maintain_order="left")
+            posted = posted.join(
+                table, on=["user", "item", "time", pl.col("strength").sign()], how="anti", maintain_order="left"
+            )
         # An item's first title and place count, so the newest go on top.
         table = pl.concat([posted, table] if name == "items" else [table, posted])
         tables[name] = table.filter(~_mentions(table, gone))

@@ -1,7 +1,5 @@
 """Journal entries as edits to a graph."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from connectionmind.compiled import strongest
@@ -9,7 +7,7 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.derived import MIN_SHARED_USERS, NEARBY_KM, NEARBY_PER_ITEM, nearness, to_places
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.schema import NO_TIME, Array, Kind, Relation, Stat
-from connectionmind.graphs.weights import LATEST, RECENT, like_strengths
+from connectionmind.graphs.weights import LATEST, RECENT, like_strengths, within_range
 from connectionmind.live.changes import DeleteUser, Friendship, Interaction, NewItem, NewUser, WithdrawItem, users_named
 from connectionmind.live.journal import Entry
 
@@ -45,13 +43,11 @@ class Editor:
             case DeleteUser() | WithdrawItem():
                 self._remove(named[0])
 
-    def visitor(self, items: Sequence[int]) -> int:
-        """A nameless user who likes these items, until the next call. No other user's walk can reach them."""
-        graph = self.graph
+    def visitor(self, degree: int) -> int:
+        """A nameless user without edges, who until the next call has the statistics of one with `degree` items."""
         if self._visitor is None:
-            self._visitor = graph.add_node(VISITOR, Kind.USER, findable=False)
-        graph.set_row(self._visitor, Edges.of(np.array(self._visitor), Relation.INTERACTED, np.unique(items)))
-        graph.stats[self._visitor, [Stat.DEGREE, Stat.LAST_USE]] = len(set(items)), bool(graph.clock)
+            self._visitor = self.graph.add_node(VISITOR, Kind.USER, findable=False)
+        self.graph.stats[self._visitor, [Stat.DEGREE, Stat.LAST_USE]] = degree, bool(self.graph.clock)
         return self._visitor
 
     def _node(self, kind: Kind, own_id: str) -> int:
@@ -63,7 +59,7 @@ class Editor:
         graph, row = self.graph, self.graph.row(user)
         is_pair = (row.target == item) & np.isin(row.relation, [Relation.INTERACTED, Relation.SEEN])
         before = float(row.weight[is_pair].sum())
-        total = -1.0 if weight < 0 or before < 0 else before + weight
+        total = -1.0 if weight < 0 or before < 0 else float(within_range(np.array(before + weight)))
         time = int(row.time[is_pair].max(initial=time))
         relation = Relation.INTERACTED if total > 0 else Relation.SEEN
         if before > 0 > total:

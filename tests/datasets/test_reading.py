@@ -23,6 +23,15 @@ SAME_AS_CLEAN = {
     "milliseconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800000")
     .replace("2024-03-26 11:30:00", "1711452600000")
     .encode(),
+    "stamps": CLEAN.replace("2024-03-25 10:00:00", "20240325100000")
+    .replace("2024-03-26 11:30:00", "20240326113000")
+    .encode(),
+    "mixed units": CLEAN.replace("2024-03-25 10:00:00", "1711360800")
+    .replace("2024-03-26 11:30:00", "1711452600000000")
+    .encode(),
+    "spreadsheet days": CLEAN.replace("2024-03-25 10:00:00", "45376.416667")
+    .replace("2024-03-26 11:30:00", "45377.479167")
+    .encode(),
     "day first": CLEAN.replace("2024-03-25", "25/03/2024").replace("2024-03-26", "26/03/2024").encode(),
 }
 
@@ -69,7 +78,8 @@ def test_numeric_ids_in_frames_become_the_text_a_file_would_hold():
         ('user,item,time\n"a\nb",b,2024-01-01\na,c,soon\n', "log.csv, line 4: cannot read"),
         ("user,item,time\na,b,03/04/2024\n", "line 2: .*day first or month first.*--time-format"),
         ("user,item,weight\na,b,lots\n", "line 2: weight 'lots' is not a number"),
-        ("user;item;weight\na;b;1,234\n", "line 2: .*decimal comma or a thousands separator"),
+        ("user;item;weight\na;b;1,234\n", "line 2: .*decimal mark or a thousands separator"),
+        ("user;item;weight\na;b;7\na;c;1.234\n", "line 3: .*decimal mark or a thousands separator"),
         ("user,item\na,b\nc,d,e\n", "line 3: 3 cells under a header of 2"),
         ("user,item\n", "log.csv: the table is empty"),
         ("", "log.csv: the file is empty"),
@@ -101,6 +111,37 @@ def test_options_settle_column_names_and_time_formats(tmp_path):
 def test_what_counts_as_a_liking(column, values, options, liked):
     frame = {"user": ["u"] * 4, "item": list("abcd"), column: values}
     assert "".join(Dataset.from_frames(frame, options=ReadOptions(**options)).liked_pairs()["item"]) == liked
+
+
+@pytest.mark.parametrize(
+    "cells", ["1.200 2,5", "1,200 2.5", "1200,0 2.5", "1\xa0200 2,5", "1.200,00 2,50", "1,200.00 2.50"]
+)
+def test_other_rows_show_which_mark_is_the_decimal_one(tmp_path, cells):
+    content = "user;item;weight\n" + "".join(f"a;b;{cell}\n" for cell in cells.split(" "))
+    assert read(tmp_path, content)["weight"].to_list() == [1200, 2.5]
+
+
+def test_a_mistyped_column_option_is_not_replaced_by_a_guess(tmp_path):
+    with pytest.raises(DataError, match="no 'tss' column"):
+        read(tmp_path, "user,item,date,ts\na,b,2024-01-01,5\n", columns={"time": "tss"})
+
+
+def test_ids_that_pandas_wrote_as_floats_are_the_whole_numbers(tmp_path):
+    assert read(tmp_path, "user,item\n2.0,1.0\n3.0,1.5\n").select("user", "item").rows() == [("2", "1.0"), ("3", "1.5")]
+
+
+def test_people_stay_users_however_an_edge_spells_their_type():
+    edge = {"source_type": ["Users"], "source": ["a"], "relation": ["saved"], "target_type": ["Shelf"], "target": ["b"]}
+    edges = Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edge).edges
+    assert edges.select("source_type", "target_type").rows() == [("user", "Shelf")]
+
+
+def test_written_files_keep_the_meaning_that_options_gave(tmp_path):
+    log = {"user": ["u"] * 3, "item": list("abc"), "kind": ["view", "return", "buy"]}
+    dataset = Dataset.from_frames(log, options=ReadOptions(kinds={"view": 0.2, "return": -1}))
+    assert "kinds taken as likings: 'buy', 'view'" in dataset.summary()
+    dataset.write_csv(tmp_path)
+    assert read_dataset(tmp_path).interactions["strength"].to_list() == [0.2, -1, 1]
 
 
 def test_own_edges_cannot_pose_as_built_in_ones():

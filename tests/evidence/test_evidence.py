@@ -60,7 +60,17 @@ def test_a_future_interaction_changes_nothing(prompts):
 def test_a_fold_is_what_the_log_would_give_had_its_hidden_pairs_never_happened(prompts):
     timed = rich_dataset()
     log, tags = timed.interactions.drop("time"), timed.tags.drop("time")
-    dataset = Dataset.from_frames(log, timed.friends, timed.items, tags, timed.edges)
+    others = timed.edges.filter(pl.col("relation") != "wishes")
+    # Edges that mirror the log, written from the item's side.
+    reviews = log.head(300).select(
+        source_type=pl.lit("item"),
+        source="item",
+        relation=pl.lit("reviewed_by"),
+        target_type=pl.lit("user"),
+        target="user",
+    )
+    edges = pl.concat([others, reviews], how="diagonal")
+    dataset = Dataset.from_frames(log, timed.friends, timed.items, tags, edges)
     fold = next(label_folds(dataset, 1, seed=0))
     nodes = fold.graph.nodes
     hidden = {(nodes.own_id(user), nodes.own_id(item)) for user, items in fold.hidden.items() for item in items}
@@ -69,8 +79,12 @@ def test_a_fold_is_what_the_log_would_give_had_its_hidden_pairs_never_happened(p
     def never_happened(frame):
         return frame.filter(pl.Series([pair not in hidden for pair in frame.select("user", "item").rows()]))
 
+    others = pl.concat(
+        [others, reviews.filter(pl.Series([p not in hidden for p in reviews.select("target", "source").rows()]))],
+        how="diagonal",
+    )
     without = surveyor_of(
-        Dataset.from_frames(never_happened(log), timed.friends, timed.items, never_happened(tags), timed.edges)
+        Dataset.from_frames(never_happened(log), timed.friends, timed.items, never_happened(tags), others)
     )
     assert all(np.array_equal(a, b) for a, b in zip(fold.graph.adjacency, without.graph.adjacency, strict=True))
     in_fold = surveyor_of(split_per_user(dataset, 0, 0.2, 0).train)

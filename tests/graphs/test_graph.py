@@ -70,11 +70,20 @@ def test_a_capped_subgraph_takes_just_the_cap_of_true_edges(likes, friendships, 
 def test_shortest_paths_are_those_of_networkx(likes, friendships, tags):
     graph, reference = graph_and_reference(likes, friendships, tags)
     root, names = f"user:{likes[0][0]}", graph.nodes.names
+    stored = set(Relation) - {Relation.SIMILAR_USER}
     near = nx.single_source_shortest_path_length(reference, root, cutoff=3)
     for target in set(reference) - {root}:
-        found = shortest_paths(graph, graph.nodes.number(root), graph.nodes.number(target), limit=10_000)
+        found = shortest_paths(graph, graph.nodes.number(root), graph.nodes.number(target), 10_000, stored)
         expected = nx.all_shortest_paths(reference, root, target) if target in near else []
         assert sorted([root, *(names[step.target] for step in path)] for path in found) == sorted(expected)
+
+
+def test_a_path_may_start_or_end_with_a_similar_user():
+    graph = build_graph(Dataset.from_frames(pairs("ann:a bob:a cy:far"), pairs("bob:cy", ["user", "friend"])))
+    ann, far = graph.nodes.number("user:ann"), graph.nodes.number("item:far")
+    expected = [Relation.SIMILAR_USER, Relation.FRIEND, Relation.INTERACTED]
+    assert [[step.relation for step in path] for path in shortest_paths(graph, ann, far)] == [expected]
+    assert [[step.relation for step in path] for path in shortest_paths(graph, far, ann)] == [expected[::-1]]
 
 
 @given(logs)

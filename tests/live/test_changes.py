@@ -4,7 +4,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from connectionmind import DeleteUser, Friendship, Interaction, NewItem, NewUser, Recommender, WithdrawItem
+from connectionmind import Dataset, DeleteUser, Friendship, Interaction, NewItem, NewUser, Recommender, WithdrawItem
 from connectionmind.errors import ConflictError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
@@ -79,6 +79,30 @@ def test_what_a_deleted_user_posted_is_erased_from_the_journal(own_model, tmp_pa
     own_model.post(DeleteUser(user="late"))
     on_disk = (tmp_path / "model/journal.sqlite").read_bytes()
     assert b"bystander" in on_disk and b"private" not in on_disk and b"confidant" not in on_disk
+
+
+def test_retraining_keeps_a_dislike_posted_for_the_very_instant_of_a_liking():
+    log = Dataset.from_frames({"user": ["u", "u"], "item": ["a", "b"], "time": [datetime(2024, 1, 1)] * 2})
+    journal = Journal(None)
+    journal.append(
+        [Interaction(user="u", item=i, time=datetime(2024, 1, 1), weight=w) for i, w in (("a", -1), ("b", 1))]
+    )
+    dataset, _ = absorb(log, journal.entries())
+    assert dataset.interactions.select("item", "strength").rows() == [("a", 1), ("b", 1), ("a", -1)]
+
+
+def test_a_vanishing_weight_poisons_no_score(own_model):
+    own_model.post(Interaction(user="late", item="film-9", weight=1e-50), Friendship(user="late", friend="member-5"))
+    assert all(0 < entry.score < 1 for user in ("late", "member-5") for entry in own_model.recommend(user))
+
+
+def test_anonymous_callers_never_get_each_others_history(own_model):
+    def ask(number):
+        history = [f"film-{item}" for item in range(number, number + 5)]
+        return set(history) & {entry.item for entry in own_model.recommend_for_history(history, 1000, "policy")}
+
+    with ThreadPoolExecutor(4) as threads:
+        assert not any(threads.map(ask, range(1, 200, 10)))
 
 
 def test_after_many_changes_the_graph_is_the_rebuilt_one_and_no_path_is_false(own_model, split, tmp_path):

@@ -1,0 +1,57 @@
+"""The manual's examples, run on the demo's data with short training."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from connectionmind import Settings
+from connectionmind.cli.parser import build_parser
+from connectionmind.datasets.demo import generate_demo
+from connectionmind.training import pipeline
+from tests.support import QUICK
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_examples_run(code, model_folder, tmp_path, monkeypatch, capsys):
+    generate_demo(60).write_csv(tmp_path / "my-data")
+    shutil.copytree(model_folder, tmp_path / "my-model")
+    monkeypatch.chdir(tmp_path)
+    train = pipeline.train_model
+    monkeypatch.setattr(pipeline, "train_model", lambda data, policy, _, *rest: train(data, policy, QUICK, *rest))
+    exec(code, {})
+    assert ("print(" in code) == bool(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("code", [block for block in blocks("sh") if "connectionmind " in block.values[0]])
+def test_commands_exist_with_these_options(code):
+    for line in re.findall(r"\bconnectionmind (.*)", code):
+        assert build_parser().parse_args(shlex.split(line, comments=True)).command == line.split()[0]
+
+
+@pytest.mark.parametrize("code", blocks("toml"))
+def test_settings_examples_are_valid(code, tmp_path):
+    (tmp_path / "settings.toml").write_text(code)
+    assert Settings.read(tmp_path / "settings.toml") != Settings()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            assert anchor in [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.M)]
