@@ -56,7 +56,7 @@ class Recommender:
         backend: str = "transformers",
     ) -> None:
         """`deadline` is the policy's seconds for each user. `backend` is "transformers", "vllm" or a URL."""
-        self.model, self._backend = model, backend
+        self.model, self.backend = model, backend
         self.router = Router(model.activity_ranks, policy_share, deadline)
         self.graph = EditableGraph(model.surveyor.graph)
         self._surveyor = replace(model.surveyor, graph=self.graph)
@@ -130,6 +130,10 @@ class Recommender:
         with self.reading() as graph:
             users = graph.of_kind(Kind.USER)
             return [graph.nodes.own_id(user) for user in users[graph.has(users)].tolist()]
+
+    def goes_to_policy(self, user: str, route: Route = "auto") -> bool:
+        with self.reading() as graph:
+            return self.router.wants_policy(graph.nodes.number(f"user:{user}"), route)
 
     def recommend(self, user: str, k: int = 10, route: Route = "auto", **filters: Any) -> Answer:
         """The user's best `k` items. Takes the filters of `recommend_many`."""
@@ -238,7 +242,7 @@ class Recommender:
             if self._walker is None:
                 from connectionmind.policies.loading import open_walker
 
-                self._walker = open_walker(self.model, self._backend, self.router.deadline * USERS_PER_BATCH)
+                self._walker = open_walker(self.model, self.backend, self.router.deadline * USERS_PER_BATCH)
             return self._walker
 
     def _case(

@@ -45,8 +45,8 @@ def test_titles_cannot_drive_the_terminal(cli, model_folder):
     assert "<script>" in out and "\x1b" not in out
 
 
-def test_the_three_file_formats_agree_and_formulas_stay_text(cli, model_folder, tmp_path):
-    for suffix in ("jsonl", "csv", "parquet"):
+def test_the_file_formats_agree_and_formulas_stay_text(cli, model_folder, tmp_path):
+    for suffix in ("jsonl", "csv", "parquet", "trec"):
         cli("recommend", model_folder, "--all", "-k", 30, "--route", "student", "--out", tmp_path / f"a.{suffix}")
     answers = [json.loads(line) for line in (tmp_path / "a.jsonl").read_text().splitlines()]
     expected = [(answer["user"], entry["item"], entry["paths"]) for answer in answers for entry in answer["items"]]
@@ -55,6 +55,10 @@ def test_the_three_file_formats_agree_and_formulas_stay_text(cli, model_folder, 
     table = pl.read_parquet(tmp_path / "a.parquet").to_dicts()
     for records in (rows, table):
         assert [(row["user"], row["item"], json.loads(row["paths"])) for row in records] == expected
+    run = [line.split() for line in (tmp_path / "a.trec").read_text().splitlines()]
+    assert [(user, item, int(rank)) for user, _, item, rank, *_ in run] == [
+        (r["user"], r["item"], r["rank"]) for r in table
+    ]
     assert {row["title"] for row in rows if row["item"] == "film-1"} == {"'" + HOSTILE_TITLE}
 
 

@@ -107,8 +107,8 @@ def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
     names, relations = graph.nodes.names, graph.relations
     return [
         [
-            Hop(names[s.source], relations[s.relation], names[s.target], _rounded(s.weight), iso_time(s.time))
-            for s in path
+            Hop(names[source], relations[relation], names[target], _rounded(weight), iso_time(time))
+            for source, relation, target, weight, time in path
         ]
         for path in paths
     ]

@@ -19,7 +19,12 @@ class Hop(NamedTuple):
     """The latest record, in ISO 8601."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in zip(self._fields, self, strict=True) if value is not None}
+        known: dict[str, Any] = {"source": self.source, "relation": self.relation, "target": self.target}
+        if self.weight is not None:
+            known["weight"] = self.weight
+        if self.time is not None:
+            known["time"] = self.time
+        return known
 
 
 def path_for_end_user(path: list[Hop]) -> list[Hop]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,10 @@ class Job:
             yield answer.for_end_user() if self.end_user else answer
 
 
+Scorer = Callable[["Recommender", Job, Mapping[str, Sequence[str]]], Iterator[tuple[str, bytes]]]
+"""Takes the users of each named chunk, and gives each chunk's name and file, in any order."""
+
+
 def check_output(out: Path) -> None:
     if out.suffix not in SUFFIXES:
         raise OptionError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
@@ -41,7 +45,9 @@ def check_output(out: Path) -> None:
         raise OptionError(f"{out}: not a file in an existing folder")
 
 
-def write_answers(model: Recommender, users: Sequence[str], job: Job, out: Path) -> None:
+def write_answers(
+    model: Recommender, users: Sequence[str], job: Job, out: Path, elsewhere: Scorer | None = None
+) -> None:
     """`out` appears only when it is whole."""
     check_output(out)
     version = model.version
@@ -52,12 +58,18 @@ def write_answers(model: Recommender, users: Sequence[str], job: Job, out: Path)
     run = json.dumps([version, model.router.policy_share, astuple(job), users])
     folder = waiting / hashlib.sha256(run.encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
-    chunks = {folder / f"{start}{out.suffix}": start for start in range(0, max(len(users), 1), USERS_PER_CHUNK)}
-    missing = [(chunk, start) for chunk, start in chunks.items() if not chunk.exists()]
-    unfinished = folder / f"unfinished{out.suffix}"
-    for chunk, start in track(missing, f"chunks of {USERS_PER_CHUNK:,} users", len(missing)):
-        write_chunk(job.answers(model, users[start : start + USERS_PER_CHUNK]), unfinished)
-        unfinished.replace(chunk)
-    join_chunks(list(chunks), unfinished)
+    starts = range(0, max(len(users), 1), USERS_PER_CHUNK)
+    chunks = {f"{start}{out.suffix}": users[start : start + USERS_PER_CHUNK] for start in starts}
+    missing = {name: chunk for name, chunk in chunks.items() if not (folder / name).exists()}
+    unfinished, label = folder / f"unfinished{out.suffix}", f"chunks of {USERS_PER_CHUNK:,} users"
+    if elsewhere and missing:
+        for name, content in track(elsewhere(model, job, missing), label, len(missing)):
+            unfinished.write_bytes(content)
+            unfinished.replace(folder / name)
+    else:
+        for name, chunk in track(missing.items(), label, len(missing)):
+            write_chunk(job.answers(model, chunk), unfinished)
+            unfinished.replace(folder / name)
+    join_chunks([folder / name for name in chunks], unfinished)
     unfinished.replace(out)
     shutil.rmtree(waiting)

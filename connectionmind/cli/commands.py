@@ -9,7 +9,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from connectionmind.cli.text import answer_text, explanation_text, report_text
-from connectionmind.errors import DataError, require_extra
+from connectionmind.errors import DataError, OptionError, require_extra
 from connectionmind.progress import log, track
 
 if TYPE_CHECKING:
@@ -75,11 +75,16 @@ def recommend(arguments: Namespace) -> None:
 
     if arguments.out:
         check_output(arguments.out)
+    elif arguments.ray:
+        raise OptionError("--ray needs --out FILE")
     model = _model(arguments)
     users = model.users() if arguments.all else [arguments.user]
     job = Job(arguments.k, arguments.route, arguments.repeats, arguments.end_user)
     if arguments.out:
-        write_answers(model, users, job, arguments.out)
+        from connectionmind.batch.on_ray import RayScorer
+
+        ray = arguments.ray and RayScorer(arguments.ray, arguments.student_actors, arguments.policy_actors)
+        write_answers(model, users, job, arguments.out, ray)
         log.info("Wrote the answers for %s users to %s", f"{len(users):,}", arguments.out)
         return
     for answer in track(job.answers(model, users), "users", len(users)):

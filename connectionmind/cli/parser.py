@@ -44,9 +44,15 @@ def build_parser() -> argparse.ArgumentParser:
     _add_route(recommend, repeats=True)
     recommend.add_argument("--json", action="store_true", help="print one line of JSON for each user")
     recommend.add_argument(
-        "--out", type=Path, metavar="FILE", help="write .jsonl, .csv or .parquet; resumes if interrupted"
+        "--out", type=Path, metavar="FILE", help="write .jsonl, .csv, .parquet or .trec; resumes if interrupted"
     )
     recommend.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
+    ray = recommend.add_argument_group("on Ray, with --out")
+    ray.add_argument(
+        "--ray", nargs="?", const="local", metavar="ADDRESS", help="a cluster's address, or start a local one"
+    )
+    ray.add_argument("--student-actors", type=positive, default=1, metavar="N", help="default: 1")
+    ray.add_argument("--policy-actors", type=positive, default=1, metavar="N", help="default: 1")
 
     explain = command("explain", "say why an item is, or is not, recommended to a user")
     _add_model(explain)

@@ -3,6 +3,9 @@
 import csv
 import gzip
 import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -42,18 +45,49 @@ class RawTable:
             raise self.error_at(row, cause.replace("{}", repr(values[row])))
 
 
-def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
+RawTables = dict[str, RawTable]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a library's failure to read `path` into one line that names it."""
     try:
-        if path.suffix.lower() == ".parquet":
-            return RawTable(pl.read_parquet(path, glob=False), str(path))
-        data = path.read_bytes()
-        text = _decode(gzip.decompress(data) if path.suffix.lower() == ".gz" else data, path)
-        return _read_delimited(text, path, table, options)
-    except (OSError, EOFError, csv.Error, pl.exceptions.PolarsError) as error:
+        yield
+    except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
         raise DataError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
 
 
-def _decode(data: bytes, path: Path) -> str:
+def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
+    with reading(path):
+        if path.suffix.lower() == ".parquet":
+            return RawTable(pl.read_parquet(path, glob=False), str(path))
+        return _read_delimited(read_text(path), path, table, options)
+
+
+def read_columns(
+    path: Path, columns: list[str] | None, *, header: bool, encoding: str = "utf8", separator: str = "\t"
+) -> RawTable:
+    """An unquoted file of a known layout: its leading columns under these names, or all under their own."""
+    with reading(path):
+        cells = pl.read_csv(
+            path,
+            separator=separator,
+            quote_char=None,
+            has_header=header,
+            infer_schema=False,
+            encoding=encoding,
+            glob=False,
+        )
+    if columns:
+        if cells.width < len(columns):
+            raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
+        cells = cells.select(pl.nth(number).alias(name) for number, name in enumerate(columns))
+    return RawTable(cells, str(path), first_line=2 if header else 1)
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     # The threshold is off because columns of ids look like noise to the library's language check.
     match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9)
     if not match:

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from connectionmind.datasets.files import RawTable
+from connectionmind.datasets.files import RawTable, RawTables, read_columns, reading
 from connectionmind.datasets.schema import ReadOptions
 from connectionmind.errors import DataError
-
-RawTables = dict[str, RawTable]
 
 
 def read_publisher(path: Path, options: ReadOptions) -> RawTables | None:
@@ -31,33 +29,19 @@ def read_publisher(path: Path, options: ReadOptions) -> RawTables | None:
     return None
 
 
-def _read(path: Path, columns: list[str], *, header: bool, encoding: str = "utf8") -> RawTable:
-    """The leading columns of a tab-separated, unquoted file."""
-    try:
-        cells = pl.read_csv(
-            path, separator="\t", quote_char=None, has_header=header, infer_schema=False, encoding=encoding, glob=False
-        )
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
-    if cells.width < len(columns):
-        raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
-    named = cells.select(pl.nth(number).alias(name) for number, name in enumerate(columns))
-    return RawTable(named, str(path), first_line=2 if header else 1)
-
-
 def _with_tag_names(given: RawTable, folder: Path) -> RawTable:
-    names = _read(folder / "tags.dat", ["tag_id", "tag"], header=True, encoding="latin-1").cells
+    names = read_columns(folder / "tags.dat", ["tag_id", "tag"], header=True, encoding="latin-1").cells
     named = given.cells.join(names, on="tag_id", how="left", maintain_order="left")
     return RawTable(named, given.origin, given.first_line)
 
 
 def _lastfm(listening: Path, options: ReadOptions) -> RawTables:
     folder = listening.parent
-    tags = _read(folder / "user_taggedartists.dat", ["user", "item", "tag_id"], header=True)
+    tags = read_columns(folder / "user_taggedartists.dat", ["user", "item", "tag_id"], header=True)
     return {
-        "interactions": _read(listening, ["user", "item", "weight"], header=True),
-        "friends": _read(folder / "user_friends.dat", ["user", "friend"], header=True),
-        "items": _read(folder / "artists.dat", ["item", "title"], header=True),
+        "interactions": read_columns(listening, ["user", "item", "weight"], header=True),
+        "friends": read_columns(folder / "user_friends.dat", ["user", "friend"], header=True),
+        "items": read_columns(folder / "artists.dat", ["item", "title"], header=True),
         "tags": _with_tag_names(tags, folder),
     }
 
@@ -65,21 +49,23 @@ def _lastfm(listening: Path, options: ReadOptions) -> RawTables:
 def _delicious(tagging: Path, options: ReadOptions) -> RawTables:
     # bookmark_tags.dat is not read: it sums tags over all time, and would leak hidden interactions.
     folder = tagging.parent
-    tags = _read(tagging, ["user", "item", "tag_id", "time"], header=True)
+    tags = read_columns(tagging, ["user", "item", "tag_id", "time"], header=True)
     bookmarks = tags.cells.unique(["user", "item", "time"], keep="first", maintain_order=True)
     tables = {
         "tags": _with_tag_names(tags, folder),
         "interactions": RawTable(bookmarks, tags.origin),
-        "friends": _read(folder / "user_contacts-timestamps.dat", ["user", "friend", "time"], header=True),
+        "friends": read_columns(folder / "user_contacts-timestamps.dat", ["user", "friend", "time"], header=True),
     }
     if (folder / "bookmarks.dat").exists():
-        tables["items"] = _read(folder / "bookmarks.dat", ["item", "md5", "title"], header=True, encoding="latin-1")
+        tables["items"] = read_columns(
+            folder / "bookmarks.dat", ["item", "md5", "title"], header=True, encoding="latin-1"
+        )
     return tables
 
 
 def _www2019(checkins: Path, options: ReadOptions) -> RawTables:
     folder = checkins.parent
-    visits = _read(checkins, ["user", "item", "utc", "offset"], header=False)
+    visits = read_columns(checkins, ["user", "item", "utc", "offset"], header=False)
     # The worldwide venue file is gigabytes long and lists mostly unvisited places, so it is streamed.
     venues = pl.scan_csv(
         folder / "raw_POIs.txt",
@@ -92,13 +78,11 @@ def _www2019(checkins: Path, options: ReadOptions) -> RawTables:
         glob=False,
     )
     visited = venues.filter(pl.col("item").is_in(visits.cells["item"].unique().implode()))
-    try:
+    with reading(folder / "raw_POIs.txt"):
         places = RawTable(visited.collect(engine="streaming"), str(folder / "raw_POIs.txt"))
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"{folder / 'raw_POIs.txt'}: cannot be read: {str(error).splitlines()[0]}") from error
     tables = _checkins(visits, places, options)
     # friendship_new is the snapshot taken after the check-ins, and would leak the future.
-    friends = _read(folder / "dataset_WWW_friendship_old.txt", ["user", "friend"], header=False)
+    friends = read_columns(folder / "dataset_WWW_friendship_old.txt", ["user", "friend"], header=False)
     users = tables["interactions"].cells["user"].unique().implode()
     among_users = friends.cells.filter(pl.col("user").is_in(users) & pl.col("friend").is_in(users))
     return tables | {"friends": RawTable(among_users, friends.origin)}
@@ -106,7 +90,7 @@ def _www2019(checkins: Path, options: ReadOptions) -> RawTables:
 
 def _tsmc2014(path: Path, options: ReadOptions) -> RawTables:
     columns = ["user", "item", "category_id", "category", "latitude", "longitude", "offset", "utc"]
-    visits = _read(path, columns, header=False, encoding="latin-1")
+    visits = read_columns(path, columns, header=False, encoding="latin-1")
     venues = visits.cells.unique("item", keep="first", maintain_order=True)
     return _checkins(visits, RawTable(venues, visits.origin), options)
 

@@ -11,6 +11,7 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.files import SUFFIXES, RawTable, read_table_file
 from connectionmind.datasets.publishers import read_publisher
 from connectionmind.datasets.schema import TABLES, ReadOptions
+from connectionmind.datasets.toolkits import read_toolkit
 from connectionmind.errors import DataError
 
 
@@ -51,6 +52,8 @@ def _read_tables(path: Path, options: ReadOptions) -> dict[str, RawTable]:
         if files:
             tables[name] = read_table_file(files[0], table, options)
     if "interactions" not in tables:
+        if toolkit := read_toolkit(path, options):
+            return toolkit
         raise DataError(f"{path}: no interactions.csv, interactions.tsv or interactions.parquet in this folder")
     return tables
 

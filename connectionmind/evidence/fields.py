@@ -167,13 +167,17 @@ def fit_thresholds(described: Sequence[tuple[Array, Array]]) -> Array:
 
 @compiled
 def to_levels(values: Array, roles: Array, thresholds: Array) -> Array:
-    levels = np.empty(values.shape, np.uint8)
-    for row in range(values.shape[0]):
+    """Rows must be sorted by role."""
+    levels, by_field = np.empty(values.shape, np.uint8), np.ascontiguousarray(values.T)
+    for role in range(len(thresholds)):
+        start, end = np.searchsorted(roles, role), np.searchsorted(roles, role + 1)
+        halves = np.empty(end - start, np.int32)
         for field in range(values.shape[1]):
             # A value shared by many rows takes the middle of their levels, which moves little between graphs.
-            value, role, halves = values[row, field], np.uint8(roles[row]), np.int32(0)
-            for level in range(LEVELS - 1):
-                threshold = thresholds[role, field, level]
-                halves += np.int32(threshold < value) + np.int32(threshold <= value)
-            levels[row, field] = halves // 2
+            halves[:], column = 0, by_field[field, start:end]
+            for threshold in thresholds[role, field]:
+                for row in range(len(column)):
+                    halves[row] += np.int32(threshold < column[row]) + np.int32(threshold <= column[row])
+            for row in range(len(column)):
+                levels[start + row, field] = halves[row] // 2
     return levels

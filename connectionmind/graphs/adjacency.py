@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from connectionmind.compiled import compiled
 from connectionmind.graphs.schema import NO_TIME, Array, Relation
@@ -68,9 +69,10 @@ class Adjacency(NamedTuple):
         # Ties go by a hash of both ends, so that caps do not favour the same nodes in every row.
         mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
         row = edges.source.astype(np.int64) << 16 | edges.relation
-        order = np.lexsort((mixed * np.uint32(0x9E3779B1), -edges.strength, row))
+        keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
+        order = keys.select(pl.arg_sort_by(pl.all(), maintain_order=True)).to_series().to_numpy()
         row_starts = np.concatenate([[0], np.cumsum(np.bincount(edges.source, minlength=node_count))])
-        return cls(row_starts, *edges.take(order)[1:])
+        return cls(row_starts, *(column.take(order) for column in edges[1:]))
 
     def expand(self, nodes: Array, kinds: Array, caps: Array) -> Edges:
         """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""

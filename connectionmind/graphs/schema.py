@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-NO_TIME = np.iinfo(np.int64).min
+NO_TIME = -(2**63)
 UNCAPPED = 2**30
 
 

@@ -16,6 +16,7 @@ from connectionmind.graphs.schema import Array
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06
 """Where there are times, each fold's cutoff lies this share of the log before the last one's."""
+MOST_USERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def label_folds(dataset: Dataset, count: int | None, seed: int) -> Iterator[Fold
         numbers = graph.nodes.numbers
         wanted = sorted(relevant_items(split.test).items())
         hidden = {}
-        for index in np.random.default_rng([seed, number]).permutation(len(wanted)):
+        for index in np.random.default_rng([seed, number]).permutation(len(wanted))[:MOST_USERS]:
             user, items = wanted[index]
             if f"user:{user}" in numbers:
                 hidden[numbers[f"user:{user}"]] = np.sort([numbers.get(f"item:{item}", -1) for item in items])

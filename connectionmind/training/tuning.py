@@ -11,12 +11,14 @@ from connectionmind.evaluation.metrics import DISCOUNTS, ndcg
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.pool import SIGNALS, Restrictions, gather_pool
 from connectionmind.graphs.graph import ALL_LIKES, Graph
-from connectionmind.graphs.schema import Array
+from connectionmind.graphs.schema import Array, Stat
 
 FACTOR_GRID = [
     FactorSettings(*values) for values in [(30, 10), (100, 20), (70, 20), (10, 3), (3, 10), (100, 5), (30, 40)]
 ]
 BLEND_WEIGHTS = (0.0, 0.1, 0.25, 0.5, 1.0, 2.0)
+TUNING_LIKES = 10_000_000
+"""A large log tries only the first settings of the grid: about as many fits as add up to this many likes."""
 FEWEST_USERS = 100
 CONTENDERS = 300
 """Per user: items that no signal ranks this high cannot reach the top of any blend."""
@@ -28,7 +30,8 @@ def tune_factors(
     """`hidden` maps users to the items that were taken out of `graph`."""
     items = graph.popular[:20_000]
     tried = []
-    for settings in FACTOR_GRID:
+    likes_count = int(graph.stats[graph.popular, Stat.DEGREE].sum())
+    for settings in FACTOR_GRID[: max(TUNING_LIKES // max(likes_count, 1), 2)]:
         factors = Factors.fit(graph, settings, seed)
         total = 0.0
         for user, wanted in hidden.items():

@@ -1,0 +1,51 @@
+import pytest
+
+from connectionmind import read_dataset
+
+MOVIELENS = {
+    "latest": {
+        "ratings.csv": "userId,movieId,rating,timestamp\n1,5,4.0,964982703\n2,5,1.0,964982704\n",
+        "movies.csv": 'movieId,title,genres\n5,"Cité, La (1995)",Action|Drama\n6,Plain,(no genres listed)\n',
+    },
+    "1m": {
+        "ratings.dat": "1::5::4::964982703\n2::5::1::964982704\n",
+        "movies.dat": "5::Cité, La (1995)::Action|Drama\n6::Plain::\n",
+    },
+    "100k": {
+        "u.data": "1\t5\t4\t964982703\n2\t5\t1\t964982704\n",
+        "u.item": "5|Cité, La (1995)|||url|0|1|0|0|0|0|0|0|1" + "|0" * 10 + "\n6|Plain||||1" + "|0" * 18 + "\n",
+    },
+}
+
+
+@pytest.mark.parametrize("layout", MOVIELENS)
+def test_movielens(tmp_path, layout):
+    for name, content in MOVIELENS[layout].items():
+        (tmp_path / name).write_text(content, encoding="utf-8" if layout == "latest" else "latin-1")
+    dataset = read_dataset(tmp_path)
+    assert dataset.interactions.select("user", "item", "time", "strength").rows() == [
+        ("1", "5", 964982703000, 1),
+        ("2", "5", 964982704000, -1),
+    ]
+    assert dataset.items.select("item", "title", "category").rows() == [
+        ("5", "Cité, La (1995)", "Action"),
+        ("5", "Cité, La (1995)", "Drama"),
+        ("6", "Plain", None),
+    ]
+
+
+def test_recbole(tmp_path):
+    files = {
+        "inter": "user_id:token\titem_id:token\tlabel:float\n1\t5\t1\n2\t6\t0\n",
+        "item": "item_id:token\tmovie_title:token_seq\tclass:token_seq\n5\tToy Story\tAnimation Comedy\n",
+        "net": "source_id:token\ttarget_id:token\n1\t2\n",
+        "kg": "head_id:token\trelation_id:token\ttail_id:token\nm.1\tfilm.director\tm.9\n",
+        "link": "item_id:token\tentity_id:token\n5\tm.1\n",
+    }
+    for suffix, content in files.items():
+        (tmp_path / f"films.{suffix}").write_text(content)
+    dataset = read_dataset(tmp_path)
+    assert dataset.liked_pairs().rows() == [("1", "5")]
+    assert dataset.items.select("title", "category").rows() == [("Toy Story", "Animation"), ("Toy Story", "Comedy")]
+    assert dataset.friends.row(0)[:2] == ("1", "2")
+    assert dataset.edges.row(0)[:5] == ("item", "5", "film.director", "entity", "m.9")
