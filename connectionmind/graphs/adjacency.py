@@ -70,7 +70,7 @@ class Adjacency(NamedTuple):
         mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
         row = edges.source.astype(np.int64) << 16 | edges.relation
         keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
-        order = keys.select(pl.arg_sort_by(pl.all(), maintain_order=True)).to_series().to_numpy()
+        order = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
         row_starts = np.concatenate([[0], np.cumsum(np.bincount(edges.source, minlength=node_count))])
         return cls(row_starts, *(column.take(order) for column in edges[1:]))
 
