@@ -1,5 +1,6 @@
 """Classic recommenders. Each yields a scorer for every setting that it offers for tuning."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -107,7 +108,9 @@ def lightgcn(graph: Graph) -> Trials:
     links = sparse.bmat([[None, likes], [likes.T, None]]).tocsr()
     scale = sparse.diags(np.maximum(links.getnnz(axis=0), 1) ** -0.5)
     links = (scale @ links @ scale).astype(np.float32).sorted_indices()
-    adjacency = torch.sparse_csr_tensor(links.indptr, links.indices, links.data, links.shape, check_invariants=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        adjacency = torch.sparse_csr_tensor(links.indptr, links.indices, links.data, links.shape, check_invariants=True)
     torch.manual_seed(0)
     model = LightGCN(user_count + item_count, 64, 3, normalize=False)
     optimizer, random = torch.optim.Adam(model.parameters(), 0.02, fused=True), np.random.default_rng(0)
