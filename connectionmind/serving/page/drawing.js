@@ -48,14 +48,16 @@ function across(paths) {
     });
   }
   const gap = last > 2 ? 104 : 150;
-  const height = Math.max(2, ...columns.map((column) => column.size)) * ROW + 8;
+  // Second hops get a band of their own below, where the shorter paths do not seem to run through them.
+  const band = Math.max(2, columns[1].size, columns[last].size) * ROW + 8;
+  const height = band + (last > 2 ? columns[2].size * ROW : 0);
   const middle = (box) => box.onward.reduce((sum, to) => sum + to.y, 0) / box.onward.length;
   for (let column = last; column >= 0; column--) {
     const boxes = [...columns[column].values()];
     if (column < last) boxes.sort((a, b) => middle(a) - middle(b));
     boxes.forEach((box, row) => {
       box.x = 2 + BOX.width / 2 + column * (BOX.width + gap);
-      box.y = ((row + 0.5) * height) / boxes.length;
+      box.y = column === 2 && last > 2 ? band + (row + 0.5) * ROW : ((row + 0.5) * band) / boxes.length;
     });
   }
   const labelled = new Map();
