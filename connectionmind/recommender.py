@@ -30,6 +30,7 @@ from connectionmind.live.journal import Journal
 from connectionmind.model import Model
 from connectionmind.policies.episode import Episode
 from connectionmind.policies.walking import Walker
+from connectionmind.progress import log
 from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, PolicyUnavailable, Route, Router
 from connectionmind.storage.formats import load_model, save_model
 from connectionmind.students.inference import Verdict
@@ -95,6 +96,8 @@ class Recommender:
                 Settings() if settings is None and policy == "compact" else Settings.read(settings or "small-llm")
             )
         entries = Journal(Path(journal_of)).entries() if journal_of else []
+        if entries:
+            log.info("Taking in %s changes that were posted to %s", f"{len(entries):,}", journal_of)
         dataset, absorbed = absorb(dataset, entries)
         workshop = Workshop(Path(work) / fingerprint(dataset, policy, settings, seed, minutes) if work else None)
         recommender = cls(replace(train_model(dataset, policy, settings, seed, timetable, workshop), absorbed=absorbed))

@@ -21,7 +21,7 @@ def build_graph(dataset: Dataset, as_of: int | None = None) -> Graph:
         dataset = dataset.as_of(as_of)
     table = _node_table(dataset)
     numbered = _Numbering(table)
-    kinds = table["kind"].to_numpy()
+    kinds = table["kind"].to_numpy(writable=True)  # numba would compile everything again for a read-only array
     clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if dataset.has_times else None
     events = numbered(dataset.interactions, "user", "item")
     pairs = _merge_events(events)
