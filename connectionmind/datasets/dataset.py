@@ -67,7 +67,8 @@ class Dataset:
     def as_of(self, time: int) -> Dataset:
         """What was known just before `time`. Rows without a time count as always known."""
         known = (pl.col("time") < time).fill_null(True)
-        earlier = replace(self, **{name: frame.filter(known) for name, frame in self.tables.items() if "time" in frame})
+        tables = {name: frame.filter(known) if "time" in frame else frame for name, frame in self.tables.items()}
+        earlier = Dataset(**tables, dropped=self.dropped)
         later_pairs = self.interactions.join(earlier.interactions, on=["user", "item"], how="anti")
         return earlier._without_traces(later_pairs, among=pl.col("time").is_null())
 
