@@ -4,18 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from connectionmind.answers.types import Answer, Explanation, Hop, Recommendation
+    from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary, Recommendation
+    from connectionmind.context.settings import QuerySettings, ViewingSettings
     from connectionmind.datasets import Dataset, ReadOptions, read_dataset, split_dataset
     from connectionmind.errors import ConnectionMindError
     from connectionmind.evaluation.scoring import evaluate
     from connectionmind.live.changes import DeleteUser, Friendship, Interaction, NewItem, NewUser, WithdrawItem
+    from connectionmind.planning.examples import PlanExample, read_examples
+    from connectionmind.planning.library import ToolLibrary
+    from connectionmind.planning.planner import Planner
+    from connectionmind.planning.settings import PlanSettings
     from connectionmind.recommender import Recommender
     from connectionmind.training.settings import Settings
 
 __all__ = [
     "Answer", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship", "Hop", "Interaction",
-    "NewItem", "NewUser", "ReadOptions", "Recommendation", "Recommender", "Settings", "WithdrawItem", "evaluate",
-    "read_dataset", "split_dataset",
+    "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings", "Planner", "QuerySettings", "ReadOptions",
+    "Recommendation", "Recommender", "Settings", "ToolLibrary", "ViewingSettings", "WithdrawItem", "evaluate",
+    "read_dataset", "read_examples", "split_dataset",
 ]  # fmt: skip
 
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.
@@ -26,7 +32,9 @@ _HOMES = (
     "datasets",
     "training.settings",
     "evaluation.scoring",
+    "planning.examples",
     "recommender",
+    "planning.planner",
 )
 
 

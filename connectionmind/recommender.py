@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from connectionmind.answers import browsing
+from connectionmind.answers.asking import Options, as_list, as_milliseconds
 from connectionmind.answers.browsing import Node
+from connectionmind.answers.context import for_query, for_viewing
 from connectionmind.answers.explaining import account_for
 from connectionmind.answers.listing import Case, to_hops, to_recommendation, top_entries
 from connectionmind.answers.replay import Decision, replay
-from connectionmind.answers.types import Answer, Explanation, Hop
+from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary, Recommendation
 from connectionmind.errors import OptionError
-from connectionmind.evidence.pool import Restrictions
 from connectionmind.evidence.scene import Role
 from connectionmind.graphs.editable import EditableGraph
+from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
+from connectionmind.graphs.visits import History
 from connectionmind.live.changes import Change
-from connectionmind.live.editor import Editor
 from connectionmind.live.journal import Journal
-from connectionmind.model import Model
+from connectionmind.live.state import LiveState
+from connectionmind.model import OPTIONAL_STAGES, Model
 from connectionmind.policies.episode import Episode
 from connectionmind.policies.walking import Walker
 from connectionmind.progress import log
 from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, PolicyUnavailable, Route, Router
-from connectionmind.storage.formats import load_model, save_model
+from connectionmind.storage.formats import load_model
 from connectionmind.students.inference import Verdict
 
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
     from connectionmind.training.settings import Settings
 
-T = TypeVar("T")
 USERS_PER_BATCH = 32
 Judgement = tuple[Episode | Verdict, str | None]
 """A model's view of a scene, and why the student stood in for the policy if it did."""
@@ -55,19 +59,17 @@ class Recommender:
         policy_share: float = POLICY_SHARE,
         deadline: float = DEADLINE_SECONDS,
         backend: str = "transformers",
+        plan_backend: str = "transformers",
     ) -> None:
-        """`deadline` is the policy's seconds for each user. `backend` is "transformers", "vllm" or a URL."""
-        self.model, self.backend = model, backend
+        """`deadline` is the policy's seconds for each user. A back end is "transformers", "vllm" or a URL."""
+        self.model, self.backend, self.plan_backend = model, backend, plan_backend
         self.router = Router(model.activity_ranks, policy_share, deadline)
-        self.graph = EditableGraph(model.surveyor.graph)
+        self._live = LiveState(model)
+        self.graph = self._live.graph
         self._surveyor = replace(model.surveyor, graph=self.graph)
-        self._editor = Editor(self.graph)
-        self._journal = Journal(model.stored.folder if model.stored else None)
-        self._entries_read = 0
         self._unsaved_name = uuid.uuid4().hex
-        self._applied = set(model.absorbed)
         self._walker: Walker | None = None
-        self._posting_lock, self._loading_lock = threading.Lock(), threading.Lock()
+        self._loading_lock = threading.Lock()
 
     @classmethod
     def train(
@@ -78,19 +80,19 @@ class Recommender:
         seed: int = 0,
         minutes: float | None = None,
         settings: Settings | str | Path | None = None,
+        stages: Collection[str] = (),
         journal_of: str | Path | None = None,
         work: str | Path | None = None,
     ) -> Recommender:
-        """`journal_of` names a model folder whose posted changes are trained on as well.
+        """`stages` may name "viewing", "query" and "plans".
 
+        `journal_of` names a model folder whose posted changes are trained on as well.
         Finished stages are kept under the folder `work`, and reused by a call with the same data and options.
         """
         from connectionmind.live.absorbing import absorb
-        from connectionmind.training.pipeline import Timetable, train_model
+        from connectionmind.training.pipeline import train_all
         from connectionmind.training.settings import Settings
-        from connectionmind.training.workshop import Workshop, fingerprint
 
-        timetable = Timetable(minutes)
         if not isinstance(settings, Settings):
             settings = (
                 Settings() if settings is None and policy == "compact" else Settings.read(settings or "small-llm")
@@ -99,9 +101,9 @@ class Recommender:
         if entries:
             log.info("Taking in %s changes that were posted to %s", f"{len(entries):,}", journal_of)
         dataset, absorbed = absorb(dataset, entries)
-        workshop = Workshop(Path(work) / fingerprint(dataset, policy, settings, seed, minutes) if work else None)
-        recommender = cls(replace(train_model(dataset, policy, settings, seed, timetable, workshop), absorbed=absorbed))
-        recommender._journal.adopt(entries)
+        model = train_all(dataset, policy, settings, seed, minutes, as_list(stages), Path(work) if work else None)
+        recommender = cls(replace(model, absorbed=absorbed))
+        recommender._live.journal.adopt(entries)
         return recommender
 
     @classmethod
@@ -111,11 +113,7 @@ class Recommender:
 
     def save(self, folder: str | Path) -> None:
         """Changes already posted to `folder` are kept, and from now on this model's go there too."""
-        with self._posting_lock, self.graph.lock:
-            save_model(self.model, Path(folder))
-            journal = Journal(Path(folder))
-            journal.adopt(self._journal.entries())
-            self._journal, self._entries_read = journal, 0
+        self._live.save(Path(folder))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -127,7 +125,7 @@ class Recommender:
         """Differs whenever the answers might: after retraining, and after each posted change."""
         with self.reading():
             trained = self.model.stored.manifest["parts"] if self.model.stored else self._unsaved_name
-            return f"{trained}+{self._entries_read}"
+            return f"{trained}+{self._live.entries_read}"
 
     def users(self) -> list[str]:
         with self.reading() as graph:
@@ -138,53 +136,47 @@ class Recommender:
         with self.reading() as graph:
             return self.router.wants_policy(graph.nodes.number(f"user:{user}"), route)
 
-    def recommend(self, user: str, k: int = 10, route: Route = "auto", **filters: Any) -> Answer:
-        """The user's best `k` items. Takes the filters of `recommend_many`."""
-        return next(self.recommend_many([user], k, route, **filters))
+    def recommend(self, user: str, k: int = 10, route: Route = "auto", **options: Any) -> Answer:
+        """The user's best `k` items. `options` are the fields of `answers.asking.Options`."""
+        return next(self.recommend_many([user], k, route, **options))
 
     def recommend_many(
-        self,
-        users: Iterable[str],
-        k: int = 10,
-        route: Route = "auto",
-        *,
-        repeats: bool = False,
-        exclude: Collection[str] = (),
-        only: Collection[str] | None = None,
-        without: Collection[Part] = (),
+        self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Iterator[Answer]:
-        """One answer for each user, in order, computed in batches as they are asked for.
-
-        `repeats` allows items that the user already likes; `exclude` and `only` take item ids. `without`
-        answers as if some nodes ("user:275"), relations ("friend") or single edges (source, relation, target)
-        were not in the graph.
-        """
-        remaining = iter(users)
+        """One answer for each user, in order, computed in batches as they are asked for."""
+        asked, remaining = self._options(options), iter(users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
-            cases = [self._case(user, repeats, exclude, only, without) for user in batch]
-            yield from self._answer([str(user) for user in batch], cases, k, route)
+            self._live.catch_up()
+            yield from self._answer(
+                [str(user) for user in batch], [self._case(user, asked) for user in batch], k, route, asked
+            )
 
     def recommend_for_history(
-        self,
-        items: Collection[str],
-        k: int = 10,
-        route: Route = "auto",
-        *,
-        repeats: bool = False,
-        exclude: Collection[str] = (),
-        only: Collection[str] | None = None,
+        self, items: Collection[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Answer:
-        """For someone known only by the items that they like. Nothing is stored."""
+        """For someone known only by the items that they like, oldest first. Nothing is stored."""
+        asked = self._options(options)
         with self.reading() as graph:
-            liked = [graph.nodes.number(f"item:{item}") for item in _ids(items)]
-            visitor = self._editor.visitor(len(set(liked)))
-            surveyor = replace(self._surveyor, graph=GraphWithVisitor(graph, visitor, liked))
-            case = Case.of(surveyor, visitor, self._restrictions(repeats, exclude, only))
-        return self._answer([None], [case], k, route)[0]
+            liked = [graph.nodes.number(f"item:{item}") for item in as_list(items)]
+            visitor = self._live.editor.visitor(len(set(liked)))
+            case = self._case_in(GraphWithVisitor(graph, visitor, liked), visitor, asked)
+        return self._answer([None], [case], k, route, asked)[0]
+
+    def plan(self, user: str, at: datetime | str | None = None, near: str | None = None) -> Itinerary:
+        """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
+        from connectionmind.answers.itinerary import plan_day
+
+        planner = self.model.stage("plans", self.plan_backend)
+        time = as_milliseconds(datetime.now() if at is None else at)
+        with self.reading() as graph:
+            node = graph.nodes.number(f"user:{user}")
+            history = self._history(graph, node)
+        return plan_day(planner, self._surveyor, self.model.student, self.graph.lock, node, history, time, near)
 
     def explain(self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = ()) -> Explanation:
         """Why any item is, or is not, recommended to the user."""
-        case = self._case(user, without=without)
+        self._live.catch_up()
+        case = self._case(user, Options(without=without))
         ((view, fallback),) = self._judge([case], route)
         with self.reading() as graph:
             node = graph.nodes.number(f"item:{item}")
@@ -195,7 +187,8 @@ class Recommender:
 
     def replay(self, user: str, k: int = 10, *, without: Collection[Part] = ()) -> list[list[Decision]]:
         """What the policy was offered, kept and dropped at each hop."""
-        case = self._case(user, without=without)
+        self._live.catch_up()
+        case = self._case(user, Options(without=without))
         (episode,) = self.router.walk(self.load_policy(), [(case.surveyor.graph, case.scene)])
         return replay(self.graph, episode, k)
 
@@ -204,15 +197,15 @@ class Recommender:
     ) -> list[list[Hop]]:
         """The shortest paths, of up to three hops, between two nodes named like "user:8" or "tag:jazz"."""
         with self.reading() as graph:
-            allowed = None if relations is None else [graph.relation_number(name) for name in _ids(relations)]
+            allowed = None if relations is None else [graph.relation_number(name) for name in as_list(relations)]
             ends = graph.nodes.number(source), graph.nodes.number(target)
             return to_hops(graph, shortest_paths(graph, *ends, limit, relations=allowed))
 
     def search(self, text: str, node_type: str | None = None, limit: int = 20) -> list[Node]:
         """Nodes whose id or title holds `text`, best match first."""
-        with self.reading() as graph:
-            pass  # the search reads every name, and must not hold up other threads' answers
-        return browsing.search(graph, text, node_type, limit)
+        self._live.catch_up()
+        # Not under the graph's lock: this reads every name, and must not hold up other threads' answers.
+        return browsing.search(self.graph, text, node_type, limit)
 
     def neighbours(self, name: str, limit: int = 50) -> tuple[Node, list[Hop]]:
         """A node, and its strongest edges: up to `limit` of each relation."""
@@ -225,19 +218,17 @@ class Recommender:
 
         Returns how many were new: a retry counts once. For a saved or loaded model they are on disk by then.
         """
-        with self._posting_lock:
-            return self._journal.append(changes)
+        return self._live.post(changes)
 
-    @contextmanager
-    def reading(self) -> Iterator[EditableGraph]:
+    def reading(self) -> AbstractContextManager[EditableGraph]:
         """The graph, up to date with the journal and held still."""
-        with self.graph.lock:
-            for entry in self._journal.entries(after=self._entries_read):
-                if entry.key not in self._applied:
-                    self._editor.apply(entry)
-                    self._applied.add(entry.key)
-                self._entries_read = entry.number
-            yield self.graph
+        return self._live.reading()
+
+    def load_stages(self) -> list[str]:
+        """Open the optional stages now and not at their first use, and give their names."""
+        return [
+            name for name in OPTIONAL_STAGES if self.model.has_stage(name) and self.model.stage(name, self.plan_backend)
+        ]
 
     def load_policy(self) -> Walker:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""
@@ -248,25 +239,32 @@ class Recommender:
                 self._walker = open_walker(self.model, self.backend, self.router.deadline * USERS_PER_BATCH)
             return self._walker
 
-    def _case(
-        self,
-        user: str,
-        repeats: bool = False,
-        exclude: Collection[str] = (),
-        only: Collection[str] | None = None,
-        without: Collection[Part] = (),
-    ) -> Case:
-        with self.reading() as graph:
-            surveyor = self._surveyor
-            if without:
-                surveyor = replace(surveyor, graph=GraphWithout(graph, _ids(without)))
-            return Case.of(surveyor, graph.nodes.number(f"user:{user}"), self._restrictions(repeats, exclude, only))
+    def _options(self, given: Mapping[str, Any]) -> Options:
+        options = Options(**given)
+        if options.stage:
+            self.model.stage(options.stage)  # opened here, where no other thread waits for the graph
+        return options
 
-    def _restrictions(self, repeats: bool, exclude: Collection[str], only: Collection[str] | None) -> Restrictions:
-        def numbers(items: Collection[str]) -> tuple[int, ...]:
-            return tuple(self.graph.nodes.known("item", _ids(items)))
+    def _case(self, user: str, options: Options) -> Case:
+        with self.graph.lock:
+            return self._case_in(self.graph, self.graph.nodes.number(f"user:{user}"), options)
 
-        return Restrictions(repeats, numbers(exclude), None if only is None else numbers(only))
+    def _case_in(self, graph: Graph, user: int, options: Options) -> Case:
+        graph = GraphWithout(graph, as_list(options.without)) if options.without else graph
+        surveyor = self._surveyor if graph is self.graph else replace(self._surveyor, graph=graph)
+        return Case.of(surveyor, user, options.restrictions(graph))
+
+    def _history(self, graph: Graph, user: int) -> History:
+        return self.model.visits.history(graph, user, self._live.editor.visits.get(user, ()))
+
+    def _in_context(self, case: Case, k: int, options: Options) -> list[Recommendation]:
+        with self.graph.lock:
+            if options.query is not None:
+                return for_query(self.model.stage("query"), case, options.query, k)
+            trigger = self.graph.nodes.number(f"item:{options.viewing}")
+            time = math.nan if options.at is None else as_milliseconds(options.at)
+            history = self._history(case.surveyor.graph, case.user)
+            return for_viewing(self.model.stage("viewing"), case, history, trigger, time, k)
 
     def _judge(self, cases: Sequence[Case], route: Route) -> list[Judgement]:
         heavy = [number for number, case in enumerate(cases) if self.router.wants_policy(case.user, route)]
@@ -284,9 +282,16 @@ class Recommender:
             for number, case in enumerate(cases)
         ]
 
-    def _answer(self, users: Sequence[str | None], cases: Sequence[Case], k: int, route: Route) -> list[Answer]:
+    def _answer(
+        self, users: Sequence[str | None], cases: Sequence[Case], k: int, route: Route, options: Options
+    ) -> list[Answer]:
         if k < 1:
             raise OptionError(f"k must be at least 1, not {k}")
+        if options.stage:
+            return [
+                Answer(user, options.stage, self._in_context(case, k, options))
+                for user, case in zip(users, cases, strict=True)
+            ]
         answers = []
         for user, case, (view, fallback) in zip(users, cases, self._judge(cases, route), strict=True):
             with self.graph.lock:
@@ -298,9 +303,3 @@ class Recommender:
 
 def _route_of(view: Episode | Verdict) -> str:
     return "policy" if isinstance(view, Episode) else "student"
-
-
-def _ids(ids: Collection[T]) -> list[T]:
-    if isinstance(ids, str):
-        raise OptionError(f"expected a list, not the single text {ids!r}")
-    return list(ids)

@@ -9,10 +9,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.errors import ModelError, OptionError
 from connectionmind.evidence.scene import Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import UNCAPPED, Array, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, Stat, fan_out
 from connectionmind.policies.episode import Episode
 from connectionmind.policies.walking import Walker
 from connectionmind.progress import log

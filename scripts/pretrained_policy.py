@@ -20,7 +20,6 @@ from connectionmind.benchmark.runner import Benchmark
 from connectionmind.datasets import Split, read_dataset, read_interactions
 from connectionmind.progress import log
 from connectionmind.router import POLICY_SHARE
-from connectionmind.training.examples import build_examples
 from connectionmind.training.models import (
     play,
     policy_checkpoints,
@@ -44,7 +43,7 @@ def main(data: str, test_file: str, out: str, model_id: str = "HuggingFaceTB/Smo
     peers = {name: task.ndcg(peer["rankings"])[heavy] for name, peer in benchmark.peers().items()}
     best = max(peers, key=lambda name: peers[name].mean())
     test = [example for example, is_heavy in zip(examples_of_task(compact, task), heavy, strict=True) if is_heavy]
-    examples = benchmark.workshop("model", 0).examples(dataset, 0, lambda: build_examples(dataset, Settings(), 0))
+    examples = benchmark.workshop("model", 0).examples(dataset, Settings(), 0)
     results: dict[str, object] = {"users": len(test)}
     started = time.monotonic()
 

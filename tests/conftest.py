@@ -7,7 +7,7 @@ from hypothesis import settings
 from connectionmind import Recommender
 from connectionmind.cli import main
 from connectionmind.datasets import split_dataset
-from tests.support import QUICK, rich_dataset
+from tests.support import QUICK, city_dataset, rich_dataset, staged, write_tiny_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -44,6 +44,38 @@ def model(model_folder):
 def own_model(model_folder, tmp_path):
     """A copy in tmp_path/model that a test may change."""
     copy = Recommender.load(model_folder)
+    copy.save(tmp_path / "model")
+    return copy
+
+
+@pytest.fixture(scope="session")
+def city():
+    return city_dataset()
+
+
+@pytest.fixture(scope="session")
+def staged_settings(tmp_path_factory):
+    return staged(write_tiny_encoder(tmp_path_factory.mktemp("encoder")))
+
+
+@pytest.fixture(scope="session")
+def city_folder(city, staged_settings, tmp_path_factory):
+    """A model with every optional stage. Its finished stages lie beside it, in `work`."""
+    folder = tmp_path_factory.mktemp("city")
+    stages = ["viewing", "query", "plans"]
+    Recommender.train(city, settings=staged_settings, stages=stages, work=folder / "work").save(folder / "model")
+    return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def city_model(city_folder):
+    """Shared by all tests: post nothing to it."""
+    return Recommender.load(city_folder)
+
+
+@pytest.fixture
+def own_city_model(city_folder, tmp_path):
+    copy = Recommender.load(city_folder)
     copy.save(tmp_path / "model")
     return copy
 

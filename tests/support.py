@@ -1,9 +1,11 @@
 """Generated data, and builders that several test files share."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from connectionmind import Dataset, Settings
+from connectionmind import Dataset, PlanSettings, QuerySettings, Settings, ViewingSettings
 from connectionmind.datasets.demo import START, generate_demo
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.pool import SIGNALS
@@ -41,16 +43,77 @@ def rich_dataset(users=150):
     )
 
 
+def city_dataset(users=60, days=40):
+    """Generated check-ins: each user has a home, and goes from work to lunch to a bar near work on most days."""
+    random = np.random.default_rng(2)
+    kinds = {"Office": "Work", "Noodle bar": "Food", "Bakery": "Food", "Pub": "Night", "Theatre": "Night"}
+    venues = [
+        (f"{kind}-{quarter}-{n}", f"{kind} {quarter}{n}", kind, f"{top}>{kind}", 40.6 + quarter / 20 + n / 900, -74.0)
+        for quarter in range(4)
+        for kind, top in kinds.items()
+        for n in range(3)
+    ]
+    venues += [(f"home-{n}", f"Home {n}", "Home", "Home", 40.6 + n / 300, -74.01) for n in range(users)]
+    rows = []
+    for user in range(users):
+        lunch, favourite = ("Noodle bar", "Bakery")[user % 2], user % 3
+        for day in np.flatnonzero(random.random(days) < 0.5).tolist():
+            stops = [("Office", 9), (lunch, 12), ("Theatre" if day % 7 == 5 else "Pub", 18)]
+            stops = [
+                (f"{kind}-{user % 4}-{favourite if random.random() < 0.8 else random.integers(3)}", h)
+                for kind, h in stops
+            ]
+            for venue, hour in [*stops, (f"home-{user}", 23)]:
+                rows.append((f"member-{user}", venue, START + (24 * day + hour) * 3_600_000 + 1000 * user))
+    venues[0] = (venues[0][0], HOSTILE_TITLE, *venues[0][2:])
+    return Dataset.from_frames(
+        pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
+        items=pl.DataFrame(
+            venues, ["item", "title", "category", "category_path", "latitude", "longitude"], orient="row"
+        ),
+    )
+
+
+def staged(encoder):
+    """Settings under which all three optional stages train in seconds."""
+    return replace(
+        QUICK,
+        fewest_steps=10,
+        grpo_steps=0,
+        viewing=ViewingSettings(recall_epochs=1, ranking_cases=600, validation_cases=100, fewest_steps=30),
+        query=QuerySettings(str(encoder), 30, 3e-3, ranking_cases=300, ranking_epochs=1, fewest_steps=40),
+        plans=PlanSettings(examples=200, fewest_steps=200),
+    )
+
+
+def write_tiny_encoder(folder):
+    """A randomly initialised BERT that spells, as a user's folder of an embedding model."""
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    letters = "abcdefghijklmnopqrstuvwxyz0123456789"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    words += ["office", "noodle", "bar", "bakery", "pub", "theatre", "home"]
+    config = BertConfig(
+        vocab_size=len(words), hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32,
+        max_position_embeddings=80, initializer_range=0.2,
+    )  # fmt: skip
+    torch.manual_seed(0)
+    BertModel(config).save_pretrained(folder)
+    BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    return folder
+
+
 def pairs(text, columns=("user", "item")):
     """A frame from text such as "ann:a,b bob:a"."""
     groups = (group.split(":") for group in text.split())
     return pl.DataFrame([(a, b) for a, many in groups for b in many.split(",")], list(columns), orient="row")
 
 
-def check_paths(audit, user, item, paths):
+def check_paths(audit, user, item, paths, **request):
     """Asserts that the paths are true, and gives the relations that they use."""
     for path in paths:
-        assert len(path) <= 3 and audit.is_true(user, item, path), path
+        assert len(path) <= 3 and audit.is_true(user, item, path, **request), path
     return {hop.relation for path in paths for hop in path}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from connectionmind import Dataset, Recommender
 from connectionmind.graphs import build_graph
-from connectionmind.policies.vllm_backends import VllmEndpoint
+from connectionmind.policies.vllm_backends import VllmBackend, VllmEndpoint
 from connectionmind.router import Router, activity_ranks
 from tests.support import pairs
 
@@ -47,7 +47,9 @@ def test_a_policy_that_is_down(model_folder):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         port = ours.getsockname()[1]
         ours.shutdown(socket.SHUT_RDWR)  # still our port, and refusing connections
-        model = with_backend(model_folder, lambda prompt: VllmEndpoint(f"http://127.0.0.1:{port}", prompt, 5))
+        model = with_backend(
+            model_folder, lambda prompt: VllmBackend(VllmEndpoint(f"http://127.0.0.1:{port}", 5), prompt)
+        )
         assert_student_stood_in(model, "the policy could not be reached")
 
 

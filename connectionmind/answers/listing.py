@@ -1,5 +1,6 @@
 """A user's ranked list, from the policy's or the student's view of their scene."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -9,14 +10,14 @@ import numpy as np
 
 from connectionmind.answers.reasons import reason
 from connectionmind.answers.types import Hop, Recommendation
-from connectionmind.compiled import strongest
+from connectionmind.compiled import Array, strongest
 from connectionmind.evidence.layout import SHORTLIST
 from connectionmind.evidence.pool import Pool, Restrictions
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import Path
-from connectionmind.graphs.schema import NO_TIME, Array, Stat
+from connectionmind.graphs.schema import NO_TIME, Stat
 from connectionmind.policies.episode import Episode
 from connectionmind.students.inference import Student, Verdict
 
@@ -104,18 +105,18 @@ def to_recommendation(graph: Graph, entry: Entry) -> Recommendation:
 
 
 def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
-    names, relations = graph.nodes.names, graph.relations
+    names, relation_name = graph.nodes.names, graph.relation_name
     return [
         [
-            Hop(names[source], relations[relation], names[target], _rounded(weight), iso_time(time))
+            Hop(names[source], relation_name(relation), names[target], _rounded(weight), iso_time(time))
             for source, relation, target, weight, time in path
         ]
         for path in paths
     ]
 
 
-def _rounded(weight: float) -> float:
-    return weight if weight.is_integer() else round(weight, 3)
+def _rounded(weight: float) -> float | None:
+    return weight if weight.is_integer() else None if math.isnan(weight) else round(weight, 3)
 
 
 def iso_time(milliseconds: int) -> str | None:

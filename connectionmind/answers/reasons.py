@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import Path
-from connectionmind.graphs.schema import Kind, Relation, Stat
+from connectionmind.graphs.schema import QUERY, VIEWING, Kind, Relation, Stat
 
 R = Relation
 Shape = tuple[int, ...]
@@ -23,6 +23,15 @@ CLAUSES: dict[Shape, str] = {
     (R.INTERACTED, R.INTERACTED, R.INTERACTED): "someone who shares your liking for {0} likes it",
     (R.FRIEND, R.FRIEND, R.INTERACTED): "a friend of your friend {0} likes it",
     (R.SIMILAR_USER, R.FRIEND, R.INTERACTED): "a friend of someone with similar taste likes it",
+    (VIEWING, R.NEXT): "it has been chosen just before or after {0}",
+    (VIEWING, R.CO_ITEM): "people who like {0} like it too",
+    (VIEWING, R.NEARBY): "it is near {0}",
+    (VIEWING, R.SEMANTIC): "its description is close to that of {0}",
+    (VIEWING, R.TAGGED, R.TAGGED): "it shares the tag “{1}” with {0}",
+    (VIEWING, R.IN_CATEGORY, R.IN_CATEGORY): "it shares the category “{1}” with {0}",
+    (QUERY,): "its description fits your search",
+    (QUERY, R.TAGGED): "its tag “{0}” fits your search",
+    (QUERY, R.IN_CATEGORY): "its category “{0}” fits your search",
 }
 PLURALS: dict[Shape, str] = {
     (R.FRIEND, R.INTERACTED): "your friends {0} like it",
@@ -32,7 +41,7 @@ MOST_CLAUSES = 2
 POPULAR_RANKS, BEST_KNOWN_RANKS = 100, 5
 
 
-def reason(graph: Graph, item: int, paths: Sequence[Path]) -> str:
+def reason(graph: Graph, item: int, paths: Sequence[Path], popular_first: bool = True) -> str:
     popular = "Popular now" if graph.clock else "Popular with others"
     if not paths:
         return popular if is_popular(graph, item) else "Not based on your history"
@@ -41,7 +50,7 @@ def reason(graph: Graph, item: int, paths: Sequence[Path]) -> str:
         by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
     clauses = dict.fromkeys(_clause(graph, shape, alike) for shape, alike in by_shape.items())
     # The best-known items rank high with any evidence at all, and the paths alone would hide that.
-    opening = [popular] if is_popular(graph, item, BEST_KNOWN_RANKS) else []
+    opening = [popular] if popular_first and is_popular(graph, item, BEST_KNOWN_RANKS) else []
     sentence = ", and ".join([*opening, *clauses][:MOST_CLAUSES])
     return sentence[0].upper() + sentence[1:]
 
@@ -66,5 +75,5 @@ def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
         else "another user"
         for step in path[:-1]
     ]
-    relations = ", ".join(dict.fromkeys(graph.relations[relation].replace("_", " ") for relation in shape))
+    relations = ", ".join(dict.fromkeys(graph.relation_name(relation).replace("_", " ") for relation in shape))
     return f"it is linked to you{' through ' if stops else ''}{' and '.join(stops)} ({relations})"

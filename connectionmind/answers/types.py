@@ -14,7 +14,7 @@ class Hop(NamedTuple):
     relation: str
     target: str
     weight: float | None = None
-    """Plays, visits, times tagged, things shared, or kilometres for `nearby`."""
+    """Plays, visits, times tagged, things shared, kilometres for `nearby`, or a cosine for `semantic` and `query`."""
     time: str | None = None
     """The latest record, in ISO 8601."""
 
@@ -56,9 +56,9 @@ class Recommendation:
     paths: list[list[Hop]]
     """For the operator, strongest first. Empty where no path supports the item."""
     path_shares: list[float]
-    """The share of the item's path evidence that each path's last edge carries."""
+    """The share of the item's path evidence that each path's last edge carries; empty where not measured."""
     ranked_by: str
-    """"policy" or "student"; "evidence" or "popularity" far down a long list."""
+    """"policy", "student", "viewing" or "query"; "evidence" or "popularity" far down a long list."""
 
     def for_end_user(self) -> Self:
         return replace(self, paths=[path_for_end_user(path) for path in self.paths])
@@ -85,6 +85,34 @@ class Answer:
     def to_dict(self) -> dict[str, Any]:
         fallback = {"fallback": self.fallback} if self.fallback else {}
         return {"user": self.user, "route": self.route, **fallback, "items": [item.to_dict() for item in self.items]}
+
+
+@dataclass(frozen=True)
+class Stop:
+    category: str
+    time: str
+    """A part of the day."""
+    origin: str
+    """"here", or "step 1" for the venue of that step."""
+    km: float
+    """From the origin."""
+    venue: Recommendation
+
+
+@dataclass(frozen=True)
+class Itinerary:
+    user: str
+    at: str
+    here: str
+    steps: list[Stop]
+    repair: str | None = None
+    """What was wrong with the model's own plan, if the guard had to mend it."""
+
+    def for_end_user(self) -> Itinerary:
+        return replace(self, steps=[replace(step, venue=step.venue.for_end_user()) for step in self.steps])
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"steps": [vars(step) | {"venue": step.venue.to_dict()} for step in self.steps]}
 
 
 @dataclass(frozen=True)

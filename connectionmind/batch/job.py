@@ -28,9 +28,13 @@ class Job:
     route: Route = "auto"
     repeats: bool = False
     end_user: bool = False
+    viewing: str | None = None
+    at: str | None = None
+    query: str | None = None
 
     def answers(self, model: Recommender, users: Sequence[str]) -> Iterator[Answer]:
-        for answer in model.recommend_many(users, self.k, self.route, repeats=self.repeats):
+        context = {"viewing": self.viewing, "at": self.at, "query": self.query}
+        for answer in model.recommend_many(users, self.k, self.route, repeats=self.repeats, **context):
             yield answer.for_end_user() if self.end_user else answer
 
 

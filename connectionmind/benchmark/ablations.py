@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from connectionmind.benchmark.rankings import Task
+from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.graphs.schema import Array
 from connectionmind.model import Model
 from connectionmind.policies.backend import Backend
 from connectionmind.policies.compact_prompt import LINE_WIDTH
@@ -21,7 +21,7 @@ from connectionmind.policies.prompt import Question
 from connectionmind.policies.rewards import WEIGHTS
 from connectionmind.policies.walking import Walker
 from connectionmind.students.inference import Student
-from connectionmind.training.examples import Examples, build_examples
+from connectionmind.training.examples import Examples
 from connectionmind.training.models import (
     policy_checkpoints,
     policy_scores,
@@ -90,9 +90,7 @@ class Ablations:
 
     @cached_property
     def _examples(self) -> Examples:
-        return self.workshop.examples(
-            self.dataset, self.seed, partial(build_examples, self.dataset, self.settings, self.seed)
-        )
+        return self.workshop.examples(self.dataset, self.settings, self.seed)
 
     @cached_property
     def _test(self) -> list[Example]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from connectionmind.benchmark.rankings import Task
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
 from connectionmind.router import Route

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from connectionmind.compiled import Array
 from connectionmind.evidence.factors import like_matrix
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import UNCAPPED, Array, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, Stat, fan_out
 
 Scorer = Callable[[Array], Array]
 """Users to [users, items] scores."""

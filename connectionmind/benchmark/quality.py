@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from connectionmind.benchmark.rankings import Rankings, Task
+from connectionmind.compiled import Array
 from connectionmind.evaluation.metrics import mean_metrics
-from connectionmind.graphs.schema import Array, Kind
+from connectionmind.graphs.schema import Kind
 
 RESAMPLES = 2000
 SLICE_EDGES = (0, 0.1, 0.25, 0.5, 1)

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     log.addHandler(progress)
     log.setLevel(logging.INFO if commands.is_main_process() else logging.WARNING)
     try:
-        getattr(commands, arguments.command)(arguments)
+        getattr(commands, arguments.command.replace("-", "_"))(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough; without this Python complains again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,15 +6,18 @@ import json
 import os
 import shutil
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from connectionmind.cli.text import answer_text, explanation_text, report_text
+from connectionmind.cli.text import answer_text, calls_text, explanation_text, itinerary_text, report_text
 from connectionmind.errors import DataError, OptionError, require_extra
 from connectionmind.progress import log, track
 
 if TYPE_CHECKING:
     from connectionmind.datasets import Dataset, ReadOptions
+    from connectionmind.planning.planner import Planner
     from connectionmind.recommender import Recommender
+    from connectionmind.training.settings import Settings
 
 
 def is_main_process() -> bool:
@@ -25,7 +28,7 @@ def is_main_process() -> bool:
 def demo(arguments: Namespace) -> None:
     from connectionmind.cli.demo import run_demo
 
-    run_demo(arguments.out)
+    run_demo(arguments.out, arguments.stages)
 
 
 def split(arguments: Namespace) -> None:
@@ -61,6 +64,7 @@ def train(arguments: Namespace) -> None:
         seed=arguments.seed,
         minutes=arguments.minutes,
         settings=arguments.settings,
+        stages=arguments.stages,
         journal_of=arguments.journal_of or arguments.out,
         work=work,
     )
@@ -79,7 +83,15 @@ def recommend(arguments: Namespace) -> None:
         raise OptionError("--ray needs --out FILE")
     model = _model(arguments)
     users = model.users() if arguments.all else [arguments.user]
-    job = Job(arguments.k, arguments.route, arguments.repeats, arguments.end_user)
+    job = Job(
+        arguments.k,
+        arguments.route,
+        arguments.repeats,
+        arguments.end_user,
+        arguments.viewing,
+        arguments.at,
+        arguments.query,
+    )
     if arguments.out:
         from connectionmind.batch.on_ray import RayScorer
 
@@ -107,6 +119,40 @@ def explain(arguments: Namespace) -> None:
         )
 
 
+def plan(arguments: Namespace) -> None:
+    if arguments.context:
+        from connectionmind.planning.examples import read_context
+
+        if arguments.at or arguments.near:
+            raise OptionError("--at and --near go with --user; a context file holds its own time and place")
+        context = read_context(arguments.context)
+        planned = _planner(arguments).plan(context)
+        print(json.dumps(planned._asdict()) if arguments.json else calls_text(planned.calls))
+        return
+    model = _model(arguments)
+    itinerary = model.plan(arguments.user, arguments.at, arguments.near)
+    itinerary = itinerary.for_end_user() if arguments.end_user else itinerary
+    print(json.dumps(itinerary.to_dict()) if arguments.json else itinerary_text(itinerary, model.graph.nodes.title_of))
+
+
+def train_planner(arguments: Namespace) -> None:
+    from connectionmind.planning.examples import read_examples
+    from connectionmind.planning.library import ToolLibrary
+    from connectionmind.storage.folder import PLANNER, check_destination
+
+    check_destination(arguments.out, PLANNER)
+    examples, library, settings = (
+        read_examples(arguments.examples),
+        ToolLibrary.read(arguments.tools),
+        _settings(arguments),
+    )
+
+    from connectionmind.planning.planner import Planner
+
+    Planner.train(examples, library, settings=settings.plans, seed=arguments.seed).save(arguments.out)
+    print(f"Saved to {arguments.out}")
+
+
 def evaluate(arguments: Namespace) -> None:
     from connectionmind.evaluation import scoring
 
@@ -125,26 +171,64 @@ def serve(arguments: Namespace) -> None:
     require_extra("fastapi", "serve")
     require_extra("uvicorn", "serve")
     from connectionmind.serving.server import listen, run_server
+    from connectionmind.storage.folder import MODEL, PLANNER, read_manifest
 
     token = os.environ.get("CONNECTIONMIND_TOKEN") or None
     with listen(arguments.host, arguments.port, token) as listener:
-        run_server(_model(arguments), listener, token)
+        is_planner = read_manifest(arguments.model, MODEL, PLANNER)["format"] == PLANNER
+        run_server(_planner(arguments) if is_planner else _model(arguments), listener, token)
 
 
 def bench(arguments: Namespace) -> None:
+    if arguments.task:
+        return _bench_stage(arguments)
+    if arguments.tools or arguments.judge:
+        raise OptionError("--tools and --judge go with --task plans")
     require_extra("matplotlib", "bench")
     from connectionmind.benchmark.runner import run_benchmark
     from connectionmind.datasets import Split, read_interactions, split_dataset
-    from connectionmind.training.settings import Settings
 
     dataset = _dataset(arguments)
     if arguments.test:
         parts = Split(dataset, read_interactions(arguments.test, _read_options(arguments)))
     else:
         parts = split_dataset(dataset)
-    settings = Settings.read(arguments.settings) if arguments.settings else Settings()
-    run_benchmark(parts, arguments.out, settings, arguments.seeds, skip=arguments.skip)
+    run_benchmark(parts, arguments.out, _settings(arguments), arguments.seeds, skip=arguments.skip)
     print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
+    return None
+
+
+def _bench_stage(arguments: Namespace) -> None:
+    from connectionmind.benchmark import plans, queries, viewing
+    from connectionmind.benchmark.stage import StageBenchmark, write_results
+    from connectionmind.planning.chat import Chat
+
+    if (arguments.tools or arguments.judge) and arguments.task != "plans":
+        raise OptionError("--tools and --judge go with --task plans")
+    settings, judge = _settings(arguments), arguments.judge and Chat(*arguments.judge)
+    if arguments.tools:
+        results = plans.on_examples(Path(arguments.data), arguments.tools, settings.plans, judge)
+    elif not arguments.test:
+        raise OptionError(f"--task {arguments.task} needs --test FILE")
+    else:
+        benchmark = StageBenchmark(
+            _dataset(arguments), arguments.test, _read_options(arguments), arguments.out, settings
+        )
+        tasks = {"viewing": viewing.run, "query": queries.run, "plans": lambda given: plans.on_check_ins(given, judge)}
+        results = tasks[arguments.task](benchmark)
+    print(write_results(results, arguments.out / f"{arguments.task}.json"))
+
+
+def _settings(arguments: Namespace) -> Settings:
+    from connectionmind.training.settings import Settings
+
+    return Settings.read(arguments.settings) if arguments.settings else Settings()
+
+
+def _planner(arguments: Namespace) -> Planner:
+    from connectionmind.planning.planner import Planner
+
+    return Planner.load(arguments.model, arguments.plan_backend)
 
 
 def _read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
@@ -167,6 +251,7 @@ def _model(arguments: Namespace) -> Recommender:
     read_manifest(arguments.model)  # a mistyped folder is reported before the slow imports
     from connectionmind.recommender import Recommender
 
+    options = ("policy_share", "deadline", "backend", "plan_backend")
     return Recommender.load(
-        arguments.model, policy_share=arguments.policy_share, deadline=arguments.deadline, backend=arguments.backend
+        arguments.model, **{name: getattr(arguments, name) for name in options if name in arguments}
     )

@@ -11,13 +11,16 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
-from connectionmind.cli.text import answer_text, explanation_text, paths_text, printable
+from connectionmind.cli.text import answer_text, explanation_text, itinerary_text, paths_text, printable
 from connectionmind.errors import ConnectionMindError, OptionError
 from connectionmind.recommender import Recommender
 from connectionmind.router import ROUTES, Route
 
 USAGE = {
     "recommend": ("USER [K] [ROUTE]", "the user's best items, with their paths"),
+    "viewing": ("USER ITEM [TIME]", "their best items while they view this one"),
+    "query": ("USER TEXT", "their best items for a search"),
+    "plan": ("USER [TIME [ITEM]]", "the rest of their day, from a venue"),
     "explain": ("USER ITEM", "why the item is, or is not, recommended"),
     "paths": ("NODE NODE [RELATION ...]", "shortest paths, as in: paths user:8 item:52 friend interacted"),
     "show": ("NODE", "a node's strongest edges"),
@@ -25,6 +28,8 @@ USAGE = {
     "help": ("", "this list; Tab completes ids from their titles too"),
     "quit": ("", "leave"),
 }
+IDS_TAKEN = {"recommend": 1, "query": 1, "plan": 1, "explain": 2, "viewing": 2}
+"""A user, and then perhaps an item."""
 
 
 class TerminalExplorer(Completer):
@@ -54,7 +59,7 @@ class TerminalExplorer(Completer):
         if not command or (command == "paths" and len(given) >= 2) or (command == "recommend" and given):
             words = USAGE if not command else self.model.graph.relations if command == "paths" else ROUTES
             options = [(word, "") for word in words if word.startswith(typed)]
-        elif command in ("recommend", "explain") and len(given) < 2:
+        elif len(given) < IDS_TAKEN.get(command, 0):
             nodes = self.model.search(typed, "item" if given else "user")
             options = [(node.name.partition(":")[2], node.title or "") for node in nodes]
         elif command in ("paths", "show"):
@@ -92,6 +97,12 @@ class TerminalExplorer(Completer):
                 k = next((int(word) for word in options if word.isdecimal()), 5)
                 route: Route = next((route for route in ROUTES if route in options), "auto")
                 return answer_text(model.recommend(user, k, route), self._titles)
+            case "viewing", [user, item, *time]:
+                return answer_text(model.recommend(user, 5, viewing=item, at=" ".join(time) or None), self._titles)
+            case "query", [user, *typed]:
+                return answer_text(model.recommend(user, 5, query=" ".join(typed)), self._titles)
+            case "plan", [user, *start] if len(start) <= 2:
+                return itinerary_text(model.plan(user, *start), self._titles)
             case "explain", [user, item]:
                 return explanation_text(model.explain(user, item), self._titles)
             case "paths", [source, target, *relations]:

@@ -15,6 +15,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "run every stage on a small generated data set")
     demo.add_argument("--out", type=Path, metavar="MODEL", help="keep the demo's model in this folder")
+    _add_stages(demo, "viewing", "query")
 
     split = command("split", "hold out a test set: writes train/ and test.csv")
     _add_data(split)
@@ -28,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--policy", default="compact", help="compact (default), or a causal language model's id or folder"
     )
+    _add_stages(train, "viewing", "query", "plans")
     train.add_argument("--settings", metavar="FILE", help="a TOML file, or a preset: small-llm, 3b or 8b")
     train.add_argument("--seed", type=natural, default=0, metavar="N")
     train.add_argument("--minutes", type=float, metavar="N", help="shorten the stages to fit this time")
@@ -47,6 +49,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="FILE", help="write .jsonl, .csv, .parquet or .trec; resumes if interrupted"
     )
     recommend.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
+    context = recommend.add_argument_group("in context")
+    context.add_argument("--viewing", metavar="ITEM", help="the item on the user's screen")
+    context.add_argument("--at", metavar="TIME", help="when they are viewing it, as 2024-05-17T18:30")
+    context.add_argument("--query", metavar="TEXT", help="what the user typed")
     ray = recommend.add_argument_group("on Ray, with --out")
     ray.add_argument(
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="a cluster's address, or start a local one"
@@ -62,6 +68,24 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--json", action="store_true")
     explain.add_argument("--out", type=Path, metavar="FILE", help="write a self-contained .html or .graphml file")
 
+    plan = command("plan", "plan the rest of a user's day, or the tool calls for a context")
+    plan.add_argument("model", type=Path, metavar="MODEL", help="trained --with plans, or by train-planner")
+    subject = plan.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--user")
+    subject.add_argument("--context", type=Path, metavar="FILE", help="a JSON object, for a planner of your own tools")
+    plan.add_argument("--at", metavar="TIME", help="on the log's clock (default: this machine's time)")
+    plan.add_argument("--near", metavar="ITEM", help="the venue to start from (default: the user's last)")
+    plan.add_argument("--json", action="store_true")
+    plan.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
+    _add_plan_backend(plan)
+
+    planner = command("train-planner", "train a planner for a tool library of your own")
+    planner.add_argument("examples", type=Path, metavar="EXAMPLES", help="JSON Lines, or a CSV file in GSISR's layout")
+    planner.add_argument("--tools", required=True, metavar="FILE", help="a tool library in JSON, or gsisr")
+    planner.add_argument("--out", type=Path, required=True, metavar="PLANNER")
+    planner.add_argument("--settings", metavar="FILE", help="a TOML file with a [plans] table")
+    planner.add_argument("--seed", type=natural, default=0, metavar="N")
+
     evaluate = command("evaluate", "score a model against held-out interactions")
     _add_model(evaluate)
     evaluate.add_argument("--test", type=Path, required=True, metavar="FILE")
@@ -72,6 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     serve = command("serve", "run the HTTP service and the explorer page")
     _add_model(serve, deadline=2)
+    _add_plan_backend(serve)
     serve.add_argument("--port", type=natural, default=8000, metavar="N")
     serve.add_argument("--host", default="127.0.0.1", help="any address but loopback needs CONNECTIONMIND_TOKEN set")
 
@@ -84,7 +109,28 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--skip", action="append", default=[], choices=["ablations", "hybrid", "explanations"], help="leave a part out"
     )
+    stages = bench.add_argument_group("an optional stage instead")
+    stages.add_argument("--task", choices=["viewing", "query", "plans"], help="with its own kind of --test file")
+    stages.add_argument("--tools", metavar="FILE", help="for plans: DATA holds examples for this tool library")
+    stages.add_argument("--judge", nargs=2, metavar=("URL", "MODEL"), help="for plans: an OpenAI-compatible judge")
     return parser
+
+
+def _add_stages(parser: argparse.ArgumentParser, *stages: str) -> None:
+    parser.add_argument(
+        "--with",
+        dest="stages",
+        action="append",
+        default=[],
+        choices=stages,
+        help="train this stage too; may be repeated",
+    )
+
+
+def _add_plan_backend(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plan-backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
+    )
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from connectionmind.answers.types import Answer, Explanation, Hop
+from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary
 
 Titles = Callable[[str], str | None]
 """A node's title, by its name."""
@@ -18,6 +18,7 @@ def printable(text: str) -> str:
 def answer_text(answer: Answer, titles: Titles | None = None) -> str:
     """With `titles`, each item's paths are drawn too."""
     route = f"{answer.route}, because {answer.fallback}" if answer.fallback else answer.route
+    route += " ranker" if route in ("viewing", "query") else ""
     lines = [f"For user {answer.user} (answered by the {route}):"]
     for rank, entry in enumerate(answer.items, 1):
         lines += [f"{rank:3}. {_named(entry.item, entry.title)}", f"     {entry.reason}."]
@@ -32,6 +33,23 @@ def explanation_text(explanation: Explanation, titles: Titles) -> str:
     if explanation.paths:
         lines += [f"{explanation.reason}.", *path_tree(explanation.paths, titles)]
     return _joined(lines)
+
+
+def itinerary_text(itinerary: Itinerary, titles: Titles) -> str:
+    lines = [
+        f"For user {itinerary.user} at {itinerary.at}, from {_named(itinerary.here, titles(f'item:{itinerary.here}'))}:"
+    ]
+    for number, step in enumerate(itinerary.steps, 1):
+        venue = _named(step.venue.item, step.venue.title)
+        lines += [f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {step.km:g} km from {step.origin}"]
+        lines += [f"     {step.venue.reason}."]
+    return _joined(lines)
+
+
+def calls_text(calls: Sequence[dict[str, str]]) -> str:
+    return _joined(
+        [f"{number:3}. {', '.join(f'{k}: {v}' for k, v in call.items())}" for number, call in enumerate(calls, 1)]
+    )
 
 
 def paths_text(paths: Sequence[Sequence[Hop]], titles: Titles) -> str:
@@ -61,6 +79,10 @@ def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
 def report_text(report: dict[str, Any]) -> str:
     scores, kept = report["validation_ndcg@10"], report["kept"].values()
     rows = [f"  {name:20} {score:.4f}{'  kept' if name in kept else ''}" for name, score in scores.items()]
+    for stage in ("viewing", "query"):
+        rows += [
+            f"  {name:20} {score:.4f}" for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()
+        ]
     return "\n".join(["Validation NDCG@10:", *rows])
 
 

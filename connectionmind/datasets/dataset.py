@@ -1,4 +1,4 @@
-"""A product's logs as five checked tables."""
+"""A product's logs as checked tables."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class Dataset:
     items: pl.DataFrame
     tags: pl.DataFrame
     edges: pl.DataFrame
+    queries: pl.DataFrame
     dropped: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -34,9 +35,10 @@ class Dataset:
         tags: Any = None,
         edges: Any = None,
         options: ReadOptions | None = None,
+        queries: Any = None,
     ) -> Dataset:
         """From polars or pandas frames, or anything else that `polars.DataFrame` takes."""
-        given = zip(TABLES, (interactions, friends, items, tags, edges), strict=True)
+        given = zip(TABLES, (interactions, friends, items, tags, edges, queries), strict=True)
         raw = {name: RawTable(pl.DataFrame(frame, strict=False), name) for name, frame in given if frame is not None}
         return cls.from_raw(raw, options or ReadOptions())
 
@@ -78,13 +80,15 @@ class Dataset:
         return replace(self, interactions=interactions)._without_traces(pairs, among=pl.lit(True))
 
     def _without_traces(self, pairs: pl.DataFrame, among: pl.Expr) -> Dataset:
-        """A user's tag on an item, or an edge such as `reviewed` between them, would give a hidden pair away."""
+        """A tag, a search or an edge such as `reviewed` between a user and an item would give the pair away."""
         links = [
             (pl.col(f"{user}_type") == "user") & (pl.col(f"{item}_type") == "item") & _is_among(pairs, user, item)
             for user, item in (("source", "target"), ("target", "source"))
         ]
-        tags = self.tags.filter(~(among & _is_among(pairs, "user", "item")))
-        return replace(self, tags=tags, edges=self.edges.filter(~(among & pl.any_horizontal(links))))
+        tags, queries = (
+            table.filter(~(among & _is_among(pairs, "user", "item"))) for table in (self.tags, self.queries)
+        )
+        return replace(self, tags=tags, queries=queries, edges=self.edges.filter(~(among & pl.any_horizontal(links))))
 
     def write_csv(self, folder: Path) -> None:
         """Files that read back with the same meaning under default options."""
@@ -103,8 +107,12 @@ class Dataset:
 
     @classmethod
     def read_parquet(cls, folder: Path) -> Dataset:
-        """Exactly what `write_parquet` wrote, strengths included."""
-        return cls(**{name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in TABLES}, dropped={})
+        """Exactly what `write_parquet` wrote, strengths included. What format 1 did not have comes back empty."""
+        tables = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
+        for name, empty in tables.items():
+            if (path := folder / f"{name}.parquet").exists():
+                tables[name] = pl.concat([empty, pl.read_parquet(path, glob=False)], how="diagonal")
+        return cls(**tables, dropped={})
 
     def summary(self) -> str:
         users, items = (self.interactions[column].n_unique() for column in ("user", "item"))

@@ -1,4 +1,4 @@
-"""The five tables, their columns, and the options that say how to read them."""
+"""The tables, their columns, and the options that say how to read them."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -78,8 +78,9 @@ TABLES = {
     for table in (
         Table("interactions", ("user", "item"), ("time", "weight", "rating", "kind")),
         Table("friends", ("user", "friend"), ("time",)),
-        Table("items", ("item",), ("title", "text", "category", "latitude", "longitude")),
+        Table("items", ("item",), ("title", "text", "category", "category_path", "latitude", "longitude")),
         Table("tags", ("item", "tag"), ("user", "time")),
         Table("edges", ("source_type", "source", "relation", "target_type", "target"), ("time", "weight")),
+        Table("queries", ("user", "query", "item"), ("time",)),
     )
 }

@@ -16,6 +16,7 @@ class Audit:
         self.recorded: set[tuple[str, str, str]] = set()
         self._partners: dict[str, set[str]] = defaultdict(set)
         self._places: dict[str, tuple[float, float]] = {}
+        self._described = {f"item:{item}" for item in (*dataset.items["item"], *dataset.tags["item"])}
         log = dataset.interactions
         disliked = set(log.filter(pl.col("strength") < 0).select("user", "item").rows())
         liked = set(log.filter(pl.col("strength") > 0).select("user", "item").rows()) - disliked
@@ -44,17 +45,26 @@ class Audit:
     def supports(self, source: str, relation: str, target: str) -> bool:
         if relation in ("similar_user", "co_item"):
             return bool(self._partners[source] & self._partners[target])
+        if relation == "semantic":
+            return {source, target} <= self._described  # only a model could say more
         if relation == "nearby" and source in self._places and target in self._places:
             (north, east), (other_north, other_east) = self._places[source], self._places[target]
             degrees_east = (east - other_east + 180) % 360 - 180
             return 111.2 * math.hypot(north - other_north, degrees_east * math.cos(math.radians(north))) <= 2
         return (source, relation, target) in self.recorded
 
-    def is_true(self, user: str, item: str, path: Sequence[Hop]) -> bool:
-        """The path leads from the user to the item without a gap or a loop, and the tables support every hop."""
+    def is_true(
+        self, user: str, item: str, path: Sequence[Hop], viewing: str | None = None, searched: bool = False
+    ) -> bool:
+        """The path leads from the user to the item without a gap or a loop, and the tables support every hop.
+
+        Its first hop may be the request's own: to the item that is being viewed, or to what a search matched.
+        """
+        relation, target = path[0].relation, path[0].target
+        requested = (relation, target) == ("viewing", f"item:{viewing}") or (relation == "query" and searched)
         stops = [f"user:{user}", *(hop.target for hop in path)]
         joined = [hop.source for hop in path] == stops[:-1] and stops[-1] == f"item:{item}"
-        return joined and len(set(stops)) == len(stops) and all(self.supports(*hop[:3]) for hop in path)
+        return joined and len(set(stops)) == len(stops) and all(self.supports(*hop[:3]) for hop in path[requested:])
 
     def _add(self, a: str, relation: str, b: str) -> None:
         self.recorded |= {(a, relation, b), (b, relation, a)}

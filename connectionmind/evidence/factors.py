@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connectionmind.compiled import compiled
+from connectionmind.compiled import Array, compiled
 from connectionmind.graphs.graph import ALL_LIKES, Graph
-from connectionmind.graphs.schema import Array, Kind
+from connectionmind.graphs.schema import Kind
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

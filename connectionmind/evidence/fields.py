@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from connectionmind.compiled import compiled, relabel
+from connectionmind.compiled import Array, compiled, relabel
 from connectionmind.evidence.layout import Layout
 from connectionmind.evidence.masses import Channel
 from connectionmind.evidence.pool import FACTORS, SIGNALS, Pool
 from connectionmind.evidence.scene import Role
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 
 ITEM_FIELDS = (
     *SIGNALS, "prior", "rank", "relative_ridge", "relative_factors", "paths", "strongest_path",

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.compiled import compiled, strongest, strongest_few
+from connectionmind.compiled import Array, compiled, strongest, strongest_few
 from connectionmind.evidence.masses import Channel, edge_masses
 from connectionmind.evidence.pool import POPULARITY, RARE_RIDGE, RARE_WALK, Pool
 from connectionmind.evidence.scene import Role
 from connectionmind.graphs.adjacency import Edges
-from connectionmind.graphs.schema import Array, Kind
+from connectionmind.graphs.schema import Kind
 
 SHORTLIST = 96
 POPULAR_OFFERED = 12

@@ -5,10 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from connectionmind.compiled import compiled
+from connectionmind.compiled import Array, compiled
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 from connectionmind.graphs.subgraph import Subgraph, k_hop_subgraph
 
 R = Relation

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.compiled import compiled, relabel
+from connectionmind.compiled import Array, compiled, relabel
 from connectionmind.evidence.factors import Factors
 from connectionmind.evidence.masses import Channel, Masses, path_masses
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Kind, Relation, Stat
+from connectionmind.graphs.schema import Kind, Relation, Stat
 
 SIGNALS = (*(channel.name.lower() for channel in Channel), "rare_walk", "rare_ridge", "factors", "popularity")
 RARE_WALK, RARE_RIDGE, FACTORS, POPULARITY = range(len(Channel), len(SIGNALS))

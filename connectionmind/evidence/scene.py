@@ -5,10 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from connectionmind.compiled import compiled
+from connectionmind.compiled import Array, compiled
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.paths import Path, Step
-from connectionmind.graphs.schema import Array, Relation
+from connectionmind.graphs.schema import Relation
 
 
 class Role(IntEnum):

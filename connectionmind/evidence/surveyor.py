@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.evidence.factors import Factors
 from connectionmind.evidence.fields import describe, fit_thresholds, to_levels
 from connectionmind.evidence.layout import lay_out
 from connectionmind.evidence.pool import Pool, Restrictions, gather_pool
 from connectionmind.evidence.scene import Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Kind, Stat
+from connectionmind.graphs.schema import Kind, Stat
 
 CALIBRATION_USERS = 400
 UNRESTRICTED = Restrictions()

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import compiled
-from connectionmind.graphs.schema import NO_TIME, Array, Relation
+from connectionmind.compiled import Array, compiled
+from connectionmind.graphs.schema import NO_TIME, Relation
 
 
 class Edges(NamedTuple):

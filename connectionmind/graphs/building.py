@@ -15,11 +15,16 @@ from connectionmind.graphs.weights import Clock, like_strengths, node_stats, wit
 STAND_IN_ID_LENGTH = 8
 
 
-def build_graph(dataset: Dataset, as_of: int | None = None) -> Graph:
-    """The graph of `dataset`, or of what it held just before the instant `as_of` (milliseconds)."""
+def build_graph(
+    dataset: Dataset, as_of: int | None = None, *, nodes_of: Dataset | None = None, semantic: Edges | None = None
+) -> Graph:
+    """The graph of `dataset`, or of what it held just before the instant `as_of` (milliseconds).
+
+    With `nodes_of`, a larger data set, nodes are numbered as in that one's graph. `semantic` edges use those numbers.
+    """
     if as_of is not None:
         dataset = dataset.as_of(as_of)
-    table = _node_table(dataset)
+    table = _node_table(nodes_of or dataset)
     numbered = _Numbering(table)
     kinds = table["kind"].to_numpy(writable=True)  # numba would compile everything again for a read-only array
     clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if dataset.has_times else None
@@ -38,6 +43,7 @@ def build_graph(dataset: Dataset, as_of: int | None = None) -> Graph:
         co_item_edges(likes, table.height, np.flatnonzero(kinds == Kind.ITEM)),
         nearby_edges(places),
         next_edges(flagged.select("source", "target", "time", "liked")),
+        *([] if semantic is None else [semantic]),
     ]
     adjacency = Adjacency.from_edges(Edges.join(recorded + derived), table.height)
     stats = node_stats(likes, liked["first_time"].fill_null(NO_TIME).to_numpy(), clock, table.height)

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import compiled
+from connectionmind.compiled import Array, compiled
 from connectionmind.graphs.adjacency import Adjacency, Edges
-from connectionmind.graphs.schema import Array, Relation
+from connectionmind.graphs.schema import Relation
 
 EARTH_RADIUS_KM = 6371.0
 # The promise is 2 km; the margin keeps it under any common formula for distance.

@@ -4,9 +4,10 @@ import threading
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import Edges, read_rows
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import UNCAPPED, Array, Kind, Relation
+from connectionmind.graphs.schema import UNCAPPED, Kind, Relation
 
 WHOLE_ROW = np.full((len(Kind), len(Relation)), UNCAPPED, np.int32)
 NO_EDGES = Edges.of(np.empty(0), 0, np.empty(0))
@@ -38,12 +39,15 @@ class EditableGraph(Graph):
     def has(self, nodes: Array) -> Array:
         return self._present[nodes] if self._edited else super().has(nodes)
 
-    def row(self, node: int) -> Edges:
+    def make_writable(self) -> None:
         self._make_room(len(self.nodes))
+
+    def row(self, node: int) -> Edges:
+        self.make_writable()
         return self._rows(np.array([node]), WHOLE_ROW)
 
     def set_row(self, node: int, edges: Edges) -> None:
-        self._make_room(len(self.nodes))
+        self.make_writable()
         count = len(edges.target)
         if self._side_used + count > len(self._side.target):
             self._compact_side(spare=count)

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from connectionmind.compiled import compiled, relabel, strongest_few
+from connectionmind.compiled import Array, compiled, relabel, strongest_few
 from connectionmind.errors import UnknownIdError
 from connectionmind.graphs.adjacency import Adjacency, Edges
 from connectionmind.graphs.nodes import Nodes
-from connectionmind.graphs.schema import UNCAPPED, Array, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import REQUEST_RELATIONS, UNCAPPED, Kind, Relation, Stat, fan_out
 from connectionmind.graphs.weights import Clock
 
 SHARED_ITEMS_SEARCHED = fan_out({Kind.USER: {Relation.INTERACTED: 200}})
@@ -65,6 +65,13 @@ class Graph:
     def has(self, nodes: Array) -> Array:
         """Which of the nodes are still there; an edited graph or a view may lack some."""
         return np.ones(len(nodes), bool)
+
+    def kilometres(self, origin: int, nodes: Array) -> Array:
+        """NaN where either has no coordinates."""
+        return np.linalg.norm(self.places[nodes] - self.places[origin], axis=1)
+
+    def relation_name(self, relation: int) -> str:
+        return self.relations[relation] if relation >= 0 else REQUEST_RELATIONS[relation]
 
     def relation_number(self, name: str) -> int:
         if name not in self.relations:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Relation, uniform_fan_out
+from connectionmind.graphs.schema import Relation, uniform_fan_out
 
 MAX_HOPS = 3
 SIMILAR_USERS_SEARCHED = 1000

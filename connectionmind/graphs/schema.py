@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from connectionmind.compiled import Array
+
 NO_TIME = -(2**63)
 UNCAPPED = 2**30
 
@@ -38,6 +37,11 @@ class Relation(IntEnum):
     SEEN = 10
     """Met but not liked. Keeps an item out of answers, and is never part of a path."""
     OTHER = 11
+
+
+VIEWING, QUERY = -1, -2
+"""Hops that a request supplies. No graph stores them."""
+REQUEST_RELATIONS = {VIEWING: "viewing", QUERY: "query"}
 
 
 class Stat(IntEnum):

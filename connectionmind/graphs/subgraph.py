@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.compiled import compiled, relabel, strongest
+from connectionmind.compiled import Array, compiled, relabel, strongest
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import Edges, read_rows
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Relation
+from connectionmind.graphs.schema import Relation
 
 Part = str | tuple[str, str, str]
 """A node's name, a relation's name, or one edge as (source, relation, target)."""

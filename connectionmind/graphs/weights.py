@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import Edges
-from connectionmind.graphs.schema import NO_TIME, Array, Stat
+from connectionmind.graphs.schema import NO_TIME, Stat
 
 # Shares of the log's time span over which a record's pull falls to 1/e.
 RECENT, LATEST = 0.25, 0.06

@@ -45,15 +45,16 @@ class NewUser(_Change):
 
 
 class NewItem(_Change):
-    """For an item that exists, the title and place are replaced, and the category and tags added."""
+    """For an item that exists, the title, text and place are replaced, and the category and tags added."""
 
     type: Literal["item"] = "item"
     item: Id
     title: Annotated[str, StringConstraints(max_length=2000)] | None = None
+    text: Annotated[str, StringConstraints(max_length=20_000)] | None = None
     category: Id | None = None
     tags: Annotated[list[Id], Field(max_length=100)] = []
-    latitude: float | None = Field(None, ge=-90, le=90)
-    longitude: float | None = Field(None, ge=-180, le=180)
+    latitude: float | None = Field(default=None, ge=-90, le=90)
+    longitude: float | None = Field(default=None, ge=-180, le=180)
 
     @model_validator(mode="after")
     def _has_whole_place(self) -> "NewItem":

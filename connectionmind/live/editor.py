@@ -1,22 +1,29 @@
 """Journal entries as edits to a graph."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import numpy as np
 
-from connectionmind.compiled import strongest
+from connectionmind.compiled import Array, strongest
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.derived import MIN_SHARED_USERS, NEARBY_KM, NEARBY_PER_ITEM, nearness, to_places
-from connectionmind.graphs.editable import EditableGraph
-from connectionmind.graphs.schema import NO_TIME, Array, Kind, Relation, Stat
+from connectionmind.graphs.editable import NO_EDGES, EditableGraph
+from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat
 from connectionmind.graphs.weights import LATEST, RECENT, like_strengths, within_range
 from connectionmind.live.changes import DeleteUser, Friendship, Interaction, NewItem, NewUser, WithdrawItem, users_named
 from connectionmind.live.journal import Entry
 
 VISITOR = "user:(visitor)"
+Embed = Callable[[int, str | None], tuple[Array, Array]]
+"""Takes an item and its new text, if any, and gives its semantic neighbours and their cosines."""
 
 
 class Editor:
-    def __init__(self, graph: EditableGraph) -> None:
-        self.graph = graph
+    def __init__(self, graph: EditableGraph, embed: Embed | None = None) -> None:
+        self.graph, self._embed = graph, embed
+        self.visits: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """Each user's posted likings, as items and times."""
         self._removed: set[str] = set()
         self._visitor: int | None = None
 
@@ -57,6 +64,8 @@ class Editor:
 
     def _interact(self, user: int, item: int, weight: float, time: int) -> None:
         graph, row = self.graph, self.graph.row(user)
+        if weight > 0 and time != NO_TIME:
+            self.visits[user].append((item, time))
         is_pair = (row.target == item) & np.isin(row.relation, [Relation.INTERACTED, Relation.SEEN])
         before = float(row.weight[is_pair].sum())
         total = -1.0 if weight < 0 or before < 0 else float(within_range(np.array(before + weight)))
@@ -111,10 +120,22 @@ class Editor:
             self._link(item, Relation.TAGGED, self._node(Kind.TAG, tag))
         if details.latitude is not None:
             self._move(item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0])
+        if self._embed and (details.title or details.text or details.category or details.tags):
+            neighbours, cosines = self._embed(item, details.text)
+            row = self.graph.row(item)
+            for neighbour in row.target[row.relation == Relation.SEMANTIC].tolist():
+                self._replace(neighbour, Relation.SEMANTIC, item, NO_EDGES)
+            self._surround(item, Relation.SEMANTIC, neighbours, cosines, cosines)
+
+    def _surround(self, item: int, relation: Relation, neighbours: Array, weights: Array, strengths: Array) -> None:
+        edges = Edges.of(np.array(item), relation, neighbours, weights, strengths)
+        self._replace(item, relation, None, edges)
+        for index, neighbour in enumerate(neighbours.tolist()):
+            self._replace(neighbour, relation, item, edges.reversed().take(np.array([index])))
 
     def _move(self, item: int, place: Array) -> None:
         graph = self.graph
-        graph.row(item)  # makes the node arrays ours to write
+        graph.make_writable()
         for neighbour in np.flatnonzero(np.linalg.norm(graph.places - graph.places[item], axis=1) <= 2).tolist():
             row = graph.row(neighbour)
             if (stale := (row.relation == Relation.NEARBY) & (row.target == item)).any():
@@ -124,10 +145,7 @@ class Editor:
         graph.places[item] = place
         near = np.flatnonzero(km <= NEARBY_KM)
         near = near[strongest(-km[near], NEARBY_PER_ITEM)]
-        edges = Edges.of(np.array(item), Relation.NEARBY, near, km[near], nearness(km[near]))
-        self._replace(item, Relation.NEARBY, None, edges)
-        for index, neighbour in enumerate(near.tolist()):
-            self._replace(neighbour, Relation.NEARBY, item, edges.reversed().take(np.array([index])))
+        self._surround(item, Relation.NEARBY, near, km[near], nearness(km[near]))
 
     def _remove(self, name: str) -> None:
         self._removed.add(name)

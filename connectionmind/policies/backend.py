@@ -1,10 +1,16 @@
-"""What runs a policy's language model."""
+"""What runs a language model."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
 from connectionmind.policies.prompt import Question
+
+
+class Engine(Protocol):
+    def complete(self, prompts: list[list[int]], most: int, stop: int) -> list[list[int]]:
+        """Each prompt's likeliest next tokens, up to and including `stop`, or `most` of them."""
+        ...
 
 
 class Backend(Protocol):

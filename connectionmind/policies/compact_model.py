@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor, nn
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.modeling_outputs import CausalLMOutput
@@ -11,6 +10,7 @@ from transformers.modeling_outputs import CausalLMOutput
 from connectionmind.evidence.embedding import LevelEmbedding
 from connectionmind.evidence.fields import LEVELS
 from connectionmind.policies.compact_prompt import BLANK, ITEM, LINE_WIDTH, NO, VOCABULARY, YES
+from connectionmind.policies.language_models import COMPACT_SIZE, word_tokenizer
 
 
 class CompactConfig(LlamaConfig):
@@ -47,12 +47,7 @@ class CompactLanguageModel(LlamaForCausalLM):
 def new_compact_model(seed: int) -> CompactLanguageModel:
     config = CompactConfig(
         vocab_size=len(VOCABULARY),
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        num_key_value_heads=2,
-        max_position_embeddings=8192,
+        **COMPACT_SIZE,
         pad_token_id=BLANK,
         eos_token_id=BLANK,
         bos_token_id=None,
@@ -67,6 +62,4 @@ def new_compact_model(seed: int) -> CompactLanguageModel:
 
 
 def compact_tokenizer() -> PreTrainedTokenizerFast:
-    words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(VOCABULARY)}, "<blank>"))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<blank>", eos_token="<blank>")
+    return word_tokenizer(VOCABULARY, "<blank>", "<blank>")

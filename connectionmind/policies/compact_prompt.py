@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.evidence.fields import FIELDS, LEVELS
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Kind
+from connectionmind.graphs.schema import Kind
 from connectionmind.policies.episode import Offer
 
 VOCABULARY = [

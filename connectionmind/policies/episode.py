@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.compiled import strongest
+from connectionmind.compiled import Array, strongest
 from connectionmind.errors import OptionError
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.paths import Path
-from connectionmind.graphs.schema import Array
 
 MAX_DEPTH = 3
 

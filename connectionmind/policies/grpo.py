@@ -17,7 +17,7 @@ from connectionmind.policies.policy import Policy
 from connectionmind.policies.rewards import WEIGHTS, all_rewards
 from connectionmind.policies.text_prompt import TextPrompt
 from connectionmind.policies.trainers import run_trainer
-from connectionmind.policies.vllm_backends import VllmInProcess
+from connectionmind.policies.vllm_backends import VllmBackend, VllmInProcess
 from connectionmind.policies.walking import Rollout, Walker
 from connectionmind.stages import Stage
 
@@ -59,7 +59,7 @@ def train_grpo(
             adapter = Path(trainer.args.output_dir) / "adapter"
             policy.model.save_pretrained(adapter)
             engine.use_adapter(adapter)
-            walker = replace(walker, backend=engine)
+            walker = replace(walker, backend=VllmBackend(engine, policy.prompt))
         # A "prompt" is an example's number; TRL has already repeated each one for its group.
         scored = scored_rollouts(walker, [examples[int(prompt)] for prompt in prompts])
         rows = [_as_completion(rollout) | {"rewards": rewards} for rollout, rewards in scored]
@@ -83,9 +83,10 @@ def train_grpo(
         run_trainer(
             GRPOTrainer,
             GRPOConfig,
-            policy,
             stage,
+            policy.tokenizer,
             config,
+            policy.prompt,
             train_dataset=Dataset.from_dict({"prompt": prompts}),
             reward_funcs=[_reward_function(name) for name in weights],
             rollout_func=roll_out,
@@ -103,7 +104,7 @@ def _rollout_engine(policy: Policy, seed: int, options: Mapping[str, Any]) -> Vl
     if "LOCAL_RANK" in os.environ:
         # Under `accelerate launch` each process keeps an engine of its own, on its own GPU.
         defaults["distributed_executor_backend"] = "external_launcher"
-    return VllmInProcess(policy.model.config.name_or_path, policy.prompt, **defaults | dict(options))
+    return VllmInProcess(policy.model.config.name_or_path, **defaults | dict(options))
 
 
 def _as_completion(rollout: Rollout) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.evaluation.metrics import ndcg
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
 from connectionmind.policies.episode import MAX_DEPTH
 
 

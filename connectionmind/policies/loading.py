@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from connectionmind.errors import OptionError
 from connectionmind.policies.policy import load_text_prompt
-from connectionmind.policies.vllm_backends import VllmEndpoint, VllmInProcess
+from connectionmind.policies.vllm_backends import VllmBackend, check_backend, open_engine
 from connectionmind.policies.walking import Walker
 
 if TYPE_CHECKING:
@@ -16,12 +16,10 @@ if TYPE_CHECKING:
 def open_walker(model: Model, backend: str, timeout: float) -> Walker:
     if backend == "transformers":
         return model.policy.walker()
-    if backend != "vllm" and not backend.startswith(("http://", "https://")):
-        raise OptionError(f"the back end must be transformers, vllm or the URL of `vllm serve`, not {backend!r}")
+    check_backend(backend)
     if model.stored is None:
         raise OptionError("save the model before serving its policy with vLLM")
     folder = model.stored.checked("policy")
     prompt, budget = load_text_prompt(folder)
-    if backend == "vllm":
-        return Walker(prompt, budget, VllmInProcess(folder, prompt, max_model_len=prompt.longest_episode(budget) + 1))
-    return Walker(prompt, budget, VllmEndpoint(backend, prompt, timeout))
+    engine = open_engine(backend, folder, prompt.longest_episode(budget) + 1, timeout)
+    return Walker(prompt, budget, VllmBackend(engine, prompt))

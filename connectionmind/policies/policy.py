@@ -7,21 +7,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging as transformers_logging
+from transformers import AutoTokenizer
 
-from connectionmind.errors import ModelError, require_extra
-from connectionmind.hardware import best_device, best_dtype
+from connectionmind.errors import ModelError
+from connectionmind.hardware import best_device
 from connectionmind.policies.compact_model import CompactLanguageModel, compact_tokenizer, new_compact_model
 from connectionmind.policies.compact_prompt import CompactPrompt
 from connectionmind.policies.episode import Budget
+from connectionmind.policies.language_models import load_causal_lm, merged, with_lora
 from connectionmind.policies.prompt import Prompt
 from connectionmind.policies.text_prompt import TextPrompt
 from connectionmind.policies.torch_backend import CachingTorchBackend, TorchBackend
 from connectionmind.policies.walking import Walker
 
-transformers_logging.disable_progress_bar()
 WALK_FILE = "walk.json"
 
 
@@ -38,38 +36,20 @@ class Policy:
 
     @classmethod
     def pretrained(cls, source: str | Path, budget: Budget, titles: bool = True) -> Policy:
-        """Any causal language model, by its Hugging Face id or folder. No code is loaded with it."""
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            model = AutoModelForCausalLM.from_pretrained(
-                source, dtype=best_dtype(), use_safetensors=True, trust_remote_code=False
-            )
-        except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise ModelError(f"{source}: cannot be loaded as a causal language model: {cause}") from error
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        """Any causal language model, by its Hugging Face id or folder."""
+        model, tokenizer = load_causal_lm(source)
         prompt = TextPrompt(tokenizer, titles)
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         if context:
             budget = _fitted(budget, prompt, context, source)
-        return cls(model.to(best_device()), tokenizer, prompt, budget)
+        return cls(model, tokenizer, prompt, budget)
 
     def add_lora(self, rank: int, seed: int) -> None:
-        require_extra("peft", "llm")
-        from peft import LoraConfig, get_peft_model
-
-        torch.manual_seed(seed)
-        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-        self.model = get_peft_model(self.model, config)
+        self.model = with_lora(self.model, rank, seed)
 
     def merge_lora(self) -> None:
         """Fold the adapter into the weights, so that the stored folder needs no other."""
-        if self.has_lora:
-            self.model = self.model.merge_and_unload()
-
-    @property
-    def has_lora(self) -> bool:
-        return hasattr(self.model, "get_base_model")
+        self.model = merged(self.model)
 
     def walker(self) -> Walker:
         if isinstance(self.prompt, TextPrompt) and self.model.device.type == "cpu":

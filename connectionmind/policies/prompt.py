@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.evidence.scene import Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
 from connectionmind.policies.episode import Budget, Episode, Offer
 
 

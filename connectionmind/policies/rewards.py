@@ -8,7 +8,7 @@ first hop has format 1, recommendation 2/3 and step (0.5 + 0.5 + 0) / 4: R = 0.6
 
 import numpy as np
 
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
 from connectionmind.policies.episode import MAX_DEPTH, Episode
 from connectionmind.policies.labels import Example
 

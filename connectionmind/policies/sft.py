@@ -7,7 +7,7 @@ from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
 
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
 from connectionmind.policies.episode import MAX_DEPTH
 from connectionmind.policies.labels import Example
 from connectionmind.policies.policy import Policy
@@ -52,4 +52,13 @@ def train_sft(
         "dataset_kwargs": {"skip_prepare_dataset": True},
     }
     numbers = Dataset.from_dict({"example": range(len(examples))})
-    run_trainer(SFTTrainer, SFTConfig, policy, stage, config, train_dataset=numbers, data_collator=collate)
+    run_trainer(
+        SFTTrainer,
+        SFTConfig,
+        stage,
+        policy.tokenizer,
+        config,
+        policy.prompt,
+        train_dataset=numbers,
+        data_collator=collate,
+    )

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.errors import ModelError
 from connectionmind.evidence.fields import ITEM_FIELDS, LEVELS, STEP_FIELDS
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array, Kind, Relation, fan_out
+from connectionmind.graphs.schema import Kind, Relation, fan_out
 from connectionmind.policies.episode import Budget, Offer
 
 INSTRUCTION = "Walk a graph to recommend items. Digits rate the evidence. Keep each line, yes or no. The user likes"

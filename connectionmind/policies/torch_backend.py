@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, GenerationConfig
 
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
+from connectionmind.policies.language_models import has_lora
 from connectionmind.policies.prompt import Prompt, Question
+
+PROMPTS_PER_BATCH = 64
 
 
 def pad_right(sequences: Sequence[Array], value: int) -> Tensor:
@@ -28,6 +31,36 @@ def logits_for_slots(forward: Callable[..., Any], tokens: Tensor, episodes: Arra
         places = slots - 1
     rows = torch.from_numpy(episodes * logits.shape[1] + places).to(tokens.device)
     return logits.flatten(0, 1).index_select(0, rows).float()
+
+
+class TorchEngine:
+    """Free text from a transformers model, as vLLM's engines give it."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @torch.inference_mode()
+    def complete(self, prompts: list[list[int]], most: int, stop: int) -> list[list[int]]:
+        completions = []
+        for start in range(0, len(prompts), PROMPTS_PER_BATCH):
+            batch = [np.array(prompt[::-1]) for prompt in prompts[start : start + PROMPTS_PER_BATCH]]
+            tokens, mask = pad_right(batch, stop).flip(1), pad_right([np.ones(len(row)) for row in batch], 0).flip(1)
+            greedy = GenerationConfig(
+                max_new_tokens=most,
+                eos_token_id=stop,
+                pad_token_id=stop,
+                do_sample=False,
+                repetition_penalty=1.0,
+                use_cache=True,
+            )
+            device = self.model.device
+            written = self.model.generate(
+                input_ids=tokens.to(device), attention_mask=mask.to(device), generation_config=greedy
+            )
+            completions += [
+                row[: row.index(stop) + 1] if stop in row else row for row in written[:, tokens.shape[1] :].tolist()
+            ]
+        return completions
 
 
 class TorchBackend:
@@ -70,7 +103,7 @@ class CachingTorchBackend(TorchBackend):
     def __init__(self, model: Any, prompt: Prompt) -> None:
         super().__init__(model, prompt, batch_size=1)
         # transformers is renaming this argument, one architecture at a time.
-        causal_lm = model.get_base_model() if hasattr(model, "get_base_model") else model
+        causal_lm = model.get_base_model() if has_lora(model) else model
         self._cache_argument = (
             "cache" if "cache" in signature(type(causal_lm).forward).parameters else "past_key_values"
         )

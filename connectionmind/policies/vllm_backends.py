@@ -15,20 +15,27 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.errors import ModelError, require_extra
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
+from connectionmind.errors import ModelError, OptionError, require_extra
 from connectionmind.policies.prompt import Prompt, Question
 
 NextToken = tuple[int, dict[int, float]]
 """The token that came next, and the log-probabilities of it and of those asked about."""
 
 
-class VllmBackend(ABC):
-    def __init__(self, prompt: Prompt) -> None:
-        self.prompt = prompt
-
+class VllmEngine(ABC):
     @abstractmethod
-    def next_tokens(self, prefixes: list[list[int]], sampling: dict[str, Any]) -> list[NextToken]: ...
+    def generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[NextToken]]: ...
+
+    def complete(self, prompts: list[list[int]], most: int, stop: int) -> list[list[int]]:
+        greedy = {"temperature": 0.0, "repetition_penalty": 1.0, "logprobs": 0}
+        written = self.generate(prompts, greedy | {"max_tokens": most, "stop_token_ids": [stop]})
+        return [[token for token, _ in tokens] for tokens in written]
+
+
+class VllmBackend:
+    def __init__(self, engine: VllmEngine, prompt: Prompt) -> None:
+        self.engine, self.prompt = engine, prompt
 
     def yes_probabilities(self, questions: Sequence[Question]) -> list[Array]:
         yes, no = self.prompt.yes, self.prompt.no
@@ -46,13 +53,12 @@ class VllmBackend(ABC):
 
     def _ask(self, questions: Sequence[Question], sampling: dict[str, Any]) -> list[list[NextToken]]:
         prefixes = [question.tokens[:slot].tolist() for question in questions for slot in question.slots]
-        answers = iter(self.next_tokens(prefixes, {"max_tokens": 1, **sampling}) if prefixes else [])
-        return [[next(answers) for _ in question.slots] for question in questions]
+        answers = iter(self.engine.generate(prefixes, {"max_tokens": 1, **sampling}) if prefixes else [])
+        return [[next(answers)[0] for _ in question.slots] for question in questions]
 
 
-class VllmInProcess(VllmBackend):
-    def __init__(self, model: str | Path, prompt: Prompt, **engine_options: Any) -> None:
-        super().__init__(prompt)
+class VllmInProcess(VllmEngine):
+    def __init__(self, model: str | Path, **engine_options: Any) -> None:
         require_extra("vllm", "vllm")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         from vllm import LLM
@@ -61,18 +67,22 @@ class VllmInProcess(VllmBackend):
         self._engine = LLM(str(model), **defaults | engine_options)
         self._adapter: Any = None
 
-    def next_tokens(self, prefixes: list[list[int]], sampling: dict[str, Any]) -> list[NextToken]:
+    def generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[NextToken]]:
         from vllm import SamplingParams
 
         results = self._engine.generate(
-            [{"prompt_token_ids": prefix} for prefix in prefixes],
+            [{"prompt_token_ids": prompt} for prompt in prompts],
             SamplingParams(detokenize=False, **sampling),
             use_tqdm=False,
             lora_request=self._adapter,
         )
         outputs = (result.outputs[0] for result in results)
         return [
-            (out.token_ids[0], {token: score.logprob for token, score in out.logprobs[0].items()}) for out in outputs
+            [
+                (token, {asked: score.logprob for asked, score in scores.items()})
+                for token, scores in zip(out.token_ids, out.logprobs, strict=True)
+            ]
+            for out in outputs
         ]
 
     def use_adapter(self, folder: Path) -> None:
@@ -84,16 +94,15 @@ class VllmInProcess(VllmBackend):
         self._adapter = LoRARequest(f"policy-{number}", number, str(folder))
 
 
-class VllmEndpoint(VllmBackend):
+class VllmEndpoint(VllmEngine):
     """A key for the server is read from VLLM_API_KEY."""
 
-    def __init__(self, url: str, prompt: Prompt, timeout: float = math.inf) -> None:
-        super().__init__(prompt)
+    def __init__(self, url: str, timeout: float = math.inf) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
         self._timeout = None if math.isinf(timeout) else timeout
 
-    def next_tokens(self, prefixes: list[list[int]], sampling: dict[str, Any]) -> list[NextToken]:
-        body = {"prompt": prefixes, "return_tokens_as_token_ids": True, **sampling}
+    def generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[NextToken]]:
+        body = {"prompt": prompts, "return_tokens_as_token_ids": True, **sampling}
         request = urllib.request.Request(
             f"{self._url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
         )
@@ -101,13 +110,26 @@ class VllmEndpoint(VllmBackend):
             request.add_unredirected_header("Authorization", f"Bearer {key}")
         with urllib.request.urlopen(request, timeout=self._timeout) as response:
             choices = sorted(json.load(response)["choices"], key=lambda choice: choice["index"])
-        if len(choices) != len(prefixes):
-            raise ModelError(f"{len(choices)} answers came back for {len(prefixes)} candidates")
+        if len(choices) != len(prompts):
+            raise ModelError(f"{len(choices)} answers came back for {len(prompts)} prompts")
         scores = (choice["logprobs"] for choice in choices)
         return [
-            (_number(score["tokens"][0]), {_number(token): value for token, value in score["top_logprobs"][0].items()})
+            [
+                (_number(token), {_number(asked): value for asked, value in top.items()})
+                for token, top in zip(score["tokens"], score["top_logprobs"], strict=True)
+            ]
             for score in scores
         ]
+
+
+def open_engine(backend: str, folder: Path, longest: int, timeout: float) -> VllmEngine:
+    """`backend` is "vllm", which loads `folder` for sequences of up to `longest` tokens, or a server's URL."""
+    return VllmInProcess(folder, max_model_len=longest) if backend == "vllm" else VllmEndpoint(backend, timeout)
+
+
+def check_backend(backend: str) -> None:
+    if backend not in ("transformers", "vllm") and not backend.startswith(("http://", "https://")):
+        raise OptionError(f"the back end must be transformers, vllm or the URL of `vllm serve`, not {backend!r}")
 
 
 def _number(token: str) -> int:

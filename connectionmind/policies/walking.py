@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.errors import ModelError
 from connectionmind.evidence.scene import Scene
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
 from connectionmind.policies.backend import Backend
 from connectionmind.policies.episode import MAX_DEPTH, Budget, Episode
 from connectionmind.policies.prompt import Prompt, Question, Transcript

@@ -11,28 +11,32 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from connectionmind.errors import ConflictError, ConnectionMindError, ModelError, UnknownIdError
+from connectionmind.planning.planner import Planner
 from connectionmind.recommender import Recommender
 from connectionmind.serving.guard import Guard
 from connectionmind.serving.metrics import Metrics
-from connectionmind.serving.reads import read_routes
+from connectionmind.serving.reads import planner_routes, read_routes
 from connectionmind.serving.writes import write_routes
 
 PAGE = Path(__file__).with_name("page")
 STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
 
 
-def create_app(model: Recommender, token: str | None = None) -> FastAPI:
+def create_app(model: Recommender | Planner, token: str | None = None) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other hosts; /openapi.json stays.
     app = FastAPI(title="ConnectionMind", version=version("connectionmind"), docs_url=None, redoc_url=None)
     metrics = Metrics()
     app.add_middleware(Guard, token=token)
-    app.include_router(read_routes(model, metrics), prefix="/api")
-    app.include_router(write_routes(model, metrics), prefix="/api")
-    app.mount("/page", StaticFiles(directory=PAGE))
+    if isinstance(model, Planner):
+        app.include_router(planner_routes(model), prefix="/api")
+    else:
+        app.include_router(read_routes(model, metrics), prefix="/api")
+        app.include_router(write_routes(model, metrics), prefix="/api")
+        app.mount("/page", StaticFiles(directory=PAGE))
 
-    @app.get("/", include_in_schema=False)
-    async def page() -> FileResponse:
-        return FileResponse(PAGE / "index.html")
+        @app.get("/", include_in_schema=False)
+        async def page() -> FileResponse:
+            return FileResponse(PAGE / "index.html")
 
     @app.get("/health", tags=["operate"])
     async def health() -> dict[str, str]:

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Body, Query
 
 from connectionmind.answers.browsing import Node
 from connectionmind.answers.types import Answer, Hop
+from connectionmind.planning.examples import Context
+from connectionmind.planning.planner import Planner
 from connectionmind.recommender import Recommender
 from connectionmind.serving import schemas
 from connectionmind.serving.metrics import Metrics
@@ -59,6 +61,19 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
         metrics.answered(answers)
         return [(answer.for_end_user() if request.view == "end_user" else answer).to_dict() for answer in answers]
 
+    @post("/plan", schemas.ItineraryOut)
+    def plan(request: schemas.Outing) -> Json:
+        """The rest of the user's day, with a venue and its paths for each step."""
+        itinerary = model.plan(request.user, request.at, request.near)
+        itinerary = itinerary.for_end_user() if request.view == "end_user" else itinerary
+        names = _names([path for step in itinerary.steps for path in step.venue.paths])
+        return itinerary.to_dict() | titled({f"item:{itinerary.here}", *names})
+
+    @get("/plan", schemas.ItineraryOut)
+    def plan_by_link(request: Annotated[schemas.Outing, Query()]) -> Json:
+        """The same, with the request in the query string."""
+        return plan(request)
+
     @get("/explain", schemas.ExplanationOut)
     def explain(request: Annotated[schemas.Why, Query()]) -> Json:
         """Why any item is, or is not, recommended to the user."""
@@ -92,6 +107,17 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
         return {"node": found, "edges": [hop.to_dict() for hop in edges], "relations": relations} | titled(
             _names([edges])
         )
+
+    return api
+
+
+def planner_routes(planner: Planner) -> APIRouter:
+    api = APIRouter(tags=["ask"])
+
+    @api.post("/plan")
+    def plan(context: Annotated[Context, Body(embed=True)]) -> Json:
+        """The tool calls for a context."""
+        return planner.plan(context)._asdict()
 
     return api
 

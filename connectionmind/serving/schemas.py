@@ -1,9 +1,11 @@
 """Requests, with their limits, and responses."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from connectionmind.answers.asking import LONGEST_QUERY
 from connectionmind.answers.browsing import Node
 from connectionmind.answers.replay import Decision
 from connectionmind.live.changes import Id
@@ -34,6 +36,9 @@ class Ranking(_Request):
     repeats: bool = False
     exclude: Ids = []
     only: Ids | None = None
+    viewing: Id | None = Field(None, description="The item on the user's screen.")
+    at: datetime | None = Field(None, description="When they are viewing it.")
+    query: Annotated[str, Field(max_length=LONGEST_QUERY)] | None = Field(None, description="What the user typed.")
 
     def options(self) -> dict[str, Any]:
         return self.model_dump(exclude={"view", "user", "users", "history"})
@@ -64,6 +69,13 @@ class Walk(_Request):
     user: Id
     k: K = 10
     without: Without = []
+
+
+class Outing(_Request):
+    user: Id
+    at: datetime | None = Field(None, description="On the log's clock; by default the server's time.")
+    near: Id | None = Field(None, description="The venue to start from; by default the user's last.")
+    view: View = "operator"
 
 
 class Between(_Request):
@@ -97,7 +109,7 @@ class ItemOut(BaseModel):
 
 class AnswerOut(BaseModel):
     user: str | None
-    route: Literal["policy", "student"]
+    route: Literal["policy", "student", "viewing", "query"]
     fallback: str | None = Field(None, description="Why the student answered in the policy's place.")
     items: list[ItemOut]
 
@@ -116,6 +128,22 @@ class ExplanationOut(Titled):
     reason: str
     paths: list[list[HopOut]]
     fallback: str | None
+
+
+class StopOut(BaseModel):
+    category: str
+    time: str
+    origin: str
+    km: float
+    venue: ItemOut
+
+
+class ItineraryOut(Titled):
+    user: str
+    at: str
+    here: str
+    steps: list[StopOut]
+    repair: str | None = Field(description="What was wrong with the model's own plan, if the guard had to mend it.")
 
 
 class PathsOut(Titled):

@@ -10,6 +10,7 @@ from connectionmind.errors import OptionError
 from connectionmind.progress import log
 
 if TYPE_CHECKING:
+    from connectionmind.planning.planner import Planner
     from connectionmind.recommender import Recommender
 
 SHORTEST_TOKEN = 16
@@ -34,15 +35,18 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def run_server(model: Recommender, listener: socket.socket, token: str | None) -> None:
+def run_server(model: Recommender | Planner, listener: socket.socket, token: str | None) -> None:
     import uvicorn
 
+    from connectionmind.recommender import Recommender
     from connectionmind.serving.app import create_app
 
-    # Loads the policy and compiles the kernels now, and not in the first user's request.
-    model.load_policy()
-    for user in model.users()[:1]:
-        model.recommend(user, route="student")
+    if isinstance(model, Recommender):
+        # Loads the networks and compiles the kernels now, and not in the first user's request.
+        model.load_policy()
+        model.load_stages()
+        for user in model.users()[:1]:
+            model.recommend(user, route="student")
     host, port = listener.getsockname()[:2]
     log.info("Serving at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     # No access log: request lines hold user ids.

@@ -16,12 +16,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+import safetensors
 from filelock import FileLock
 
 from connectionmind.errors import ModelError
 
-FORMAT = "connectionmind-model"
-FORMAT_VERSION = 1
+MODEL, PLANNER = "connectionmind-model", "connectionmind-planner"
+FORMAT_VERSION = 2
 MANIFEST, UNFINISHED, LOCK, WORK = "manifest.json", ".unfinished", ".lock", ".training"
 PARTS = re.compile(r"parts-[0-9a-f]{12}")
 
@@ -30,6 +32,9 @@ PARTS = re.compile(r"parts-[0-9a-f]{12}")
 class StoredParts:
     folder: Path
     manifest: dict[str, Any]
+
+    def has(self, part: str) -> bool:
+        return any(Path(name).parts[0] == part for name in self.manifest["files"])
 
     def checked(self, part: str) -> Path:
         """The path of a file or subfolder, once its contents are known to be as they were written."""
@@ -42,12 +47,12 @@ class StoredParts:
         return root / part
 
 
-def open_parts(folder: Path) -> StoredParts:
-    manifest = read_manifest(folder)
-    if manifest.get("format_version") != FORMAT_VERSION:
+def open_parts(folder: Path, kind: str = MODEL) -> StoredParts:
+    manifest = read_manifest(folder, kind)
+    if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
             f"{folder}: model format {manifest.get('format_version')} is not one this release reads "
-            f"({FORMAT_VERSION}); upgrade connectionmind"
+            f"(1 to {FORMAT_VERSION}); upgrade connectionmind"
         )
     if manifest.get("parts") != _parts_name(manifest.get("files")):
         raise ModelError(f"{folder / MANIFEST}: altered since the model was saved")
@@ -58,55 +63,67 @@ def open_parts(folder: Path) -> StoredParts:
     return StoredParts(folder.absolute(), manifest)
 
 
-def check_destination(folder: Path) -> None:
+def check_destination(folder: Path, kind: str = MODEL) -> None:
     """Refuse a place that holds anything but a model, or the remains of an interrupted training."""
     if folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
         try:
-            read_manifest(folder)
+            read_manifest(folder, kind)
         except ModelError:
-            raise ModelError(f"{folder}: exists and is not a model; choose a new or empty folder") from None
+            raise ModelError(f"{folder}: exists and is not a {_noun(kind)}; choose a new or empty folder") from None
 
 
-def write_parts(folder: Path, write: Callable[[Path], None], details: dict[str, Any]) -> StoredParts:
+def write_parts(folder: Path, write: Callable[[Path], None], details: dict[str, Any], kind: str = MODEL) -> StoredParts:
     """`write` fills the folder that it is given. `details` go into the manifest."""
-    check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    unfinished = folder / UNFINISHED
-    with FileLock(folder / LOCK):
-        shutil.rmtree(unfinished, ignore_errors=True)
-        unfinished.mkdir()
-        try:
-            write(unfinished)
-            paths = sorted(path for path in unfinished.rglob("*") if path.is_file())
-            files = {path.relative_to(unfinished).as_posix(): _fingerprint(path) for path in paths}
-            parts = folder / _parts_name(files)
-            manifest = {
-                "format": FORMAT,
-                "format_version": FORMAT_VERSION,
-                "parts": parts.name,
-                **details,
-                "files": files,
-            }
-            (unfinished / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
-            for name in files:
-                _move(unfinished / name, parts / name)
-            _move(unfinished / MANIFEST, folder / MANIFEST)
-        finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
-        for entry in folder.iterdir():
-            if PARTS.fullmatch(entry.name) and entry != parts:
-                shutil.rmtree(entry, ignore_errors=True)
+    check_destination(folder, kind)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / LOCK):
+            manifest = _switch_over(folder, write, {"format": kind, "format_version": FORMAT_VERSION, **details})
+    except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
+        raise ModelError(
+            f"{folder}: the {_noun(kind)} could not be written, and what was there is unchanged: {error}"
+        ) from error
     return StoredParts(folder.absolute(), manifest)
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def _switch_over(folder: Path, write: Callable[[Path], None], manifest: dict[str, Any]) -> dict[str, Any]:
+    unfinished = folder / UNFINISHED
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir()
+    try:
+        write(unfinished)
+        paths = sorted(path for path in unfinished.rglob("*") if path.is_file())
+        files = {path.relative_to(unfinished).as_posix(): _fingerprint(path) for path in paths}
+        parts = folder / _parts_name(files)
+        manifest = manifest | {"parts": parts.name, "files": files}
+        (unfinished / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+        for name in files:
+            _move(unfinished / name, parts / name)
+        _move(unfinished / MANIFEST, folder / MANIFEST)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+    for entry in folder.iterdir():
+        if PARTS.fullmatch(entry.name) and entry != parts:
+            shutil.rmtree(entry, ignore_errors=True)
+    return manifest
+
+
+def read_manifest(folder: Path, *kinds: str) -> dict[str, Any]:
+    """Of a model, unless other kinds are named."""
+    kinds = kinds or (MODEL,)
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
-        raise ModelError(f"{folder}: not a model; it has no readable {MANIFEST}") from error
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise ModelError(f"{folder}: not a model; its {MANIFEST} belongs to something else")
+        raise ModelError(f"{folder}: not a {_noun(kinds[0])}; it has no readable {MANIFEST}") from error
+    found = manifest.get("format") if isinstance(manifest, dict) else None
+    if found not in kinds:
+        owner = f"a {_noun(found)}" if found in (MODEL, PLANNER) else "something else"
+        raise ModelError(f"{folder}: not a {_noun(kinds[0])}; its {MANIFEST} belongs to {owner}")
     return manifest
+
+
+def _noun(kind: str) -> str:
+    return kind.partition("-")[2]
 
 
 def _is_ours(entry: Path) -> bool:

@@ -9,26 +9,20 @@ import numpy as np
 import polars as pl
 import safetensors.numpy
 
-from connectionmind.errors import ModelError
 from connectionmind.evidence.factors import Factors
 from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.adjacency import Adjacency
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.weights import Clock
-from connectionmind.model import Model
+from connectionmind.model import OPTIONAL_STAGES, Model
 from connectionmind.storage.folder import open_parts, write_parts
 from connectionmind.storage.mapping import map_arrays
 from connectionmind.students.inference import Student
 
 
 def save_model(model: Model, folder: Path) -> None:
-    try:
-        model.stored = write_parts(folder, lambda parts: _write(model, parts), {"report": model.report})
-    except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
-        raise ModelError(
-            f"{folder}: the model could not be written, and what was there is unchanged: {error}"
-        ) from error
+    model.stored = write_parts(folder, lambda parts: _write(model, parts), {"report": model.report})
 
 
 def _write(model: Model, parts: Path) -> None:
@@ -55,12 +49,15 @@ def _write(model: Model, parts: Path) -> None:
     (parts / "graph.json").write_text(json.dumps(facts), encoding="utf-8")
     graph.nodes.table.write_parquet(parts / "nodes.parquet")
     safetensors.numpy.save_file(model.student.weights, parts / "student.safetensors")
-    if model.stored:
-        for part in ("policy", "tables"):
+    for part in ("policy", "tables", *filter(model.has_stage, OPTIONAL_STAGES)):
+        if model.stored and model.stored.has(part):
             shutil.copytree(model.stored.checked(part), parts / part, copy_function=shutil.copyfile)
-    else:
-        model.policy.save(parts / "policy")
-        model.dataset.write_parquet(parts / "tables")
+        elif part == "policy":
+            model.policy.save(parts / part)
+        elif part == "tables":
+            model.dataset.write_parquet(parts / part)
+        else:
+            model.stage(part).write_part(parts / part)
 
 
 def load_model(folder: Path) -> Model:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
 
 DTYPES = {"I8": "<i1", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from connectionmind.compiled import Array
 from connectionmind.evidence.scene import Role, Scene
-from connectionmind.graphs.schema import Array
 from connectionmind.stages import Stage
 from connectionmind.students.network import StudentNetwork
 
@@ -24,21 +24,12 @@ class Lesson(NamedTuple):
 
 
 def distil(student: StudentNetwork, lessons: Sequence[Lesson], stage: Stage) -> None:
-    optimizer, schedule = stage.optimizer()
-    random = np.random.default_rng(stage.seed)
-    waiting: list[int] = []
-    student.train()
-    while True:
-        waiting = waiting or random.permutation(len(lessons)).tolist()
-        batch, waiting = [lessons[number] for number in waiting[:BATCH_SIZE]], waiting[BATCH_SIZE:]
+    def loss_of(numbers: Array) -> torch.Tensor:
+        batch = [lessons[number] for number in numbers]
         logits = student([lesson.scene for lesson in batch])
         targets = torch.from_numpy(np.concatenate([lesson.targets for lesson in batch])).to(logits)
         is_item = np.concatenate([lesson.scene.roles for lesson in batch]) == Role.ITEM
         weights = torch.from_numpy(np.where(is_item, 1, STEP_WEIGHT)).to(logits)
-        binary_cross_entropy_with_logits(logits, targets, weights).backward()
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-        if stage.after_step():
-            break
-    stage.finish()
+        return binary_cross_entropy_with_logits(logits, targets, weights)
+
+    stage.run(loss_of, len(lessons), BATCH_SIZE)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.compiled import compiled, strongest
+from connectionmind.compiled import Array, compiled, strongest
 from connectionmind.evidence.fields import FIELDS, level_ramps
 from connectionmind.evidence.scene import Role, Scene
 from connectionmind.graphs.paths import Path
-from connectionmind.graphs.schema import Array, Kind
+from connectionmind.graphs.schema import Kind
 
 KINDS = len(Kind)
 

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GraphConv
 
+from connectionmind.compiled import Array
 from connectionmind.evidence.embedding import LevelEmbedding
 from connectionmind.evidence.fields import FIELDS
 from connectionmind.evidence.scene import Role, Scene
-from connectionmind.graphs.schema import Array, Kind
+from connectionmind.graphs.schema import Kind
 from connectionmind.students.inference import Student
 
 WIDTH = 48

@@ -7,12 +7,12 @@ from itertools import islice
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
 from connectionmind.policies.labels import Example
 from connectionmind.progress import log, track
 from connectionmind.training.folds import label_folds

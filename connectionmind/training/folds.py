@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.splits import split_by_time, split_per_user
 from connectionmind.evaluation.metrics import relevant_items
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Array
 
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from connectionmind.graphs.schema import Array
+from connectionmind.compiled import Array
 from connectionmind.hardware import best_device
 from connectionmind.policies.episode import Episode
 from connectionmind.policies.grpo import train_grpo

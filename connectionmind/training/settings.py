@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import tomllib
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from connectionmind.errors import OptionError
+from connectionmind.context.settings import QuerySettings, ViewingSettings
+from connectionmind.errors import OptionError, require_positive
+from connectionmind.planning.settings import PlanSettings
 from connectionmind.policies.episode import Budget
 
 PRESETS = Path(__file__).with_name("presets")
+SECTIONS: dict[str, Any] = {"budget": Budget, "viewing": ViewingSettings, "query": QuerySettings, "plans": PlanSettings}
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,17 @@ class Settings:
     vllm_options: dict[str, Any] = field(default_factory=dict)
     """Passed to `vllm.LLM` for those rollouts."""
 
+    viewing: ViewingSettings = field(default_factory=ViewingSettings)
+    query: QuerySettings = field(default_factory=QuerySettings)
+    plans: PlanSettings = field(default_factory=PlanSettings)
+
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value = getattr(self, setting.name)
-            if setting.type in ("int", "float"):
-                may_be_zero = setting.name in ("grpo_steps", "teacher_examples", "fewest_steps")
-                number = isinstance(value, int) or (setting.type == "float" and isinstance(value, float))
-                if not number or value < 0 or (value == 0 and not may_be_zero):
-                    raise OptionError(f"the setting {setting.name} must be a positive {setting.type}, not {value!r}")
+        require_positive(self, "grpo_steps", "teacher_examples", "fewest_steps")
         if self.grpo_group_size < 2:
             raise OptionError("grpo_group_size must be at least 2: episodes are compared within their group")
+
+    def of_plain_training(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in ("viewing", "query", "plans")}
 
     @classmethod
     def read(cls, source: str | Path) -> Settings:
@@ -66,7 +70,7 @@ class Settings:
         presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
         try:
             values = tomllib.loads(presets.get(str(source), Path(source)).read_text(encoding="utf-8-sig"))
-            return cls(budget=Budget(**values.pop("budget", {})), **values)
+            return cls(**values | {name: section(**values.get(name, {})) for name, section in SECTIONS.items()})
         except FileNotFoundError as error:
             raise OptionError(f"{source}: no such settings file, and not one of {', '.join(presets)}") from error
         except (ValueError, TypeError) as error:

@@ -6,12 +6,12 @@ from itertools import product
 
 import numpy as np
 
-from connectionmind.compiled import strongest
+from connectionmind.compiled import Array, strongest
 from connectionmind.evaluation.metrics import DISCOUNTS, ndcg
 from connectionmind.evidence.factors import Factors, FactorSettings
 from connectionmind.evidence.pool import SIGNALS, Restrictions, gather_pool
 from connectionmind.graphs.graph import ALL_LIKES, Graph
-from connectionmind.graphs.schema import Array, Stat
+from connectionmind.graphs.schema import Stat
 
 FACTOR_GRID = [
     FactorSettings(*values) for values in [(30, 10), (100, 20), (70, 20), (10, 3), (3, 10), (100, 5), (30, 40)]

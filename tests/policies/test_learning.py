@@ -15,7 +15,7 @@ from connectionmind.policies.episode import Budget
 from connectionmind.policies.grpo import _as_completion, mean_reward
 from connectionmind.policies.policy import Policy
 from connectionmind.policies.sft import IGNORED, demonstration
-from connectionmind.policies.trainers import answers_only_forward
+from connectionmind.policies.trainers import labels_only_forward
 from connectionmind.stages import Checkpoints
 from connectionmind.training.examples import build_examples
 from connectionmind.training.models import play, policy_checkpoints, policy_scores, run_distillation, run_grpo, run_sft
@@ -108,7 +108,7 @@ def test_training_and_serving_compute_the_same_probabilities(examples, trained):
     (rollout,) = trained.walker().roll_out([(example.graph, example.scene)])
     completion = _as_completion(rollout)
     tokens = torch.tensor([completion["prompt_ids"] + completion["completion_ids"]])
-    scored = answers_only_forward(trained.model.forward, trained.prompt)(
+    scored = labels_only_forward(trained.model.forward, trained.prompt)(
         input_ids=tokens, labels=tokens, fused_lm_head=True
     )
     assert scored.log_probs[0].tolist() == pytest.approx(completion["logprobs"], abs=1e-4)

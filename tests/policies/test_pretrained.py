@@ -15,7 +15,7 @@ from connectionmind.policies.grpo import _as_completion
 from connectionmind.policies.policy import Policy
 from connectionmind.policies.text_prompt import TextPrompt
 from connectionmind.policies.torch_backend import TorchBackend
-from connectionmind.policies.trainers import answers_only_forward
+from connectionmind.policies.trainers import labels_only_forward
 from tests.support import scene_of, surveyor_of, write_tiny_llm
 
 SETTINGS = """
@@ -97,7 +97,7 @@ def test_cached_batched_and_training_passes_agree(policy, split):
     (rollout,) = cached.roll_out(scenes[:1])
     completion = _as_completion(rollout)
     tokens = torch.tensor([completion["prompt_ids"] + completion["completion_ids"]])
-    scored = answers_only_forward(policy.model.forward, policy.prompt)(
+    scored = labels_only_forward(policy.model.forward, policy.prompt)(
         input_ids=tokens, labels=tokens, fused_lm_head=True
     )
     assert scored.log_probs[0].tolist() == pytest.approx(completion["logprobs"], abs=1e-3)

@@ -97,7 +97,7 @@ def test_an_endpoint_agrees_with_transformers_and_its_loss_is_survived(folder, r
 
 def test_vllm_in_process_agrees_with_transformers(folder, reference, monkeypatch):
     monkeypatch.setattr(
-        "connectionmind.policies.loading.VllmInProcess", lambda *a, **k: VllmInProcess(*a, **k, **ON_CPU)
+        "connectionmind.policies.vllm_backends.VllmInProcess", lambda *a, **k: VllmInProcess(*a, **k, **ON_CPU)
     )
     assert_same_walks(Recommender.load(folder, backend="vllm", deadline=600), reference)
 
@@ -110,7 +110,7 @@ def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference, monkey
     errors, adapter_effects, scored_rollouts = [], [], grpo.scored_rollouts
 
     def checked(walker, examples):
-        assert isinstance(walker.backend, VllmInProcess)
+        assert isinstance(walker.backend.engine, VllmInProcess)
         scored = scored_rollouts(walker, examples)
         rollout = scored[0][0]
         question = Question(rollout.transcript.tokens, rollout.transcript.slots, 0)

@@ -1,0 +1,67 @@
+"""What a caller asks for, checked once for any number of users."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from connectionmind.errors import OptionError
+from connectionmind.evidence.pool import Restrictions
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.views import Part
+from connectionmind.live.changes import milliseconds
+
+T = TypeVar("T")
+LONGEST_QUERY = 500
+TIME = TypeAdapter(datetime)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    repeats: bool = False
+    """Allows items that the user already likes. With `viewing` they always are."""
+    exclude: Collection[str] = ()
+    only: Collection[str] | None = None
+    without: Collection[Part] = ()
+    """Answer as if these nodes ("user:275"), relations ("friend") or edges (source, relation, target) were gone."""
+    viewing: str | None = None
+    """The item on the user's screen."""
+    at: datetime | str | None = None
+    """When they are viewing it, on the clock of the log."""
+    query: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.viewing is not None and self.query is not None:
+            raise OptionError("give a viewed item or a query, not both")
+        if self.at is not None and self.viewing is None:
+            raise OptionError("a time applies only to a viewed item")
+        if self.stage and self.without:
+            raise OptionError("parts of the graph cannot be switched off for a viewed item or a query")
+        if self.query is not None and not 0 < len(self.query.strip()) <= LONGEST_QUERY:
+            raise OptionError(f"a query must have 1 to {LONGEST_QUERY} characters")
+
+    @property
+    def stage(self) -> str | None:
+        return "viewing" if self.viewing is not None else "query" if self.query is not None else None
+
+    def restrictions(self, graph: Graph) -> Restrictions:
+        def numbers(items: Collection[str]) -> tuple[int, ...]:
+            return tuple(graph.nodes.known("item", as_list(items)))
+
+        only = None if self.only is None else numbers(self.only)
+        return Restrictions(self.repeats or self.viewing is not None, numbers(self.exclude), only)
+
+
+def as_list(ids: Collection[T]) -> list[T]:
+    if isinstance(ids, str):
+        raise OptionError(f"expected a list, not the single text {ids!r}")
+    return list(ids)
+
+
+def as_milliseconds(time: datetime | str) -> int:
+    try:
+        return milliseconds(TIME.validate_python(time))
+    except (ValidationError, OverflowError) as error:
+        raise OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30") from error

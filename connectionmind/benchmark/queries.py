@@ -1,0 +1,101 @@
+"""The query stage against exact match and the untuned encoder, and the three ways of injecting its features."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from connectionmind.benchmark.stage import SEED, Results, StageBenchmark, path_figures, timed
+from connectionmind.compiled import Array, strongest
+from connectionmind.context.lists import Lists, scores_of
+from connectionmind.context.query.encoder import Encoder
+from connectionmind.context.query.matching import Matching, understand
+from connectionmind.context.query.ranker import INJECTIONS
+from connectionmind.context.query.search import Search
+from connectionmind.context.query.texts import normalised
+from connectionmind.context.query.training import INJECTION
+from connectionmind.evaluation.audit import Audit
+from connectionmind.evaluation.metrics import mean_metrics, ndcg
+from connectionmind.evidence.pool import Restrictions
+from connectionmind.recommender import Recommender
+from connectionmind.training.optional import attach, query_training
+
+RARE_BELOW = 5
+
+
+def run(benchmark: StageBenchmark) -> Results:
+    table, model = benchmark.cases("user", "query", "item"), benchmark.model
+    surveyor, graph = model.surveyor, model.surveyor.graph
+    numbers, wanted = graph.nodes.numbers, defaultdict(set)
+    for user, query, item in table.iter_rows():
+        wanted[numbers[f"user:{user}"], normalised(query)].add(numbers.get(f"item:{item}", item))
+    texts = sorted({query for _, query in wanted})
+
+    started = time.monotonic()
+    training = query_training(model, benchmark.settings, SEED)
+    encoder = training.encoder()
+    lists = training.ranking_lists(encoder)
+    search = training.assemble(encoder, training.ranker(INJECTION, *lists))
+    minutes, report = (time.monotonic() - started) / 60, dict(training.report)
+    uses, validation = Counter(choice.query for choice in training.choices), training.report["validation_ndcg@10"]
+    results: Results = {"training": {"minutes": minutes, **report, "validation_ndcg@10": dict(validation)}}
+
+    def record(name: str, tops: Sequence[Array], **more: Any) -> None:
+        rows = []
+        for items, top in zip(wanted.values(), tops, strict=True):
+            hits = [item in items for item in top.tolist()]
+            rows.append(
+                {
+                    "ndcg@10": ndcg(hits, len(items)),
+                    "ndcg@5": ndcg(hits, len(items), 5),
+                    "wrong first": hits[:1] != [True],
+                }
+            )
+        rare = [row for row, (_, query) in zip(rows, wanted, strict=True) if uses[query] < RARE_BELOW]
+        of_rare = {f"rare {key}": value for key, value in mean_metrics(rare).items()} if rare else {}
+        results[name] = {**mean_metrics(rows), **of_rare, **more}
+
+    def unmet(user: int, items: Array) -> Array:
+        return items[~np.isin(items, graph.met_items(user))][:10]
+
+    def compare(label: str, stage: Search, injections: Sequence[Any], fitted: tuple[Lists, Lists]) -> None:
+        index, vectors = stage.index, stage.encoder.encode(texts, "query")
+        queries = {text: understand(index, graph, text, vector) for text, vector in zip(texts, vectors, strict=True)}
+        record(f"{label}, cosine alone", [unmet(user, queries[query].nearest) for user, query in wanted])
+        matchings = (Matching(surveyor, index, user, Restrictions(), surveyor.pool(user)) for user, _ in wanted)
+        test = Lists.of([each.candidates(queries[query]) for each, (_, query) in zip(matchings, wanted, strict=True)])
+        for injection in injections:
+            tops = test.best(scores_of(training.ranker(injection, *fitted), test), 10).items.numpy()
+            record(f"{label}, {injection}", list(tops), validation=validation[f"query ranker, {injection}"])
+
+    exact = {text: search.index.chosen_for(text) for text in texts}
+    ordered = {text: items[strongest(counts, len(counts))] for text, (items, counts) in exact.items()}
+    filled = [
+        unmet(
+            user, np.concatenate([ordered[query], graph.popular[:100][~np.isin(graph.popular[:100], ordered[query])]])
+        )
+        for user, query in wanted
+    ]
+    record("exact match", filled, cases=len(wanted), rare_cases=sum(uses[query] < RARE_BELOW for _, query in wanted))
+    compare("tuned encoder" if encoder.marked else "untuned encoder", search, INJECTIONS, lists)
+    if encoder.marked:
+        untuned = Encoder.pretrained(benchmark.settings.query.encoder)
+        compare(
+            "untuned encoder", training.assemble(untuned, search.ranker), [INJECTION], training.ranking_lists(untuned)
+        )
+
+    attach(model, "query", search, results["training"], SEED)
+    recommender, audit = Recommender(model), Audit(benchmark.dataset)
+    requests = [(graph.nodes.own_id(user), query) for user, query in wanted]
+    answers, latency = timed(lambda case: recommender.recommend(case[0], query=case[1]), requests)
+    verdicts = (
+        [audit.is_true(str(answer.user), entry.item, path, searched=True) for path in entry.paths]
+        for answer in answers
+        for entry in answer
+    )
+    tops = [np.array([numbers[f"item:{entry.item}"] for entry in answer]) for answer in answers]
+    record("through recommend", tops, **latency, **path_figures(verdicts))
+    recommender.save(benchmark.out / "query-model")
+    return results

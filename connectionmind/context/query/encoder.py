@@ -1,0 +1,111 @@
+"""Queries and items as vectors, from a sentence-transformers model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from connectionmind.compiled import Array
+from connectionmind.errors import ModelError, require_extra
+from connectionmind.hardware import best_device
+from connectionmind.progress import track
+
+transformers_logging.disable_progress_bar()
+Side = Literal["query", "item"]
+MARKERS: dict[Side, str] = {"query": "<|query|>", "item": "<|item|>"}
+MOST_TOKENS, BATCH_SIZE = 64, 128
+AT_MARKER = "lasttoken"
+
+
+class Encoder(nn.Module):
+    """Pools as its source does, until `prepare_tuning` ends each text with a marker and pools there."""
+
+    def __init__(self, backbone: Any, tokenizer: Any, pooling: str, marked: bool, width: int) -> None:
+        """`width` is where `encode` cuts its vectors."""
+        super().__init__()
+        require_extra("sentence_transformers", "query")
+        from sentence_transformers.sentence_transformer.modules import Pooling
+
+        self.backbone, self.tokenizer, self.marked, self.width = backbone.to(best_device()), tokenizer, marked, width
+        self.pooling = Pooling(backbone.config.hidden_size, pooling)
+        self.eval()
+
+    @classmethod
+    def pretrained(cls, source: str) -> Encoder:
+        require_extra("sentence_transformers", "query")
+        from sentence_transformers import SentenceTransformer
+
+        try:
+            model: Any = SentenceTransformer(source, trust_remote_code=False, model_kwargs={"use_safetensors": True})
+        except (OSError, ValueError) as error:
+            raise ModelError(
+                f"{source}: cannot be loaded as an embedding model: {str(error).splitlines()[0]}"
+            ) from error
+        backbone = model[0].auto_model.float()
+        return cls(backbone, model.tokenizer, model[1].pooling_mode, False, backbone.config.hidden_size)
+
+    def prepare_tuning(self) -> None:
+        from peft import LoraConfig, get_peft_model
+
+        self.tokenizer.add_tokens(list(MARKERS.values()), special_tokens=True)
+        markers = self.tokenizer.convert_tokens_to_ids(list(MARKERS.values()))
+        mean = self.backbone.get_input_embeddings().weight.detach().mean(dim=0)
+        table = self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
+        table.weight.data[markers] = mean
+        projections = r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)"
+        lora = LoraConfig(r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers)
+        self.backbone, self.marked, self.pooling.pooling_mode = get_peft_model(self.backbone, lora), True, AT_MARKER
+
+    def finish_tuning(self) -> None:
+        self.backbone = self.backbone.merge_and_unload()
+
+    def forward(self, texts: Sequence[str], side: Side) -> Tensor:
+        """[texts, the full width], not normalised."""
+        # A marker typed by a user is split into ordinary tokens.
+        rows = self.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS, split_special_tokens=True)[
+            "input_ids"
+        ]
+        ending = [self.tokenizer.convert_tokens_to_ids(MARKERS[side])] if self.marked else []
+        batch = self.tokenizer.pad(
+            {"input_ids": [row + ending for row in rows]}, padding_side="right", return_tensors="pt"
+        )
+        batch = batch.to(self.backbone.device)
+        states = self.backbone(**batch).last_hidden_state
+        return self.pooling({"token_embeddings": states, "attention_mask": batch["attention_mask"]})[
+            "sentence_embedding"
+        ]
+
+    @torch.inference_mode()
+    def encode(self, texts: Sequence[str], side: Side) -> Array:
+        """[texts, width] of length 1; all zeros for an empty text."""
+        vectors = np.zeros((len(texts), self.width), np.float32)
+        order = sorted((number for number, text in enumerate(texts) if text), key=lambda number: len(texts[number]))
+        starts = range(0, len(order), BATCH_SIZE)
+        for start in track(starts, f"batches of {side} vectors", len(starts)):
+            batch = order[start : start + BATCH_SIZE]
+            vectors[batch] = cut(self([texts[number] for number in batch], side), self.width).cpu().numpy()
+        return vectors
+
+    def save(self, folder: Path) -> None:
+        self.backbone.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        facts = {"pooling": self.pooling.pooling_mode, "marked": self.marked, "width": self.width}
+        (folder / "encoder.json").write_text(json.dumps(facts), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Encoder:
+        backbone = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
+        facts = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
+        return cls(backbone, AutoTokenizer.from_pretrained(folder, trust_remote_code=False), **facts)
+
+
+def cut(vectors: Tensor, width: int) -> Tensor:
+    return nn.functional.normalize(vectors[..., :width], dim=-1)

@@ -1,0 +1,76 @@
+"""The trained query stage."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+
+from connectionmind.compiled import Array, strongest
+from connectionmind.context.lists import Lists, scores_of
+from connectionmind.context.query.encoder import Encoder
+from connectionmind.context.query.index import Index, numbered
+from connectionmind.context.query.matching import Matching, Query, understand
+from connectionmind.context.query.ranker import QueryRanker
+from connectionmind.context.query.semantic import LEAST_COSINE, PER_ITEM
+from connectionmind.context.query.texts import LABELS_IN_TEXT, item_text, normalised, query_log
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.evidence.pool import Pool, Restrictions
+from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.schema import Kind, Relation, fan_out
+
+LABELS = fan_out({Kind.ITEM: {Relation.TAGGED: LABELS_IN_TEXT, Relation.IN_CATEGORY: 1}})
+
+
+@dataclass(frozen=True)
+class Search:
+    encoder: Encoder
+    index: Index
+    ranker: QueryRanker
+    matching_cosine: float
+    """From here up an item's text counts as matching a query: half of the chosen items were this close."""
+
+    def understand(self, graph: Graph, text: str, k: int) -> Query:
+        text = normalised(text)
+        return understand(self.index, graph, text, self.encoder.encode([text], "query")[0], k)
+
+    def ranked(
+        self, surveyor: Surveyor, user: int, restrictions: Restrictions, pool: Pool, query: Query, k: int
+    ) -> tuple[Array, Array]:
+        """The best `k` items, and the probability of each being chosen among those that were ranked."""
+        candidates = Matching(surveyor, self.index, user, restrictions, pool).candidates(query, k)
+        probabilities = (
+            scores_of(self.ranker, Lists.of([candidates]))[0, : len(candidates.items)].softmax(dim=0).numpy()
+        )
+        best = strongest(probabilities, k)
+        return candidates.items[best], probabilities[best]
+
+    def embed_item(self, graph: Graph, item: int, text: str | None) -> tuple[Array, Array]:
+        """Give a posted item its vector. Returns its semantic neighbours and their cosines."""
+        labels = map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist())
+        vector = self.encoder.encode([item_text(graph.nodes.titles[item], labels, text)], "item")[0]
+        self.index.put(item, vector)
+        items, cosines = self.index.nearest_items(vector, PER_ITEM + 1)
+        close = (items != item) & graph.has(items) & (cosines >= LEAST_COSINE)
+        return items[close], cosines[close]
+
+    def write_part(self, folder: Path) -> None:
+        self.encoder.save(folder / "encoder")
+        safetensors.torch.save_file(self.ranker.state_dict(), folder / "ranker.safetensors")
+        vectors = {"items": self.index.trained_vectors, "terms": self.index.term_vectors}
+        safetensors.numpy.save_file(vectors, folder / "vectors.safetensors")
+        facts = {"injection": self.ranker.injection, "matching_cosine": self.matching_cosine, "terms": self.index.terms}
+        (folder / "search.json").write_text(json.dumps(facts), encoding="utf-8")
+
+    @classmethod
+    def read_part(cls, folder: Path, dataset: Dataset, graph: Graph) -> Search:
+        facts = json.loads((folder / "search.json").read_text(encoding="utf-8"))
+        vectors, ranker = safetensors.numpy.load_file(folder / "vectors.safetensors"), QueryRanker(facts["injection"])
+        ranker.load_state_dict(safetensors.torch.load_file(folder / "ranker.safetensors"))
+        index = Index(graph, numbered(query_log(dataset)[1], graph), vectors["items"], facts["terms"], vectors["terms"])
+        return cls(Encoder.load(folder / "encoder"), index, ranker.eval(), facts["matching_cosine"])

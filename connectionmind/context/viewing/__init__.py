@@ -1,0 +1,1 @@
+"""The cascade for a viewed item: recall, pre-rank, rank."""

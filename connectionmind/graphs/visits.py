@@ -1,0 +1,81 @@
+"""The log in order of time. The graph merges a user's visits to one item; here they stay apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from connectionmind.compiled import Array
+from connectionmind.graphs.graph import ALL_LIKES, Graph
+
+if TYPE_CHECKING:
+    from connectionmind.datasets.dataset import Dataset
+
+HOUR, DAY = 3_600_000, 86_400_000
+VISITS_REMEMBERED = 1000
+
+
+class History(NamedTuple):
+    """Oldest first."""
+
+    items: Array
+    times: Array
+    """Milliseconds as floats; NaN for a liking without a time."""
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Timed likings, sorted by user and then by time. Users and items are graph numbers."""
+
+    users: Array
+    items: Array
+    times: Array
+
+    @classmethod
+    def of(cls, dataset: Dataset, graph: Graph) -> Visits:
+        numbers = graph.nodes.table.select("name", number=pl.int_range(pl.len(), dtype=pl.Int32))
+        log = dataset.interactions.filter(pl.col("strength") > 0).drop_nulls("time")
+        log = log.join(dataset.liked_pairs(), on=["user", "item"], how="semi", maintain_order="left")
+        for column in ("user", "item"):
+            log = log.with_columns(name=f"{column}:" + pl.col(column)).join(numbers, on="name", maintain_order="left")
+            log = log.with_columns(pl.col("number").alias(column)).drop("number")
+        log = log.sort("user", "time", maintain_order=True)
+        return cls(*(log[column].to_numpy(writable=True) for column in ("user", "item", "time")))
+
+    def before(self, time: int) -> Visits:
+        known = self.times < time
+        return Visits(self.users[known], self.items[known], self.times[known])
+
+    def rows_of(self, user: int) -> slice:
+        return slice(*np.searchsorted(self.users, np.array([user, user + 1], self.users.dtype)))
+
+    def followed(self, within: float) -> Array:
+        """The rows whose user went on to another item within so many milliseconds."""
+        return np.flatnonzero((np.diff(self.users) == 0) & (np.diff(self.items) != 0) & (np.diff(self.times) <= within))
+
+    def history(self, graph: Graph, user: int, posted: Sequence[tuple[int, int]] = ()) -> History:
+        """The latest visits to what the user still likes in `graph`, with the items and times `posted` since."""
+        own, later = self.rows_of(user), np.array(posted, np.int64).reshape(-1, 2)
+        items = np.concatenate([self.items[own], later[:, 0].astype(np.int32)])
+        times = np.concatenate([self.times[own], later[:, 1]]).astype(np.float64)
+        liked = graph.stored_edges(np.array([user]), ALL_LIKES).target
+        order = np.argsort(times, kind="stable")
+        order = order[np.isin(items[order], liked)]
+        untimed = liked[~np.isin(liked, items)]
+        return History(
+            np.concatenate([untimed, items[order]])[-VISITS_REMEMBERED:],
+            np.concatenate([np.full(len(untimed), np.nan), times[order]])[-VISITS_REMEMBERED:],
+        )
+
+
+def hour_of_day(times: Array | float) -> Array:
+    return np.asarray(times) % DAY / HOUR
+
+
+def weekday(times: Array | float) -> Array:
+    """Monday is 0."""
+    return (np.asarray(times) // DAY + 3) % 7
