@@ -28,8 +28,7 @@ BETWEEN_ITEMS = (R.NEXT, R.CO_ITEM, R.SEMANTIC)
 """In the order in which they are cited."""
 FROM_TRIGGER = fan_out({Kind.ITEM: dict.fromkeys(BETWEEN_ITEMS, 5000)})
 ATTRIBUTES = fan_out({Kind.ITEM: dict.fromkeys([R.TAGGED, R.IN_CATEGORY, R.OTHER], UNCAPPED)})
-TERM_COSINE, TERMS_CITED = 0.7, 2
-"""A tag or category that is not the query itself is cited as its match from this cosine up."""
+TERMS_CITED = 2
 
 
 def for_viewing(
@@ -60,7 +59,7 @@ def for_query(search: Search, case: Case, text: str, k: int) -> list[Recommendat
     graph, user = case.surveyor.graph, case.user
     query = search.understand(graph, text, k)
     items, scores = search.ranked(case.surveyor, user, case.restrictions, case.pool, query, k)
-    matched = {node: term.cosine for term in query.terms if term.cosine >= TERM_COSINE for node in term.nodes}
+    matched = {node: term.cosine for term in search.matched_terms(query) for node in term.nodes}
 
     def paths(item: int, cosine: float) -> list[Path]:
         labels = graph.stored_edges(np.array([item]), ATTRIBUTES).reversed()

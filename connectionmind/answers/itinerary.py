@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 MEMBERS = fan_out({Kind.CATEGORY: {Relation.IN_CATEGORY: UNCAPPED}})
 WALK_KM, FEWEST_OFFERED = 1.5, 3
-PUBLIC_USERS = 3
-"""A venue with fewer users may be somebody's home or desk, and is offered only to them."""
+SHARED_BY, SHARED_SHARE = 3, 1 / 3
+"""A category is private, as homes are, unless this share of its visited venues have this many users."""
 
 
 def plan_day(
@@ -58,12 +58,12 @@ def plan_day(
 
 
 def open_venues(graph: Graph, user: int) -> dict[str, Array]:
-    """The venues of each category that the user may be sent to."""
+    """The venues of each category that the user may be sent to: in a private category, only their own."""
     edges = graph.stored_edges(graph.of_kind(Kind.CATEGORY), MEMBERS)
     edges = edges.take(~np.isnan(graph.places[edges.target, 0]) & ~np.isin(edges.target, graph.met_items(user, True)))
-    is_public = graph.stats[edges.target, Stat.DEGREE] >= PUBLIC_USERS
-    # Where most venues of a category are private, as homes are, the few shared ones are no places to visit either.
-    is_public &= (np.bincount(edges.source, is_public) >= np.bincount(edges.source) / 3)[edges.source]
+    users = graph.stats[edges.target, Stat.DEGREE]
+    shared, visited = np.bincount(edges.source, users >= SHARED_BY), np.bincount(edges.source, users > 0)
+    is_public = (shared >= SHARED_SHARE * visited)[edges.source]
     edges = edges.take(is_public | np.isin(edges.target, graph.stored_edges(np.array([user]), ALL_LIKES).target))
     venues = defaultdict(list)
     for category, venue in zip(edges.source.tolist(), edges.target.tolist(), strict=True):

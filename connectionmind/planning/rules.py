@@ -29,13 +29,20 @@ def repaired(plan: Calls | None, library: ToolLibrary, common_calls: Sequence[Ca
         # Dropping a call moves the later ones up. A reference to a dropped call becomes empty, which no schema allows.
         steps = {key: step for key, value in call.items() if isinstance(step := library.references.get(value), int)}
         moved = call | {key: names.get(places.get(step, 0), "") for key, step in steps.items()}
-        if len(kept) < library.most_steps and not _fault_in_calls([*kept, moved], library):
-            kept.append(moved)
+        if len(kept) < library.most_steps and (fitted := _fitted(moved, kept, library)):
+            kept.append(fitted)
             places[number] = len(kept)
     for call in common_calls:
-        if len(kept) < library.fewest_steps and call not in kept and not _fault_in_calls([*kept, call], library):
-            kept.append(call)
+        if len(kept) < library.fewest_steps and (fitted := _fitted(call, kept, library)) and fitted not in kept:
+            kept.append(fitted)
     return None if fault_in(kept, library) else kept
+
+
+def _fitted(call: Call, earlier: Calls, library: ToolLibrary) -> Call | None:
+    """The call, if it may come next; or else moved to the first value of the ordered parameter at which it may."""
+    tool, ordered = library.tools.get(call.get(library.tool_key, "")), library.in_order or ""
+    moved = (call | {ordered: value} for value in (tool.parameters.get(ordered, []) if tool else []))
+    return next((each for each in (call, *moved) if not _fault_in_calls([*earlier, each], library)), None)
 
 
 def _fault_in_calls(plan: Calls, library: ToolLibrary) -> Fault | None:

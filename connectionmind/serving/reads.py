@@ -37,6 +37,7 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
         metrics.answered([answer], seconds)
         answer = answer.for_end_user() if request.view == "end_user" else answer
         names = _names([path for entry in answer for path in entry.paths])
+        names |= {f"item:{request.viewing}"} if request.viewing else set()
         return answer.to_dict() | titled(names) | {"milliseconds": round(1000 * seconds, 2)}
 
     @post("/recommend", schemas.TimedAnswerOut)

@@ -49,7 +49,9 @@ def test_the_viewing_benchmark_sets_each_stage_beside_its_parent(bench, later, t
 
 
 def test_the_query_benchmark_compares_the_injections(bench):
-    cases = pl.DataFrame([(f"member-{n}", "PUB ", f"Pub-{(n + 1) % 4}-0") for n in range(8)], ["user", "query", "item"], orient="row")
+    cases = pl.DataFrame(
+        [(f"member-{n}", "PUB ", f"Pub-{(n + 1) % 4}-0") for n in range(8)], ["user", "query", "item"], orient="row"
+    )
     results = queries.run(bench(cases))
     assert {name.partition(", ")[2] for name in results} >= {"gate", "input", "output", "none", "cosine alone"}
     assert results["exact match"]["cases"] == 8 and results["exact match"]["ndcg@10"] > 0.2

@@ -22,11 +22,10 @@ transformers_logging.disable_progress_bar()
 Side = Literal["query", "item"]
 MARKERS: dict[Side, str] = {"query": "<|query|>", "item": "<|item|>"}
 MOST_TOKENS, BATCH_SIZE = 64, 128
-AT_MARKER = "lasttoken"
 
 
 class Encoder(nn.Module):
-    """Pools as its source does, until `prepare_tuning` ends each text with a marker and pools there."""
+    """Pools as its source does, until `prepare_tuning` gives each text a marker and pools there."""
 
     def __init__(self, backbone: Any, tokenizer: Any, pooling: str, marked: bool, width: int) -> None:
         """`width` is where `encode` cuts its vectors."""
@@ -62,21 +61,29 @@ class Encoder(nn.Module):
         table.weight.data[markers] = mean
         projections = r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)"
         lora = LoraConfig(r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers)
-        self.backbone, self.marked, self.pooling.pooling_mode = get_peft_model(self.backbone, lora), True, AT_MARKER
+        self.backbone, self.marked = get_peft_model(self.backbone, lora), True
+        if self.pooling.pooling_mode != "lasttoken":
+            self.pooling.pooling_mode = "cls"
 
     def finish_tuning(self) -> None:
         self.backbone = self.backbone.merge_and_unload()
 
-    def forward(self, texts: Sequence[str], side: Side) -> Tensor:
-        """[texts, the full width], not normalised."""
+    def tokens(self, texts: Sequence[str], side: Side) -> list[list[int]]:
+        """A marker ends a decoder's text, and takes the place of an encoder's [CLS], where its summary forms."""
         # A marker typed by a user is split into ordinary tokens.
         rows = self.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS, split_special_tokens=True)[
             "input_ids"
         ]
-        ending = [self.tokenizer.convert_tokens_to_ids(MARKERS[side])] if self.marked else []
-        batch = self.tokenizer.pad(
-            {"input_ids": [row + ending for row in rows]}, padding_side="right", return_tensors="pt"
-        )
+        if not self.marked:
+            return rows
+        marker, opening = self.tokenizer.convert_tokens_to_ids(MARKERS[side]), self.tokenizer.cls_token_id
+        if self.pooling.pooling_mode == "lasttoken":
+            return [[*row, marker] for row in rows]
+        return [[marker, *row[row[:1] == [opening] :]] for row in rows]
+
+    def forward(self, texts: Sequence[str], side: Side) -> Tensor:
+        """[texts, the full width], not normalised."""
+        batch = self.tokenizer.pad({"input_ids": self.tokens(texts, side)}, padding_side="right", return_tensors="pt")
         batch = batch.to(self.backbone.device)
         states = self.backbone(**batch).last_hidden_state
         return self.pooling({"token_embeddings": states, "attention_mask": batch["attention_mask"]})[

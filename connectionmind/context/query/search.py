@@ -13,7 +13,7 @@ import safetensors.torch
 from connectionmind.compiled import Array, strongest
 from connectionmind.context.lists import Lists, scores_of
 from connectionmind.context.query.encoder import Encoder
-from connectionmind.context.query.index import Index, numbered
+from connectionmind.context.query.index import Index, Term, numbered
 from connectionmind.context.query.matching import Matching, Query, understand
 from connectionmind.context.query.ranker import QueryRanker
 from connectionmind.context.query.semantic import LEAST_COSINE, PER_ITEM
@@ -34,6 +34,12 @@ class Search:
     ranker: QueryRanker
     matching_cosine: float
     """From here up an item's text counts as matching a query: half of the chosen items were this close."""
+    synonym_cosine: float
+    """Above this a tag or category counts as matching: only one pair of terms in a hundred is so close."""
+
+    def matched_terms(self, query: Query) -> list[Term]:
+        itself, *others = query.terms
+        return [itself, *(term for term in others if term.cosine > self.synonym_cosine)]
 
     def understand(self, graph: Graph, text: str, k: int) -> Query:
         text = normalised(text)
@@ -64,7 +70,11 @@ class Search:
         safetensors.torch.save_file(self.ranker.state_dict(), folder / "ranker.safetensors")
         vectors = {"items": self.index.trained_vectors, "terms": self.index.term_vectors}
         safetensors.numpy.save_file(vectors, folder / "vectors.safetensors")
-        facts = {"injection": self.ranker.injection, "matching_cosine": self.matching_cosine, "terms": self.index.terms}
+        facts = {
+            "injection": self.ranker.injection,
+            "cosines": [self.matching_cosine, self.synonym_cosine],
+            "terms": self.index.terms,
+        }
         (folder / "search.json").write_text(json.dumps(facts), encoding="utf-8")
 
     @classmethod
@@ -73,4 +83,4 @@ class Search:
         vectors, ranker = safetensors.numpy.load_file(folder / "vectors.safetensors"), QueryRanker(facts["injection"])
         ranker.load_state_dict(safetensors.torch.load_file(folder / "ranker.safetensors"))
         index = Index(graph, numbered(query_log(dataset)[1], graph), vectors["items"], facts["terms"], vectors["terms"])
-        return cls(Encoder.load(folder / "encoder"), index, ranker.eval(), facts["matching_cosine"])
+        return cls(Encoder.load(folder / "encoder"), index, ranker.eval(), *facts["cosines"])

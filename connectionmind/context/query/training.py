@@ -34,6 +34,7 @@ from connectionmind.stages import is_past, share_of
 
 HIDDEN_SHARE, VALIDATION_SHARE = 0.25, 0.2
 MINED_ITEMS, FEWEST_CHOICES = 6000, 40
+LEAST_SYNONYM_COSINE = 0.7
 INJECTION: Injection = "gate"
 Wanted = dict[int, dict[str, list[int]]]
 """The items that each user chose for each of their queries."""
@@ -153,7 +154,11 @@ class QueryTraining:
         sample = [self._hidden_choices[number] for number in self._random.permutation(len(self._hidden_choices))[:2000]]
         queries = self._encoded(encoder, [choice.query for choice in sample], "query")
         cosines = (queries * index.vectors_of(np.array([choice.item for choice in sample]))).sum(axis=1)
-        return Search(encoder, index, ranker, float(np.median(cosines[cosines != 0])) if cosines.any() else 1.0)
+        matching = float(np.median(cosines[cosines != 0])) if cosines.any() else 1.0
+        terms = self._random.permutation(index.term_vectors)[:1000]
+        between = np.append((terms @ terms.T)[np.triu_indices(len(terms), 1)], LEAST_SYNONYM_COSINE)
+        synonym = max(float(np.quantile(between, 0.99, method="higher")) + 1e-4, LEAST_SYNONYM_COSINE)
+        return Search(encoder, index, ranker, matching, synonym)
 
     def _index(self, encoder: Encoder, graph: Graph, choices: Sequence[Choice], texts: ItemTexts) -> Index:
         vectors = self._encoded(encoder, [texts.of(item) for item in graph.of_kind(Kind.ITEM).tolist()], "item")

@@ -5,6 +5,7 @@ const RELATION_HEADINGS = {
   co_item: "Liked by the same people",
   next: "Chosen just before or after",
   nearby: "Nearby",
+  semantic: "Described alike",
   tagged: "Tagged",
   uses_tag: "Used by",
   in_category: "Category",

@@ -25,5 +25,6 @@ function detailsOf(hop) {
   let amount = hop.weight > 1 ? `×${Math.round(hop.weight).toLocaleString("en")}` : "";
   if (hop.relation === "nearby") amount = `${Math.round(1000 * hop.weight)} m`;
   if (["similar_user", "co_item"].includes(hop.relation)) amount = `${hop.weight} shared`;
+  if (["semantic", "query"].includes(hop.relation)) amount = `cosine ${hop.weight.toFixed(2)}`;
   return [amount, hop.time?.slice(0, 10)].filter(Boolean).join(" · ");
 }

@@ -1,31 +1,39 @@
 // One user: their answer and its paths, the two models side by side, and the policy's walk.
 
-const TABS = { answer: "Recommendations", compare: "Policy and student", replay: "Replay the walk" };
+const TABS = {
+  answer: "Recommendations",
+  compare: "Policy and student",
+  replay: "Replay the walk",
+  viewing: "While viewing",
+  query: "For a query",
+  plan: "Plan a day",
+};
 
 async function userView(state) {
   const tab = Object.hasOwn(TABS, state.tab) ? state.tab : "answer";
+  const inContext = { viewing: viewingTab, query: queryTab, plan: planTab }[tab];
   const request = { user: state.user, without: state.off };
   const [profile, content] = await Promise.all([
     ask("neighbours", { node: `user:${state.user}`, limit: 100 }),
-    { answer: answerTab, compare: compareTab, replay: replayTab }[tab](request, state),
+    (inContext ?? { answer: answerTab, compare: compareTab, replay: replayTab }[tab])(request, state),
   ]);
   const friends = profile.edges.filter((edge) => edge.relation === "friend");
   const history = profile.edges.filter((edge) => edge.relation === "interacted");
   return html(
     "div",
-    { class: "user-view" },
+    { class: inContext ? "user-view in-context" : "user-view" },
     html(
       "div",
       { class: "heading" },
       html("h1", {}, `User ${state.user}`),
       html("nav", { "aria-label": "Views" }, Object.entries(TABS).map(([name, text]) =>
-        html("a", { href: linkWith({ tab: name, hop: null }), "aria-current": name === tab && "page", id: `tab-${name}` }, text))),
-      state.off.length > 0 &&
+        html("a", { href: linkWith({ tab: name, hop: null, find: null }), "aria-current": name === tab && "page", id: `tab-${name}` }, text))),
+      !inContext && state.off.length > 0 &&
         html("p", { class: "what-if" }, `What if: ${state.off.length} switched off; nothing stored has changed. `,
           html("a", { href: linkWith({ off: [] }) }, "Switch all on")),
     ),
     html("div", { class: "content" }, content),
-    html(
+    !inContext && html(
       "aside",
       { "aria-label": "What the model knows" },
       card(`History (${profile.node.degree.toLocaleString("en")})`, switches(history, profile.titles, state, "No history yet.")),
@@ -86,7 +94,7 @@ async function answerTab(request, state) {
 
 function routeNote(answer) {
   const why = answer.fallback ? `, because ${answer.fallback}` : "";
-  return note("Answered by the ", html("b", { class: "route" }, answer.route), ` in ${answer.milliseconds.toFixed(1)} ms${why}.`);
+  return note("Answered by the ", html("b", { class: "route" }, answer.route), ["viewing", "query"].includes(answer.route) && " ranker", ` in ${answer.milliseconds.toFixed(1)} ms${why}.`);
 }
 
 function ranking(answer, chosen, badge) {
@@ -94,7 +102,7 @@ function ranking(answer, chosen, badge) {
   return html("ol", { class: "ranking" }, answer.items.map((entry, rank) =>
     html("li", {}, html(
       "a",
-      { href: linkWith({ item: entry.item, tab: null }), id: `${answer.route}-${entry.item}`, "aria-current": entry.item === chosen && "true" },
+      { href: linkWith({ item: entry.item, ...(currentState().tab === "compare" && { tab: null }) }), id: `${answer.route}-${entry.item}`, "aria-current": entry.item === chosen && "true" },
       html("span", { class: "rank" }, `${rank + 1}`),
       html("span", { class: "what" }, html("b", {}, entry.title || entry.item), badge?.(entry, rank), html("span", { class: "reason" }, `${entry.reason}.`)),
       html("small", { title: "Score" }, entry.score.toFixed(2)),
@@ -108,17 +116,19 @@ function movement(entry, rank, usual) {
   return html("span", { class: `badge ${before >= 0 && before < rank ? "down" : "up"}` }, text);
 }
 
-function whyNot(state, matches) {
-  return card(
-    "Why not this item?",
+const whyNot = (state, matches) =>
+  card("Why not this item?", itemFinder("An item's title or id", state, matches, (item) => linkWith({ item })));
+
+function itemFinder(label, state, matches, linkTo) {
+  return [
     html("form", { onsubmit: onSubmit((find) => (location.hash = linkWith({ find }))) },
-      html("input", { id: "find", type: "search", maxlength: 200, value: state.find, "aria-label": "An item's title or id", placeholder: "An item's title or id" }),
+      html("input", { id: "find", type: "search", maxlength: 200, value: state.find, "aria-label": label, placeholder: label }),
       html("button", { id: "find-button" }, "Find")),
     matches && (matches.length
       ? html("ul", { class: "plain" }, matches.map((node) =>
-        html("li", {}, html("a", { id: `ask-${node.name}`, href: linkWith({ item: idOf(node.name) }) }, node.title || idOf(node.name)))))
+        html("li", {}, html("a", { id: `ask-${node.name}`, href: linkTo(idOf(node.name)) }, node.title || idOf(node.name)))))
       : empty("No item matches.")),
-  );
+  ];
 }
 
 async function compareTab(request) {
