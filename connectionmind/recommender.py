@@ -121,6 +121,11 @@ class Recommender:
         return self.model.report
 
     @property
+    def options(self) -> dict[str, Any]:
+        """With which another process opens the model to give the same answers."""
+        return {"policy_share": self.router.policy_share, "deadline": self.router.deadline, "backend": self.backend}
+
+    @property
     def version(self) -> str:
         """Differs whenever the answers might: after retraining, and after each posted change."""
         with self.reading():

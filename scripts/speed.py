@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from connectionmind import Recommender
 from connectionmind.batch.job import Job, write_answers
+from connectionmind.batch.on_cores import CoreScorer, usual_workers
 from connectionmind.evidence.factors import like_matrix
 
 USERS = 400
@@ -53,13 +54,17 @@ def main(folder: str) -> None:
         for name, work in contenders.items():
             times[name] += [seconds(work, int(user)) for user in turn]
     milliseconds = {name: 1000 * statistics.median(taken[1:]) for name, taken in times.items()}
-    with tempfile.TemporaryDirectory() as scratch:
-        batch = seconds(write_answers, model, users, Job(route="student"), Path(scratch) / "all.jsonl")
-    milliseconds["student, all users to JSONL"] = 1000 * batch / len(users)
+    # Repeating the users gives the rate of a large job, in which the workers' start no longer counts.
+    batches = {"all users": users, "all users ten times": users * 10}
+    for name, batch in batches.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            job, out = Job(route="student"), Path(scratch) / "all.jsonl"
+            taken = seconds(write_answers, model, batch, job, out, CoreScorer(max(usual_workers(len(batch), job), 2)))
+        milliseconds[name] = 1000 * taken / len(batch)
     milliseconds["--help"] = 1000 * seconds(subprocess.check_output, [sys.executable, "-m", "connectionmind", "--help"])
     ratios = {
         "student / implicit": milliseconds["student"] / milliseconds["implicit"],
-        "batch / implicit": milliseconds["student, all users to JSONL"] / milliseconds["implicit"],
+        **{f"{name} / implicit": milliseconds[name] / milliseconds["implicit"] for name in batches},
         "policy / student": milliseconds["policy"] / milliseconds["student"],
     }
     print(json.dumps({"milliseconds": milliseconds, "ratios": ratios}, indent=2))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +57,8 @@ def top_entries(case: Case, view: Episode | Verdict, student: Student, k: int) -
     """The first `k` items. Where one source runs out the next carries on, and scores never rise."""
     entries: list[Entry] = []
     for entry in islice(_entries(case, view, student, k), k):
-        entries.append(entry._replace(score=min(entry.score, entries[-1].score)) if entries else entry)
+        rises = bool(entries) and entry.score > entries[-1].score
+        entries.append(entry._replace(score=entries[-1].score) if rises else entry)
     return entries
 
 
@@ -66,8 +67,8 @@ def _entries(case: Case, view: Episode | Verdict, student: Student, k: int) -> I
 
     def judged(by: Episode | Verdict, rows: Array) -> Iterator[Entry]:
         name = "policy" if isinstance(by, Episode) else "student"
-        for row, cited in zip(rows.tolist(), by.paths(rows, PATHS_CITED), strict=True):
-            yield Entry(int(scene.nodes[row]), float(by.probabilities[row]), cited, name)
+        columns = scene.nodes[rows].tolist(), by.probabilities[rows].tolist(), by.paths(rows, PATHS_CITED)
+        return map(Entry, *columns, repeat(name))
 
     first = view.ranked_items()
     yield from judged(view, first[:k])
@@ -99,16 +100,16 @@ def to_recommendation(graph: Graph, entry: Entry) -> Recommendation:
         score=round(entry.score, 6),
         reason=reason(graph, entry.item, paths),
         paths=to_hops(graph, paths),
-        path_shares=[round(share, 4) for _, share in entry.cited],
+        path_shares=[share for _, share in entry.cited],
         ranked_by=entry.ranked_by,
     )
 
 
 def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
-    names, relation_name = graph.nodes.names, graph.relation_name
+    names, relations, new = graph.nodes.names, graph.hop_names, tuple.__new__
     return [
         [
-            Hop(names[source], relation_name(relation), names[target], _rounded(weight), iso_time(time))
+            new(Hop, (names[source], relations[relation], names[target], _rounded(weight), iso_time(time)))
             for source, relation, target, weight, time in path
         ]
         for path in paths

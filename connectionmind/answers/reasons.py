@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.graph import POPULAR_RANKS, Graph
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import QUERY, VIEWING, Kind, Relation, Stat
 
@@ -38,7 +38,7 @@ PLURALS: dict[Shape, str] = {
     (R.SIMILAR_USER, R.INTERACTED): "people with similar taste like it",
 }
 MOST_CLAUSES = 2
-POPULAR_RANKS, BEST_KNOWN_RANKS = 100, 5
+BEST_KNOWN_RANKS = 5
 
 
 def reason(graph: Graph, item: int, paths: Sequence[Path], popular_first: bool = True) -> str:
@@ -56,8 +56,7 @@ def reason(graph: Graph, item: int, paths: Sequence[Path], popular_first: bool =
 
 
 def is_popular(graph: Graph, item: int, ranks: int = POPULAR_RANKS) -> bool:
-    leading = graph.popular[: min(ranks, len(graph.popular) // 2 + 1)].tolist()
-    return item in leading and bool(graph.stats[item, Stat.DEGREE] > 1)
+    return item in graph.best_known[:ranks] and bool(graph.stats[item, Stat.DEGREE] > 1)
 
 
 def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
@@ -75,5 +74,5 @@ def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
         else "another user"
         for step in path[:-1]
     ]
-    relations = ", ".join(dict.fromkeys(graph.relation_name(relation).replace("_", " ") for relation in shape))
+    relations = ", ".join(dict.fromkeys(graph.hop_names[relation].replace("_", " ") for relation in shape))
     return f"it is linked to you{' through ' if stops else ''}{' and '.join(stops)} ({relations})"

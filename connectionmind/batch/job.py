@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from connectionmind.recommender import Recommender
     from connectionmind.router import Route
 
-USERS_PER_CHUNK = 1024
+USERS_PER_CHUNK = 128
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ Scorer = Callable[["Recommender", Job, Mapping[str, Sequence[str]]], Iterator[tu
 """Takes the users of each named chunk, and gives each chunk's name and file, in any order."""
 
 
+def chunk_file(answers: Iterable[Answer], name: str) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_chunk(answers, Path(scratch) / name)
+        return (Path(scratch) / name).read_bytes()
+
+
 def check_output(out: Path) -> None:
     if out.suffix not in SUFFIXES:
         raise OptionError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
@@ -59,7 +66,7 @@ def write_answers(
         model.graph.nodes.number(f"user:{user}")  # an unknown one is reported before any work
     waiting = out.with_name(f".{out.name}.chunks")
     # Chunks are reused only by a run that would compute the same ones.
-    run = json.dumps([version, model.router.policy_share, astuple(job), users])
+    run = json.dumps([version, model.router.policy_share, astuple(job), USERS_PER_CHUNK, users])
     folder = waiting / hashlib.sha256(run.encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     starts = range(0, max(len(users), 1), USERS_PER_CHUNK)

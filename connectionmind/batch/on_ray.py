@@ -15,8 +15,7 @@ from typing import Any
 from unittest import mock
 
 from connectionmind.answers.types import Answer
-from connectionmind.batch.job import Job
-from connectionmind.batch.writers import write_chunk
+from connectionmind.batch.job import Job, chunk_file
 from connectionmind.errors import OptionError, require_extra
 from connectionmind.recommender import USERS_PER_BATCH, Recommender
 
@@ -24,8 +23,8 @@ Row = dict[str, Any]
 
 
 class _Actor:
-    def __init__(self, folder: Path, options: Mapping[str, Any], job: Job, suffix: str) -> None:
-        self.model, self.job, self.suffix = Recommender.load(folder, **options), job, suffix
+    def __init__(self, folder: Path, options: Mapping[str, Any], job: Job) -> None:
+        self.model, self.job = Recommender.load(folder, **options), job
 
     def fill_in(self, row: Row, for_policy: bool) -> list[Any]:
         """The chunk, with this side's users replaced by their answers."""
@@ -49,10 +48,7 @@ class StudentActor(_Actor):
 
 class PolicyActor(_Actor):
     def __call__(self, row: Row) -> Row:
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch) / f"chunk{self.suffix}"
-            write_chunk(self.fill_in(row, for_policy=True), file)
-            return {"name": row["name"], "file": file.read_bytes()}
+        return {"name": row["name"], "file": chunk_file(self.fill_in(row, for_policy=True), row["name"])}
 
 
 @dataclass(frozen=True)
@@ -68,12 +64,7 @@ class RayScorer:
     ) -> Iterator[tuple[str, bytes]]:
         if model.model.stored is None:
             raise OptionError("save the model first: Ray's workers open it from its folder")
-        options = {
-            "policy_share": model.router.policy_share,
-            "deadline": model.router.deadline,
-            "backend": model.backend,
-        }
-        arguments = model.model.stored.folder, options, job, Path(next(iter(chunks))).suffix
+        arguments = model.model.stored.folder, model.options, job
         rows = [{"name": name, "chunk": pickle.dumps(list(users))} for name, users in chunks.items()]
         with _connected(self.address) as ray:
             resources = ray.cluster_resources()

@@ -93,10 +93,12 @@ def recommend(arguments: Namespace) -> None:
         arguments.query,
     )
     if arguments.out:
+        from connectionmind.batch.on_cores import CoreScorer, usual_workers
         from connectionmind.batch.on_ray import RayScorer
 
         ray = arguments.ray and RayScorer(arguments.ray, arguments.student_actors, arguments.policy_actors)
-        write_answers(model, users, job, arguments.out, ray)
+        workers = arguments.workers or usual_workers(len(users), job)
+        write_answers(model, users, job, arguments.out, ray or (CoreScorer(workers) if workers > 1 else None))
         log.info("Wrote the answers for %s users to %s", f"{len(users):,}", arguments.out)
         return
     for answer in track(job.answers(model, users), "users", len(users)):

@@ -49,6 +49,12 @@ def build_parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="FILE", help="write .jsonl, .csv, .parquet or .trec; resumes if interrupted"
     )
     recommend.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
+    recommend.add_argument(
+        "--workers",
+        type=positive,
+        metavar="N",
+        help="processes, with --out (default: up to 8 for --route student, else 1)",
+    )
     context = recommend.add_argument_group("in context")
     context.add_argument("--viewing", metavar="ITEM", help="the item on the user's screen")
     context.add_argument("--at", metavar="TIME", help="when they are viewing it, as 2024-05-17T18:30")

@@ -66,11 +66,12 @@ def _scores(vectors: Array, history: Array, extra: Array, items: Array) -> Array
     normal, user = np.eye(width, dtype=np.float32), np.zeros(width, np.float32)
     for number, liked in enumerate(history):
         if liked < len(vectors):
+            vector = vectors[liked]
             for row in range(width):
-                user[row] += (1 + extra[number]) * vectors[liked, row]
-                weight = extra[number] * vectors[liked, row]
+                user[row] += (1 + extra[number]) * vector[row]
+                weight, sums = extra[number] * vector[row], normal[row]
                 for column in range(width):
-                    normal[row, column] += weight * vectors[np.uint32(liked), column]
+                    sums[column] += weight * vector[column]
     _solve(normal, user)
     scores = np.zeros(len(items), np.float32)
     for number, item in enumerate(items):

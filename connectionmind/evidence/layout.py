@@ -77,23 +77,29 @@ def _hops(
     rank = np.full(len(depth) + 1, -1, np.int32)  # the spare entry takes the place -1
     for number, place in enumerate(places):
         rank[place] = number
-    found, counts = np.empty((3, len(edges.target)), np.int64), np.zeros(3, np.int64)
+    # Edges come hop after hop, and the user's own come first.
+    own = 0
+    while own < len(edges.source) and edges.source[own] == 0:
+        own += 1
+    is_second = (depth == 2) & (kinds != Kind.ITEM.value)
+    middle, last = np.empty(len(edges.target), np.int32), np.empty(len(edges.target), np.int32)
+    middles = lasts = np.uint64(0)
     for edge in range(len(edges.target)):
-        source, target = np.uint32(edges.source[edge]), np.uint32(edges.target[edge])
-        is_second = (depth[source] == 1) & (depth[target] == 2) & (kinds[target] != Kind.ITEM.value)
+        target = np.uint32(edges.target[edge])
         # Written always and kept by counting, because these tests are too irregular for branches.
-        found[0, counts[0]] = found[1, counts[1]] = found[2, counts[2]] = edge
-        counts[0] += source == 0
-        counts[1] += is_second
-        counts[2] += rank[target] >= 0
-    first, middle, last = found[0, : counts[0]], found[1, : counts[1]], found[2, : counts[2]]
+        middle[middles] = last[lasts] = edge
+        middles += np.uint64(is_second[target] & (depth[np.uint32(edges.source[edge])] == 1))
+        lasts += np.uint64(rank[target] >= 0)
+    first, middle, last = np.arange(own, dtype=np.int32), middle[:middles], last[:lasts]
 
     first_masses, middle_masses = np.empty(len(first)), np.zeros(len(middle))
-    for number, edge in enumerate(first):
-        first_masses[number] = edges.strength[edge]
+    reached = np.zeros(len(depth))
+    for edge in first:
+        first_masses[edge] = edges.strength[edge]
+    for place in range(min(own + 1, len(depth))):
+        reached[place] = direct[:, place].sum()
     for number, edge in enumerate(middle):
-        for relation in range(len(direct)):
-            middle_masses[number] += direct[relation, edges.source[edge]] * edges.strength[edge]
+        middle_masses[number] = reached[edges.source[edge]] * edges.strength[edge]
     last_masses = edge_masses(edges, last, sent, weights)
     for number, edge in enumerate(last):
         if edges.source[edge] == 0:

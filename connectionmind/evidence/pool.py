@@ -78,6 +78,7 @@ def _signals(items: Array, places: Array, received: Array, by_factors: Array, st
         signals[number, RARE_WALK] = signals[number, Channel.WALK.value] / fame
         signals[number, RARE_RIDGE] = signals[number, Channel.SOFT_RIDGE.value] / fame
         signals[number, FACTORS], signals[number, POPULARITY] = by_factors[number], stats[item, Stat.RECENT.value]
+    for number in range(len(items)):
         for signal in range(len(best)):
             value, leading = signals[number, signal], best[signal]
             best[signal] = value if value > leading else leading

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice, repeat
 
 import numpy as np
 
@@ -45,16 +46,19 @@ class Scene:
         if not len(edges.target):
             return [[] for _ in items]
         found = _best_paths(edges, self.nodes, items, edge_scores.astype(np.float64), limit)
-        ends = self.nodes[edges.source[found]], self.nodes[edges.target[found]]
-        columns = ends[0], edges.relation[found], ends[1], edges.weight[found], edges.time[found]
-        steps = list(map(Step._make, zip(*(column.ravel().tolist() for column in columns), strict=True)))
-        lengths, shares = (found >= 0).sum(axis=2).ravel().tolist(), edges.strength[found[..., -1]].ravel().tolist()
-        cited: list[list[tuple[Path, float]]] = [[] for _ in range(len(items))]
-        for number, length in enumerate(lengths):
-            if length:
-                end = 3 * (number + 1)
-                cited[number // limit].append((tuple(steps[end - length : end]), shares[number]))
-        return cited
+        used = found[found >= 0]
+        ends = self.nodes.take(edges.source.take(used)), self.nodes.take(edges.target.take(used))
+        columns = ends[0], edges.relation.take(used), ends[1], edges.weight.take(used), edges.time.take(used)
+        # A named tuple's own constructor is Python code, and takes three times as long.
+        steps = map(tuple.__new__, repeat(Step), zip(*(column.tolist() for column in columns), strict=True))
+        lengths, shares = (
+            (found >= 0).sum(axis=2).tolist(),
+            edges.strength.take(found[..., -1]).astype(float).round(4).tolist(),
+        )
+        return [
+            [(tuple(islice(steps, length)), share) for length, share in zip(*of_item, strict=True) if length]
+            for of_item in zip(lengths, shares, strict=True)
+        ]
 
 
 @compiled

@@ -76,51 +76,73 @@ class Adjacency(NamedTuple):
 
     def expand(self, nodes: Array, kinds: Array, caps: Array) -> Edges:
         """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
-        return read_rows(self[1:], nodes, self.row_starts.take(nodes), self.row_starts[1:].take(nodes), kinds, caps)
+        return Edges(*_expand(self[1:], self.row_starts, nodes.astype(np.int32, copy=False), kinds, caps))
+
+    def ends(self, nodes: Array, kinds: Array, caps: Array) -> tuple[Array, Array]:
+        """Only the sources and targets of `expand`, in a third of the time."""
+        return _ends(self.relation, self.target, self.row_starts, nodes.astype(np.int32, copy=False), kinds, caps)
 
 
 def read_rows(columns: Sequence[Array], nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> Edges:
-    """`Adjacency.expand` for rows that lie anywhere in the columns (relation to time)."""
+    """`Adjacency.expand` for rows that lie anywhere in the columns (relation to time). `kinds` are the rows' own."""
     return Edges(*_read_rows(tuple(columns), nodes.astype(np.int32, copy=False), starts, ends, kinds, caps))
 
 
 @compiled
+def _expand(columns: tuple, row_starts: Array, nodes: Array, kinds: Array, caps: Array) -> tuple:
+    return _read_rows(columns, nodes, row_starts[nodes], row_starts[nodes + 1], kinds[nodes], caps)
+
+
+@compiled
+def _ends(relation: Array, target: Array, row_starts: Array, nodes: Array, kinds: Array, caps: Array) -> tuple:
+    spans, sources = _spans(relation, nodes, row_starts[nodes], row_starts[nodes + 1], kinds[nodes], caps)
+    targets, place = np.empty_like(sources), np.uint64(0)
+    for _, start, count in spans:
+        for edge in range(np.uint64(start), np.uint64(start + count)):
+            targets[place] = target[edge]
+            place += np.uint64(1)
+    return sources, targets
+
+
+@compiled
 def _read_rows(columns: tuple, nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> tuple:
-    relation = columns[0]
+    spans, sources = _spans(columns[0], nodes, starts, ends, kinds, caps)
+    relation, target, weight, strength, time = columns
+    relations, targets = np.empty(len(sources), relation.dtype), np.empty(len(sources), target.dtype)
+    weights, strengths = np.empty(len(sources), weight.dtype), np.empty(len(sources), strength.dtype)
+    times, place = np.empty(len(sources), time.dtype), np.uint64(0)
+    for _, start, count in spans:
+        for edge in range(np.uint64(start), np.uint64(start + count)):
+            relations[place], targets[place], weights[place] = relation[edge], target[edge], weight[edge]
+            strengths[place], times[place] = strength[edge], time[edge]
+            place += np.uint64(1)
+    return sources, relations, targets, weights, strengths, times
+
+
+@compiled
+def _spans(relation: Array, nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> tuple:
+    """The node, start and length of each run of edges to read, and the source of each edge."""
     spans, total = [], 0
     for number, node in enumerate(nodes):
-        start, row_end = starts[number], ends[number]
-        while start < row_end:
+        start, row_end, allowed = starts[number], ends[number], caps[kinds[number]]
+        last_wanted = len(allowed) - 1
+        while last_wanted >= 0 and not allowed[last_wanted]:
+            last_wanted -= 1
+        while start < row_end and min(relation[start], Relation.OTHER.value) <= last_wanted:
             # Binary search for the end of this relation, so that a hub costs no more than its cap.
             end, beyond = start + 1, row_end
             while end < beyond:
                 middle = (end + beyond) >> 1
                 same = relation[np.uint64(middle)] == relation[np.uint64(start)]
                 end, beyond = (middle + 1, beyond) if same else (end, middle)
-            count = min(end - start, caps[kinds[number], min(relation[start], Relation.OTHER.value)])
+            count = min(end - start, allowed[min(relation[start], Relation.OTHER.value)])
             if count > 0:
                 spans.append((node, start, count))
                 total += count
             start = end
-    sources, filled = np.empty(total, np.int32), 0
+    sources, filled = np.empty(total, np.int32), np.uint64(0)
     for node, _, count in spans:
-        sources[filled : filled + count] = node
-        filled += count
-    return (
-        sources,
-        _gather(columns[0], spans, total),
-        _gather(columns[1], spans, total),
-        _gather(columns[2], spans, total),
-        _gather(columns[3], spans, total),
-        _gather(columns[4], spans, total),
-    )
-
-
-@compiled
-def _gather(column: Array, spans: list[tuple[int, int, int]], total: int) -> Array:
-    gathered, filled = np.empty(total, column.dtype), np.uint64(0)
-    for _, start, count in spans:
         for offset in range(np.uint64(count)):
-            gathered[filled + offset] = column[np.uint64(start) + offset]
+            sources[filled + offset] = node
         filled += np.uint64(count)
-    return gathered
+    return spans, sources

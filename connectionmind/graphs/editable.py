@@ -36,6 +36,11 @@ class EditableGraph(Graph):
             present = self._present[edges.target]
         return edges if present.all() else edges.take(present)
 
+    def stored_ends(self, nodes: Array, caps: Array) -> tuple[Array, Array]:
+        if self._edited:
+            return super().stored_ends(nodes, caps)
+        return self.adjacency.ends(nodes, self.kinds, caps)
+
     def has(self, nodes: Array) -> Array:
         return self._present[nodes] if self._edited else super().has(nodes)
 

@@ -1,6 +1,7 @@
 """Changes in the order they were acknowledged, in an SQLite file inside the model folder."""
 
 import hashlib
+import os
 import sqlite3
 import threading
 import time
@@ -73,7 +74,7 @@ class Journal:
                 database.execute(ERASE_DELETED_USERS)
 
     def entries(self, after: int = 0) -> list[Entry]:
-        if self._connection is None and not (self.path and self.path.exists()):
+        if self._connection is None and not (self.path and os.access(self.path, os.F_OK)):
             return []
         with self._database() as database:
             rows = database.execute("SELECT * FROM changes WHERE number > ? ORDER BY number", (after,)).fetchall()

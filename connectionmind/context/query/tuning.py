@@ -18,7 +18,8 @@ from connectionmind.evaluation.metrics import ndcg
 from connectionmind.stages import Checkpoints, Stage
 
 BATCH_SIZE, MARGIN, TEMPERATURE, GROUP_WEIGHT = 32, 0.5, 0.05, 0.5
-HARD_NEGATIVES, VALIDATION_QUERIES, VALIDATION_ITEMS = 50, 400, 1200
+HARD_RANKS = (0.05, 0.3)
+VALIDATION_QUERIES, VALIDATION_ITEMS = 2000, 1200
 WIDTH_ALLOWANCE = 0.98
 """The narrowest vector is kept that scores this share of the best width's validation NDCG."""
 
@@ -128,11 +129,15 @@ def tune_encoder(
 
 
 def _hard_negatives(encoder: Encoder, right: Mapping[str, set[int]], untuned: Mapping[int, Array]) -> dict[str, Array]:
-    """What the untuned encoder would have returned for each query, and nobody chose for it."""
+    """Items that the untuned encoder would have returned for each query, and that nobody chose for it.
+
+    Not the very closest: most of those are right and merely unlabelled, and pushing them away unlearns meaning.
+    """
     items, vectors = np.array(list(untuned)), np.stack(list(untuned.values()))
+    start, end = (int(share * len(items)) for share in HARD_RANKS)
     rivals = {}
     for (query, chosen), vector in zip(right.items(), encoder.encode(list(right), "query"), strict=True):
-        returned = items[strongest(vectors @ vector, HARD_NEGATIVES + len(chosen))]
-        passed_over = returned[~np.isin(returned, list(chosen))][:HARD_NEGATIVES]
-        rivals[query] = passed_over if len(passed_over) else returned
+        ranked = items[np.argsort(-(vectors @ vector))]
+        passed_over = ranked[~np.isin(ranked, list(chosen))][start : end + 1]
+        rivals[query] = passed_over if len(passed_over) else ranked
     return rivals

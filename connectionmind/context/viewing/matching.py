@@ -1,6 +1,7 @@
 """What recall and pre-rank share: a request's vector meets each item's in an inner product."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from connectionmind.evaluation.metrics import DISCOUNTS
 from connectionmind.stages import Checkpoints, Stage
 
 BATCH_SIZE, NEGATIVES = 256, 2048
+LEARNING_RATE = 1e-2
 TIME_HIDDEN = 0.1
 """The share of training requests that give no time, as a caller may not."""
 
@@ -77,16 +79,26 @@ def fit_matcher(
 ) -> float:
     """Each pair holds requests and their targets' slots. Returns the validation NDCG@10 of the weights kept."""
 
-    def loss_of(rows: Array) -> Tensor:
-        requests = take(training[0], rows)
-        requests["moment"] = requests["moment"] * (torch.rand(len(rows)) > TIME_HIDDEN)
-        return matcher.loss(requests, training[1][rows])
-
     def score() -> float:
         hits = matcher.top(validation[0], 10) == validation[1].numpy()[:, None]
         return float(np.mean(hits @ DISCOUNTS[: hits.shape[1]]))
 
     checkpoints = Checkpoints(matcher, score)
-    stage = Stage(name, checkpoints, steps=steps, learning_rate=1e-2, seed=seed, checks=3, deadline=deadline)
-    stage.run(loss_of, len(training[1]), BATCH_SIZE)
+    stage = Stage(name, checkpoints, steps=steps, learning_rate=LEARNING_RATE, seed=seed, checks=3, deadline=deadline)
+    stage.run(partial(_loss, matcher, training), len(training[1]), BATCH_SIZE)
     return checkpoints.scores[checkpoints.kept]
+
+
+def catch_up(name: str, matcher: Matcher, latest: tuple[Requests, Tensor], seed: int, deadline: float) -> None:
+    """Two passes at half the rate, after validation has had its say."""
+    steps = math.ceil(2 * len(latest[1]) / BATCH_SIZE)
+    stage = Stage(
+        name, Checkpoints(matcher), steps=steps, learning_rate=LEARNING_RATE / 2, seed=seed, checks=0, deadline=deadline
+    )
+    stage.run(partial(_loss, matcher, latest), len(latest[1]), BATCH_SIZE)
+
+
+def _loss(matcher: Matcher, cases: tuple[Requests, Tensor], rows: Array) -> Tensor:
+    requests = take(cases[0], rows)
+    requests["moment"] = requests["moment"] * (torch.rand(len(rows)) > TIME_HIDDEN)
+    return matcher.loss(requests, cases[1][rows])

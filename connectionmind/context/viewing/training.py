@@ -19,7 +19,7 @@ from connectionmind.context.viewing.catalogue import HISTORY_LENGTH, Catalogue, 
 from connectionmind.context.viewing.cidm import Cidm
 from connectionmind.context.viewing.dtin import Dtin
 from connectionmind.context.viewing.habits import Habits, graph_candidates
-from connectionmind.context.viewing.matching import TIME_HIDDEN, Matcher, fit_matcher
+from connectionmind.context.viewing.matching import TIME_HIDDEN, Matcher, catch_up, fit_matcher
 from connectionmind.context.viewing.towers import Towers
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
@@ -81,20 +81,26 @@ class ViewingTraining:
         return Cascade(Habits(self.visits, self.catalogue, self.within), recall, prerank, rank)
 
     def matcher(self, name: str, new: Callable[[], M], until: float | None = None, deadline: float = math.inf) -> M:
-        """Trained on the cases before `until`: by default, on all but the validation cases."""
-        settings, visits = self.settings, self.visits
+        """Trained on the cases before `until`: by default all but the validation cases, and then briefly on those."""
+        settings = self.settings
         rows = self._between(-math.inf, self.cutoffs[-1] if until is None else until, settings.recall_cases)
-        starts = np.maximum(np.searchsorted(visits.users, visits.users[rows]), rows - HISTORY_LENGTH)
-        training = self._requests(
-            [visits.items[start:row] for start, row in zip(starts, rows, strict=True)], self._cases(rows)
-        )
         histories = [self._known.items[self._known.rows_of(user)] for user in self.validation.users]
         torch.manual_seed(self.seed)
         matcher, steps = new(), self._steps(settings.recall_epochs, len(rows), matching.BATCH_SIZE)
         score = fit_matcher(
-            name, matcher, training, self._requests(histories, self.validation), steps, self.seed, deadline
+            name,
+            matcher,
+            self._from_log(rows),
+            self._requests(histories, self.validation),
+            steps,
+            self.seed,
+            share_of(deadline, 0.9),
         )
         self.report["validation_ndcg@10"][name] = score
+        if until is None:
+            # Or the items that are newest in the log would never be recalled.
+            latest = self._from_log(self._between(self.cutoffs[-2], math.inf, settings.recall_cases))
+            catch_up(name, matcher, latest, self.seed, deadline)
         return matcher
 
     def make_ranking_lists(self, deadline: float = math.inf) -> None:
@@ -161,6 +167,14 @@ class ViewingTraining:
         visits = self.visits
         return Cases(
             visits.users[rows], visits.items[rows], visits.items[rows + 1], visits.times[rows + 1].astype(float)
+        )
+
+    def _from_log(self, rows: Array) -> tuple[Requests, Tensor]:
+        """Each with the user's visits up to its trigger."""
+        visits = self.visits
+        starts = np.maximum(np.searchsorted(visits.users, visits.users[rows]), rows - HISTORY_LENGTH)
+        return self._requests(
+            [visits.items[start:row] for start, row in zip(starts, rows, strict=True)], self._cases(rows)
         )
 
     def _requests(self, histories: Sequence[Array], cases: Cases) -> tuple[Requests, Tensor]:
