@@ -81,7 +81,14 @@ def staged(encoder):
         fewest_steps=10,
         grpo_steps=0,
         viewing=ViewingSettings(recall_epochs=1, ranking_cases=600, validation_cases=100, fewest_steps=30),
-        query=QuerySettings(str(encoder), 30, 3e-3, ranking_cases=300, ranking_epochs=1, fewest_steps=150),
+        query=QuerySettings(
+            str(encoder),
+            encoder_steps=30,
+            encoder_learning_rate=3e-3,
+            ranking_cases=300,
+            ranking_epochs=1,
+            fewest_steps=150,
+        ),
         plans=PlanSettings(examples=200, fewest_steps=400),
     )
 

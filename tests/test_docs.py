@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from connectionmind import Settings
+from connectionmind import PlanSettings, Settings
 from connectionmind.cli.parser import build_parser
 from connectionmind.datasets.demo import generate_demo
+from connectionmind.planning import training
 from connectionmind.training import pipeline
 from tests.support import QUICK
 
 ROOT = Path(__file__).parent.parent
+BARELY = PlanSettings(epochs=1, fewest_steps=0)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -26,12 +28,15 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_run(code, model_folder, tmp_path, monkeypatch, capsys):
+def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypatch, capsys):
     generate_demo(60).write_csv(tmp_path / "my-data")
     shutil.copytree(model_folder, tmp_path / "my-model")
+    shutil.copytree(city_folder, tmp_path / "city-model")
     monkeypatch.chdir(tmp_path)
     train = pipeline.train_model
     monkeypatch.setattr(pipeline, "train_model", lambda data, policy, _, *rest: train(data, policy, QUICK, *rest))
+    plan = training.train_planner
+    monkeypatch.setattr(training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BARELY, seed))
     exec(code, {})
     assert ("print(" in code) == bool(capsys.readouterr().out)
 

@@ -1,8 +1,10 @@
 """The query stage against exact match and the untuned encoder, and the three ways of injecting its features."""
 
+import copy
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,9 +40,9 @@ def run(benchmark: StageBenchmark) -> Results:
     encoder = training.encoder()
     lists = training.ranking_lists(encoder)
     search = training.assemble(encoder, training.ranker(INJECTION, *lists))
-    minutes, report = (time.monotonic() - started) / 60, dict(training.report)
+    minutes, report = (time.monotonic() - started) / 60, copy.deepcopy(training.report)
     uses, validation = Counter(choice.query for choice in training.choices), training.report["validation_ndcg@10"]
-    results: Results = {"training": {"minutes": minutes, **report, "validation_ndcg@10": dict(validation)}}
+    results: Results = {"training": {"minutes": minutes, **report}}
 
     def record(name: str, tops: Sequence[Array], **more: Any) -> None:
         rows = []
@@ -79,14 +81,17 @@ def run(benchmark: StageBenchmark) -> Results:
         for user, query in wanted
     ]
     record("exact match", filled, cases=len(wanted), rare_cases=sum(uses[query] < RARE_BELOW for _, query in wanted))
-    compare("tuned encoder" if encoder.marked else "untuned encoder", search, INJECTIONS, lists)
-    if encoder.marked:
-        untuned = Encoder.pretrained(benchmark.settings.query.encoder)
-        compare(
-            "untuned encoder", training.assemble(untuned, search.ranker), [INJECTION], training.ranking_lists(untuned)
-        )
+    compare("tuned encoder" if report["tuned"] else "untuned encoder", search, INJECTIONS, lists)
+    settings, untuned = benchmark.settings.query, Encoder.pretrained(benchmark.settings.query.encoder)
+    other_pooling = "tuned without markers" if settings.markers else "tuned with markers"
+    others = {"untuned encoder": untuned} if report["tuned"] else {}
+    others[other_pooling], results["training"][other_pooling] = training.tuned(
+        untuned, replace(settings, markers=not settings.markers)
+    )
+    for label, other in others.items():
+        compare(label, training.assemble(other, search.ranker), [INJECTION], training.ranking_lists(other))
 
-    attach(model, "query", search, results["training"], SEED)
+    attach(model, "query", search, report, SEED)
     recommender, audit = Recommender(model), Audit(benchmark.dataset)
     requests = [(graph.nodes.own_id(user), query) for user, query in wanted]
     answers, latency = timed(lambda case: recommender.recommend(case[0], query=case[1]), requests)

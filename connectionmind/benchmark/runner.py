@@ -45,6 +45,7 @@ MOST_TEST_USERS = 20_000
 
 class Benchmark:
     def __init__(self, split: Split, out: Path, settings: Settings) -> None:
+        self._models: dict[Path, Model] = {}
         self.split, self.settings = split, settings
         self.task = Task(split, MOST_TEST_USERS)
         test = hashlib.sha256(split.test.sort("user", "item").write_csv().encode()).hexdigest()
@@ -68,7 +69,9 @@ class Benchmark:
                 dataset or self.split.train, "compact", self.settings, seed, Timetable(None), self.workshop(name, seed)
             )
             save_model(model, folder)
-        return load_model(folder)
+        if folder not in self._models:
+            self._models[folder] = load_model(folder)
+        return self._models[folder]
 
     def rankings(self, seed: int) -> dict[str, Rankings]:
         def rank() -> dict[str, Rankings]:

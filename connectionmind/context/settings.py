@@ -23,7 +23,9 @@ class ViewingSettings:
 class QuerySettings:
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """A sentence-transformers model, by its Hugging Face id or folder."""
-    encoder_steps: int = 300
+    markers: bool = False
+    """Pool at a marker token for query or item, and not as the encoder was trained to."""
+    encoder_steps: int = 200
     encoder_learning_rate: float = 1e-3
     ranking_cases: int = 20_000
     ranking_epochs: float = 8.0

@@ -3,7 +3,15 @@
 import polars as pl
 
 from connectionmind.datasets.files import RawTable
-from connectionmind.datasets.schema import BUILT_IN_RELATIONS, NUMBER_COLUMNS, ReadOptions, Table, plain_name
+from connectionmind.datasets.schema import (
+    BUILT_IN_RELATIONS,
+    LONGEST_ID,
+    MOST_OWN_RELATIONS,
+    NUMBER_COLUMNS,
+    ReadOptions,
+    Table,
+    plain_name,
+)
 from connectionmind.datasets.values import as_numbers, as_text, as_times
 from connectionmind.errors import DataError
 
@@ -70,12 +78,19 @@ def _typed_columns(raw: RawTable, table: Table, options: ReadOptions) -> pl.Data
 
 
 def _check_values(frame: pl.DataFrame, raw: RawTable, table: Table) -> None:
+    for column in (column for column in table.required if frame[column].dtype == pl.String):
+        too_long = frame[column].str.len_chars() > LONGEST_ID
+        raw.refuse(too_long, frame[column].str.head(30), f"the {column} {{}}... has over {LONGEST_ID:,} characters")
     if table.name == "items":
         for column, limit in (("latitude", 90), ("longitude", 180)):
             raw.refuse(frame[column].abs() > limit, frame[column], f"{column} {{}} is beyond {limit} degrees")
     if table.name == "edges":
         relations = frame["relation"]
         raw.refuse(relations.is_in(BUILT_IN_RELATIONS), relations, "the relation {} is built in; rename it")
+        if relations.n_unique() > MOST_OWN_RELATIONS:
+            raise DataError(
+                f"{raw.origin}: {relations.n_unique():,} different relations, and the limit is {MOST_OWN_RELATIONS:,}"
+            )
         for types in (frame["source_type"], frame["target_type"]):
             raw.refuse(types.str.contains(":"), types, "the node type {} may not contain a colon")
 

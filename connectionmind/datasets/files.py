@@ -13,7 +13,7 @@ from pathlib import Path
 import charset_normalizer
 import polars as pl
 
-from connectionmind.datasets.schema import ReadOptions, Table
+from connectionmind.datasets.schema import MOST_BYTES, MOST_ROWS, ReadOptions, Table
 from connectionmind.errors import DataError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".csv.gz", ".tsv.gz", ".txt.gz")
@@ -57,9 +57,16 @@ def reading(path: Path) -> Iterator[None]:
         raise DataError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
 
 
+def check_size(path: Path, unpacked_bytes: int) -> None:
+    if unpacked_bytes > MOST_BYTES:
+        raise DataError(f"{path}: over {MOST_BYTES / 1e9:g} GB unpacked; save it as Parquet, or train on a part")
+
+
 def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
     with reading(path):
         if path.suffix.lower() == ".parquet":
+            if (rows := pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()) > MOST_ROWS:
+                raise DataError(f"{path}: {rows:,} rows, and a table may have {MOST_ROWS:,}")
             return RawTable(pl.read_parquet(path, glob=False), str(path))
         return _read_delimited(read_text(path), path, table, options)
 
@@ -69,6 +76,7 @@ def read_columns(
 ) -> RawTable:
     """An unquoted file of a known layout: its leading columns under these names, or all under their own."""
     with reading(path):
+        check_size(path, path.stat().st_size)
         cells = pl.read_csv(
             path,
             separator=separator,
@@ -87,12 +95,20 @@ def read_columns(
 
 def read_text(path: Path) -> str:
     with reading(path):
-        data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        check_size(path, path.stat().st_size)
+        data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
     # The threshold is off because columns of ids look like noise to the library's language check.
     match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9)
     if not match:
         raise DataError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8 CSV")
     return str(match.best())
+
+
+def _unzipped(path: Path) -> bytes:
+    with gzip.open(path) as file:
+        check_size(path, file.seek(MOST_BYTES + 1))  # unpacks without keeping anything
+        file.rewind()
+        return file.read()
 
 
 def _read_delimited(text: str, path: Path, table: Table, options: ReadOptions) -> RawTable:

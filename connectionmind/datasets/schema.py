@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+MOST_BYTES, MOST_ROWS, LONGEST_ID, MOST_OWN_RELATIONS = 8 * 10**9, 500_000_000, 1000, 1000
 NUMBER_COLUMNS = ("weight", "rating", "latitude", "longitude")
 BUILT_IN_RELATIONS = (
     "interacted", "friend", "tagged", "uses_tag", "in_category",

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.files import SUFFIXES, RawTable, read_table_file
+from connectionmind.datasets.files import SUFFIXES, RawTable, check_size, read_table_file
 from connectionmind.datasets.publishers import read_publisher
 from connectionmind.datasets.schema import TABLES, ReadOptions
 from connectionmind.datasets.toolkits import read_toolkit
@@ -62,6 +62,7 @@ def _read_zip(path: Path, options: ReadOptions) -> dict[str, RawTable]:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with zipfile.ZipFile(path) as archive:
+                check_size(path, sum(member.file_size for member in archive.infolist()))
                 archive.extractall(scratch)
         except zipfile.BadZipFile as error:
             raise DataError(f"{path}: not a whole zip archive: {error}") from error

@@ -1,4 +1,5 @@
 import math
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +7,7 @@ import polars as pl
 import pytest
 import torch
 
-from connectionmind import Dataset, NewItem, Recommender, WithdrawItem, read_dataset
+from connectionmind import Dataset, NewItem, QuerySettings, Recommender, WithdrawItem, read_dataset
 from connectionmind.context.lists import Candidates, Lists
 from connectionmind.context.query import semantic
 from connectionmind.context.query.coverage import coverage_report, coverage_text
@@ -125,7 +126,7 @@ def test_matryoshka_losses_fall_on_the_leading_dimensions():
 def test_only_lora_and_the_markers_are_tuned_and_a_typed_marker_is_text(staged_settings, tmp_path):
     encoder = Encoder.pretrained(staged_settings.query.encoder)
     mean = encoder.backbone.get_input_embeddings().weight.mean(dim=0)
-    encoder.prepare_tuning()
+    encoder.prepare_tuning(with_markers=True)
     trained = {name: p for name, p in encoder.named_parameters() if p.requires_grad}
     assert all("tokens_delta" in name or ".query.lora" in name or ".value.lora" in name for name in trained)
     assert torch.allclose(next(p for name, p in trained.items() if "tokens_delta" in name), mean.expand(2, -1))
@@ -140,6 +141,20 @@ def test_only_lora_and_the_markers_are_tuned_and_a_typed_marker_is_text(staged_s
     encoder.save(tmp_path)
     assert Encoder.load(tmp_path).encode(["pub", "", "a longer text"], "item") == pytest.approx(before, abs=1e-5)
     assert not before[1].any() and not np.allclose(before[0], encoder.encode(["pub"], "query")[0], atol=1e-4)
+
+
+@pytest.mark.skipif("CONNECTIONMIND_DOWNLOADS" not in os.environ, reason="downloads the default encoder")
+def test_the_default_encoder_is_sentence_transformers_and_finds_meaning():
+    from sentence_transformers import SentenceTransformer
+
+    texts, name = ["A starship drifts past Saturn", "Cowboys ride into a dusty town"], QuerySettings().encoder
+    encoder = Encoder.pretrained(name)
+    assert encoder.encode(texts, "item") == pytest.approx(
+        SentenceTransformer(name, device="cpu").encode(texts), abs=1e-5
+    )
+    assert (encoder.encode(["western", "space"], "query") @ encoder.encode(texts, "item").T).argmax(
+        axis=1
+    ).tolist() == [1, 0]
 
 
 def test_a_folder_that_is_no_encoder_is_refused(tmp_path):

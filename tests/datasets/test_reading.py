@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 from datetime import datetime
 
 import polars as pl
@@ -154,3 +155,33 @@ def test_a_written_data_set_reads_back_the_same(split, tmp_path):
     split.train.write_csv(tmp_path)
     for name, table in read_dataset(tmp_path).tables.items():
         assert_frame_equal(table, split.train.tables[name])
+
+
+def test_what_lies_beyond_the_limits_is_refused_before_it_is_read(tmp_path, monkeypatch):
+    with (tmp_path / "huge.csv").open("wb") as sparse:
+        sparse.truncate(9 * 10**9)
+    with pytest.raises(DataError, match="over 8 GB"):
+        read_dataset(tmp_path / "huge.csv")
+    (tmp_path / "huge.csv").unlink()
+    with pytest.raises(DataError, match=r"row 2: the item 'xxx.*over 1,000 characters"):
+        Dataset.from_frames({"user": ["a", "b"], "item": ["x" * 1000, "x" * 1001]})
+    edges = {
+        "source_type": "user",
+        "source": "a",
+        "target_type": "item",
+        "target": "x",
+        "relation": list(map(str, range(1001))),
+    }
+    with pytest.raises(DataError, match="1,001 different relations"):
+        Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edges)
+
+    monkeypatch.setattr("connectionmind.datasets.files.MOST_BYTES", 1000)
+    monkeypatch.setattr("connectionmind.datasets.files.MOST_ROWS", 2)
+    text = b"user,item\n" + b"a,b\n" * 1000
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(text))
+    with zipfile.ZipFile(tmp_path / "log.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("interactions.parquet", text)
+    pl.read_csv(text).write_parquet(tmp_path / "log.parquet")
+    for name, cause in (("log.csv.gz", "GB unpacked"), ("log.zip", "GB unpacked"), ("log.parquet", "1,000 rows")):
+        with pytest.raises(DataError, match=cause):
+            read_dataset(tmp_path / name)

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 import torch
 
-from connectionmind import Recommender
+from connectionmind import Planner, PlanSettings, Recommender
+from connectionmind.errors import ModelError
 from connectionmind.policies import grpo
 from connectionmind.policies.episode import Budget
 from connectionmind.policies.labels import Example
@@ -23,6 +24,7 @@ from connectionmind.policies.policy import Policy
 from connectionmind.policies.prompt import Question
 from connectionmind.policies.vllm_backends import VllmInProcess
 from connectionmind.stages import Checkpoints, Stage
+from tests.planning.support import ERRANDS, PLANS, errands
 from tests.support import SMALL_LLM, scene_of
 
 BUDGET = Budget(first_offered=4, first_kept=4, second_offered=1, second_kept=1, items=6, third_hop_items=1, popular=1)
@@ -100,6 +102,20 @@ def test_vllm_in_process_agrees_with_transformers(folder, reference, monkeypatch
         "connectionmind.policies.vllm_backends.VllmInProcess", lambda *a, **k: VllmInProcess(*a, **k, **ON_CPU)
     )
     assert_same_walks(Recommender.load(folder, backend="vllm", deadline=600), reference)
+
+
+def test_a_planner_writes_the_same_through_vllm(tmp_path):
+    planner, contexts = (
+        Planner.train(errands(), ERRANDS, settings=PlanSettings(fewest_steps=200)),
+        [e.context for e in errands(2)],
+    )
+    planner.save(tmp_path)
+    with vllm_serve(next(tmp_path.glob("parts-*/plans"))) as url:
+        served = Planner.load(tmp_path, backend=url)
+        assert served.write(contexts) == planner.write(contexts)
+        assert served.plan(contexts[1]) == (PLANS["night"], None)
+    with pytest.raises(ModelError, match="could not be reached"):
+        served.plan(contexts[1])
 
 
 def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference, monkeypatch):

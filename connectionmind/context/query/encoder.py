@@ -25,7 +25,7 @@ MOST_TOKENS, BATCH_SIZE = 64, 128
 
 
 class Encoder(nn.Module):
-    """Pools as its source does, until `prepare_tuning` gives each text a marker and pools there."""
+    """Pools as its source does, unless it is `marked`: then each text gets a marker token, and is pooled there."""
 
     def __init__(self, backbone: Any, tokenizer: Any, pooling: str, marked: bool, width: int) -> None:
         """`width` is where `encode` cuts its vectors."""
@@ -51,19 +51,23 @@ class Encoder(nn.Module):
         backbone = model[0].auto_model.float()
         return cls(backbone, model.tokenizer, model[1].pooling_mode, False, backbone.config.hidden_size)
 
-    def prepare_tuning(self) -> None:
+    def prepare_tuning(self, with_markers: bool) -> None:
         from peft import LoraConfig, get_peft_model
 
+        markers = self._add_markers() if with_markers else None
+        projections = r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)"
+        lora = LoraConfig(r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers)
+        self.backbone = get_peft_model(self.backbone, lora)
+
+    def _add_markers(self) -> list[int]:
         self.tokenizer.add_tokens(list(MARKERS.values()), special_tokens=True)
         markers = self.tokenizer.convert_tokens_to_ids(list(MARKERS.values()))
         mean = self.backbone.get_input_embeddings().weight.detach().mean(dim=0)
-        table = self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
-        table.weight.data[markers] = mean
-        projections = r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)"
-        lora = LoraConfig(r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers)
-        self.backbone, self.marked = get_peft_model(self.backbone, lora), True
+        self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False).weight.data[markers] = mean
+        self.marked = True
         if self.pooling.pooling_mode != "lasttoken":
             self.pooling.pooling_mode = "cls"
+        return markers
 
     def finish_tuning(self) -> None:
         self.backbone = self.backbone.merge_and_unload()

@@ -1,5 +1,6 @@
 """The query stage's training: part of the log is hidden from the encoder, and the ranker learns on that part."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import torch
 from connectionmind.compiled import Array
 from connectionmind.context.lists import BATCH_SIZE, Candidates, Lists, fit_ranker
 from connectionmind.context.query.coverage import coverage_report, coverage_text
-from connectionmind.context.query.encoder import Encoder
+from connectionmind.context.query.encoder import Encoder, Side
 from connectionmind.context.query.index import Index, commonest_terms, numbered
 from connectionmind.context.query.matching import Matching, understand
 from connectionmind.context.query.ranker import Injection, QueryRanker
@@ -74,6 +75,9 @@ class QueryTraining:
             raise DataError("too little data for the query stage: it takes several users with searches or tags")
         self._validators = set(users[: math.ceil(VALIDATION_SHARE * len(users))].tolist())
         self._texts = ItemTexts(self._known, graph)
+        self._retrieval = Retrieval(
+            [c for c in self._hidden_choices if c.user in self._validators], self._texts, self._random
+        )
         self._vectors: dict[tuple[Encoder, str, str], Array] = {}
         self.report: dict[str, Any] = {"log": source, "validation_ndcg@10": {}}
 
@@ -85,22 +89,26 @@ class QueryTraining:
 
     def encoder(self, deadline: float = math.inf) -> Encoder:
         """The tuned encoder, unless the untuned one validates better."""
-        encoder, scores = Encoder.pretrained(self.settings.encoder), self.report["validation_ndcg@10"]
-        validation = Retrieval(
-            [c for c in self._hidden_choices if c.user in self._validators], self._texts, self._random
-        )
-        scores["untuned encoder"] = validation.scores(encoder)[encoder.width]
+        untuned, scores = Encoder.pretrained(self.settings.encoder), self.report["validation_ndcg@10"]
+        scores["untuned encoder"] = self._retrieval.scores(untuned)[untuned.width]
         log.info("  untuned encoder: validation NDCG@10 %.4f", scores["untuned encoder"])
-        # Items that somebody chose for something: the rest would be told apart by their thin text alone.
-        items = self._random.permutation(sorted({choice.item for choice in self._known_choices}))[:MINED_ITEMS].tolist()
-        untuned = dict(zip(items, encoder.encode([self._texts.of(item) for item in items], "item"), strict=True))
-        scores["tuned encoder"] = tune_encoder(
-            encoder, self._known_choices, self._texts, untuned, validation, self.settings, self.seed, deadline
-        )
-        if scores["tuned encoder"] < scores["untuned encoder"]:
-            encoder = Encoder.pretrained(self.settings.encoder)
-        self.report |= {"tuned": encoder.marked, "width": encoder.width}
+        tuned, scores["tuned encoder"] = self.tuned(untuned, self.settings, deadline)
+        encoder = tuned if scores["tuned encoder"] >= scores["untuned encoder"] else untuned
+        self.report |= {"tuned": encoder is tuned, "width": encoder.width}
         return encoder
+
+    def tuned(self, untuned: Encoder, settings: QuerySettings, deadline: float = math.inf) -> tuple[Encoder, float]:
+        """A tuned copy, and its validation NDCG@10."""
+        # Items that somebody chose for something: the rest would be told apart by their thin text alone.
+        chosen = sorted({choice.item for choice in self._known_choices})
+        items = np.random.default_rng(self.seed).permutation(chosen)[:MINED_ITEMS].tolist()
+        vectors = dict(
+            zip(items, self._encoded(untuned, [self._texts.of(item) for item in items], "item"), strict=True)
+        )
+        encoder = copy.deepcopy(untuned)
+        return encoder, tune_encoder(
+            encoder, self._known_choices, self._texts, vectors, self._retrieval, settings, self.seed, deadline
+        )
 
     def ranking_lists(self, encoder: Encoder, deadline: float = math.inf) -> tuple[Lists, Lists]:
         """For training and for validation."""
@@ -165,7 +173,7 @@ class QueryTraining:
         terms = commonest_terms(graph, choices)
         return Index(graph, choices, vectors, terms, self._encoded(encoder, terms, "query"))
 
-    def _encoded(self, encoder: Encoder, texts: Sequence[str], side: Any) -> Array:
+    def _encoded(self, encoder: Encoder, texts: Sequence[str], side: Side) -> Array:
         """Most texts are the same with and without the hidden rows, and are encoded once."""
         new = [text for text in dict.fromkeys(texts) if (encoder, side, text) not in self._vectors]
         self._vectors |= {(encoder, side, text): row for text, row in zip(new, encoder.encode(new, side), strict=True)}

@@ -117,7 +117,7 @@ def tune_encoder(
         return loss
 
     torch.manual_seed(seed)
-    encoder.prepare_tuning()
+    encoder.prepare_tuning(settings.markers)
     checkpoints = Checkpoints(encoder, lambda: validation.scores(encoder)[encoder.width])
     steps, rate = settings.encoder_steps, settings.encoder_learning_rate
     stage = Stage("encoder", checkpoints, steps=steps, learning_rate=rate, seed=seed, checks=2, deadline=deadline)
