@@ -69,7 +69,8 @@ def train_picd(
 ) -> None:
     """Also trains the two parents: a rationale that stays written, and none at all."""
     random, blocks = np.random.default_rng(seed), [len(trace.rationale) for trace in traces]
-    steps = max(settings.epochs * math.ceil(len(traces) / settings.batch_size), settings.fewest_steps)
+    batch_size = settings.batch_for(len(traces))
+    steps = max(settings.epochs * math.ceil(len(traces) / batch_size), settings.fewest_steps)
     stage = Stage(
         "planner",
         Checkpoints(model),
@@ -98,7 +99,7 @@ def train_picd(
         }
 
     config = {
-        "per_device_train_batch_size": settings.batch_size,
+        "per_device_train_batch_size": batch_size,
         "max_length": None,
         "dataset_kwargs": {"skip_prepare_dataset": True},
     }

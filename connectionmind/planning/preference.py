@@ -98,7 +98,8 @@ def train_preference(
 ) -> None:
     """One epoch, with the planner as it is now for the reference."""
     log.info("%s on %s counterfactual pairs", settings.preference.upper(), f"{len(pairs):,}")
-    reference, steps = pair_scores(planner, pairs, settings.batch_size), math.ceil(len(pairs) / settings.batch_size)
+    batch_size = settings.batch_for(len(pairs))
+    reference, steps = pair_scores(planner, pairs, batch_size), math.ceil(len(pairs) / batch_size)
 
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
         numbers = [row["pair"] for row in rows]
@@ -120,7 +121,7 @@ def train_preference(
         DPOConfig,
         stage,
         planner.language.tokenizer,
-        {"per_device_train_batch_size": settings.batch_size, "beta": BETA, "precompute_ref_log_probs": True},
+        {"per_device_train_batch_size": batch_size, "beta": BETA, "precompute_ref_log_probs": True},
         train_dataset=Dataset.from_dict({"pair": range(len(pairs))}),
         data_collator=collate,
     )

@@ -8,6 +8,7 @@ from connectionmind.errors import OptionError, require_positive
 Reasoning = Literal["latent", "written", "none"]
 Schedule = Literal["calr", "cosine", "constant"]
 Preference = Literal["sc-dpo", "dpo", "none"]
+STEPS_PER_EPOCH = 250
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class PlanSettings:
     teacher_url: str = ""
     """An OpenAI-compatible endpoint that writes the rationales. Without one they come from templates."""
     teacher_model: str = ""
+
+    def batch_for(self, examples: int) -> int:
+        """With many examples the compact model takes larger batches, because a step costs it mostly overhead."""
+        return max(self.batch_size, examples // STEPS_PER_EPOCH if self.model == "compact" else 0)
 
     def __post_init__(self) -> None:
         require_positive(self, "fewest_steps", "field_dropout")
