@@ -88,4 +88,6 @@ def read_stage(name: str, folder: Path, model: Model, plan_backend: str = "trans
         return Search.read_part(folder, model.dataset, model.surveyor.graph)
     from connectionmind.planning.planner import Planner
 
+    # Every plan reads the visits. By the first one, a retraining may have replaced the tables that hold them.
+    _ = model.visits
     return Planner.read_part(folder, plan_backend)

@@ -229,11 +229,10 @@ class Recommender:
         """The graph, up to date with the journal and held still."""
         return self._live.reading()
 
-    def load_stages(self) -> list[str]:
-        """Open the optional stages now and not at their first use, and give their names."""
-        return [
-            name for name in OPTIONAL_STAGES if self.model.has_stage(name) and self.model.stage(name, self.plan_backend)
-        ]
+    def load_stages(self) -> None:
+        """Open the optional stages now, and not at their first use."""
+        for name in filter(self.model.has_stage, OPTIONAL_STAGES):
+            self.model.stage(name, self.plan_backend)
 
     def load_policy(self) -> Walker:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""

@@ -89,7 +89,7 @@ def staged(encoder):
             ranking_epochs=1,
             fewest_steps=150,
         ),
-        plans=PlanSettings(examples=200, fewest_steps=400),
+        plans=PlanSettings(examples=200, fewest_steps=300),
     )
 
 

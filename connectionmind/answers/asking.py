@@ -1,13 +1,16 @@
 """What a caller asks for, checked once for any number of users."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+import polars as pl
 
-from connectionmind.errors import OptionError
+from connectionmind.datasets.files import RawTable
+from connectionmind.datasets.values import as_times
+from connectionmind.errors import DataError, OptionError
 from connectionmind.evidence.pool import Restrictions
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.views import Part
@@ -15,7 +18,6 @@ from connectionmind.live.changes import milliseconds
 
 T = TypeVar("T")
 LONGEST_QUERY = 500
-TIME = TypeAdapter(datetime)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,8 @@ class Options:
             raise OptionError("parts of the graph cannot be switched off for a viewed item or a query")
         if self.query is not None and not 0 < len(self.query.strip()) <= LONGEST_QUERY:
             raise OptionError(f"a query must have 1 to {LONGEST_QUERY} characters")
+        if self.query and any("\ud800" <= character <= "\udfff" for character in self.query):
+            raise OptionError("the query is not valid text; send it as UTF-8")
 
     @property
     def stage(self) -> str | None:
@@ -61,7 +65,11 @@ def as_list(ids: Collection[T]) -> list[T]:
 
 
 def as_milliseconds(time: datetime | str) -> int:
-    try:
-        return milliseconds(TIME.validate_python(time))
-    except (ValidationError, OverflowError) as error:
-        raise OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30") from error
+    """Text is read as in the tables."""
+    if isinstance(time, datetime):
+        return milliseconds(time)
+    cells = pl.Series([str(time).encode(errors="replace").decode()])
+    with suppress(DataError):
+        if (read := as_times(cells, RawTable(cells.to_frame(), "at"), None)[0]) is not None:
+            return read
+    raise OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30")

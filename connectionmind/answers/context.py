@@ -41,7 +41,11 @@ def for_viewing(
     likes = graph.stored_edges(np.array([user]), ALL_LIKES)
 
     def paths(item: int) -> Iterator[Path]:
-        direct = sorted(_steps(linked, linked.target == item), key=lambda step: BETWEEN_ITEMS.index(R(step.relation)))
+        # One stranger's move from here to there is theirs alone, and no reason to show to others.
+        is_shared = (linked.relation != R.NEXT) | (linked.weight > 1) | (item in likes.target)
+        direct = sorted(
+            _steps(linked, (linked.target == item) & is_shared), key=lambda step: BETWEEN_ITEMS.index(R(step.relation))
+        )
         if (km := float(graph.kilometres(trigger, np.array([item]))[0])) <= NEARBY_KM:
             direct.insert(bool(direct), Step(trigger, R.NEARBY.value, item, km, NO_TIME))
         through = [(viewing, step) for step in direct]
@@ -65,8 +69,8 @@ def for_query(search: Search, case: Case, text: str, k: int) -> list[Recommendat
         labels = graph.stored_edges(np.array([item]), ATTRIBUTES).reversed()
         steps = sorted(_steps(labels, np.isin(labels.source, list(matched))), key=lambda step: -matched[step.source])
         found: list[Path] = [(Step(user, QUERY, step.source, matched[step.source], NO_TIME), step) for step in steps]
-        if not found and cosine >= search.matching_cosine:
-            found.append((Step(user, QUERY, item, cosine, NO_TIME),))
+        if item in query.titled or (not found and cosine >= search.matching_cosine):
+            found.insert(0, (Step(user, QUERY, item, cosine, NO_TIME),))
         return found[:TERMS_CITED]
 
     cosines = search.index.vectors_of(items) @ query.vector

@@ -18,11 +18,11 @@ from connectionmind.evidence.surveyor import Surveyor
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import NO_TIME, Stat
+from connectionmind.graphs.visits import LEAST_DATE
 from connectionmind.policies.episode import Episode
 from connectionmind.students.inference import Student, Verdict
 
 PATHS_CITED = 3
-LEAST_DATE = 10**11
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,6 @@ def _rounded(weight: float) -> float | None:
 
 
 def iso_time(milliseconds: int) -> str | None:
-    # Small numbers in a time column are an order, such as day numbers, and not dates in 1970.
     if milliseconds == NO_TIME or abs(milliseconds) < LEAST_DATE:
         return None
     return str(np.datetime64(milliseconds // 1000, "s"))

@@ -38,12 +38,13 @@ class CoreScorer:
         assert model.model.stored
         spawn, opening = multiprocessing.get_context("spawn"), (model.model.stored.folder, model.options)
         pool, waiting, handed_out = ProcessPoolExecutor(self.workers - 1, spawn, _open, opening), list(chunks)[::-1], {}
+        parts = model.model.stored.manifest["parts"]
         try:
             while waiting or handed_out:
                 # Two for each worker, so that none idles while this process is busy; near the end, only its share.
                 while len(handed_out) < min(2, len(waiting) // self.workers) * (self.workers - 1):
                     name = waiting.pop()
-                    handed_out[name] = pool.submit(_score, job, chunks[name], name)
+                    handed_out[name] = pool.submit(_score, parts, job, chunks[name], name)
                 if waiting:
                     name = waiting.pop()
                     yield name, chunk_file(job.answers(model, chunks[name]), name)
@@ -68,5 +69,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _score(job: Job, users: Sequence[str], name: str) -> bytes:
+def _score(parts: str, job: Job, users: Sequence[str], name: str) -> bytes:
+    if not _model.version.startswith(parts):
+        raise ModelError("the model was retrained while the batch ran; run the same command again")
     return chunk_file(job.answers(_model, users), name)

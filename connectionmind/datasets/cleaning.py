@@ -72,6 +72,8 @@ def _typed_columns(raw: RawTable, table: Table, options: ReadOptions) -> pl.Data
             columns[column] = as_times(raw.cells[found[column]], raw, options.time_format)
         elif column in NUMBER_COLUMNS:
             columns[column] = as_numbers(raw.cells[found[column]], raw)
+        elif column == "category_path" and raw.cells[found[column]].dtype == pl.List:
+            columns[column] = as_text(raw.cells[found[column]].cast(pl.List(pl.String)).list.join(">"))
         else:
             columns[column] = as_text(raw.cells[found[column]])
     return pl.DataFrame(columns)

@@ -47,6 +47,14 @@ class Dataset:
         frames = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
         dropped: dict[str, int] = {}
         for name, cells in raw.items():
+            if name == "queries" and not TABLES[name].match(cells.cells.columns, options).keys() >= {
+                "user",
+                "query",
+                "item",
+            }:
+                # A common name for files of other kinds, and a table that plain training does not need.
+                dropped["queries: it lacks a user, query or item column"] = cells.cells.height
+                continue
             frames[name], left_out = clean_table(cells, TABLES[name], options)
             dropped |= left_out
         return cls(**frames, dropped=dropped)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
 
 HOUR, DAY = 3_600_000, 86_400_000
+LEAST_DATE = 10**11
+"""Smaller numbers in a time column are an order, such as day numbers, and not dates in 1970."""
 VISITS_REMEMBERED = 1000
 
 

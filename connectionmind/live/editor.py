@@ -121,10 +121,10 @@ class Editor:
         if details.latitude is not None:
             self._move(item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0])
         if self._embed and (details.title or details.text or details.category or details.tags):
-            neighbours, cosines = self._embed(item, details.text)
             row = self.graph.row(item)
             for neighbour in row.target[row.relation == Relation.SEMANTIC].tolist():
                 self._replace(neighbour, Relation.SEMANTIC, item, NO_EDGES)
+            neighbours, cosines = self._embed(item, details.text)
             self._surround(item, Relation.SEMANTIC, neighbours, cosines, cosines)
 
     def _surround(self, item: int, relation: Relation, neighbours: Array, weights: Array, strengths: Array) -> None:

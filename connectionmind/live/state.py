@@ -7,14 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array
+from connectionmind.errors import ConnectionMindError
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.live.changes import Change
 from connectionmind.live.editor import Editor
 from connectionmind.live.journal import Journal
 from connectionmind.model import Model
+from connectionmind.progress import log
 from connectionmind.storage.formats import save_model
 
 
@@ -57,7 +60,10 @@ class LiveState:
     def _embed(self, item: int, text: str | None) -> tuple[Array, Array]:
         if text:
             self._posted_texts[item] = text
-        stored = self._model.dataset.items.filter(pl.col("item") == self.graph.nodes.own_id(item))["text"].drop_nulls()
-        return self._model.stage("query").embed_item(
-            self.graph, item, self._posted_texts.get(item, next(iter(stored), None))
-        )
+        try:
+            search, items = self._model.stage("query"), self._model.dataset.items
+        except ConnectionMindError as error:  # plain answers must not depend on the encoder
+            log.warning("A posted item gets no semantic edges in this process: %s", error)
+            return np.empty(0, np.int32), np.empty(0)
+        stored = items.filter(pl.col("item") == self.graph.nodes.own_id(item))["text"].drop_nulls()
+        return search.embed_item(self.graph, item, self._posted_texts.get(item, next(iter(stored), None)))

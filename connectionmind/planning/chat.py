@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from connectionmind.progress import track
 
 KEY_VARIABLE = "CONNECTIONMIND_LLM_KEY"
 TIMEOUT_SECONDS, CALLS_AT_ONCE, MOST_TOKENS = 300, 4, 800
+PAUSES_BEFORE_RETRY = (1, 5, 20)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Chat:
         )
         if key := os.environ.get(KEY_VARIABLE):
             request.add_unredirected_header("Authorization", f"Bearer {key}")
+        for pause in PAUSES_BEFORE_RETRY:
+            try:
+                return self._content(request)
+            except ModelError:
+                time.sleep(pause)
+        return self._content(request)
+
+    def _content(self, request: urllib.request.Request) -> str:
         try:
             with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
                 return json.load(response)["choices"][0]["message"]["content"] or ""

@@ -13,7 +13,7 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, fan_out
-from connectionmind.graphs.visits import DAY, HOUR, History, Visits, hour_of_day, weekday
+from connectionmind.graphs.visits import DAY, HOUR, LEAST_DATE, History, Visits, hour_of_day, weekday
 from connectionmind.planning.examples import Context, PlanExample
 from connectionmind.planning.library import ToolLibrary
 
@@ -32,6 +32,9 @@ def require_check_ins(dataset: Dataset) -> None:
         raise DataError(
             "plans are learned from check-ins: interactions with times, and items with categories and coordinates"
         )
+    times = dataset.interactions["time"].drop_nulls()
+    if (times.abs() < LEAST_DATE).all() or (times % DAY).n_unique() == 1:
+        raise DataError("plans need each check-in's time of day, and the interactions have only dates or an order")
 
 
 def part_of_day(time: float) -> str:

@@ -97,6 +97,8 @@ def new_compact(traces: Sequence[Trace], library: ToolLibrary, seed: int) -> tup
     config = LlamaConfig(
         vocab_size=len(vocabulary),
         **COMPACT_SIZE,
+        # At the usual 0.02, attention this narrow takes thousands of steps to learn to copy from the context.
+        initializer_range=COMPACT_SIZE["hidden_size"] ** -0.5,
         tie_word_embeddings=True,
         bos_token_id=None,
         pad_token_id=vocabulary.index(UNKNOWN),

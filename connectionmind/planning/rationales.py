@@ -8,7 +8,6 @@ from pydantic import BaseModel, ValidationError
 from connectionmind.planning.chat import Chat
 from connectionmind.planning.examples import PlanExample, Text
 from connectionmind.planning.library import ToolLibrary
-from connectionmind.planning.rules import fault_in
 
 EXAMPLES_SHOWN, FIELDS_RESTATED, LONGEST_BLOCK = 3, 6, 60
 INSTRUCTION = (
@@ -50,7 +49,7 @@ def from_template(example: PlanExample, library: ToolLibrary) -> Trace:
 
 
 def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher: Chat) -> list[Trace]:
-    """A reply is dropped unless its plan passes the rule filter and each call has its sentence."""
+    """A reply is dropped unless it arrives at the known plan, which passed the rule filter, with a sentence for each call."""
 
     def question(example: PlanExample) -> dict[str, object]:
         return example.model_dump(include={"context", "plan"})
@@ -67,7 +66,7 @@ def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher:
             reply = _Reply.model_validate_json(text)
         except ValidationError:
             continue
-        if not fault_in(reply.plan, library) and len(reply.steps) == len(reply.plan):
+        if reply.plan == example.plan and len(reply.steps) == len(reply.plan):
             blocks = [block.split()[:LONGEST_BLOCK] for block in (reply.context, reply.strategy, *reply.steps)]
-            traces.append(Trace(example.model_copy(update={"plan": reply.plan}), blocks))
+            traces.append(Trace(example, blocks))
     return traces

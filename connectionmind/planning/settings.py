@@ -41,5 +41,7 @@ class PlanSettings:
         for name, choices in (("reasoning", Reasoning), ("schedule", Schedule), ("preference", Preference)):
             if getattr(self, name) not in get_args(choices):
                 raise OptionError(f"the setting {name} must be one of {', '.join(get_args(choices))}")
+        if self.teacher_url and not self.teacher_url.startswith(("http://", "https://")):
+            raise OptionError("teacher_url must start with http:// or https://")
         if bool(self.teacher_url) != bool(self.teacher_model):
             raise OptionError("a teacher takes both teacher_url and teacher_model")

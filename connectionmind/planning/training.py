@@ -36,6 +36,10 @@ def train_planner(
     pairs = counterfactual_pairs(traces, library, seed) if settings.preference != "none" else []
     if pairs:
         train_preference(planner, pairs, settings, seed, deadline)
+    elif settings.preference != "none":
+        log.warning(
+            "%s is skipped: no two examples of a group differ in plan and in `situation`", settings.preference.upper()
+        )
     planner.model = merged(planner.model)
     planner.report = report | {"pairs": len(pairs), "settings": asdict(settings), "seed": seed}
     return planner

@@ -1,6 +1,5 @@
 """Requests, with their limits, and responses."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +21,7 @@ Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
 Without = Annotated[
     list[str], Field(max_length=MAX_SWITCHED_OFF, description='Nodes ("user:275") or relations to answer without.')
 ]
+Time = Annotated[Id, Field(examples=["2024-05-17T18:30"])]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
 
 
@@ -37,7 +37,7 @@ class Ranking(_Request):
     exclude: Ids = []
     only: Ids | None = None
     viewing: Id | None = Field(None, description="The item on the user's screen.")
-    at: datetime | None = Field(None, description="When they are viewing it.")
+    at: Time | None = Field(None, description="When they are viewing it.")
     query: Annotated[str, Field(max_length=LONGEST_QUERY)] | None = Field(None, description="What the user typed.")
 
     def options(self) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class Walk(_Request):
 
 class Outing(_Request):
     user: Id
-    at: datetime | None = Field(None, description="On the log's clock; by default the server's time.")
+    at: Time | None = Field(None, description="On the log's clock; by default the server's time.")
     near: Id | None = Field(None, description="The venue to start from; by default the user's last.")
     view: View = "operator"
 

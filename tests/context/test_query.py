@@ -33,6 +33,30 @@ def test_a_query_finds_its_category_with_true_paths(city_model, city):
     assert {"query", "in_category"} <= relations
 
 
+def test_the_query_outweighs_the_users_taste_and_a_full_title_comes_first(city_model):
+    for kind in ("Office", "Pub", "Noodle bar", "Bakery"):
+        answers = [city_model.recommend(f"member-{n}", 1, query=kind) for n in range(10)]
+        answers.append(city_model.recommend_for_history([], 1, query=kind))
+        assert sum(answer.items[0].item.startswith(kind) for answer in answers) >= 10
+    first = city_model.recommend("member-1", query="pub 32").items[0]
+    assert (first.item, first.paths[0][0][1:3]) == ("Pub-3-2", ("query", "item:Pub-3-2"))
+
+
+def test_answers_outlive_a_retraining_of_the_folder(own_city_model, model_folder, tmp_path):
+    served, unopened = own_city_model, Recommender.load(tmp_path / "model")
+    served.load_stages()
+    Recommender.load(model_folder).save(tmp_path / "model")
+    served.post(NewItem(item="new", title="Pub 00"))
+    assert served.plan("member-1", "2024-03-04 09:00").steps and served.neighbours("item:new")[1]
+    assert unopened.recommend("member-1", route="student").items and unopened.neighbours("item:new")[1] == []
+
+
+def test_a_file_called_queries_that_holds_something_else_is_counted_and_left(tmp_path):
+    Dataset.from_frames(pairs("ann:a")).write_csv(tmp_path)
+    (tmp_path / "queries.csv").write_text("query,count\npub,3\n")
+    assert "dropped 1 from queries" in read_dataset(tmp_path).summary()
+
+
 def test_a_query_leaves_out_what_the_user_has_unless_repeats_are_allowed(city_model, city):
     own = set(city.interactions.filter(user="member-0")["item"])
     assert not own & {entry.item for entry in city_model.recommend("member-0", 50, query="pub")}
@@ -198,11 +222,12 @@ def test_every_injection_but_none_reads_the_cosine(injection):
 def test_semantic_edges_join_close_vectors_both_ways(block, monkeypatch):
     monkeypatch.setattr(semantic, "BLOCK", block)
     random = np.random.default_rng(0)
-    vectors = np.repeat(np.eye(50, dtype=np.float32), 4, axis=0) + random.normal(0, 0.01, (200, 50)).astype(np.float32)
+    vectors = np.repeat(random.normal(0, 1, (50, 128)), 4, axis=0).astype(np.float32)
+    vectors += random.normal(0, 0.1, vectors.shape)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors[0] = 0
     edges = semantic.semantic_edges(np.arange(200), vectors, seed=0)
     found = set(zip(edges.source.tolist(), edges.target.tolist(), strict=True))
     close = {(a, b) for a in range(1, 200) for b in range(1, 200) if a != b and a // 4 == b // 4}
     assert found == {(b, a) for a, b in found} and found <= close
-    assert len(found) == len(close) if block == 1000 else len(found) > 0.4 * len(close)
+    assert len(found) == len(close) if block == 1000 else len(found) > 0.7 * len(close)

@@ -93,6 +93,7 @@ def test_posted_changes_show_in_the_next_viewing_answer(own_city_model):
         ({"viewing": "Pub-0-0", "query": "pub"}, OptionError, "not both"),
         ({"viewing": "Pub-0-0", "without": ["next"]}, OptionError, "switched off"),
         ({"at": "2024-03-01"}, OptionError, "only to a viewed item"),
+        ({"query": "caf\udce9"}, OptionError, "UTF-8"),
         ({"query": "  "}, OptionError, "1 to 500"),
     ],
 )

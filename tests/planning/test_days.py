@@ -1,13 +1,15 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 from connectionmind import Interaction, Recommender, ToolLibrary, WithdrawItem
 from connectionmind.datasets import Dataset
 from connectionmind.datasets.demo import START
-from connectionmind.errors import OptionError
+from connectionmind.errors import DataError, OptionError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.visits import HOUR, Visits
@@ -74,6 +76,18 @@ def test_a_user_without_a_place_is_asked_for_one(own_city_model):
     own_city_model.post(Interaction(user="newcomer", item="unplaced"))
     with pytest.raises(OptionError, match="name a venue"):
         own_city_model.plan("newcomer")
+
+
+def test_a_time_is_read_as_in_the_tables(city_model):
+    assert {city_model.plan("member-1", at).at for at in ("20240517", "2024-05-17T02:00+02:00", "1715904000")} == {
+        "2024-05-17T00:00:00"
+    }
+
+
+def test_a_log_of_dates_cannot_teach_plans(city):
+    dates = replace(city, interactions=city.interactions.with_columns(pl.col("time") // (24 * HOUR) * (24 * HOUR)))
+    with pytest.raises(DataError, match="time of day"):
+        Recommender.train(dates, stages=["plans"])
 
 
 def test_the_commands(cli, city_folder, city_model):

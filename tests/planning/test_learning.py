@@ -153,6 +153,7 @@ def test_a_teachers_replies_are_filtered(monkeypatch):
             {"context": "It is late.", "strategy": "Rest <END>", "steps": ["Go on."] * len(plan), "plan": plan}
         )
 
+    monkeypatch.setattr("connectionmind.planning.chat.PAUSES_BEFORE_RETRY", (0,))
     monkeypatch.setenv("CONNECTIONMIND_LLM_KEY", "secret")
     with chat_server(reply) as (url, requests):
         settings = replace(SHORT, teacher_url=url, teacher_model="teacher")

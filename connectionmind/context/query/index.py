@@ -58,6 +58,9 @@ class Index:
         self.items, self.vectors, self.terms, self.term_vectors = graph.of_kind(Kind.ITEM), vectors, terms, term_vectors
         self.trained_vectors = vectors
         self._labels = _labels(graph)
+        self._titled: dict[str, set[int]] = defaultdict(set)
+        for item in self.items.tolist():
+            self._titled[normalised(graph.nodes.titles[item] or "")].add(item)
         chosen: dict[str, list[int]] = defaultdict(list)
         self._own: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for user, query, item in choices:
@@ -69,8 +72,9 @@ class Index:
         self.times_chosen = np.bincount([choice.item for choice in choices], minlength=len(graph.kinds))
         """By graph number, over all queries."""
 
-    def put(self, item: int, vector: Array) -> None:
-        """Give an item, new or not, this vector."""
+    def put(self, item: int, title: str | None, vector: Array) -> None:
+        """Give an item, new or not, this title and vector."""
+        self._titled[normalised(title or "")].add(item)
         if self.vectors is self.trained_vectors:
             self.vectors = self.vectors.copy()
         place = np.searchsorted(self.items, item)
@@ -100,6 +104,11 @@ class Index:
             Term(query, 1.0, list(dict.fromkeys(self._labels.get(query, []) + posted))),
             *(Term(text, cosine, self._labels.get(text, [])) for text, cosine in others),
         ]
+
+    def titled(self, graph: Graph, query: str) -> Array:
+        """The items whose title is the query."""
+        items = sorted(self._titled.get(query, ()))
+        return np.array([item for item in items if normalised(graph.nodes.titles[item] or "") == query], np.int32)
 
     def chosen_for(self, query: str) -> tuple[Array, Array]:
         """Items, and how many users chose each."""

@@ -31,11 +31,12 @@ class Query(NamedTuple):
     vector: Array
     terms: list[Term]
     nearest: Array
+    titled: Array
 
 
 def understand(index: Index, graph: Graph, text: str, vector: Array, k: int = 10) -> Query:
     nearest = index.nearest_items(vector, max(FROM_EACH_SOURCE // 2, 2 * k))[0]
-    return Query(text, vector, index.close_terms(graph, text, vector), nearest)
+    return Query(text, vector, index.close_terms(graph, text, vector), nearest, index.titled(graph, text))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,12 @@ class Matching:
             ]
             # An item that fits both the query and the user may lead neither list.
             fitting = np.flatnonzero(np.isin(pool.items, counted["close_terms"][0]))
-            sources += [query.nearest, favoured, pool.items[fitting[strongest(prior[fitting], FROM_EACH_SOURCE // 2)]]]
+            sources += [
+                query.titled,
+                query.nearest,
+                favoured,
+                pool.items[fitting[strongest(prior[fitting], FROM_EACH_SOURCE // 2)]],
+            ]
             items = relabel(np.concatenate(sources))[0]
         else:
             items = relabel(np.array(restrictions.only, np.int32))[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
 
 from connectionmind.compiled import Array, strongest
 from connectionmind.context.lists import Lists, scores_of
@@ -50,9 +51,12 @@ class Search:
     ) -> tuple[Array, Array]:
         """The best `k` items, and the probability of each being chosen among those that were ranked."""
         candidates = Matching(surveyor, self.index, user, restrictions, pool).candidates(query, k)
-        probabilities = (
-            scores_of(self.ranker, Lists.of([candidates]))[0, : len(candidates.items)].softmax(dim=0).numpy()
-        )
+        scores = scores_of(self.ranker, Lists.of([candidates]))[0, : len(candidates.items)]
+        # A title typed in full asks for that item. A log of tags has no such searches to learn this from.
+        is_titled = torch.from_numpy(np.isin(candidates.items, query.titled))
+        if is_titled.any():
+            scores = scores + is_titled * (scores.max() - scores[is_titled].min() + 1)
+        probabilities = scores.softmax(dim=0).numpy()
         best = strongest(probabilities, k)
         return candidates.items[best], probabilities[best]
 
@@ -60,7 +64,7 @@ class Search:
         """Give a posted item its vector. Returns its semantic neighbours and their cosines."""
         labels = map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist())
         vector = self.encoder.encode([item_text(graph.nodes.titles[item], labels, text)], "item")[0]
-        self.index.put(item, vector)
+        self.index.put(item, graph.nodes.titles[item], vector)
         items, cosines = self.index.nearest_items(vector, PER_ITEM + 1)
         close = (items != item) & graph.has(items) & (cosines >= LEAST_COSINE)
         return items[close], cosines[close]

@@ -35,6 +35,11 @@ from connectionmind.stages import is_past, share_of
 
 HIDDEN_SHARE, VALIDATION_SHARE = 0.25, 0.2
 MINED_ITEMS, FEWEST_CHOICES = 6000, 40
+BORROWED = 0.5
+"""Other users' searches that a user is given, for each of their own.
+
+People log only what suits their taste. From that alone the ranker would learn to answer any query with their taste.
+"""
 LEAST_SYNONYM_COSINE = 0.7
 INJECTION: Injection = "gate"
 Wanted = dict[int, dict[str, list[int]]]
@@ -126,9 +131,17 @@ class QueryTraining:
         queries = {text: understand(index, graph, text, vector) for text, vector in zip(texts, vectors, strict=True)}
         training: list[Candidates] = []
         validation: list[Candidates] = []
+        lent = [case for user in users.tolist() if user not in self._validators for case in wanted[user].items()]
         for user in track(users.tolist(), "users' queries", len(users)):
-            matching = Matching(surveyor, index, user, Restrictions(), surveyor.pool(user))
-            for text, items in wanted[user].items():
+            matching, cases = (
+                Matching(surveyor, index, user, Restrictions(), surveyor.pool(user)),
+                list(wanted[user].items()),
+            )
+            if user not in self._validators:
+                cases += [
+                    lent[n] for n in self._random.integers(len(lent), size=self._random.poisson(BORROWED * len(cases)))
+                ]
+            for text, items in cases:
                 found = matching.candidates(queries[text])
                 found = Candidates(found.items, found.features.astype(np.float16), np.array(items))
                 if user in self._validators:

@@ -73,9 +73,12 @@ class Habits:
         def total(weights: Array) -> Array:
             return np.bincount(places, weights, len(items))[: len(items)]
 
-        # Ages run from the user's last visit, so that a model that has aged sees what it was trained on.
-        last = np.fmax.reduce(times, initial=self._now - self._span)
-        age = np.nan_to_num((last - times) / self._span, nan=0.5)
+        # Ages run from the user's last visit, and skip the wait for their first posted one, so that a model that
+        # has aged sees what it was trained on.
+        is_posted = times > self._now
+        closed_up = times - is_posted * (times[is_posted].min() - self._now) if is_posted.any() else times
+        last = np.fmax.reduce(closed_up, initial=self._now - self._span)
+        age = np.nan_to_num((last - closed_up) / self._span, nan=0.5)
         recent, at_hour = np.exp(-age / RECENT), np.nan_to_num(_near_hour(hour_of_day(times), hour_of_day(time)))
         same_days = ((weekday(times) >= 5) == (weekday(time) >= 5)) & ~np.isnan(times + time)
         before = np.roll(visited, 1)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -49,8 +50,8 @@ class Cases(NamedTuple):
 def require_sequences(dataset: Dataset) -> None:
     if not dataset.has_times:
         raise DataError("the viewing stage learns which item follows which, so the interactions need a time column")
-    likings = dataset.liked_pairs()
-    if (count := likings.height - likings["user"].n_unique()) < FEWEST_CASES / LEAST_SHARE_FOLLOWED:
+    rows = dataset.interactions.filter(pl.col("strength") > 0).drop_nulls("time").sort("time", maintain_order=True)
+    if (count := rows.select((pl.col("item") != pl.col("item").shift().over("user")).sum()).item()) < FEWEST_CASES:
         raise DataError(f"too little data for the viewing stage: only {count} times does a user go on to another item")
 
 
