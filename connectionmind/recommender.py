@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import threading
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
@@ -13,40 +11,31 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from connectionmind.answering import USERS_PER_BATCH, Answerer, route_of
 from connectionmind.answers import browsing
 from connectionmind.answers.asking import Options, as_list, as_milliseconds
 from connectionmind.answers.browsing import Node
-from connectionmind.answers.context import for_query, for_viewing
 from connectionmind.answers.explaining import account_for
-from connectionmind.answers.listing import Case, to_hops, to_recommendation, top_entries
+from connectionmind.answers.listing import to_hops, top_entries
 from connectionmind.answers.replay import Decision, replay
-from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary, Recommendation
-from connectionmind.errors import OptionError
+from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary
 from connectionmind.evidence.scene import Role
 from connectionmind.graphs.editable import EditableGraph
-from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
-from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
-from connectionmind.graphs.visits import History
+from connectionmind.graphs.views import GraphWithVisitor, Part
 from connectionmind.live.changes import Change
 from connectionmind.live.journal import Journal
 from connectionmind.live.state import LiveState
 from connectionmind.model import OPTIONAL_STAGES, Model
-from connectionmind.policies.episode import Episode
 from connectionmind.policies.walking import Walker
 from connectionmind.progress import log
-from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, PolicyUnavailable, Route, Router
+from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, Route, Router
 from connectionmind.storage.formats import load_model
-from connectionmind.students.inference import Verdict
 
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
     from connectionmind.training.settings import Settings
-
-USERS_PER_BATCH = 32
-Judgement = tuple[Episode | Verdict, str | None]
-"""A model's view of a scene, and why the student stood in for the policy if it did."""
 
 
 class Recommender:
@@ -66,10 +55,8 @@ class Recommender:
         self.router = Router(model.activity_ranks, policy_share, deadline)
         self._live = LiveState(model)
         self.graph = self._live.graph
-        self._surveyor = replace(model.surveyor, graph=self.graph)
+        self._answerer = Answerer(model, self._live, self.router, backend)
         self._unsaved_name = uuid.uuid4().hex
-        self._walker: Walker | None = None
-        self._loading_lock = threading.Lock()
 
     @classmethod
     def train(
@@ -149,23 +136,23 @@ class Recommender:
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Iterator[Answer]:
         """One answer for each user, in order, computed in batches as they are asked for."""
-        asked, remaining = self._options(options), iter(users)
+        asked, remaining = self._answerer.options(options), iter(users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
             self._live.catch_up()
-            yield from self._answer(
-                [str(user) for user in batch], [self._case(user, asked) for user in batch], k, route, asked
+            yield from self._answerer.answer(
+                [str(user) for user in batch], [self._answerer.case(user, asked) for user in batch], k, route, asked
             )
 
     def recommend_for_history(
         self, items: Collection[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Answer:
         """For someone known only by the items that they like, oldest first. Nothing is stored."""
-        asked = self._options(options)
+        asked = self._answerer.options(options)
         with self.reading() as graph:
             liked = [graph.nodes.number(f"item:{item}") for item in as_list(items)]
             visitor = self._live.editor.visitor(len(set(liked)))
-            case = self._case_in(GraphWithVisitor(graph, visitor, liked), visitor, asked)
-        return self._answer([None], [case], k, route, asked)[0]
+            case = self._answerer.case_in(GraphWithVisitor(graph, visitor, liked), visitor, asked)
+        return self._answerer.answer([None], [case], k, route, asked)[0]
 
     def plan(self, user: str, at: datetime | str | None = None, near: str | None = None) -> Itinerary:
         """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
@@ -175,25 +162,27 @@ class Recommender:
         time = as_milliseconds(datetime.now() if at is None else at)
         with self.reading() as graph:
             node = graph.nodes.number(f"user:{user}")
-            history = self._history(graph, node)
-        return plan_day(planner, self._surveyor, self.model.student, self.graph.lock, node, history, time, near)
+            history = self._answerer.history(graph, node)
+        return plan_day(
+            planner, self._answerer.surveyor, self.model.student, self.graph.lock, node, history, time, near
+        )
 
     def explain(self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = ()) -> Explanation:
         """Why any item is, or is not, recommended to the user."""
         self._live.catch_up()
-        case = self._case(user, Options(without=without))
-        ((view, fallback),) = self._judge([case], route)
+        case = self._answerer.case(user, Options(without=without))
+        ((view, fallback),) = self._answerer.judge([case], route)
         with self.reading() as graph:
             node = graph.nodes.number(f"item:{item}")
             entries = top_entries(case, view, self.model.student, len(case.scene.rows(Role.ITEM)))
             rank, standing, reason, paths = account_for(case, entries, node)
             title, hops = graph.nodes.titles[node], to_hops(graph, paths)
-        return Explanation(str(user), str(item), title, _route_of(view), rank, standing, reason, hops, fallback)
+        return Explanation(str(user), str(item), title, route_of(view), rank, standing, reason, hops, fallback)
 
     def replay(self, user: str, k: int = 10, *, without: Collection[Part] = ()) -> list[list[Decision]]:
         """What the policy was offered, kept and dropped at each hop."""
         self._live.catch_up()
-        case = self._case(user, Options(without=without))
+        case = self._answerer.case(user, Options(without=without))
         (episode,) = self.router.walk(self.load_policy(), [(case.surveyor.graph, case.scene)])
         return replay(self.graph, episode, k)
 
@@ -236,74 +225,4 @@ class Recommender:
 
     def load_policy(self) -> Walker:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""
-        with self._loading_lock:
-            if self._walker is None:
-                from connectionmind.policies.loading import open_walker
-
-                self._walker = open_walker(self.model, self.backend, self.router.deadline * USERS_PER_BATCH)
-            return self._walker
-
-    def _options(self, given: Mapping[str, Any]) -> Options:
-        options = Options(**given)
-        if options.stage:
-            self.model.stage(options.stage)  # opened here, where no other thread waits for the graph
-        return options
-
-    def _case(self, user: str, options: Options) -> Case:
-        with self.graph.lock:
-            return self._case_in(self.graph, self.graph.nodes.number(f"user:{user}"), options)
-
-    def _case_in(self, graph: Graph, user: int, options: Options) -> Case:
-        graph = GraphWithout(graph, as_list(options.without)) if options.without else graph
-        surveyor = self._surveyor if graph is self.graph else replace(self._surveyor, graph=graph)
-        return Case.of(surveyor, user, options.restrictions(graph))
-
-    def _history(self, graph: Graph, user: int) -> History:
-        return self.model.visits.history(graph, user, self._live.editor.visits.get(user, ()))
-
-    def _in_context(self, case: Case, k: int, options: Options) -> list[Recommendation]:
-        with self.graph.lock:
-            if options.query is not None:
-                return for_query(self.model.stage("query"), case, options.query, k)
-            trigger = self.graph.nodes.number(f"item:{options.viewing}")
-            time = math.nan if options.at is None else as_milliseconds(options.at)
-            history = self._history(case.surveyor.graph, case.user)
-            return for_viewing(self.model.stage("viewing"), case, history, trigger, time, k)
-
-    def _judge(self, cases: Sequence[Case], route: Route) -> list[Judgement]:
-        heavy = [number for number, case in enumerate(cases) if self.router.wants_policy(case.user, route)]
-        judged: dict[int, Judgement] = {}
-        fallback = None
-        if heavy:
-            try:
-                scenes = [(cases[number].surveyor.graph, cases[number].scene) for number in heavy]
-                episodes = self.router.walk(self.load_policy(), scenes)
-                judged = {number: (episode, None) for number, episode in zip(heavy, episodes, strict=True)}
-            except PolicyUnavailable as cause:
-                fallback = str(cause)
-        return [
-            judged.get(number) or (self.model.student.judge(case.scene), fallback if number in heavy else None)
-            for number, case in enumerate(cases)
-        ]
-
-    def _answer(
-        self, users: Sequence[str | None], cases: Sequence[Case], k: int, route: Route, options: Options
-    ) -> list[Answer]:
-        if k < 1:
-            raise OptionError(f"k must be at least 1, not {k}")
-        if options.stage:
-            return [
-                Answer(user, options.stage, self._in_context(case, k, options))
-                for user, case in zip(users, cases, strict=True)
-            ]
-        answers = []
-        for user, case, (view, fallback) in zip(users, cases, self._judge(cases, route), strict=True):
-            with self.graph.lock:
-                entries = top_entries(case, view, self.model.student, k)
-                items = [to_recommendation(self.graph, entry) for entry in entries]
-            answers.append(Answer(user, _route_of(view), items, fallback))
-        return answers
-
-
-def _route_of(view: Episode | Verdict) -> str:
-    return "policy" if isinstance(view, Episode) else "student"
+        return self._answerer.load_policy()

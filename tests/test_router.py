@@ -28,7 +28,7 @@ class Backend:
 def with_backend(model_folder, make_backend, **options):
     model = Recommender.load(model_folder, **options)
     walker = model.load_policy()
-    model._walker = replace(walker, backend=make_backend(walker.prompt))
+    model._answerer._walker = replace(walker, backend=make_backend(walker.prompt))
     return model
 
 

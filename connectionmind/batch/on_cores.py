@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +37,8 @@ class CoreScorer:
     ) -> Iterator[tuple[str, bytes]]:
         assert model.model.stored
         spawn, opening = multiprocessing.get_context("spawn"), (model.model.stored.folder, model.options)
-        pool, waiting, handed_out = ProcessPoolExecutor(self.workers - 1, spawn, _open, opening), list(chunks)[::-1], {}
+        pool, waiting = ProcessPoolExecutor(self.workers - 1, spawn, _open, opening), list(chunks)[::-1]
+        handed_out: dict[str, Future[bytes]] = {}
         parts = model.model.stored.manifest["parts"]
         try:
             while waiting or handed_out:

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from connectionmind.answering import USERS_PER_BATCH
 from connectionmind.answers.types import Answer
 from connectionmind.batch.job import Job, chunk_file
 from connectionmind.errors import OptionError, require_extra
-from connectionmind.recommender import USERS_PER_BATCH, Recommender
+from connectionmind.recommender import Recommender
 
 Row = dict[str, Any]
 

@@ -94,15 +94,15 @@ def _hops(
 
     first_masses, middle_masses = np.empty(len(first)), np.zeros(len(middle))
     reached = np.zeros(len(depth))
-    for edge in first:
+    for edge in range(own):
         first_masses[edge] = edges.strength[edge]
     for place in range(min(own + 1, len(depth))):
         reached[place] = direct[:, place].sum()
-    for number, edge in enumerate(middle):
-        middle_masses[number] = reached[edges.source[edge]] * edges.strength[edge]
+    for number, link in enumerate(middle):
+        middle_masses[number] = reached[edges.source[link]] * edges.strength[link]
     last_masses = edge_masses(edges, last, sent, weights)
-    for number, edge in enumerate(last):
-        if edges.source[edge] == 0:
+    for number, link in enumerate(last):
+        if link < own:
             last_masses[number] += 1e3  # nothing explains an item better than the user's own record of it
     return (
         _links(edges, first, edges.target[first], first_masses, len(rank)),

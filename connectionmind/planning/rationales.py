@@ -49,7 +49,7 @@ def from_template(example: PlanExample, library: ToolLibrary) -> Trace:
 
 
 def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher: Chat) -> list[Trace]:
-    """A reply is dropped unless it arrives at the known plan, which passed the rule filter, with a sentence for each call."""
+    """A reply is dropped unless it arrives at the known, valid plan, with a sentence for each call."""
 
     def question(example: PlanExample) -> dict[str, object]:
         return example.model_dump(include={"context", "plan"})

@@ -137,7 +137,7 @@ def test_a_stuck_policy_holds_up_no_student_request(model_folder, serve):
             release.wait(60)
             return walker.backend.yes_probabilities(questions)
 
-    model._walker = replace(walker, backend=Stuck())
+    model._answerer._walker = replace(walker, backend=Stuck())
     # More policy requests than the server has threads.
     with (
         serve(create_app(model)) as url,

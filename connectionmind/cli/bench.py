@@ -1,0 +1,40 @@
+"""`connectionmind bench`: plain recommendations against their peers, or one optional stage."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from connectionmind.cli.opening import open_dataset, read_options, settings_of
+from connectionmind.errors import OptionError, require_extra
+
+
+def bench_recommendations(arguments: Namespace) -> None:
+    require_extra("matplotlib", "bench")
+    from connectionmind.benchmark.runner import run_benchmark
+    from connectionmind.datasets import Split, read_interactions, split_dataset
+
+    dataset = open_dataset(arguments)
+    if arguments.test:
+        parts = Split(dataset, read_interactions(arguments.test, read_options(arguments)))
+    else:
+        parts = split_dataset(dataset)
+    run_benchmark(parts, arguments.out, settings_of(arguments), arguments.seeds, skip=arguments.skip)
+    print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
+
+
+def bench_stage(arguments: Namespace) -> None:
+    from connectionmind.benchmark import plans, queries, viewing
+    from connectionmind.benchmark.stage import StageBenchmark, write_results
+    from connectionmind.planning.chat import Chat
+
+    settings, judge = settings_of(arguments), arguments.judge and Chat(*arguments.judge)
+    if arguments.tools:
+        results = plans.on_examples(Path(arguments.data), arguments.tools, settings.plans, judge)
+    elif not arguments.test:
+        raise OptionError(f"--task {arguments.task} needs --test FILE")
+    else:
+        benchmark = StageBenchmark(
+            open_dataset(arguments), arguments.test, read_options(arguments), arguments.out, settings
+        )
+        tasks = {"viewing": viewing.run, "query": queries.run, "plans": lambda given: plans.on_check_ins(given, judge)}
+        results = tasks[arguments.task](benchmark)
+    print(write_results(results, arguments.out / f"{arguments.task}.json"))

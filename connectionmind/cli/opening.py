@@ -1,0 +1,50 @@
+"""What a command's arguments name, opened. The slow imports wait until then."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from connectionmind.datasets import Dataset, ReadOptions
+    from connectionmind.planning.planner import Planner
+    from connectionmind.recommender import Recommender
+    from connectionmind.training.settings import Settings
+
+
+def settings_of(arguments: Namespace) -> Settings:
+    from connectionmind.training.settings import Settings
+
+    return Settings.read(arguments.settings) if arguments.settings else Settings()
+
+
+def open_planner(arguments: Namespace) -> Planner:
+    from connectionmind.planning.planner import Planner
+
+    return Planner.load(arguments.model, arguments.plan_backend)
+
+
+def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
+    from connectionmind.datasets import ReadOptions
+
+    return ReadOptions(
+        dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box
+    )
+
+
+def open_dataset(arguments: Namespace) -> Dataset:
+    from connectionmind.datasets import read_dataset
+
+    return read_dataset(arguments.data, read_options(arguments, arguments.bbox))
+
+
+def open_model(arguments: Namespace) -> Recommender:
+    from connectionmind.storage.folder import read_manifest
+
+    read_manifest(arguments.model)  # a mistyped folder is reported before the slow imports
+    from connectionmind.recommender import Recommender
+
+    options = ("policy_share", "deadline", "backend", "plan_backend")
+    return Recommender.load(
+        arguments.model, **{name: getattr(arguments, name) for name in options if name in arguments}
+    )
