@@ -90,10 +90,9 @@ def _cited(
     usual = dict(zip(case.pool.items[in_pool].tolist(), case.evidence_paths(in_pool), strict=True))
     recommendations = []
     for item, score, own in zip(items.tolist(), scores.tolist(), paths, strict=True):
-        cited = list(
-            {tuple(step[:3] for step in path): path for path in [*own, *(p for p, _ in usual.get(item, []))]}.values()
-        )
-        cited = cited[:PATHS_CITED]
+        # A usual path through a node that the request already leads to would say the same thing twice.
+        opened = {path[0].target for path in own}
+        cited = [*own, *(path for path, _ in usual.get(item, []) if path[0].target not in opened)][:PATHS_CITED]
         sentence = reason(graph, item, cited, popular_first=not own) if cited else "A guess that no path supports"
         title, hops = graph.nodes.titles[item], to_hops(graph, cited)
         recommendations.append(

@@ -50,23 +50,31 @@ function across(paths) {
   const gap = last > 2 ? 104 : 150;
   // Second hops get a band of their own below, where the shorter paths do not seem to run through them.
   const band = Math.max(2, columns[1].size, columns[last].size) * ROW + 8;
-  const height = band + (last > 2 ? columns[2].size * ROW : 0);
+  // Paths of one hop get a lane of their own on top, for the same reason.
+  const lane = paths.some((path) => path.hops.length === 1) ? ROW : 0;
+  const height = lane + band + (last > 2 ? columns[2].size * ROW : 0);
   const middle = (box) => box.onward.reduce((sum, to) => sum + to.y, 0) / box.onward.length;
   for (let column = last; column >= 0; column--) {
     const boxes = [...columns[column].values()];
     if (column < last) boxes.sort((a, b) => middle(a) - middle(b));
     boxes.forEach((box, row) => {
       box.x = 2 + BOX.width / 2 + column * (BOX.width + gap);
-      box.y = column === 2 && last > 2 ? band + (row + 0.5) * ROW : ((row + 0.5) * band) / boxes.length;
+      box.y = lane + (column === 2 && last > 2 ? band + (row + 0.5) * ROW : ((row + 0.5) * band) / boxes.length);
     });
   }
   const labelled = new Map();
   for (const link of links.values()) {
     const [x1, x2] = [link.from.x + BOX.width / 2, link.to.x - BOX.width / 2];
     const [y1, y2] = [link.from.y, link.to.y];
+    if (link.final && link.from.column === 0) {
+      const [y, bend] = [lane / 2, 0.4 * gap];
+      link.curve = `M${x1},${y1} C${x1 + bend},${y1} ${x1},${y} ${x1 + gap},${y} H${x2 - gap} C${x2},${y} ${x2 - bend},${y2} ${x2},${y2}`;
+      link.label = { x: (x1 + x2) / 2, y, anchor: "middle" };
+      continue;
+    }
     link.curve = `M${x1},${y1} C${x1 + 0.6 * gap},${y1} ${x2 - 0.6 * gap},${y2} ${x2},${y2}`;
     // Labels sit beside the middle box, where the paths have not yet run together.
-    const atStart = link.final && link.from.column > 0;
+    const atStart = link.final;
     const side = atStart ? link.from : link.to;
     const earlier = atStart && link.lit ? (labelled.get(side) ?? 0) : 0;
     if (atStart && link.lit) labelled.set(side, earlier + 1);
