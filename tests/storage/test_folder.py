@@ -10,7 +10,7 @@ from connectionmind.errors import ModelError
 from connectionmind.storage import folder as storage
 from connectionmind.students.inference import Student
 
-FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format-{version}") for version in (1, 2))
 
 
 def test_the_folder_holds_only_safe_formats_and_the_whole_data(model_folder, model, split):
@@ -68,13 +68,28 @@ def test_a_save_that_fails_midway_leaves_the_old_model(own_model, tmp_path, monk
     assert Recommender.load(tmp_path / "model").recommend("member-1") == other.recommend("member-1")
 
 
-def test_a_stored_model_of_format_1_gives_its_recorded_answers():
-    model = Recommender.load(FORMAT_1 / "model")
-    for line in (FORMAT_1 / "answers.jsonl").read_text().splitlines():
-        recorded = json.loads(line)
-        answer = model.recommend(recorded["user"], 3, recorded["route"]).to_dict()
-        for entry, expected in zip(answer["items"], recorded["items"], strict=True):
-            assert (entry["item"], entry["paths"][:1]) == (expected["item"], expected["paths"][:1])
-            assert entry["score"] == pytest.approx(expected["score"], rel=0.05)
-    assert "posted-user" in model.users() and "member-2" not in model.users()
-    assert model.model.dataset.interactions.height > 500
+def assert_recorded(model, recorded, **options):
+    answer = model.recommend(recorded["user"], len(recorded["items"]), **options).to_dict()
+    for entry, expected in zip(answer["items"], recorded["items"], strict=True):
+        assert (entry["item"], entry["paths"][:1]) == (expected["item"], expected["paths"][:1])
+        assert entry["score"] == pytest.approx(expected["score"], rel=0.05)
+
+
+def test_a_stored_model_of_format_1_gives_its_recorded_answers_and_can_be_saved_again(tmp_path):
+    Recommender.load(FORMAT_1 / "model").save(tmp_path)
+    for model in map(Recommender.load, (FORMAT_1 / "model", tmp_path)):
+        for recorded in map(json.loads, (FORMAT_1 / "answers.jsonl").read_text().splitlines()):
+            assert_recorded(model, recorded, route=recorded["route"])
+        assert "posted-user" in model.users() and "member-2" not in model.users()
+        dataset = model.model.dataset
+        assert dataset.interactions.height > 500 and dataset.queries.is_empty() and "category_path" in dataset.items
+
+
+def test_a_stored_model_of_format_2_gives_its_recorded_answers():
+    model = Recommender.load(FORMAT_2 / "model")
+    for recorded in map(json.loads, (FORMAT_2 / "answers.jsonl").read_text().splitlines()):
+        assert_recorded(model, recorded["answer"], **recorded["options"])
+    recorded = json.loads((FORMAT_2 / "plan.json").read_text())
+    plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
+    assert [step.venue.item for step in plan.steps] == [step["venue"]["item"] for step in recorded["steps"]]
+    assert {hop.relation for hop in model.neighbours("item:posted-item")[1]} == {"semantic"}
