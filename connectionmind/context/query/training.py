@@ -119,28 +119,18 @@ class QueryTraining:
         """For training and for validation."""
         surveyor, graph = self._surveyor, self._surveyor.graph
         index = self._index(encoder, graph, self._known_choices, self._texts)
-        wanted: Wanted = defaultdict(lambda: defaultdict(list))
-        for user, query, item in self._hidden_choices:
-            wanted[user][query].append(item)
-        users = self._random.permutation(list(wanted))
-        users = users[
-            : 2 + np.searchsorted(np.cumsum([len(wanted[user]) for user in users]), self.settings.ranking_cases)
-        ]
-        texts = sorted({query for user in users for query in wanted[user]})
+        wanted = self._hidden_searches()
+        texts = sorted({query for own in wanted.values() for query in own})
         vectors = self._encoded(encoder, texts, "query")
         queries = {text: understand(index, graph, text, vector) for text, vector in zip(texts, vectors, strict=True)}
         training: list[Candidates] = []
         validation: list[Candidates] = []
-        lent = [case for user in users.tolist() if user not in self._validators for case in wanted[user].items()]
-        for user in track(users.tolist(), "users' queries", len(users)):
-            matching, cases = (
-                Matching(surveyor, index, user, Restrictions(), surveyor.pool(user)),
-                list(wanted[user].items()),
-            )
+        lent = [case for user, own in wanted.items() if user not in self._validators for case in own.items()]
+        for user, own in track(wanted.items(), "users' queries", len(wanted)):
+            matching, cases = Matching(surveyor, index, user, Restrictions(), surveyor.pool(user)), list(own.items())
             if user not in self._validators:
-                cases += [
-                    lent[n] for n in self._random.integers(len(lent), size=self._random.poisson(BORROWED * len(cases)))
-                ]
+                borrowed = self._random.integers(len(lent), size=self._random.poisson(BORROWED * len(cases)))
+                cases += [lent[number] for number in borrowed]
             for text, items in cases:
                 found = matching.candidates(queries[text])
                 found = Candidates(found.items, found.features.astype(np.float16), np.array(items))
@@ -180,6 +170,15 @@ class QueryTraining:
         between = np.append((terms @ terms.T)[np.triu_indices(len(terms), 1)], LEAST_SYNONYM_COSINE)
         synonym = max(float(np.quantile(between, 0.99, method="higher")) + 1e-4, LEAST_SYNONYM_COSINE)
         return Search(encoder, index, ranker, matching, synonym)
+
+    def _hidden_searches(self) -> Wanted:
+        """Of users in a random order, until there are enough."""
+        wanted: Wanted = defaultdict(lambda: defaultdict(list))
+        for user, query, item in self._hidden_choices:
+            wanted[user][query].append(item)
+        users = self._random.permutation(list(wanted)).tolist()
+        enough = np.searchsorted(np.cumsum([len(wanted[user]) for user in users]), self.settings.ranking_cases)
+        return {user: wanted[user] for user in users[: enough + 2]}
 
     def _index(self, encoder: Encoder, graph: Graph, choices: Sequence[Choice], texts: ItemTexts) -> Index:
         vectors = self._encoded(encoder, [texts.of(item) for item in graph.of_kind(Kind.ITEM).tolist()], "item")
