@@ -20,7 +20,7 @@ def bench(city, staged_settings, tmp_path_factory):
     settings = replace(
         staged_settings,
         viewing=ViewingSettings(recall_epochs=1, ranking_cases=400, validation_cases=50, fewest_steps=15),
-        plans=PlanSettings(examples=40, epochs=4, fewest_steps=8),
+        plans=PlanSettings(examples=40, epochs=1, fewest_steps=0, learning_rate=1e-9),
     )
 
     def given(cases):
@@ -62,5 +62,5 @@ def test_the_plan_benchmark_runs_every_variant(bench, later):
     results = plans.on_check_ins(bench(later.head(60)), None)
     assert list(results) == ["Markov chain", *plans.SUPERVISED, *plans.PREFERENCES]
     assert results["Markov chain"]["acc@1"] > 0.4
-    # Eight steps teach no model the format, and the guard still gives each case a plan to score.
-    assert results["PICD"]["raw validity"] < 0.5 < results["PICD"]["tool acc@1"]
+    # These models learn nothing, and the guard still gives each case a plan to score.
+    assert [results["PICD"][name] for name in ("raw validity", "latent validity", "tool acc@1")] == [0, 0, 1]
