@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from connectionmind.answers.asking import Options, as_list, as_milliseconds
+from connectionmind.answers.asking import Options, as_list
 from connectionmind.answers.context import for_query, for_viewing
 from connectionmind.answers.listing import Case, to_recommendation, top_entries
 from connectionmind.answers.types import Answer, Recommendation
+from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.views import GraphWithout
@@ -75,7 +76,7 @@ class Answerer:
             if options.query is not None:
                 return for_query(self.model.stage("query"), case, options.query, k)
             trigger = self.graph.nodes.number(f"item:{options.viewing}")
-            time = math.nan if options.at is None else as_milliseconds(options.at)
+            time = math.nan if options.at is None else read_time(options.at)
             history = self.history(case.surveyor.graph, case.user)
             return for_viewing(self.model.stage("viewing"), case, history, trigger, time, k)
 

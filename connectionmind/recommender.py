@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 from connectionmind.answering import USERS_PER_BATCH, Answerer, route_of
 from connectionmind.answers import browsing
-from connectionmind.answers.asking import Options, as_list, as_milliseconds
+from connectionmind.answers.asking import Options, as_list
 from connectionmind.answers.browsing import Node
 from connectionmind.answers.explaining import account_for
 from connectionmind.answers.listing import to_hops, top_entries
 from connectionmind.answers.replay import Decision, replay
 from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary
+from connectionmind.datasets.values import read_time
 from connectionmind.evidence.scene import Role
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.paths import shortest_paths
@@ -159,7 +160,7 @@ class Recommender:
         from connectionmind.answers.itinerary import plan_day
 
         planner = self.model.stage("plans", self.plan_backend)
-        time = as_milliseconds(datetime.now() if at is None else at)
+        time = read_time(datetime.now() if at is None else at)
         with self.reading() as graph:
             node = graph.nodes.number(f"user:{user}")
             history = self._answerer.history(graph, node)

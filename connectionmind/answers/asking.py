@@ -1,20 +1,14 @@
 """What a caller asks for, checked once for any number of users."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-import polars as pl
-
-from connectionmind.datasets.files import RawTable
-from connectionmind.datasets.values import as_times
-from connectionmind.errors import DataError, OptionError
+from connectionmind.errors import OptionError
 from connectionmind.evidence.pool import Restrictions
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.views import Part
-from connectionmind.live.changes import milliseconds
 
 T = TypeVar("T")
 LONGEST_QUERY = 500
@@ -62,14 +56,3 @@ def as_list(ids: Collection[T]) -> list[T]:
     if isinstance(ids, str):
         raise OptionError(f"expected a list, not the single text {ids!r}")
     return list(ids)
-
-
-def as_milliseconds(time: datetime | str) -> int:
-    """Text is read as in the tables."""
-    if isinstance(time, datetime):
-        return milliseconds(time)
-    cells = pl.Series([str(time).encode(errors="replace").decode()])
-    with suppress(DataError):
-        if (read := as_times(cells, RawTable(cells.to_frame(), "at"), None)[0]) is not None:
-            return read
-    raise OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30")

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from connectionmind.cli.opening import open_dataset, read_options, settings_of
+from connectionmind.cli.opening import settings_of
+from connectionmind.cli.reading import open_dataset, read_options
 from connectionmind.errors import OptionError, require_extra
 
 

@@ -6,7 +6,8 @@ import shutil
 from argparse import Namespace
 
 from connectionmind.cli.bench import bench_recommendations, bench_stage
-from connectionmind.cli.opening import open_dataset, open_model, open_planner, read_options, settings_of
+from connectionmind.cli.opening import open_model, open_planner, settings_of
+from connectionmind.cli.reading import open_dataset, read_options
 from connectionmind.cli.text import answer_text, calls_text, explanation_text, itinerary_text, report_text
 from connectionmind.errors import DataError, OptionError, require_extra
 from connectionmind.progress import log, track

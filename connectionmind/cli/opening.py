@@ -6,7 +6,6 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from connectionmind.datasets import Dataset, ReadOptions
     from connectionmind.planning.planner import Planner
     from connectionmind.recommender import Recommender
     from connectionmind.training.settings import Settings
@@ -22,20 +21,6 @@ def open_planner(arguments: Namespace) -> Planner:
     from connectionmind.planning.planner import Planner
 
     return Planner.load(arguments.model, arguments.plan_backend)
-
-
-def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
-    from connectionmind.datasets import ReadOptions
-
-    return ReadOptions(
-        dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box
-    )
-
-
-def open_dataset(arguments: Namespace) -> Dataset:
-    from connectionmind.datasets import read_dataset
-
-    return read_dataset(arguments.data, read_options(arguments, arguments.bbox))
 
 
 def open_model(arguments: Namespace) -> Recommender:

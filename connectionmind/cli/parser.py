@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-DATA_HELP = "a folder of tables, one interactions file, a publisher's folder or zip, or delicious, lastfm or foursquare"
+from connectionmind.cli.reading import add_data, add_reading
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -18,13 +18,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_stages(demo, "viewing", "query")
 
     split = command("split", "hold out a test set: writes train/ and test.csv")
-    _add_data(split)
+    add_data(split)
     split.add_argument("--out", type=Path, required=True, metavar="FOLDER")
     split.add_argument("--test-share", type=float, default=0.2, metavar="SHARE", help="default: 0.2")
     split.add_argument("--seed", type=natural, default=0, metavar="N")
 
     train = command("train", "build the graph, and train the policy and the student")
-    _add_data(train)
+    add_data(train)
     train.add_argument("--out", type=Path, required=True, metavar="MODEL")
     train.add_argument(
         "--policy", default="compact", help="compact (default), or a causal language model's id or folder"
@@ -96,7 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model(evaluate)
     evaluate.add_argument("--test", type=Path, required=True, metavar="FILE")
     _add_route(evaluate, repeats=True)
-    _add_reading(evaluate)
+    add_reading(evaluate)
 
     _add_model(command("explore", "ask about a model in the terminal"))
 
@@ -107,7 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1", help="any address but loopback needs CONNECTIONMIND_TOKEN set")
 
     bench = command("bench", "compare with tuned peers, and measure what each part is worth")
-    _add_data(bench)
+    add_data(bench)
     bench.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="for the report; a rerun resumes")
     bench.add_argument("--test", type=Path, metavar="FILE", help="held-out interactions (default: split DATA)")
     bench.add_argument("--seeds", type=positive, default=1, metavar="N", help="train this many models (default: 1)")
@@ -137,26 +137,6 @@ def _add_plan_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plan-backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
     )
-
-
-def _add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    _add_reading(parser).add_argument(
-        "--bbox", type=bounding_box, metavar="S,W,N,E", help="keep the Foursquare venues inside these degrees"
-    )
-
-
-def _add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    reading = parser.add_argument_group("reading the data")
-    reading.add_argument(
-        "--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="as user=account"
-    )
-    reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
-    reading.add_argument(
-        "--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2"
-    )
-    reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
-    return reading
 
 
 def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
@@ -191,18 +171,3 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not at least 1")
     return natural(text)
-
-
-def pair(text: str) -> tuple[str, str]:
-    name, value = text.split("=", 1)
-    return name, value
-
-
-def strength(text: str) -> tuple[str, float]:
-    kind, value = text.rsplit("=", 1)
-    return kind, float(value)
-
-
-def bounding_box(text: str) -> tuple[float, float, float, float]:
-    south, west, north, east = map(float, text.split(","))
-    return south, west, north, east

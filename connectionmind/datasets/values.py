@@ -1,8 +1,12 @@
 """Raw cells as ids, numbers and times."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
+
 import polars as pl
 
 from connectionmind.datasets.files import RawTable
+from connectionmind.errors import DataError, OptionError
 
 UNAMBIGUOUS_TIMES = (
     "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d",
@@ -64,6 +68,17 @@ def as_times(cells: pl.Series, raw: RawTable, time_format: str | None) -> pl.Ser
     cause = "cannot read the time {}; use ISO 8601 or epoch seconds, or give --time-format"
     raw.refuse(text.is_not_null() & times.is_null(), text, cause)
     return times
+
+
+def read_time(time: datetime | str | float) -> int:
+    """One time, in milliseconds, read as a cell of a table is."""
+    if isinstance(time, datetime):
+        return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)
+    cells = pl.Series([str(time).encode(errors="replace").decode()])
+    with suppress(DataError):
+        if (read := as_times(cells, RawTable(cells.to_frame(), "time"), None)[0]) is not None:
+            return read
+    raise OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30")
 
 
 def _parse(text: pl.Series, formats: tuple[str, ...] | list[str]) -> pl.Series:

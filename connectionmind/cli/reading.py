@@ -1,0 +1,61 @@
+"""The options that say how data is read, and the data that they name. Imports nothing heavy until then."""
+
+from __future__ import annotations
+
+import argparse
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from connectionmind.datasets import Dataset, ReadOptions
+
+DATA_HELP = "a folder of tables, one interactions file, a publisher's folder or zip, or delicious, lastfm or foursquare"
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add_reading(parser).add_argument(
+        "--bbox", type=bounding_box, metavar="S,W,N,E", help="keep the Foursquare venues inside these degrees"
+    )
+
+
+def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    reading = parser.add_argument_group("reading the data")
+    reading.add_argument(
+        "--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="as user=account"
+    )
+    reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
+    reading.add_argument(
+        "--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2"
+    )
+    reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
+    return reading
+
+
+def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
+    from connectionmind.datasets import ReadOptions
+
+    return ReadOptions(
+        dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box
+    )
+
+
+def open_dataset(arguments: Namespace) -> Dataset:
+    from connectionmind.datasets import read_dataset
+
+    return read_dataset(arguments.data, read_options(arguments, arguments.bbox))
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, value = text.split("=", 1)
+    return name, value
+
+
+def strength(text: str) -> tuple[str, float]:
+    kind, value = text.rsplit("=", 1)
+    return kind, float(value)
+
+
+def bounding_box(text: str) -> tuple[float, float, float, float]:
+    south, west, north, east = map(float, text.split(","))
+    return south, west, north, east
