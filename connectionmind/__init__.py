@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary, Recommendation
-    from connectionmind.context.settings import QuerySettings, ViewingSettings
     from connectionmind.datasets import Dataset, ReadOptions, read_dataset, split_dataset
     from connectionmind.errors import ConnectionMindError
     from connectionmind.evaluation.scoring import evaluate
-    from connectionmind.live.changes import DeleteUser, Friendship, Interaction, NewItem, NewUser, WithdrawItem
-    from connectionmind.planning.examples import PlanExample, read_examples
-    from connectionmind.planning.library import ToolLibrary
-    from connectionmind.planning.planner import Planner
-    from connectionmind.planning.settings import PlanSettings
+    from connectionmind.graphs.changes import DeleteUser, Friendship, Interaction, NewItem, NewUser, WithdrawItem
     from connectionmind.recommender import Recommender
+    from connectionmind.results import Answer, Explanation, Hop, Itinerary, Recommendation
+    from connectionmind.tasks.plans.examples import PlanExample, read_examples
+    from connectionmind.tasks.plans.library import ToolLibrary
+    from connectionmind.tasks.plans.planner import Planner
+    from connectionmind.tasks.plans.settings import PlanSettings
+    from connectionmind.tasks.settings import QuerySettings, ViewingSettings
     from connectionmind.training.settings import Settings
 
 __all__ = [
@@ -27,14 +27,15 @@ __all__ = [
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.
 _HOMES = (
     "errors",
-    "answers.types",
-    "live.changes",
+    "results",
+    "graphs.changes",
     "datasets",
     "training.settings",
-    "evaluation.scoring",
-    "planning.examples",
+    "tasks.plans.examples",
+    "tasks.plans.settings",
     "recommender",
-    "planning.planner",
+    "evaluation.scoring",
+    "tasks.plans.planner",
 )
 
 

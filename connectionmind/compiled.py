@@ -1,14 +1,14 @@
-"""The decorator for loops that an answer's latency depends on, and two such loops that many modules share.
+"""The decorator for loops that an answer's latency depends on, and the few such loops that many modules share."""
 
-One answer reads some ten thousand edges in dozens of small steps. As numpy calls, those steps cost more in
-overhead than in work.
-"""
-
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import numba
 import numpy as np
+import platformdirs
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -16,10 +16,22 @@ Array = NDArray[Any]
 FEW = 256
 
 
+def _cache_folder() -> str:
+    """numba notices edits to a loop's own file only, and would keep what the loop took from another."""
+    sources = (file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+    digest = hashlib.sha256(b"".join(source for source in sources if b"@compiled" in source)).hexdigest()[:16]
+    return str(Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind")) / f"compiled-{digest}")
+
+
+CACHE_FOLDER = _cache_folder()
+
+
 def compiled(function: F) -> F:
+    """A compiled loop may use constants only of files that have such loops; a test sees to that."""
     # Sums may be reordered, which lets them use vector instructions; NaN and infinity keep their meaning.
     # The GIL stays held: in a busy server, winning it back after each short loop takes far longer than the loop.
-    return numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
+    with mock.patch.object(numba.config, "CACHE_DIR", CACHE_FOLDER):
+        return numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
 
 
 @compiled
@@ -44,6 +56,12 @@ def relabel(nodes: Array) -> tuple[Array, Array]:
             count += 1
         places[number] = table[slot]
     return distinct[:count], places
+
+
+def among(nodes: Array, others: Array) -> Array:
+    """np.isin for int32 nodes, at a fifth of its cost on a walk's few thousand."""
+    places = relabel(np.concatenate([others, nodes]).astype(np.int32, copy=False))[1]
+    return places[len(others) :] <= places[: len(others)].max(initial=-1)
 
 
 def strongest(values: Array, count: int) -> Array:
@@ -71,3 +89,9 @@ def strongest_few(values: Array, count: int) -> Array:
             place = above
         best[place], best_values[place] = index, value
     return best
+
+
+def sum_by_key(items: Array, keys: Array, amounts: Array) -> Array:
+    """The sum of the amounts whose key is each of the distinct `items`."""
+    places = relabel(np.concatenate([items, keys]))[1][len(items) :]
+    return np.bincount(places, amounts, len(items))[: len(items)]

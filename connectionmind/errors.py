@@ -1,8 +1,6 @@
 """Errors that the caller can put right. The command line prints each as one line."""
 
 import importlib.util
-from dataclasses import fields
-from typing import Any
 
 
 class ConnectionMindError(Exception):
@@ -31,16 +29,6 @@ class OptionError(ConnectionMindError, ValueError):
 
 class NotTrainedError(ConnectionMindError):
     """The model was trained without the stage that a request needs."""
-
-
-def require_positive(settings: Any, *may_be_zero: str) -> None:
-    """Checks the whole and fractional numbers of a dataclass."""
-    for setting in fields(settings):
-        value, kind = getattr(settings, setting.name), getattr(setting.type, "__name__", setting.type)
-        if kind in ("int", "float"):
-            number = isinstance(value, int) or (kind == "float" and isinstance(value, float))
-            if not number or not value >= 0 or (value == 0 and setting.name not in may_be_zero):
-                raise OptionError(f"the setting {setting.name} must be a positive {kind}, not {value!r}")
 
 
 def require_extra(module: str, extra: str) -> None:

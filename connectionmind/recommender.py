@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import threading
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
@@ -11,31 +13,42 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from connectionmind.answering import USERS_PER_BATCH, Answerer, route_of
-from connectionmind.answers import browsing
-from connectionmind.answers.asking import Options, as_list
-from connectionmind.answers.browsing import Node
-from connectionmind.answers.explaining import account_for
-from connectionmind.answers.listing import to_hops, top_entries
-from connectionmind.answers.replay import Decision, replay
-from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary
+from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.values import read_time
-from connectionmind.evidence.scene import Role
+from connectionmind.errors import ModelError, OptionError
+from connectionmind.explanations import browsing
+from connectionmind.explanations.browsing import Node
+from connectionmind.explanations.citing import to_hops
+from connectionmind.explanations.listing import recommendations
+from connectionmind.explanations.replay import Decision, replay
+from connectionmind.explanations.why_not import explanation
+from connectionmind.exploration import Environment, Walk
+from connectionmind.exploration.features import Feature
+from connectionmind.folders import open_parts
+from connectionmind.graphs.changes import Change, Interaction
 from connectionmind.graphs.editable import EditableGraph
+from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
-from connectionmind.graphs.views import GraphWithVisitor, Part
-from connectionmind.live.changes import Change
-from connectionmind.live.journal import Journal
-from connectionmind.live.state import LiveState
-from connectionmind.model import OPTIONAL_STAGES, Model
-from connectionmind.policies.walking import Walker
+from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
+from connectionmind.graphs.visits import History
+from connectionmind.options import Options, as_list
+from connectionmind.policies import Policy, play
+from connectionmind.policies.baselines import BASELINES
+from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
-from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, Route, Router
-from connectionmind.storage.formats import load_model
+from connectionmind.results import Answer, Explanation, Hop, Itinerary, Recommendation
+from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, USERS_PER_BATCH, Route, Router
+from connectionmind.storage import migrations, saving
+from connectionmind.storage.absorbing import absorb
+from connectionmind.storage.formats import read_model
+from connectionmind.storage.journal import Journal
+from connectionmind.storage.live import LiveState
+from connectionmind.students.inference import Student
+from connectionmind.tasks import TASKS, require_learned
+from connectionmind.training.model import Model
 
 if TYPE_CHECKING:
-    from connectionmind.datasets.dataset import Dataset
     from connectionmind.training.settings import Settings
 
 
@@ -46,17 +59,22 @@ class Recommender:
         self,
         model: Model,
         *,
-        policy_share: float = POLICY_SHARE,
+        policy_share: float | None = None,
         deadline: float = DEADLINE_SECONDS,
         backend: str = "transformers",
         plan_backend: str = "transformers",
     ) -> None:
-        """`deadline` is the policy's seconds for each user. A back end is "transformers", "vllm" or a URL."""
-        self.model, self.backend, self.plan_backend = model, backend, plan_backend
-        self.router = Router(model.activity_ranks, policy_share, deadline)
-        self._live = LiveState(model)
-        self.graph = self._live.graph
-        self._answerer = Answerer(model, self._live, self.router, backend)
+        """`deadline` is the policy's seconds for each user. A back end is "transformers", "vllm" or a URL.
+
+        By default the policy gets the heaviest tenth of the users, or none if it validated below the fixed rule.
+        """
+        self.backend, self.plan_backend = backend, plan_backend
+        self._live = LiveState(model, Journal(model.stored.folder if model.stored else None))
+        share = POLICY_SHARE * model.report["policy_learned"] if policy_share is None else policy_share
+        self.router = Router(model.activity_ranks, share, deadline)
+        self._policy: Policy | None = None
+        self._own_parts: dict[str, Any] = {}
+        self._loading_lock, self._posting_lock = threading.Lock(), threading.Lock()
         self._unsaved_name = uuid.uuid4().hex
 
     @classmethod
@@ -64,54 +82,109 @@ class Recommender:
         cls,
         dataset: Dataset,
         *,
-        policy: str = "compact",
+        policy: str | Policy = "compact",
+        student: Student | None = None,
+        rewards: Mapping[Reward, float] = REWARDS,
+        features: Mapping[str, Feature] | None = None,
         seed: int = 0,
         minutes: float | None = None,
         settings: Settings | str | Path | None = None,
+        budget: int | None = None,
+        depth: int | None = None,
+        predict: str | None = None,
         stages: Collection[str] = (),
+        drop: Collection[str] = (),
         journal_of: str | Path | None = None,
         work: str | Path | None = None,
     ) -> Recommender:
-        """`stages` may name "viewing", "query" and "plans".
+        """`features` join the built-in ones. `budget`, `depth` and `predict` override those of `settings`.
 
-        `journal_of` names a model folder whose posted changes are trained on as well.
-        Finished stages are kept under the folder `work`, and reused by a call with the same data and options.
+        `stages` may name "viewing", "query" and "plans". `journal_of` names a model folder whose posted changes and
+        optional stages are trained as well, but for those in `drop`. Finished phases are kept under the folder
+        `work`, and reused by a call with the same data and options.
         """
-        from connectionmind.live.absorbing import absorb
-        from connectionmind.training.pipeline import train_all
+        from connectionmind.training.optional import train_all, with_stored_settings
+        from connectionmind.training.pipeline import Method
         from connectionmind.training.settings import Settings
 
         if not isinstance(settings, Settings):
-            settings = (
-                Settings() if settings is None and policy == "compact" else Settings.read(settings or "small-llm")
-            )
+            source = settings or ("small-llm" if isinstance(policy, str) and policy != "compact" else None)
+            settings = Settings.read(source) if source else Settings()
+        overrides: dict[str, Any] = {"budget": budget, "depth": depth, "predict": predict}
+        settings = replace(settings, **{name: value for name, value in overrides.items() if value is not None})
+        if wrong := set(as_list(drop)) - (set(TASKS) - set(as_list(stages))):
+            raise OptionError(f"{min(wrong)!r} cannot be dropped: it is no optional stage, or was also asked for")
+        earlier = saving.stored_report(Path(journal_of)) if journal_of else {}
         entries = Journal(Path(journal_of)).entries() if journal_of else []
         if entries:
             log.info("Taking in %s changes that were posted to %s", f"{len(entries):,}", journal_of)
         dataset, absorbed = absorb(dataset, entries)
-        model = train_all(dataset, policy, settings, seed, minutes, as_list(stages), Path(work) if work else None)
-        recommender = cls(replace(model, absorbed=absorbed))
+        tasks = {*as_list(stages), *saving.tasks_in(earlier)} - set(drop)
+        method = Method.of(policy=policy, student=student, rewards=rewards, features=features)
+        settings = with_stored_settings(settings, earlier)
+        model = train_all(dataset, method, settings, seed, minutes, sorted(tasks), Path(work) if work else None)
+        model.absorbed, model.report["dropped"] = absorbed, sorted(drop)
+        recommender = cls(model)
         recommender._live.journal.adopt(entries)
         return recommender
 
     @classmethod
-    def load(cls, folder: str | Path, **options: Any) -> Recommender:
-        """Takes the constructor's options. Changes posted to the folder, then or later, show in every answer."""
-        return cls(load_model(Path(folder)), **options)
+    def load(
+        cls,
+        folder: str | Path,
+        *,
+        features: Mapping[str, Feature] | None = None,
+        policy: Policy | None = None,
+        student: Student | None = None,
+        **options: Any,
+    ) -> Recommender:
+        """Takes the constructor's options. Changes posted to the folder, then or later, show in every answer.
+
+        A folder holds no code, so parts of your own are given again. A folder of an earlier format is upgraded.
+        """
+        folder = Path(folder)
+        if migrations.is_outdated(stored := open_parts(folder)):
+            if not migrations.can_upgrade(folder):
+                log.warning("%s cannot be written, so its upgrade lasts only as long as this process", folder)
+                recommender = cls(migrations.retrained(stored, Journal(folder)), **options)
+                recommender._live.journal = Journal(folder)
+                return recommender
+            migrations.upgrade(folder)
+            stored = open_parts(folder)
+        recommender = cls(read_model(stored, features or {}, policy, student), **options)
+        recommender._own_parts = {"features": features, "policy": policy, "student": student}
+        return recommender
 
     def save(self, folder: str | Path) -> None:
-        """Changes already posted to `folder` are kept, and from now on this model's go there too."""
-        self._live.save(Path(folder))
+        """What was posted to `folder` is kept, as are its optional stages. From now on this model's posts go there."""
+        with self._posting_lock, self.graph.lock:
+            self._live = saving.save(self._live, Path(folder))
+            self.router.ranks = self.model.activity_ranks
+
+    @property
+    def model(self) -> Model:
+        return self._live.model
+
+    @property
+    def graph(self) -> EditableGraph:
+        return self._live.graph
+
+    @property
+    def environment(self) -> Environment:
+        """For taking walks of your own, with `reset` and `step`."""
+        self._live.catch_up()
+        return self._live.environment
 
     @property
     def report(self) -> dict[str, Any]:
-        """What each stage of training scored, and which checkpoints were kept."""
+        """What each phase of training scored, its curves, and which checkpoints were kept."""
         return self.model.report
 
     @property
     def options(self) -> dict[str, Any]:
         """With which another process opens the model to give the same answers."""
-        return {"policy_share": self.router.policy_share, "deadline": self.router.deadline, "backend": self.backend}
+        routing = {"policy_share": self.router.policy_share, "deadline": self.router.deadline}
+        return routing | {"backend": self.backend} | self._own_parts
 
     @property
     def version(self) -> str:
@@ -119,6 +192,17 @@ class Recommender:
         with self.reading():
             trained = self.model.stored.manifest["parts"] if self.model.stored else self._unsaved_name
             return f"{trained}+{self._live.entries_read}"
+
+    @property
+    def removed(self) -> frozenset[str]:
+        """The names of the deleted users and withdrawn items, as in "user:8"."""
+        with self.reading():
+            return frozenset(self._live.editor.removed)
+
+    def users_active_since(self, entry: int) -> set[str]:
+        """Those who posted an interaction after the number that `version` ends in."""
+        changes = (each.change for each in self._live.journal.entries(after=entry))
+        return {change.user for change in changes if isinstance(change, Interaction)}
 
     def users(self) -> list[str]:
         with self.reading() as graph:
@@ -130,69 +214,63 @@ class Recommender:
             return self.router.wants_policy(graph.nodes.number(f"user:{user}"), route)
 
     def recommend(self, user: str, k: int = 10, route: Route = "auto", **options: Any) -> Answer:
-        """The user's best `k` items. `options` are the fields of `answers.asking.Options`."""
+        """The user's best `k` items. `options` are the fields of `Options`."""
         return next(self.recommend_many([user], k, route, **options))
 
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Iterator[Answer]:
         """One answer for each user, in order, computed in batches as they are asked for."""
-        asked, remaining = self._answerer.options(options), iter(users)
+        asked, remaining = self._checked(k, options), map(str, users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
-            self._live.catch_up()
-            yield from self._answerer.answer(
-                [str(user) for user in batch], [self._answerer.case(user, asked) for user in batch], k, route, asked
-            )
+            yield from self._answers(batch, [self._reset(user, asked) for user in batch], k, route, asked)
 
     def recommend_for_history(
         self, items: Collection[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Answer:
         """For someone known only by the items that they like, oldest first. Nothing is stored."""
-        asked = self._answerer.options(options)
+        asked = self._checked(k, options)
         with self.reading() as graph:
             liked = [graph.nodes.number(f"item:{item}") for item in as_list(items)]
-            visitor = self._live.editor.visitor(len(set(liked)))
-            case = self._answerer.case_in(GraphWithVisitor(graph, visitor, liked), visitor, asked)
-        return self._answerer.answer([None], [case], k, route, asked)[0]
+            visitor = self._live.editor.visitor()
+            walk = self._reset(visitor, asked, GraphWithVisitor(graph, visitor, liked))
+        return self._answers([None], [walk], k, route, asked)[0]
 
     def plan(self, user: str, at: datetime | str | None = None, near: str | None = None) -> Itinerary:
         """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
-        from connectionmind.answers.itinerary import plan_day
+        planner, time = self._task("plans"), read_time(datetime.now() if at is None else at)
+        from connectionmind.tasks.plans.itinerary import plan_day
 
-        planner = self.model.stage("plans", self.plan_backend)
-        time = read_time(datetime.now() if at is None else at)
-        with self.reading() as graph:
-            node = graph.nodes.number(f"user:{user}")
-            history = self._answerer.history(graph, node)
-        return plan_day(
-            planner, self._answerer.surveyor, self.model.student, self.graph.lock, node, history, time, near
-        )
+        (walk,) = play(self.model.student, [self._reset(str(user), Options())])
+        return plan_day(planner, walk, self._history(walk), time, near)
 
-    def explain(self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = ()) -> Explanation:
+    def explain(
+        self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = (), budget: int | None = None
+    ) -> Explanation:
         """Why any item is, or is not, recommended to the user."""
-        self._live.catch_up()
-        case = self._answerer.case(user, Options(without=without))
-        ((view, fallback),) = self._answerer.judge([case], route)
-        with self.reading() as graph:
-            node = graph.nodes.number(f"item:{item}")
-            entries = top_entries(case, view, self.model.student, len(case.scene.rows(Role.ITEM)))
-            rank, standing, reason, paths = account_for(case, entries, node)
-            title, hops = graph.nodes.titles[node], to_hops(graph, paths)
-        return Explanation(str(user), str(item), title, route_of(view), rank, standing, reason, hops, fallback)
+        walk = self._reset(str(user), Options(without=without, budget=budget))
+        ((walk, by, fallback),) = self.router.finish([walk], route, self.load_policy, self.model.student)
+        with walk.graph.lock:
+            return explanation(walk, walk.graph.nodes.number(f"item:{item}"), by, fallback)
 
-    def replay(self, user: str, k: int = 10, *, without: Collection[Part] = ()) -> list[list[Decision]]:
-        """What the policy was offered, kept and dropped at each hop."""
-        self._live.catch_up()
-        case = self._answerer.case(user, Options(without=without))
-        (episode,) = self.router.walk(self.load_policy(), [(case.surveyor.graph, case.scene)])
-        return replay(self.graph, episode, k)
+    def replay(
+        self, user: str, k: int = 10, *, without: Collection[Part] = (), budget: int | None = None
+    ) -> list[list[Decision]]:
+        """What the policy was offered and read in each round, and then the leading items."""
+        (walk,) = self.router.walk(
+            self.load_policy(), [self._reset(str(user), Options(without=without, budget=budget))]
+        )
+        with walk.graph.lock:
+            return replay(walk, k)
 
     def paths(
         self, source: str, target: str, limit: int = 10, relations: Collection[str] | None = None
     ) -> list[list[Hop]]:
         """The shortest paths, of up to three hops, between two nodes named like "user:8" or "tag:jazz"."""
         with self.reading() as graph:
-            allowed = None if relations is None else [graph.relation_number(name) for name in as_list(relations)]
+            allowed = (
+                None if relations is None else [c for name in as_list(relations) for c in graph.relation_codes(name)]
+            )
             ends = graph.nodes.number(source), graph.nodes.number(target)
             return to_hops(graph, shortest_paths(graph, *ends, limit, relations=allowed))
 
@@ -213,7 +291,8 @@ class Recommender:
 
         Returns how many were new: a retry counts once. For a saved or loaded model they are on disk by then.
         """
-        return self._live.post(changes)
+        with self._posting_lock:
+            return self._live.post(changes)
 
     def reading(self) -> AbstractContextManager[EditableGraph]:
         """The graph, up to date with the journal and held still."""
@@ -221,9 +300,73 @@ class Recommender:
 
     def load_stages(self) -> None:
         """Open the optional stages now, and not at their first use."""
-        for name in filter(self.model.has_stage, OPTIONAL_STAGES):
-            self.model.stage(name, self.plan_backend)
+        for name in self.model.tasks:
+            self.model.task(name, self.plan_backend)
 
-    def load_policy(self) -> Walker:
+    def load_policy(self) -> Policy:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""
-        return self._answerer.load_policy()
+        with self._loading_lock:
+            self._policy = self._policy or self._open_policy()
+            return self._policy
+
+    def _open_policy(self) -> Policy:
+        if self.backend == "transformers":
+            return BASELINES.get(self.report["kept"]["policy"]) or self.model.policy
+        from connectionmind.policies.llm.engines import check_backend
+        from connectionmind.policies.llm.pretrained import VllmPolicy
+
+        check_backend(self.backend)
+        if self.report["policy"] == "compact":
+            raise ModelError("vLLM serves pretrained policies only, and this model has the compact one")
+        if self.model.stored is None:
+            raise OptionError("save the model before serving its policy with vLLM")
+        return VllmPolicy.load(self.model.part("policy"), self.backend, self.router.deadline * USERS_PER_BATCH)
+
+    def _task(self, name: str) -> Any:
+        require_learned(name, self.report.get(name, {}))
+        return self.model.task(name, self.plan_backend)
+
+    def _checked(self, k: int, given: Mapping[str, Any]) -> Options:
+        if k < 1:
+            raise OptionError(f"k must be at least 1, not {k}")
+        options = Options(**given)
+        if options.task:
+            self._task(options.task)  # opened here, where no other thread waits for the graph
+        return options
+
+    def _reset(self, user: str | int, options: Options, view: Graph | None = None) -> Walk:
+        with self.reading() as graph:
+            environment = self._live.environment
+            if options.without:
+                view = GraphWithout(view or graph, as_list(options.without))
+            environment = replace(environment, graph=view) if view else environment
+            environment = environment.with_budget(options.budget) if options.budget else environment
+            return environment.reset(user)
+
+    def _answers(
+        self, users: Sequence[str | None], walks: Sequence[Walk], k: int, route: Route, options: Options
+    ) -> list[Answer]:
+        finished = self.router.finish(walks, "student" if options.task else route, self.load_policy, self.model.student)
+        return [
+            Answer(user, options.task or by, self._items(walk, k, by, options), fallback)
+            for user, (walk, by, fallback) in zip(users, finished, strict=True)
+        ]
+
+    def _items(self, walk: Walk, k: int, ranked_by: str, options: Options) -> list[Recommendation]:
+        with walk.graph.lock:
+            restrictions = options.restrictions(walk.graph)
+            if options.query is not None:
+                from connectionmind.tasks.query.answers import for_query
+
+                return for_query(self._task("query"), walk, restrictions, options.query, k)
+            if options.viewing is not None:
+                from connectionmind.tasks.viewing.answers import for_viewing
+
+                trigger = walk.graph.nodes.number(f"item:{options.viewing}")
+                time = math.nan if options.at is None else read_time(options.at)
+                return for_viewing(self._task("viewing"), walk, restrictions, self._history(walk), trigger, time, k)
+            return recommendations(walk, restrictions, k, ranked_by)
+
+    def _history(self, walk: Walk) -> History:
+        with walk.graph.lock:
+            return self.model.visits.history(walk.graph, walk.user, self._live.editor.visits.get(walk.user, ()))

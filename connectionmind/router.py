@@ -3,25 +3,25 @@
 import math
 import threading
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from connectionmind.compiled import Array
 from connectionmind.errors import ModelError, OptionError
-from connectionmind.evidence.scene import Scene
+from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, Stat, fan_out
-from connectionmind.policies.episode import Episode
-from connectionmind.policies.walking import Walker
+from connectionmind.graphs.schema import Kind, Relation, Stat
+from connectionmind.policies import Policy, play
 from connectionmind.progress import log
 
 Route = Literal["auto", "policy", "student"]
 ROUTES: tuple[Route, ...] = get_args(Route)
 POLICY_SHARE = 0.1
 DEADLINE_SECONDS = 10.0
+USERS_PER_BATCH = 32
 MOST_WAITING = 8
 """Calls queued for the policy. Beyond this the student answers, so that callers' threads stay free."""
 
@@ -32,7 +32,7 @@ def activity_ranks(graph: Graph) -> Array:
     Ties are common, and are broken by friends, then weight, then a hash of the id, so that shares hold.
     """
     users = graph.of_kind(Kind.USER)
-    friendships = graph.stored_edges(users, fan_out({Kind.USER: {Relation.FRIEND: UNCAPPED}}))
+    friendships = graph.follow(users, Relation.FRIEND)[1]
     order = np.lexsort(
         (
             np.array([zlib.crc32(graph.nodes.names[user].encode()) for user in users]),
@@ -50,6 +50,13 @@ class PolicyUnavailable(ModelError):
     """The message is fit to put in an answer."""
 
 
+class Finished(NamedTuple):
+    walk: Walk
+    route: str
+    fallback: str | None = None
+    """Why the student stood in for the policy."""
+
+
 class Router:
     def __init__(self, ranks: Array, policy_share: float = POLICY_SHARE, deadline: float = DEADLINE_SECONDS) -> None:
         if not 0 <= policy_share <= 1:
@@ -59,7 +66,7 @@ class Router:
         self.ranks, self.policy_share, self.deadline = ranks, policy_share, deadline
         self._worker = ThreadPoolExecutor(1, "policy")
         self._places = threading.Semaphore(MOST_WAITING)
-        self._overdue: Future[list[Episode]] | None = None
+        self._overdue: Future[Sequence[Walk]] | None = None
 
     def wants_policy(self, user: int, route: Route) -> bool:
         if route not in ROUTES:
@@ -69,14 +76,34 @@ class Router:
         # Users who arrived after training count as the lightest.
         return bool((self.ranks[user] if user < len(self.ranks) else 1) <= self.policy_share)
 
-    def walk(self, walker: Walker, scenes: Sequence[tuple[Graph, Scene]]) -> list[Episode]:
-        """The policy's episodes, within the deadline for each user, or PolicyUnavailable."""
+    def finish(
+        self, walks: Sequence[Walk], route: Route, policy: Callable[[], Policy], student: Policy
+    ) -> list[Finished]:
+        """Each fresh walk taken to its end, by the model whose turn it is. `policy` is called only if it is needed."""
+        heavy, fallback = [walk for walk in walks if self.wants_policy(walk.user, route)], None
+        try:
+            if heavy:
+                self.walk(policy(), heavy)
+        except PolicyUnavailable as cause:
+            fallback = str(cause)
+
+        def finished(walk: Walk) -> Finished:
+            if walk not in heavy:
+                return Finished(play(student, [walk])[0], "student")
+            if fallback:  # from the start again: the policy may still be at work on this walk
+                return Finished(play(student, [Walk(walk.environment, walk.start)])[0], "student", fallback)
+            return Finished(walk, "policy")
+
+        return list(map(finished, walks))
+
+    def walk(self, policy: Policy, walks: Sequence[Walk]) -> Sequence[Walk]:
+        """The walks as the policy finishes them, within the deadline for each user, or PolicyUnavailable."""
         if (self._overdue and not self._overdue.done()) or not self._places.acquire(blocking=False):
             raise PolicyUnavailable("the policy is busy")
-        call = self._worker.submit(walker.episodes, scenes)
+        call = self._worker.submit(play, policy, walks)
         call.add_done_callback(lambda _: self._places.release())
         try:
-            return call.result(None if math.isinf(self.deadline) else self.deadline * len(scenes))
+            return call.result(None if math.isinf(self.deadline) else self.deadline * len(walks))
         except TimeoutError:
             if not call.cancel():
                 self._overdue = call

@@ -10,9 +10,9 @@ import time
 from collections import Counter
 
 from connectionmind import PlanSettings, Settings, ToolLibrary, read_dataset
-from connectionmind.benchmark.plans import check_in_examples, score
-from connectionmind.planning.preference import counterfactual_pairs, train_preference
-from connectionmind.planning.training import prepare, supervised
+from connectionmind.evaluation.benchmarks.plans import check_in_examples, score
+from connectionmind.tasks.plans.preference import counterfactual_pairs, train_preference
+from connectionmind.tasks.plans.training import prepare, supervised
 
 TEST_EXAMPLES, EXAMPLES_PER_USER = 64, 2
 

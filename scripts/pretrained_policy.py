@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from connectionmind.benchmark.ablations import examples_of_task
-from connectionmind.benchmark.quality import paired_difference
-from connectionmind.benchmark.runner import Benchmark
 from connectionmind.datasets import Split, read_dataset, read_interactions
+from connectionmind.evaluation.benchmarks.ablations import examples_of_task
+from connectionmind.evaluation.benchmarks.quality import paired_difference
+from connectionmind.evaluation.benchmarks.runner import Benchmark
 from connectionmind.progress import log
 from connectionmind.router import POLICY_SHARE
-from connectionmind.training.models import (
+from connectionmind.training.phases import (
     play,
     policy_checkpoints,
     policy_scores,

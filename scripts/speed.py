@@ -17,9 +17,9 @@ from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
 from connectionmind import Recommender
-from connectionmind.batch.job import Job, write_answers
-from connectionmind.batch.on_cores import CoreScorer, usual_workers
-from connectionmind.evidence.factors import like_matrix
+from connectionmind.exploration.factors import like_matrix
+from connectionmind.serving.batch.job import Job, write_answers
+from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
 
 USERS = 400
 

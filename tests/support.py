@@ -7,12 +7,13 @@ import polars as pl
 
 from connectionmind import Dataset, PlanSettings, QuerySettings, Settings, ViewingSettings
 from connectionmind.datasets.demo import START, generate_demo
-from connectionmind.evidence.factors import Factors, FactorSettings
-from connectionmind.evidence.pool import SIGNALS
-from connectionmind.evidence.surveyor import Surveyor
-from connectionmind.graphs import build_graph
+from connectionmind.exploration import Budget
+from connectionmind.exploration.factors import FactorSettings
+from connectionmind.exploration.features import FEATURES
+from connectionmind.training.examples import Catalogue
 
-QUICK = Settings(folds=3, fewest_steps=40, sft_epochs=1, grpo_steps=2, grpo_groups=2, student_epochs=2)
+QUICK = Settings(folds=3, depth=2, fewest_steps=60, sft_examples=64, grpo_steps=2, grpo_groups=2, teacher_examples=64)
+QUICK_TOML = "folds = 2\nfewest_steps = 30\nsft_examples = 32\nteacher_examples = 32\ngrpo_steps = 1\ngrpo_groups = 2\n"
 HOSTILE_TITLE = '=<script>alert("x")</script>\x1b[31m'
 SMALL_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -78,7 +79,7 @@ def staged(encoder):
     """Settings under which all three optional stages train in seconds."""
     return replace(
         QUICK,
-        fewest_steps=10,
+        fewest_steps=30,
         grpo_steps=0,
         viewing=ViewingSettings(recall_epochs=1, ranking_cases=600, validation_cases=100, fewest_steps=30),
         query=QuerySettings(
@@ -124,14 +125,14 @@ def check_paths(audit, user, item, paths, **request):
     return {hop.relation for path in paths for hop in path}
 
 
-def surveyor_of(dataset, as_of=None):
-    graph = build_graph(dataset, as_of)
-    factors = Factors.fit(graph, FactorSettings(width=8), seed=0)
-    return Surveyor.calibrate(graph, factors, np.full(len(SIGNALS), 0.5, np.float32), seed=0)
+def environment_of(dataset, expansions=64, depth=2):
+    """Untrained: item-kNN ranks in it."""
+    catalogue = Catalogue(dataset, FEATURES, seed=0)
+    return catalogue.environment(catalogue.graph(), FactorSettings(width=8), Budget(expansions, depth, 64))
 
 
-def scene_of(surveyor, user):
-    return surveyor.scene(surveyor.pool(surveyor.graph.nodes.number(f"user:{user}")))
+def items(answer):
+    return [entry.item for entry in answer]
 
 
 def write_tiny_llm(folder, context=2048):
@@ -140,14 +141,14 @@ def write_tiny_llm(folder, context=2048):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-    from connectionmind.policies.text_prompt import INSTRUCTION
+    from connectionmind.policies.llm.prompt import INSTRUCTION
 
     words = Tokenizer(models.BPE())
     words.pre_tokenizer, words.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         special_tokens=["<|end|>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
     )
-    text = f'{INSTRUCTION} yes no - " via interacted friend similar user co item\nitem\npopular'
+    text = f'{INSTRUCTION} yes no " reversed interacted friend similar user co item next semantic'
     words.train_from_iterator([text, *generate_demo(20).items["title"]], trainer)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|end|>")
     config = LlamaConfig(

@@ -10,12 +10,12 @@ import pytest
 from connectionmind import PlanSettings, Settings
 from connectionmind.cli.parser import build_parser
 from connectionmind.datasets.demo import generate_demo
-from connectionmind.planning import training
-from connectionmind.training import pipeline
+from connectionmind.tasks.plans import training
+from connectionmind.training import optional
 from tests.support import QUICK
 
 ROOT = Path(__file__).parent.parent
-BARELY = PlanSettings(epochs=1, fewest_steps=0)
+BRIEFLY = PlanSettings(fewest_steps=200)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -33,10 +33,9 @@ def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypa
     shutil.copytree(model_folder, tmp_path / "my-model")
     shutil.copytree(city_folder, tmp_path / "city-model")
     monkeypatch.chdir(tmp_path)
-    train = pipeline.train_model
-    monkeypatch.setattr(pipeline, "train_model", lambda data, policy, _, *rest: train(data, policy, QUICK, *rest))
-    plan = training.train_planner
-    monkeypatch.setattr(training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BARELY, seed))
+    train, plan = optional.train_all, training.train_planner
+    monkeypatch.setattr(optional, "train_all", lambda data, method, _, *rest: train(data, method, QUICK, *rest))
+    monkeypatch.setattr(training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BRIEFLY, seed))
     exec(code, {})
     assert ("print(" in code) == bool(capsys.readouterr().out)
 

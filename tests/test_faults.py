@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from connectionmind import Interaction, Recommender
-from connectionmind.batch import job
-from connectionmind.batch.on_cores import CoreScorer, usual_workers
-from tests.support import rich_dataset
+from connectionmind.serving.batch import job
+from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
+from tests.support import QUICK_TOML, rich_dataset
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def retraining(own_model, tmp_path):
     """The arguments that train into the model's folder."""
     own_model.post(Interaction(user="posted", item="film-9"))
     rich_dataset(60).write_csv(tmp_path / "log")
-    (tmp_path / "quick.toml").write_text("folds = 2\nfewest_steps = 30\ngrpo_steps = 0\n")
+    (tmp_path / "quick.toml").write_text(QUICK_TOML)
     return ["train", tmp_path / "log", "--out", tmp_path / "model", "--settings", tmp_path / "quick.toml"]
 
 
@@ -36,7 +36,7 @@ def test_a_killed_training_leaves_the_model_and_resumes(retraining, own_model, c
         run.kill()
     assert run.returncode == -signal.SIGKILL and answers(Recommender.load(tmp_path / "model")) == before
     status, _, progress = cli(*retraining)
-    assert (status, progress.count("Reusing")) == (0, 3)
+    assert (status, progress.count("Reusing")) == (0, 4)
     retrained = Recommender.load(tmp_path / "model")
     assert answers(retrained) != before and "posted" in retrained.model.dataset.interactions["user"]
 

@@ -1,38 +1,52 @@
-"""Imports follow the flow of data, those inside functions included."""
+"""Imports run one way, those inside functions and those for typing included."""
 
 import ast
+import importlib
 from pathlib import Path
+from types import ModuleType
 
 import pytest
+from numba.core.dispatcher import Dispatcher
 
 PACKAGE = Path(__file__).parent.parent / "connectionmind"
-BASICS = {"compiled", "errors", "hardware", "progress", "stages"}
-ALLOWED = {
-    "datasets": set(),
-    "graphs": {"datasets"},
-    "evidence": {"graphs"},
-    "students": {"evidence", "graphs"},
-    "policies": {"evaluation", "evidence", "graphs"},
-    "context": {"datasets", "evaluation", "evidence", "graphs"},
-    "planning": {"datasets", "evaluation", "graphs", "policies", "storage"},
-}
+ORDER = [
+    "errors", "progress", "hardware", "compiled", "validation", "metrics", "fitting", "folders", "cache", "results",
+    "datasets", "graphs", "options", "exploration", "policies", "students", "explanations", "router", "tasks",
+    "training", "storage", "recommender", "evaluation", "serving", "cli", "__main__",
+]  # fmt: skip
 
 
-def imported_by(files):
-    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
-    names = [
-        f"{node.module}.{alias.name}" for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names
-    ]
+def unit_of(file):
+    return file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def imported_by(file):
+    names = []
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
     return {name.split(".")[1] for name in names if name.startswith("connectionmind.")}
 
 
-@pytest.mark.parametrize("package", ALLOWED)
-def test_a_package_knows_only_what_comes_before_it(package):
-    assert imported_by((PACKAGE / package).rglob("*.py")) - BASICS - {package} == ALLOWED[package]
+def test_every_unit_has_its_place():
+    assert {unit_of(file) for file in PACKAGE.rglob("*.py")} == {*ORDER, "__init__"}
 
 
-def test_only_the_command_line_imports_serving():
-    importers = {
-        file.relative_to(PACKAGE).parts[0] for file in PACKAGE.rglob("*.py") if "serving" in imported_by([file])
-    }
-    assert importers == {"cli", "serving"}
+@pytest.mark.parametrize("unit", ORDER)
+def test_a_unit_knows_only_what_comes_before_it(unit):
+    imported = {name for file in PACKAGE.rglob("*.py") if unit_of(file) == unit for name in imported_by(file)}
+    assert imported <= set(ORDER[: ORDER.index(unit) + 1])
+
+
+def test_a_compiled_loop_takes_no_constant_from_a_file_that_its_cache_ignores():
+    for file in (file for file in PACKAGE.rglob("*.py") if "\n@compiled" in file.read_text()):
+        module = importlib.import_module(".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts))
+        imports = (node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom))
+        imported = {alias.name for node in imports for alias in node.names}
+        loops = [value.py_func for value in vars(module).values() if isinstance(value, Dispatcher)]
+        assert loops
+        for name in imported.intersection(name for loop in loops for name in loop.__code__.co_names):
+            assert isinstance(vars(module)[name], Dispatcher | ModuleType), f"{file.name}: {name}"

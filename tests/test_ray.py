@@ -5,8 +5,8 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from connectionmind.batch import job
-from connectionmind.batch.on_ray import RayScorer
+from connectionmind.serving.batch import job
+from connectionmind.serving.batch.on_ray import RayScorer
 
 
 @dataclass(frozen=True)

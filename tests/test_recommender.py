@@ -5,9 +5,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from connectionmind import Dataset, Recommender, evaluate
-from connectionmind.errors import DataError, OptionError, UnknownIdError
+from connectionmind import Dataset, Recommender, Settings, evaluate
+from connectionmind.errors import DataError, ModelError, OptionError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
+from connectionmind.policies import Rule
 from tests.support import QUICK, check_paths, pairs
 
 
@@ -32,7 +33,7 @@ def test_every_path_is_true_and_every_item_new(model, audit, met, route):
         for entry in answer:
             assert (answer.user, entry.item) not in met
             relations |= check_paths(audit, answer.user, entry.item, entry.paths)
-    assert relations == set(model.graph.relations) - {"seen", "semantic"}
+    assert relations == set(model.graph.relations) - {"seen"}
 
 
 def test_reasons_and_the_end_user_view_name_no_stranger(model, audit):
@@ -77,7 +78,7 @@ def test_explain_agrees_with_recommend_and_covers_any_item(model, audit, split):
         explanation = model.explain(user, item)
         check_paths(audit, user, item, explanation.paths)
         standings.add(" ".join(explanation.standing.split()[:3]))
-    assert standings >= {"It missed the", "The user already", "It lies outside"}
+    assert standings >= {"The walk did", "The user already", "The student ranks"}
     isolated = model.explain(user, "unwatched")
     assert isolated.paths == [] and "No path" in isolated.standing
 
@@ -123,10 +124,12 @@ def test_an_anonymous_history_is_answered_and_forgotten(model):
 
 def test_the_replay_shows_the_walk_behind_the_answer(model):
     hops = model.replay("member-5", k=10)
-    kept = {decision.node for hop in hops for decision in hop if decision.kept}
+    kept = {(decision.node, decision.follow) for hop in hops for decision in hop if decision.kept}
     answer = model.recommend("member-5", 10, "policy")
-    assert {hop.target for entry in answer for path in entry.paths for hop in path} <= kept
-    assert sum(decision.kept for decision in hops[0]) == 16 < len(hops[0])
+    assert [f"item:{entry.item}" for entry in answer] == [decision.node for decision in hops[-1] if decision.kept]
+    last_hops = {(path[-1].source, path[-1].relation) for entry in answer for path in entry.paths if len(path) > 1}
+    assert last_hops and last_hops <= kept
+    assert [sum(decision.kept for decision in hop) for hop in model.replay("member-5", budget=8)] == [6, 2, 10]
 
 
 def test_mistakes_are_named(model):
@@ -134,7 +137,7 @@ def test_mistakes_are_named(model):
         model.recommend("nobody")
     with pytest.raises(UnknownIdError, match="unknown item 'nothing'"):
         model.explain("member-1", "nothing")
-    for arguments in ({"k": 0}, {"route": "fast"}, {"exclude": "film-1"}):
+    for arguments in ({"k": 0}, {"route": "fast"}, {"exclude": "film-1"}, {"budget": 0}):
         with pytest.raises(OptionError):
             model.recommend("member-1", **arguments)
 
@@ -158,3 +161,40 @@ def test_a_bare_log_trains_and_a_tiny_one_says_why_not():
     assert model.recommend("3").items[0].paths
     with pytest.raises(DataError, match="too little data to train"):
         Recommender.train(Dataset.from_frames(pairs("ann:a,b bob:c")))
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"budgett": 8}, "there is no setting budgett; the valid ones are budget, depth, width"),
+        ({"query": {"steps": 8}}, "there is no setting query.steps; the valid ones are encoder, markers"),
+        ({"depth": 4}, "depth: input should be less than or equal to 3"),
+        ({"plans": {"reasoning": "deep"}}, "plans.reasoning: input should be 'latent', 'written' or 'none'"),
+    ],
+)
+def test_a_wrong_setting_is_named(values, cause):
+    with pytest.raises(OptionError, match=cause):
+        Settings(**values)
+
+
+def test_labels_that_the_log_cannot_give_and_unknown_stages_are_refused(split):
+    with pytest.raises(OptionError, match="needs a time column"):
+        Recommender.train(Dataset.from_frames(pairs("ann:a")), predict="next")
+    with pytest.raises(OptionError, match="not 'planz'"):
+        Recommender.train(split.train, stages=["planz"])
+
+
+def test_parts_of_ones_own_are_stored_by_name_and_never_cached(split, tmp_path):
+    def is_even(taste, items):
+        return items % 2
+
+    own = {"features": {"is_even": is_even}, "policy": Rule()}
+    model = Recommender.train(split.train, settings=QUICK, work=tmp_path / "work", **own)
+    model.save(tmp_path / "model")
+    assert not (tmp_path / "work").exists() and model.model.stored.manifest["features"][-1] == "is_even"
+    assert Recommender.load(tmp_path / "model", **own).recommend("member-1", route="policy") == model.recommend(
+        "member-1", route="policy"
+    )
+    for given, cause in (({}, "your own feature 'is_even'"), ({"features": own["features"]}, "your own policy Rule")):
+        with pytest.raises(ModelError, match=cause):
+            Recommender.load(tmp_path / "model", **given)

@@ -1,13 +1,12 @@
 import socket
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from connectionmind import Dataset, Recommender
 from connectionmind.graphs import build_graph
-from connectionmind.policies.vllm_backends import VllmBackend, VllmEndpoint
+from connectionmind.policies.llm.engines import VllmEndpoint
 from connectionmind.router import Router, activity_ranks
 from tests.support import pairs
 
@@ -20,16 +19,9 @@ def test_the_share_holds_when_everyone_is_equally_active():
     assert len(heavy) == 20 and {"u7", "u8"} <= heavy
 
 
-class Backend:
+class Faulty:
     def __init__(self, answer):
-        self.yes_probabilities = lambda questions: [answer(len(question.slots)) for question in questions]
-
-
-def with_backend(model_folder, make_backend, **options):
-    model = Recommender.load(model_folder, **options)
-    walker = model.load_policy()
-    model._answerer._walker = replace(walker, backend=make_backend(walker.prompt))
-    return model
+        self.logits = lambda walks: [answer(walk.frontier.size) for walk in walks]
 
 
 def assert_student_stood_in(model, why):
@@ -40,22 +32,21 @@ def assert_student_stood_in(model, why):
 
 @pytest.mark.parametrize("nonsense", [lambda n: np.full(n, np.nan), lambda n: np.ones(n + 1), lambda n: 1 / 0])
 def test_nonsense_from_the_policy(model_folder, nonsense):
-    assert_student_stood_in(with_backend(model_folder, lambda _: Backend(nonsense)), "the policy gave no usable answer")
+    assert_student_stood_in(Recommender.load(model_folder, policy=Faulty(nonsense)), "the policy gave no usable answer")
 
 
 def test_a_policy_that_is_down(model_folder):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         port = ours.getsockname()[1]
         ours.shutdown(socket.SHUT_RDWR)  # still our port, and refusing connections
-        model = with_backend(
-            model_folder, lambda prompt: VllmBackend(VllmEndpoint(f"http://127.0.0.1:{port}", 5), prompt)
-        )
+        endpoint = VllmEndpoint(f"http://127.0.0.1:{port}", 5)
+        model = Recommender.load(model_folder, policy=Faulty(lambda n: endpoint.generate([[1]], {})))
         assert_student_stood_in(model, "the policy could not be reached")
 
 
 def test_a_stuck_policy_is_not_waited_for_and_is_used_again_once_it_returns(model_folder):
     release = threading.Event()
-    model = with_backend(model_folder, lambda _: Backend(lambda n: release.wait(60) * np.ones(n)), deadline=0.05)
+    model = Recommender.load(model_folder, policy=Faulty(lambda n: release.wait(60) * np.ones(n)), deadline=0.05)
     assert_student_stood_in(model, "the policy took over 0.05 s")
     assert_student_stood_in(model, "the policy is busy")
     release.set()

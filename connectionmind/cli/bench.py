@@ -10,8 +10,8 @@ from connectionmind.errors import OptionError, require_extra
 
 def bench_recommendations(arguments: Namespace) -> None:
     require_extra("matplotlib", "bench")
-    from connectionmind.benchmark.runner import run_benchmark
     from connectionmind.datasets import Split, read_interactions, split_dataset
+    from connectionmind.evaluation.benchmarks.runner import run_benchmark
 
     dataset = open_dataset(arguments)
     if arguments.test:
@@ -23,9 +23,9 @@ def bench_recommendations(arguments: Namespace) -> None:
 
 
 def bench_stage(arguments: Namespace) -> None:
-    from connectionmind.benchmark import plans, queries, viewing
-    from connectionmind.benchmark.stage import StageBenchmark, write_results
-    from connectionmind.planning.chat import Chat
+    from connectionmind.evaluation.benchmarks import plans, queries, viewing
+    from connectionmind.evaluation.benchmarks.stage import StageBenchmark, write_results
+    from connectionmind.tasks.plans.chat import Chat
 
     settings, judge = settings_of(arguments), arguments.judge and Chat(*arguments.judge)
     if arguments.tools:

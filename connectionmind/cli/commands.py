@@ -4,11 +4,19 @@ import json
 import os
 import shutil
 from argparse import Namespace
+from dataclasses import fields
 
 from connectionmind.cli.bench import bench_recommendations, bench_stage
 from connectionmind.cli.opening import open_model, open_planner, settings_of
 from connectionmind.cli.reading import open_dataset, read_options
-from connectionmind.cli.text import answer_text, calls_text, explanation_text, itinerary_text, report_text
+from connectionmind.cli.text import (
+    answer_text,
+    calls_text,
+    explanation_text,
+    itinerary_text,
+    report_text,
+    unlearned_text,
+)
 from connectionmind.errors import DataError, OptionError, require_extra
 from connectionmind.progress import log, track
 
@@ -40,7 +48,7 @@ def split(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    from connectionmind.storage.folder import WORK, check_destination, read_manifest
+    from connectionmind.folders import WORK, check_destination, read_manifest
 
     check_destination(arguments.out)
     if arguments.journal_of:
@@ -57,7 +65,11 @@ def train(arguments: Namespace) -> None:
         seed=arguments.seed,
         minutes=arguments.minutes,
         settings=arguments.settings,
+        budget=arguments.budget,
+        depth=arguments.depth,
+        predict=arguments.predict,
         stages=arguments.stages,
+        drop=arguments.drop,
         journal_of=arguments.journal_of or arguments.out,
         work=work,
     )
@@ -67,8 +79,17 @@ def train(arguments: Namespace) -> None:
         print(f"{report_text(model.report)}\nSaved to {arguments.out}")
 
 
+def upgrade(arguments: Namespace) -> None:
+    from connectionmind.storage import migrations
+
+    if migrations.upgrade(arguments.model):
+        print(f"Upgraded {arguments.model}. Its earlier parts stay until you delete them and manifest.format-*.json.")
+    else:
+        print(f"{arguments.model} is up to date.")
+
+
 def recommend(arguments: Namespace) -> None:
-    from connectionmind.batch.job import Job, check_output, write_answers
+    from connectionmind.serving.batch.job import USERS_PER_CHUNK, Job, check_output, in_this_process, write_answers
 
     if arguments.out:
         check_output(arguments.out)
@@ -76,31 +97,32 @@ def recommend(arguments: Namespace) -> None:
         raise OptionError("--ray needs --out FILE")
     model = open_model(arguments)
     users = model.users() if arguments.all else [arguments.user]
-    job = Job(
-        arguments.k,
-        arguments.route,
-        arguments.repeats,
-        arguments.end_user,
-        arguments.viewing,
-        arguments.at,
-        arguments.query,
-    )
+    if not arguments.all:
+        with model.reading() as graph:
+            graph.nodes.number(f"user:{arguments.user}")  # a job would skip a deleted user in silence
+    job = Job(**{field.name: getattr(arguments, field.name) for field in fields(Job)})
     if arguments.out:
-        from connectionmind.batch.on_cores import CoreScorer, usual_workers
-        from connectionmind.batch.on_ray import RayScorer
+        from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
+        from connectionmind.serving.batch.on_ray import RayScorer
 
         ray = arguments.ray and RayScorer(arguments.ray, arguments.student_actors, arguments.policy_actors)
         workers = arguments.workers or usual_workers(len(users), job)
-        write_answers(model, users, job, arguments.out, ray or (CoreScorer(workers) if workers > 1 else None))
-        log.info("Wrote the answers for %s users to %s", f"{len(users):,}", arguments.out)
+        scorer = ray or (CoreScorer(workers) if workers > 1 else in_this_process)
+        log.info(
+            "Wrote the answers for %s users to %s",
+            f"{write_answers(model, users, job, arguments.out, scorer):,}",
+            arguments.out,
+        )
         return
-    for answer in track(job.answers(model, users), "users", len(users)):
-        print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
+    for start in track(range(0, len(users), USERS_PER_CHUNK), "chunks of users", len(users) // USERS_PER_CHUNK + 1):
+        for answer in job.answers(model, users[start : start + USERS_PER_CHUNK]):
+            print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
 
 
 def explain(arguments: Namespace) -> None:
     model = open_model(arguments)
-    explanation = model.explain(arguments.user, arguments.item, arguments.route)
+    explanation = model.explain(arguments.user, arguments.item, arguments.route, budget=arguments.budget)
+    explanation = explanation.for_end_user() if arguments.end_user else explanation
     if arguments.out:
         from connectionmind.serving.exports import write_explanation
 
@@ -116,7 +138,7 @@ def explain(arguments: Namespace) -> None:
 
 def plan(arguments: Namespace) -> None:
     if arguments.context:
-        from connectionmind.planning.examples import read_context
+        from connectionmind.tasks.plans.examples import read_context
 
         if arguments.at or arguments.near:
             raise OptionError("--at and --near go with --user; a context file holds its own time and place")
@@ -131,9 +153,9 @@ def plan(arguments: Namespace) -> None:
 
 
 def train_planner(arguments: Namespace) -> None:
-    from connectionmind.planning.examples import read_examples
-    from connectionmind.planning.library import ToolLibrary
-    from connectionmind.storage.folder import PLANNER, check_destination
+    from connectionmind.folders import PLANNER, check_destination
+    from connectionmind.tasks.plans.examples import read_examples
+    from connectionmind.tasks.plans.library import ToolLibrary
 
     check_destination(arguments.out, PLANNER)
     examples, library, settings = (
@@ -142,17 +164,20 @@ def train_planner(arguments: Namespace) -> None:
         settings_of(arguments),
     )
 
-    from connectionmind.planning.planner import Planner
+    from connectionmind.tasks.plans.planner import Planner
 
-    Planner.train(examples, library, settings=settings.plans, seed=arguments.seed).save(arguments.out)
-    print(f"Saved to {arguments.out}")
+    planner = Planner.train(examples, library, settings=settings.plans, seed=arguments.seed)
+    planner.save(arguments.out)
+    print(*unlearned_text({"plans": planner.report}), f"Saved to {arguments.out}", sep="\n")
 
 
 def evaluate(arguments: Namespace) -> None:
     from connectionmind.evaluation import scoring
 
     model, options = open_model(arguments), read_options(arguments)
-    scores = scoring.evaluate(model, arguments.test, arguments.route, repeats=arguments.repeats, options=options)
+    scores = scoring.evaluate(
+        model, arguments.test, arguments.route, repeats=arguments.repeats, budget=arguments.budget, options=options
+    )
     print(json.dumps(scores, indent=2))
 
 
@@ -165,8 +190,8 @@ def explore(arguments: Namespace) -> None:
 def serve(arguments: Namespace) -> None:
     require_extra("fastapi", "serve")
     require_extra("uvicorn", "serve")
+    from connectionmind.folders import MODEL, PLANNER, read_manifest
     from connectionmind.serving.server import listen, run_server
-    from connectionmind.storage.folder import MODEL, PLANNER, read_manifest
 
     token = os.environ.get("CONNECTIONMIND_TOKEN") or None
     with listen(arguments.host, arguments.port, token) as listener:

@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from connectionmind.cli.text import answer_text, explanation_text, report_text
-from connectionmind.context.settings import QuerySettings
 from connectionmind.datasets import split_dataset
 from connectionmind.datasets.demo import generate_demo
-from connectionmind.evaluation.metrics import mean_metrics, ranking_metrics
 from connectionmind.evaluation.scoring import evaluate, scorable
-from connectionmind.live.changes import NewItem
+from connectionmind.folders import check_destination
+from connectionmind.graphs.changes import NewItem
+from connectionmind.metrics import mean_metrics, ranking_metrics
 from connectionmind.recommender import Recommender
-from connectionmind.storage.folder import check_destination
+from connectionmind.tasks.settings import QuerySettings
 from connectionmind.training.settings import Settings
 
-DEMO_SETTINGS = Settings(folds=5, grpo_steps=10, query=QuerySettings(encoder_steps=30, ranking_cases=2000))
+DEMO_SETTINGS = Settings(
+    folds=5,
+    grpo_steps=10,
+    grpo_groups=8,
+    sft_examples=600,
+    teacher_examples=600,
+    query=QuerySettings(encoder_steps=30, ranking_cases=2000),
+)
 PREMIERE = NewItem(item="premiere", title="The Silent Starship", text="Science fiction, space, slow")
 PREMIERE_QUERY = "starship"
 

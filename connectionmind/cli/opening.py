@@ -6,8 +6,8 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from connectionmind.planning.planner import Planner
     from connectionmind.recommender import Recommender
+    from connectionmind.tasks.plans.planner import Planner
     from connectionmind.training.settings import Settings
 
 
@@ -18,13 +18,13 @@ def settings_of(arguments: Namespace) -> Settings:
 
 
 def open_planner(arguments: Namespace) -> Planner:
-    from connectionmind.planning.planner import Planner
+    from connectionmind.tasks.plans.planner import Planner
 
     return Planner.load(arguments.model, arguments.plan_backend)
 
 
 def open_model(arguments: Namespace) -> Recommender:
-    from connectionmind.storage.folder import read_manifest
+    from connectionmind.folders import read_manifest
 
     read_manifest(arguments.model)  # a mistyped folder is reported before the slow imports
     from connectionmind.recommender import Recommender

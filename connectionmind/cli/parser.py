@@ -30,12 +30,31 @@ def build_parser() -> argparse.ArgumentParser:
         "--policy", default="compact", help="compact (default), or a causal language model's id or folder"
     )
     _add_stages(train, "viewing", "query", "plans")
+    train.add_argument(
+        "--drop",
+        action="append",
+        default=[],
+        choices=["viewing", "query", "plans"],
+        help="go without a stage that MODEL has",
+    )
+    train.add_argument(
+        "--predict",
+        choices=["later", "next"],
+        help="all that users choose after a date (default with dates), or each one's next item",
+    )
+    train.add_argument("--budget", type=positive, metavar="N", help="lists that a walk may read (default: 64)")
+    train.add_argument(
+        "--depth", type=positive, metavar="N", help="rounds of a walk, up to 3 (default: 2 if that pays, or 1)"
+    )
     train.add_argument("--settings", metavar="FILE", help="a TOML file, or a preset: small-llm, 3b or 8b")
     train.add_argument("--seed", type=natural, default=0, metavar="N")
     train.add_argument("--minutes", type=float, metavar="N", help="shorten the stages to fit this time")
     train.add_argument(
         "--journal-of", type=Path, metavar="MODEL", help="take in what was posted to this model (default: to --out)"
     )
+
+    upgrade = command("upgrade", "bring a model folder of an earlier format up to date")
+    upgrade.add_argument("model", type=Path, metavar="MODEL")
 
     recommend = command("recommend", "rank items for one user or for all")
     _add_model(recommend)
@@ -72,6 +91,7 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--item", required=True)
     _add_route(explain)
     explain.add_argument("--json", action="store_true")
+    explain.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
     explain.add_argument("--out", type=Path, metavar="FILE", help="write a self-contained .html or .graphml file")
 
     plan = command("plan", "plan the rest of a user's day, or the tool calls for a context")
@@ -142,7 +162,7 @@ def _add_plan_backend(parser: argparse.ArgumentParser) -> None:
 def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL")
     policy = parser.add_argument_group("the policy")
-    policy.add_argument("--policy-share", type=float, default=0.1, metavar="SHARE", help="of users (default: 0.1)")
+    policy.add_argument("--policy-share", type=float, metavar="SHARE", help="of users (default: 0.1)")
     policy.add_argument(
         "--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
     )
@@ -157,6 +177,7 @@ def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
 
 def _add_route(parser: argparse.ArgumentParser, repeats: bool = False) -> None:
     parser.add_argument("--route", choices=["auto", "policy", "student"], default="auto")
+    parser.add_argument("--budget", type=positive, metavar="N", help="lists that a walk may read (default: as trained)")
     if repeats:
         parser.add_argument("--repeats", action="store_true", help="allow items that the user already likes")
 

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from connectionmind.answers.types import Answer, Explanation, Hop, Itinerary
+from connectionmind.results import Answer, Explanation, Hop, Itinerary
 
 Titles = Callable[[str], str | None]
 """A node's title, by its name."""
@@ -68,8 +68,9 @@ def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
         lines = []
         for number, (hop, onward) in enumerate(branch.items(), 1):
             corner, rail = ("└─", "   ") if number == len(branch) else ("├─", "│  ")
+            relation = hop.relation + ", reversed" * hop.reversed
             day = f" ({hop.time[:10]})" if hop.time else ""
-            lines.append(f"{indent}{corner} {hop.relation}{day} → {_named(hop.target, titles(hop.target))}")
+            lines.append(f"{indent}{corner} {relation}{day} → {_named(hop.target, titles(hop.target))}")
             lines += draw(onward, indent + rail)
         return lines
 
@@ -83,7 +84,19 @@ def report_text(report: dict[str, Any]) -> str:
         rows += [
             f"  {name:20} {score:.4f}" for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()
         ]
-    return "\n".join(["Validation NDCG@10:", *rows])
+    heading = f"Validation NDCG@10, on {report['examples']['validation']:,} examples:"
+    return "\n".join([heading, *rows, *unlearned_text(report)])
+
+
+def unlearned_text(report: dict[str, Any]) -> list[str]:
+    lines = [
+        f"The {name} stage learned nothing, and will not answer. Train it for longer, or on more data."
+        for name in ("viewing", "query", "plans")
+        if not report.get(name, {}).get("learned", True)
+    ]
+    if not report.get("policy_learned", True):
+        lines.append("The policy does worse than the fixed rule, and gets no users unless it is asked for.")
+    return lines
 
 
 def _named(name: str, title: str | None) -> str:

@@ -1,12 +1,15 @@
 """Hide some interactions, so that finding them again can be scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
+
+LEAST_DATE = 10**11
+"""Smaller numbers in a time column are positions in a user's history, and not dates in 1970."""
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,20 @@ class Split:
     """Hidden (user, item) pairs that the user likes and had not met in `train`."""
 
 
+def has_dates(dataset: Dataset) -> bool:
+    """Whether the log's times are on a clock that all users share."""
+    times = dataset.interactions["time"].drop_nulls()
+    return dataset.has_times and 2 * (times.abs() >= LEAST_DATE).sum() > len(times)
+
+
 def split_dataset(dataset: Dataset, test_share: float = 0.2, seed: int = 0) -> Split:
-    """One global time cutoff where there are times, else a seeded share of each user's items."""
+    """With dates, one cutoff for all; with positions, the end of each history; else a seeded share of each."""
     if not 0 < test_share < 1:
         raise OptionError(f"the test share must lie between 0 and 1, not {test_share}")
-    if dataset.has_times:
+    if has_dates(dataset):
         return split_by_time(dataset, 1 - test_share)
+    if dataset.has_times:
+        return split_last(dataset, (test_share * pl.len().over("user")).round().clip(1))
     return split_per_user(dataset, 0, test_share, seed)
 
 
@@ -51,3 +62,36 @@ def split_per_user(dataset: Dataset, start: float, end: float, seed: int) -> Spl
     hidden = hidden.filter(~(pl.col("user").is_in(all_hidden["user"].implode()) & pl.col("user").is_first_distinct()))
     test = hidden.select("user", "item")
     return Split(dataset.without(test), test)
+
+
+def split_last(dataset: Dataset, count: pl.Expr | int = 1, skipped: int = 0) -> Split:
+    """Hide each user's last `count` new items, after dropping the last `skipped`. A user's first item stays.
+
+    Whatever that user did from the first hidden row on is hidden too.
+    """
+    log = dataset.interactions.with_row_index("row").sort("time", maintain_order=True).with_row_index("turn")
+    firsts = log.drop_nulls("time").unique(["user", "item"], keep="first", maintain_order=True)
+    firsts = firsts.join(dataset.liked_pairs(), on=["user", "item"], how="semi", maintain_order="left")
+    place = pl.int_range(pl.len()).over("user")
+    from_end = pl.len().over("user") - 1 - place
+    hidden = firsts.with_columns(from_end=from_end).filter((from_end < skipped + count) & (place > 0))
+    ends = hidden.group_by("user").agg(last_turn=pl.col("turn").min(), end=pl.col("time").min())
+    known = log.join(ends, on="user", how="left").filter((pl.col("turn") < pl.col("last_turn")).fill_null(True))
+
+    def before_end(table: pl.DataFrame, *users: pl.Expr) -> pl.DataFrame:
+        for user in users:
+            end = user.replace_strict(ends["user"], ends["end"], default=None, return_dtype=pl.Int64)
+            table = table.filter((pl.col("time") < end).fill_null(True))
+        return table
+
+    user, linked = pl.col("user"), [pl.when(pl.col(f"{end}_type") == "user").then(end) for end in ("source", "target")]
+    earlier = replace(
+        dataset,
+        interactions=known.sort("row").select(dataset.interactions.columns),
+        friends=before_end(dataset.friends, user, pl.col("friend")),
+        tags=before_end(dataset.tags, user),
+        edges=before_end(dataset.edges, *linked),
+        queries=before_end(dataset.queries, user),
+    )
+    later_pairs = dataset.interactions.join(known, on=["user", "item"], how="anti")
+    return Split(earlier.without(later_pairs), hidden.filter(pl.col("from_end") >= skipped).select("user", "item"))

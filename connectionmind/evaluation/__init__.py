@@ -1,1 +1,1 @@
-"""Metrics, peers, benchmarks and their reports."""
+"""Scoring, the audit of paths, baselines, benchmarks and their reports."""

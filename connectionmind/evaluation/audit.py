@@ -1,19 +1,26 @@
 """Whether a path is true, by the tables alone. Shares no code with the graph, so that it can catch its faults."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
 
 import polars as pl
 
-from connectionmind.answers.types import Hop
 from connectionmind.datasets.dataset import Dataset
+from connectionmind.results import Hop
+
+NEXT_WITHIN = 5
 
 
 class Audit:
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, with_encoder: bool = False) -> None:
+        """A `semantic` hop needs a shared word, unless the model has an encoder, which no table can check."""
+        self._with_encoder, self._words = with_encoder, defaultdict[str, set[str]](set)
+        for item, *texts in dataset.items.select("item", "title", "text", "category").rows():
+            self._words[f"item:{item}"].update(re.findall(r"\w\w+", " ".join(filter(None, texts)).lower()))
         self.recorded: set[tuple[str, str, str]] = set()
+        self.directed: set[tuple[str, str, str]] = set()
         self._partners: dict[str, set[str]] = defaultdict(set)
         self._places: dict[str, tuple[float, float]] = {}
         self._described = {f"item:{item}" for item in (*dataset.items["item"], *dataset.tags["item"])}
@@ -25,9 +32,10 @@ class Audit:
             self._partners[f"user:{user}"].add(item)
             self._partners[f"item:{item}"].add(user)
         for user, items in log.drop_nulls("time").sort("time", maintain_order=True).group_by("user").agg("item").rows():
-            for before, after in pairwise(items):
-                if {(user, before), (user, after)} <= liked:
-                    self._add(f"item:{before}", "next", f"item:{after}")
+            for place, after in enumerate(items):
+                for before in items[max(place - NEXT_WITHIN, 0) : place]:
+                    if {(user, before), (user, after)} <= liked:
+                        self.directed.add((f"item:{before}", "next", f"item:{after}"))
         for user, friend in dataset.friends.select("user", "friend").rows():
             self._add(f"user:{user}", "friend", f"user:{friend}")
         for item, tag, user in dataset.tags.select("item", "tag", "user").rows():
@@ -40,18 +48,21 @@ class Audit:
             if north is not None and east is not None:
                 self._places.setdefault(f"item:{item}", (north, east))
         for source_type, source, relation, target_type, target, *_ in dataset.edges.rows():
-            self._add(f"{source_type}:{source}", relation, f"{target_type}:{target}")
+            self.directed.add((f"{source_type}:{source}", relation, f"{target_type}:{target}"))
 
-    def supports(self, source: str, relation: str, target: str) -> bool:
+    def supports(self, source: str, relation: str, target: str, is_reversed: bool = False) -> bool:
+        if is_reversed:
+            return (target, relation, source) in self.directed
         if relation in ("similar_user", "co_item"):
             return bool(self._partners[source] & self._partners[target])
         if relation == "semantic":
-            return {source, target} <= self._described  # only a model could say more
+            has_shared_word = bool(self._words[source] & self._words[target])
+            return has_shared_word or (self._with_encoder and {source, target} <= self._described)
         if relation == "nearby" and source in self._places and target in self._places:
             (north, east), (other_north, other_east) = self._places[source], self._places[target]
             degrees_east = (east - other_east + 180) % 360 - 180
             return 111.2 * math.hypot(north - other_north, degrees_east * math.cos(math.radians(north))) <= 2
-        return (source, relation, target) in self.recorded
+        return (source, relation, target) in self.recorded or (source, relation, target) in self.directed
 
     def is_true(
         self, user: str, item: str, path: Sequence[Hop], viewing: str | None = None, searched: bool = False
@@ -64,7 +75,11 @@ class Audit:
         requested = (relation, target) == ("viewing", f"item:{viewing}") or (relation == "query" and searched)
         stops = [f"user:{user}", *(hop.target for hop in path)]
         joined = [hop.source for hop in path] == stops[:-1] and stops[-1] == f"item:{item}"
-        return joined and len(set(stops)) == len(stops) and all(self.supports(*hop[:3]) for hop in path[requested:])
+        return (
+            joined
+            and len(set(stops)) == len(stops)
+            and all(self.supports(*hop[:3], hop.reversed) for hop in path[requested:])
+        )
 
     def _add(self, a: str, relation: str, b: str) -> None:
         self.recorded |= {(a, relation, b), (b, relation, a)}

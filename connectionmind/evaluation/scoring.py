@@ -1,22 +1,18 @@
 """A model's answers against held-out interactions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
 from connectionmind.datasets import ReadOptions, read_interactions
 from connectionmind.errors import DataError
-from connectionmind.evaluation.metrics import CUTOFFS, mean_metrics, ranking_metrics, relevant_items
 from connectionmind.graphs.graph import Graph
+from connectionmind.metrics import CUTOFFS, mean_metrics, ranking_metrics, relevant_items
 from connectionmind.progress import track
-
-if TYPE_CHECKING:
-    from connectionmind.recommender import Recommender
-    from connectionmind.router import Route
+from connectionmind.recommender import Recommender
+from connectionmind.router import Route
 
 
 def scorable(graph: Graph, test: pl.DataFrame) -> dict[str, set[str]]:
@@ -38,6 +34,7 @@ def evaluate(
     route: Route = "auto",
     *,
     repeats: bool = False,
+    budget: int | None = None,
     options: ReadOptions | None = None,
 ) -> dict[str, Any]:
     """Mean metrics over the test users who have history. Items that the model has never seen count as missed."""
@@ -46,7 +43,7 @@ def evaluate(
         relevant = scorable(graph, pairs)
     per_user, routes = [], Counter[str]()
     shown = with_path = 0
-    answers = model.recommend_many(relevant, max(CUTOFFS), route, repeats=repeats)
+    answers = model.recommend_many(relevant, max(CUTOFFS), route, repeats=repeats, budget=budget)
     for answer, wanted in zip(track(answers, "users", len(relevant)), relevant.values(), strict=True):
         per_user.append(ranking_metrics([entry.item for entry in answer.items], wanted))
         routes[answer.route] += 1

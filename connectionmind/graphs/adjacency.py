@@ -1,4 +1,4 @@
-"""Edges in compressed rows, and the loops that read them."""
+"""Edges in compressed rows: for each node and relation, one list of neighbours, strongest first."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array, compiled
-from connectionmind.graphs.schema import NO_TIME, Relation
+from connectionmind.graphs.schema import NO_TIME, inverse
 
 
 class Edges(NamedTuple):
@@ -21,7 +21,7 @@ class Edges(NamedTuple):
     weight: Array
     """The recorded amount: plays, visits, times tagged, shared users, or kilometres for `nearby`."""
     strength: Array
-    """Weight and recency on a scale around 1. A cap keeps the strongest edges."""
+    """What orders a list. It compares only within one relation."""
     time: Array
     """The latest record, in milliseconds; NO_TIME if there is none."""
 
@@ -48,16 +48,33 @@ class Edges(NamedTuple):
         return Edges(*(column.take(rows) for column in self))
 
     def reversed(self) -> Edges:
-        return self._replace(source=self.target, target=self.source)
+        return self._replace(source=self.target, relation=inverse(self.relation), target=self.source)
 
     def both_ways(self) -> Edges:
         return Edges.join([self, self.reversed()])
 
 
-class Adjacency(NamedTuple):
-    """Each node's edges, sorted by relation and then strongest first."""
+NO_EDGES = Edges.of(np.empty(0), 0, np.empty(0))
 
-    row_starts: Array
+
+class Lists(NamedTuple):
+    """What is known of some nodes' lists without reading them."""
+
+    owner: Array
+    """The place of each list's node among those that were asked about."""
+    relation: Array
+    length: Array
+    first: Array
+    """Where its first edge leads."""
+    best: Array
+    """That edge's strength."""
+
+
+class Adjacency(NamedTuple):
+    """Node n's edges lie from starts[n] to ends[n], sorted by relation and then strongest first."""
+
+    starts: Array
+    ends: Array
     relation: Array
     target: Array
     weight: Array
@@ -66,83 +83,57 @@ class Adjacency(NamedTuple):
 
     @classmethod
     def from_edges(cls, edges: Edges, node_count: int) -> Adjacency:
-        # Ties go by a hash of both ends, so that caps do not favour the same nodes in every row.
+        # Ties go by a hash of both ends, so that the same nodes do not lead every list.
         mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
         row = edges.source.astype(np.int64) << 16 | edges.relation
         keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
         order = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
-        row_starts = np.concatenate([[0], np.cumsum(np.bincount(edges.source, minlength=node_count))])
-        return cls(row_starts, *(column.take(order) for column in edges[1:]))
+        counts = np.bincount(edges.source, minlength=node_count)
+        return cls(counts.cumsum() - counts, counts.cumsum(), *(column.take(order) for column in edges[1:]))
 
-    def expand(self, nodes: Array, kinds: Array, caps: Array) -> Edges:
-        """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
-        return Edges(*_expand(self[1:], self.row_starts, nodes.astype(np.int32, copy=False), kinds, caps))
+    def lists(self, nodes: Array) -> Lists:
+        owner, firsts, lengths = _runs(self.relation, self.starts.take(nodes), self.ends.take(nodes))
+        return Lists(owner, self.relation.take(firsts), lengths, self.target.take(firsts), self.strength.take(firsts))
 
-    def ends(self, nodes: Array, kinds: Array, caps: Array) -> tuple[Array, Array]:
-        """Only the sources and targets of `expand`, in a third of the time."""
-        return _ends(self.relation, self.target, self.row_starts, nodes.astype(np.int32, copy=False), kinds, caps)
+    def heads(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Array]:
+        """The first `widths` edges of each (node, relation) list: which list each is of, and where it lies."""
+        rows = self.starts.take(nodes), self.ends.take(nodes)
+        return _heads(self.relation, *rows, relations.astype(np.int64), widths.astype(np.int64))
 
-
-def read_rows(columns: Sequence[Array], nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> Edges:
-    """`Adjacency.expand` for rows that lie anywhere in the columns (relation to time). `kinds` are the rows' own."""
-    return Edges(*_read_rows(tuple(columns), nodes.astype(np.int32, copy=False), starts, ends, kinds, caps))
-
-
-@compiled
-def _expand(columns: tuple, row_starts: Array, nodes: Array, kinds: Array, caps: Array) -> tuple:
-    return _read_rows(columns, nodes, row_starts[nodes], row_starts[nodes + 1], kinds[nodes], caps)
+    def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
+        owner, places = self.heads(nodes, relations, widths)
+        return owner, Edges(nodes.astype(np.int32).take(owner), *(column.take(places) for column in self[2:]))
 
 
-@compiled
-def _ends(relation: Array, target: Array, row_starts: Array, nodes: Array, kinds: Array, caps: Array) -> tuple:
-    spans, sources = _spans(relation, nodes, row_starts[nodes], row_starts[nodes + 1], kinds[nodes], caps)
-    targets, place = np.empty_like(sources), np.uint64(0)
-    for _, start, count in spans:
-        for edge in range(np.uint64(start), np.uint64(start + count)):
-            targets[place] = target[edge]
-            place += np.uint64(1)
-    return sources, targets
+# Both loops search by halving, so that a hub costs no more than any other node. numpy cannot do that for many
+# rows in one call.
 
 
 @compiled
-def _read_rows(columns: tuple, nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> tuple:
-    spans, sources = _spans(columns[0], nodes, starts, ends, kinds, caps)
-    relation, target, weight, strength, time = columns
-    relations, targets = np.empty(len(sources), relation.dtype), np.empty(len(sources), target.dtype)
-    weights, strengths = np.empty(len(sources), weight.dtype), np.empty(len(sources), strength.dtype)
-    times, place = np.empty(len(sources), time.dtype), np.uint64(0)
-    for _, start, count in spans:
-        for edge in range(np.uint64(start), np.uint64(start + count)):
-            relations[place], targets[place], weights[place] = relation[edge], target[edge], weight[edge]
-            strengths[place], times[place] = strength[edge], time[edge]
-            place += np.uint64(1)
-    return sources, relations, targets, weights, strengths, times
+def _runs(relation: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """The row, start and length of each run of equal values in relation[start:end]."""
+    rows, firsts, lengths = [0][:0], [0][:0], [0][:0]
+    for row, start in enumerate(starts):
+        while start < ends[row]:
+            length = np.searchsorted(relation[start : ends[row]], relation[start], "right")
+            rows.append(row)
+            firsts.append(start)
+            lengths.append(length)
+            start += length
+    return np.array(rows), np.array(firsts), np.array(lengths)
 
 
 @compiled
-def _spans(relation: Array, nodes: Array, starts: Array, ends: Array, kinds: Array, caps: Array) -> tuple:
-    """The node, start and length of each run of edges to read, and the source of each edge."""
-    spans, total = [], 0
-    for number, node in enumerate(nodes):
-        start, row_end, allowed = starts[number], ends[number], caps[kinds[number]]
-        last_wanted = len(allowed) - 1
-        while last_wanted >= 0 and not allowed[last_wanted]:
-            last_wanted -= 1
-        while start < row_end and min(relation[start], Relation.OTHER.value) <= last_wanted:
-            # Binary search for the end of this relation, so that a hub costs no more than its cap.
-            end, beyond = start + 1, row_end
-            while end < beyond:
-                middle = (end + beyond) >> 1
-                same = relation[np.uint64(middle)] == relation[np.uint64(start)]
-                end, beyond = (middle + 1, beyond) if same else (end, middle)
-            count = min(end - start, allowed[min(relation[start], Relation.OTHER.value)])
-            if count > 0:
-                spans.append((node, start, count))
-                total += count
-            start = end
-    sources, filled = np.empty(total, np.int32), np.uint64(0)
-    for node, _, count in spans:
-        for offset in range(np.uint64(count)):
-            sources[filled + offset] = node
-        filled += np.uint64(count)
-    return spans, sources
+def _heads(relation: Array, starts: Array, ends: Array, wanted: Array, widths: Array) -> tuple[Array, Array]:
+    """For each row, the first `width` places in start:end at which relation == wanted."""
+    firsts, counts = np.empty_like(widths), np.empty_like(widths)
+    for row, start in enumerate(starts):
+        first = start + np.searchsorted(relation[start : ends[row]], wanted[row])
+        head = relation[first : min(ends[row], first + widths[row])]
+        firsts[row], counts[row] = first, np.searchsorted(head, wanted[row], "right")
+    rows, places, filled = np.empty(counts.sum(), np.int64), np.empty(counts.sum(), np.int64), 0
+    for row, first in enumerate(firsts):
+        for place in range(first, first + counts[row]):
+            rows[filled], places[filled] = row, place
+            filled += 1
+    return rows, places

@@ -3,60 +3,82 @@
 import numpy as np
 import polars as pl
 
+from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset, is_liked
-from connectionmind.datasets.schema import BUILT_IN_RELATIONS
+from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges
-from connectionmind.graphs.derived import co_item_edges, nearby_edges, next_edges, to_places
+from connectionmind.graphs.derived import co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
-from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat
+from connectionmind.graphs.privacy import private_nodes
+from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock, like_strengths, node_stats, within_range
 
 STAND_IN_ID_LENGTH = 8
+UNUSED_ITEMS_LISTED, LISTED_AS_PLACE = 4, 16
+"""A long list of an attribute's items lends a few places near its head to items that nobody has used yet."""
 
 
 def build_graph(
-    dataset: Dataset, as_of: int | None = None, *, nodes_of: Dataset | None = None, semantic: Edges | None = None
+    dataset: Dataset,
+    as_of: int | None = None,
+    *,
+    nodes_of: Dataset | None = None,
+    semantic: Edges | None = None,
+    codes_of: Graph | None = None,
 ) -> Graph:
     """The graph of `dataset`, or of what it held just before the instant `as_of` (milliseconds).
 
-    With `nodes_of`, a larger data set, nodes are numbered as in that one's graph. `semantic` edges use those numbers.
+    With `nodes_of`, a larger data set, nodes and relations are numbered as in that one's graph.
+    `semantic` edges, in those numbers, take the place of the ones that the items' words would give.
+    `codes_of` is a graph whose relations and node types this one takes, so that the same networks fit it.
     """
     if as_of is not None:
         dataset = dataset.as_of(as_of)
-    table = _node_table(nodes_of or dataset)
-    numbered = _Numbering(table)
-    kinds = table["kind"].to_numpy(writable=True)  # numba would compile everything again for a read-only array
-    clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if dataset.has_times else None
-    events = numbered(dataset.interactions, "user", "item")
-    pairs = _merge_events(events)
-    liked = pairs.filter("liked")
-    likes = _edges(liked, Relation.INTERACTED)
-    likes = likes._replace(strength=like_strengths(likes.source, likes.weight, likes.time, clock))
-
-    own_relations = dataset.edges["relation"].unique().sort().to_list()
-    recorded = [likes.both_ways(), _edges(pairs.filter(~pl.col("liked")), Relation.SEEN)]
-    recorded += _side_edges(dataset, numbered, own_relations)
-    places = to_places(table["latitude"].to_numpy(), table["longitude"].to_numpy())
-    flagged = events.join(pairs.select("source", "target", "liked"), on=["source", "target"], maintain_order="left")
-    derived = [
-        co_item_edges(likes, table.height, np.flatnonzero(kinds == Kind.ITEM)),
-        nearby_edges(places),
-        next_edges(flagged.select("source", "target", "time", "liked")),
-        *([] if semantic is None else [semantic]),
-    ]
-    adjacency = Adjacency.from_edges(Edges.join(recorded + derived), table.height)
-    stats = node_stats(likes, liked["first_time"].fill_null(NO_TIME).to_numpy(), clock, table.height)
-    stats[kinds > Kind.ITEM, Stat.DEGREE] = np.diff(adjacency.row_starts)[kinds > Kind.ITEM]
+    table, types = _node_table(nodes_of or dataset, codes_of and codes_of.types)
     nodes = Nodes(table.select("name", "title"))
-    return Graph(nodes, [*BUILT_IN_RELATIONS, *own_relations], kinds, stats, places, adjacency, clock)
+    own_relations = (nodes_of or dataset).edges["relation"].unique().sort().to_list()
+    relations = codes_of.relations if codes_of else relation_names(own_relations)
+    kinds = table["kind"].to_numpy(writable=True)  # numba would compile everything again for a read-only array
+    places = to_places(table["latitude"].to_numpy(), table["longitude"].to_numpy())
+    clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if has_dates(dataset) else None
+
+    events = _between(dataset.interactions, nodes, "user", "item").select("source", "target", "time", "strength")
+    pairs = _merge_events(events)
+    liked, seen = pairs.filter("liked"), _edges(pairs.filter(~pl.col("liked")), Relation.SEEN)
+    likes = _edges(liked, Relation.INTERACTED)
+    steps_back = places_in_groups(likes.source, liked["turn"].to_numpy()) if dataset.has_times else 0
+    likes = likes._replace(strength=like_strengths(likes.source, likes.weight, steps_back))
+    stats = node_stats(likes, liked["first_time"].fill_null(NO_TIME).to_numpy(), clock, len(kinds))
+    stats[:, Stat.DISLIKES] = np.bincount(seen.target, minlength=len(kinds))
+
+    degree = stats[:, Stat.DEGREE].astype(np.float64)
+    flagged = events.join(pairs.select("source", "target", "liked"), on=["source", "target"], maintain_order="left")
+    if semantic is None:
+        from connectionmind.graphs.words import Words
+
+        semantic = Words(dataset, nodes).edges()
+    recorded = [likes.both_ways(), seen, _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats)]
+    derived = [co_item_edges(likes, degree), nearby_edges(places), next_edges(flagged, degree), semantic]
+    adjacency = Adjacency.from_edges(Edges.join(recorded + derived), len(kinds))
+    stats[kinds > Kind.ITEM, Stat.DEGREE] = (adjacency.ends - adjacency.starts)[kinds > Kind.ITEM]
+    graph = Graph(nodes, types, relations, kinds, stats, places, adjacency, dataset.has_times, clock)
+    stats[private_nodes(graph), Stat.PRIVATE] = 1
+    return graph
+
+
+def build_nodes(dataset: Dataset) -> Nodes:
+    """The nodes of the data's graph, without the work of its edges."""
+    return Nodes(_node_table(dataset)[0].select("name", "title"))
 
 
 def _merge_events(events: pl.DataFrame) -> pl.DataFrame:
     """One row for each user and item. A disliked pair has weight -1, and one that was merely seen 0."""
     strength = pl.col("strength")
-    pairs = events.group_by("source", "target").agg(
-        pl.col("time").max(),
+    # Rows with equal times keep the file's order.
+    in_turn = events.sort("time", maintain_order=True).with_row_index("turn")
+    pairs = in_turn.group_by("source", "target").agg(
+        pl.col("time", "turn").max(),
         weight=pl.when(strength.min() < 0).then(-1.0).otherwise(strength.sum()),
         first_time=pl.col("time").min(),
         liked=is_liked(),
@@ -64,8 +86,8 @@ def _merge_events(events: pl.DataFrame) -> pl.DataFrame:
     return pairs.sort("source", "target")
 
 
-def _node_table(dataset: Dataset) -> pl.DataFrame:
-    """Every node, sorted by type and id so that row order in the files changes nothing."""
+def _node_table(dataset: Dataset, types: list[str] | None = None) -> tuple[pl.DataFrame, list[str]]:
+    """Every node, sorted by type and id so that row order in the files changes nothing; and the types."""
     mentions = [
         frame.select(type=pl.lit("user" if column == "friend" else column), id=column).unique()
         for frame in dataset.tables.values()
@@ -77,61 +99,58 @@ def _node_table(dataset: Dataset) -> pl.DataFrame:
     # An item without a title is easier to tell by its category than by a long id.
     stand_in = pl.format("{} #{}", "category", pl.col("item").str.tail(STAND_IN_ID_LENGTH))
     details = dataset.items.group_by("item").agg(described).with_columns(pl.col("title").fill_null(stand_in))
-    kinds = {name: kind for kind, name in enumerate(BUILT_IN_TYPES)}
-    return (
-        pl.concat(mentions)
-        .drop_nulls()
-        .unique()
-        .select(
-            kind=pl.col("type").replace_strict(kinds, default=int(Kind.OTHER), return_dtype=pl.Int8),
-            name=pl.format("{}:{}", "type", "id"),
-        )
-        .join(details.with_columns(name="item:" + pl.col("item")), on="name", how="left")
-        .sort("kind", "name")
-    )
+    named = pl.concat(mentions).drop_nulls().unique()
+    types = types or [*BUILT_IN_TYPES, *sorted(set(named["type"].unique()) - set(BUILT_IN_TYPES))]
+    table = named.select(
+        kind=pl.col("type").replace_strict(types, range(len(types)), return_dtype=pl.Int32),
+        name=pl.format("{}:{}", "type", "id"),
+    ).join(details.with_columns(name="item:" + pl.col("item")), on="name", how="left")
+    return table.sort("kind", "name"), types
 
 
-class _Numbering:
-    """Adds the node numbers of a table's two id columns, as `source` and `target`."""
-
-    def __init__(self, nodes: pl.DataFrame) -> None:
-        self._numbers = nodes.select("name", number=pl.int_range(pl.len(), dtype=pl.Int32))
-
-    def __call__(self, frame: pl.DataFrame, source: str, target: str) -> pl.DataFrame:
-        frame = frame.drop_nulls([source, target])
-        for end, column in (("source", source), ("target", target)):
-            own_type = pl.lit("user" if column == "friend" else column)
-            node_type = pl.col(f"{end}_type") if column == end else own_type
-            named = frame.with_columns(name=pl.format("{}:{}", node_type, column))
-            numbered = named.join(self._numbers, on="name", maintain_order="left")
-            frame = numbered.with_columns(pl.col("number").alias(end)).drop("name", "number")
-        return frame
+def _between(frame: pl.DataFrame, nodes: Nodes, source: str, target: str) -> pl.DataFrame:
+    """The frame with the node numbers of two of its id columns, as `source` and `target`."""
+    for end, column in (("source", source), ("target", target)):
+        node_type = pl.col(f"{end}_type") if column == end else "user" if column == "friend" else column
+        frame = nodes.numbered(frame, column, node_type).rename({column: end})
+    return frame
 
 
-def _side_edges(dataset: Dataset, numbered: _Numbering, own_relations: list[str]) -> list[Edges]:
-    """Friendships, tags, categories and the user's own relations."""
-    tags = dataset.tags.unique(["user", "item", "tag", "time"])
+def _side_edges(dataset: Dataset, nodes: Nodes, relations: list[str]) -> Edges:
+    """Friendships, tags, categories and the user's own relations, from both ends."""
+    tags = dataset.tags.group_by("user", "item", "tag").agg(pl.col("time").max())
+    friends = _between(dataset.friends, nodes, "user", "friend")
+    ends = "source", "target"
     frames: dict[int, pl.DataFrame] = {
-        Relation.FRIEND: numbered(dataset.friends, "user", "friend"),
-        Relation.TAGGED: numbered(tags, "item", "tag"),
-        Relation.USES_TAG: numbered(tags, "user", "tag"),
-        Relation.IN_CATEGORY: numbered(dataset.items, "item", "category"),
+        Relation.FRIEND: friends.with_columns(source=pl.min_horizontal(ends), target=pl.max_horizontal(ends)),
+        Relation.TAGGED: _between(tags, nodes, "item", "tag"),
+        Relation.USES_TAG: _between(tags, nodes, "user", "tag"),
+        Relation.IN_CATEGORY: _between(dataset.items, nodes, "item", "category").with_columns(time=pl.lit(None, int)),
     }
-    for (name,), rows in numbered(dataset.edges, "source", "target").group_by("relation"):
-        frames[Relation.OTHER + own_relations.index(name)] = rows
+    for (name,), rows in _between(dataset.edges, nodes, *ends).group_by("relation", maintain_order=True):
+        frames[relations.index(name)] = rows
     edges = []
     for relation, frame in frames.items():
-        if "time" not in frame.columns:
-            frame = frame.with_columns(time=pl.lit(None, pl.Int64))
         if relation in (Relation.FRIEND, Relation.IN_CATEGORY):
             weight = pl.lit(1.0)
         else:
             weight = pl.col("weight").fill_null(1).sum() if "weight" in frame.columns else pl.len()
-        ends = pl.min_horizontal("source", "target").alias("low"), pl.max_horizontal("source", "target").alias("high")
-        merged = frame.group_by(*ends).agg(pl.col("time").max(), weight=weight)
-        merged = merged.rename({"low": "source", "high": "target"})
-        recorded = _edges(merged, relation)
+        recorded = _edges(frame.group_by(ends).agg(pl.col("time").max(), weight=weight).sort(ends), relation)
         edges.append(recorded._replace(strength=np.log2(1 + recorded.weight)).both_ways())
+    return Edges.join(edges)
+
+
+def _most_used_first(edges: Edges, kinds: Array, stats: Array) -> Edges:
+    """From a tag, category or entity, an item's strength is its share of the use that all their items have of late."""
+    listed = np.flatnonzero((kinds[edges.source] > Kind.ITEM) & (kinds[edges.target] == Kind.ITEM))
+    items = edges.target[listed]
+    lists = np.unique(edges.source[listed].astype(np.int64) << 16 | edges.relation[listed], return_inverse=True)[1]
+    use = edges.strength[listed] * (stats[items, Stat.RECENT].astype(np.float64) + 0.1)
+    lent = np.bincount(lists, use * (places_in_groups(lists, use) == LISTED_AS_PLACE))[lists]
+    is_unused = stats[items, Stat.DEGREE] == 0
+    is_listed = is_unused & (places_in_groups(lists, use * is_unused) < UNUSED_ITEMS_LISTED)
+    use = np.where(is_listed, np.maximum(use, lent), use)
+    edges.strength[listed] = use / np.bincount(lists, use)[lists]
     return edges
 
 

@@ -1,16 +1,11 @@
 """A graph that can be edited while its stored arrays stay as they are, shared and read-only."""
 
-import threading
-
 import numpy as np
 
 from connectionmind.compiled import Array
-from connectionmind.graphs.adjacency import Edges, read_rows
+from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, Lists
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import UNCAPPED, Kind, Relation
-
-WHOLE_ROW = np.full((len(Kind), len(Relation)), UNCAPPED, np.int32)
-NO_EDGES = Edges.of(np.empty(0), 0, np.empty(0))
+from connectionmind.graphs.schema import Kind
 
 
 class EditableGraph(Graph):
@@ -18,38 +13,63 @@ class EditableGraph(Graph):
 
     def __init__(self, base: Graph) -> None:
         super().__init__(
-            base.nodes.copy(), base.relations, base.kinds, base.stats, base.places, base.adjacency, base.clock
+            base.nodes.copy(),
+            base.types,
+            base.relations,
+            base.kinds,
+            base.stats,
+            base.places,
+            base.adjacency,
+            base.is_ordered,
+            base.clock,
         )
         self.popular = base.popular
-        self.lock = threading.RLock()
+        self.stand_ins: dict[int, int] = {}
+        """For an item that came after training, the trained item that it is most like."""
         self._edited = False
-        self._spans = np.empty((0, 2), np.int64)
-        """[nodes] where each edited row starts and ends in the side store; -1 for a row not edited."""
-        self._present = np.empty(0, bool)
-        self._side, self._side_used = NO_EDGES, 0
+        self._present = self._rewritten = np.empty(0, bool)
+        self._side, self._side_used = Adjacency(np.empty(0, np.int64), np.empty(0, np.int64), *NO_EDGES[1:]), 0
 
-    def stored_edges(self, nodes: Array, caps: Array) -> Edges:
-        with self.lock:  # a policy's prompt reads edges from a thread of its own
-            if not self._edited:
-                return super().stored_edges(nodes, caps)
-            edges = self._rows(nodes, caps)
-            present = self._present[edges.target]
-        return edges if present.all() else edges.take(present)
+    def lists(self, nodes: Array) -> Lists:
+        if not self._edited:
+            return super().lists(nodes)
+        parts = [(which, store.lists(nodes[which])) for which, store in self._stores(nodes)]
+        columns = zip(*(lists._replace(owner=which[lists.owner]) for which, lists in parts), strict=True)
+        return Lists(*map(np.concatenate, columns))
 
-    def stored_ends(self, nodes: Array, caps: Array) -> tuple[Array, Array]:
-        if self._edited:
-            return super().stored_ends(nodes, caps)
-        return self.adjacency.ends(nodes, self.kinds, caps)
+    def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
+        if not self._edited:
+            return super().read(nodes, relations, widths)
+        owners, parts = [], []
+        for which, store in self._stores(nodes):
+            owner, edges = store.read(nodes[which], relations[which], widths[which])
+            owners.append(which[owner])
+            parts.append(edges)
+        owner, edges = np.concatenate(owners), Edges.join(parts)
+        order = np.argsort(owner, kind="stable")
+        order = order[self._present[edges.target[order]]]
+        return owner[order], edges.take(order)
 
     def has(self, nodes: Array) -> Array:
         return self._present[nodes] if self._edited else super().has(nodes)
+
+    def described_by(self, items: Array) -> Array:
+        if not self.stand_ins:
+            return items
+        posted, described = np.flatnonzero(items >= len(self.adjacency.starts)), items.copy()
+        described[posted] = [self.stand_ins.get(item, item) for item in items[posted].tolist()]
+        return described
 
     def make_writable(self) -> None:
         self._make_room(len(self.nodes))
 
     def row(self, node: int) -> Edges:
+        """All of the node's edges."""
         self.make_writable()
-        return self._rows(np.array([node]), WHOLE_ROW)
+        store = self._side if self._rewritten[node] else self.adjacency
+        span = slice(store.starts[node], store.ends[node])
+        edges = Edges(np.full(span.stop - span.start, node, np.int32), *(column[span] for column in store[2:]))
+        return edges.take(self._present[edges.target])
 
     def set_row(self, node: int, edges: Edges) -> None:
         self.make_writable()
@@ -57,16 +77,16 @@ class EditableGraph(Graph):
         if self._side_used + count > len(self._side.target):
             self._compact_side(spare=count)
         start, self._side_used = self._side_used, self._side_used + count
-        for column, values in zip(self._side, edges.take(np.lexsort((-edges.strength, edges.relation))), strict=True):
+        ordered = edges.take(np.lexsort((-edges.strength, edges.relation)))
+        for column, values in zip(self._side[2:], ordered[1:], strict=True):
             column[start : self._side_used] = values
-        self._spans[node] = start, self._side_used
+        self._side.starts[node], self._side.ends[node], self._rewritten[node] = start, self._side_used, True
 
     def add_node(self, name: str, kind: Kind, findable: bool = True) -> int:
         """A node that is not `findable` cannot be looked up or reached; it can only start a walk."""
         self._make_room(len(self.nodes) + 1)
         node = self.nodes.append(name, findable)
         self.kinds[node], self._present[node] = kind, findable
-        self._spans[node] = 0
         return node
 
     def remove_node(self, node: int) -> None:
@@ -74,41 +94,32 @@ class EditableGraph(Graph):
         self._present[node] = False
         self.nodes.forget(node)
 
-    def _rows(self, nodes: Array, caps: Array) -> Edges:
-        edited = self._spans[nodes, 0] >= 0
-        stored = super().stored_edges(nodes[~edited], caps)
-        if not edited.any():
-            return stored
-        nodes = nodes[edited]
-        starts, ends = self._spans[nodes, 0], self._spans[nodes, 1]
-        return Edges.join([stored, read_rows(self._side[1:], nodes, starts, ends, self.kinds[nodes], caps)])
+    def _stores(self, nodes: Array) -> list[tuple[Array, Adjacency]]:
+        """Each store, with the places of the nodes whose rows it holds."""
+        rewritten = self._rewritten[nodes]
+        return [(np.flatnonzero(~rewritten), self.adjacency), (np.flatnonzero(rewritten), self._side)]
 
     def _make_room(self, node_count: int) -> None:
         """Take private copies of the node arrays, with spare rows for nodes to come."""
-        if not self._edited:
-            self._spans, self._present = np.full((len(self.kinds), 2), -1), np.ones(len(self.kinds), bool)
-        elif node_count <= len(self.kinds):
+        if self._edited and node_count <= len(self.kinds):
             return
-        self._edited = True
-        spare = node_count // 8 + 16
+        known, room = len(self.kinds), node_count + node_count // 8 + 16
+        if not self._edited:
+            self._present, self._rewritten = np.ones(known, bool), np.zeros(known, bool)
 
         def grown(array: Array, filler: float) -> Array:
-            return np.concatenate([array, np.full((spare, *array.shape[1:]), filler, array.dtype)])
+            return np.concatenate([array, np.full((room - len(array), *array.shape[1:]), filler, array.dtype)])
 
-        self.kinds, self.stats, self.places = (
-            grown(self.kinds, Kind.OTHER),
-            grown(self.stats, 0),
-            grown(self.places, np.nan),
-        )
-        self._spans, self._present = grown(self._spans, 0), grown(self._present, False)
+        self.kinds, self.stats = grown(self.kinds, Kind.OTHER), grown(self.stats, 0)
+        self.places = grown(self.places, np.nan)
+        self._present, self._rewritten = grown(self._present, False), grown(self._rewritten, True)
+        self._side = self._side._replace(starts=grown(self._side.starts, 0), ends=grown(self._side.ends, 0))
+        self._edited = True
 
     def _compact_side(self, spare: int) -> None:
         """Drop the rows that were written over, and leave at least as much room again."""
-        nodes = np.flatnonzero(self._spans[:, 0] >= 0)
-        starts, ends = self._spans[nodes, 0], self._spans[nodes, 1]
-        kept = read_rows(self._side[1:], nodes, starts, ends, self.kinds[nodes], WHOLE_ROW)
-        self._side_used = len(kept.target)
-        room = np.zeros(self._side_used + spare + 65_536)
-        self._side = Edges.join([kept, Edges.of(room, 0, room)])
-        new_ends = np.cumsum(ends - starts)
-        self._spans[nodes] = np.stack([new_ends - (ends - starts), new_ends], axis=1)
+        lengths = self._side.ends - self._side.starts
+        ends, self._side_used = lengths.cumsum(), int(lengths.sum())
+        kept = np.repeat(self._side.ends - ends, lengths) + np.arange(self._side_used)
+        room = self._side_used + spare + 65_536
+        self._side = Adjacency(ends - lengths, ends, *(np.pad(column[kept], (0, room)) for column in self._side[2:]))

@@ -1,73 +1,113 @@
-"""The graph that every stage reads."""
+"""The graph that everything else reads."""
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from connectionmind.compiled import Array, compiled, relabel, strongest_few
+from connectionmind.compiled import Array, relabel, strongest
 from connectionmind.errors import UnknownIdError
-from connectionmind.graphs.adjacency import Adjacency, Edges
+from connectionmind.graphs.adjacency import Adjacency, Edges, Lists
 from connectionmind.graphs.nodes import Nodes
-from connectionmind.graphs.schema import NO_TIME, REQUEST_RELATIONS, UNCAPPED, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import REQUEST_RELATIONS, UNCAPPED, Kind, Relation, Stat, fan_out
 from connectionmind.graphs.weights import Clock
 
-SHARED_ITEMS_SEARCHED = fan_out({Kind.USER: {Relation.INTERACTED: 200}})
-SHARING_USERS_SEARCHED = fan_out({Kind.ITEM: {Relation.INTERACTED: 400}})
-NOT_LIKED = fan_out({Kind.USER: {Relation.SEEN: UNCAPPED}})
 ALL_LIKES = fan_out({Kind.USER: {Relation.INTERACTED: UNCAPPED}})
-EVERYTHING_MET = ALL_LIKES + NOT_LIKED
+SHARED_ITEMS_SEARCHED, SHARING_USERS_SEARCHED = 128, 300
 POPULAR_RANKS = 100
 
 
 @dataclass(eq=False)
 class Graph:
-    """Typed nodes with timed, weighted edges. Recorded edges are stored in both directions."""
+    """Typed nodes with timed, weighted edges. Every recorded edge is also stored from its other end.
+
+    `lists`, `read` and `has` are what an edited graph or a view overrides; the rest is built on them.
+    """
 
     nodes: Nodes
+    types: list[str]
+    """The name of each Kind, the user's own included."""
     relations: list[str]
+    """The name of each Relation, the user's own included."""
     kinds: Array
-    """[nodes] the Kind of each."""
+    """[nodes]"""
     stats: Array
     """[nodes, Stat]"""
     places: Array
     """[nodes, 3] kilometres from the centre of the Earth; NaN without coordinates."""
     adjacency: Adjacency
+    is_ordered: bool
+    """Whether the log says in which order each user chose their items."""
     clock: Clock | None
-    """None where the interactions have no times."""
+    """None unless the log has dates."""
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    """Hold it to keep the graph from being edited."""
+
+    def lists(self, nodes: Array) -> Lists:
+        """Every list of these nodes."""
+        return self.adjacency.lists(nodes)
+
+    def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
+        """The head of each (node, relation) list, and for each edge the list that it is of."""
+        return self.adjacency.read(nodes, relations, widths)
+
+    def has(self, nodes: Array) -> Array:
+        """Which of the nodes are still there."""
+        return np.ones(len(nodes), bool)
+
+    def described_by(self, items: Array) -> Array:
+        """The items whose statistics stand for these. They differ only for an item that came after training."""
+        return items
+
+    def follow(self, nodes: Array, relation: Relation, width: int = UNCAPPED) -> tuple[Array, Edges]:
+        """`read`, for one relation."""
+        return self.read(nodes, np.full(len(nodes), relation.value), np.full(len(nodes), width))
 
     def stored_edges(self, nodes: Array, caps: Array) -> Edges:
-        return self.adjacency.expand(nodes, self.kinds, caps)
-
-    def stored_ends(self, nodes: Array, caps: Array) -> tuple[Array, Array]:
-        """The sources and targets of `stored_edges`."""
-        edges = self.stored_edges(nodes, caps)
-        return edges.source, edges.target
+        """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
+        lists = self.lists(nodes)
+        owners = nodes.take(lists.owner)
+        kinds, relations = self.kinds.take(owners), lists.relation
+        widths = caps[np.minimum(kinds, Kind.OTHER.value), np.minimum(relations, Relation.OTHER.value)]
+        return self.read(owners, relations, widths)[1]
 
     def expand(self, nodes: Array, caps: Array) -> Edges:
-        """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
+        """`stored_edges`, and the similar users that `caps` allows."""
         edges = self.stored_edges(nodes, caps)
-        if cap := caps[Kind.USER.value, Relation.SIMILAR_USER.value]:
-            users = nodes[self.kinds.take(nodes) == Kind.USER.value]
+        if cap := caps[Kind.USER, Relation.SIMILAR_USER]:
+            users = nodes[self.kinds.take(nodes) == Kind.USER]
             return Edges.join([edges, *(self.similar_users(user, cap) for user in users)])
         return edges
 
-    def similar_users(self, user: int, cap: int) -> Edges:
-        """Users who share a liked item, by a cosine in which rare items count more.
-
-        Derived on demand: stored, these would outnumber all other edges, and go stale with each new row.
-        """
-        items = self.stored_ends(np.array([user]), SHARED_ITEMS_SEARCHED)[1]
-        sharing = self.stored_ends(items, SHARING_USERS_SEARCHED)
-        return Edges(*_closest_users(int(user), len(items), *sharing, self.stats, int(cap)))
+    def likes(self, user: int, most: int = UNCAPPED) -> Edges:
+        return self.follow(np.array([user]), Relation.INTERACTED, most)[1]
 
     def met_items(self, user: int, only_disliked: bool = False) -> Array:
         """Every item that the user has a record with, liked or not."""
-        return self.stored_ends(np.array([user]), NOT_LIKED if only_disliked else EVERYTHING_MET)[1]
+        relations = np.array([Relation.SEEN.value, Relation.INTERACTED.value])
+        return self.read(np.full(2, user), relations, np.array([UNCAPPED, 0 if only_disliked else UNCAPPED]))[1].target
 
-    def has(self, nodes: Array) -> Array:
-        """Which of the nodes are still there; an edited graph or a view may lack some."""
-        return np.ones(len(nodes), bool)
+    def similar_users(self, user: int, cap: int, likes: Edges | None = None) -> Edges:
+        """Users who share a liked item, by Σ strength / degree(item)^¼ over those items, as a cosine.
+
+        Derived on demand: stored, these would outnumber all other edges, and go stale with each new row.
+        `likes` may weigh the user's items in another way than their stored strengths.
+        """
+        likes = self.likes(user, SHARED_ITEMS_SEARCHED) if likes is None else likes
+        item, sharing = self.follow(likes.target, Relation.INTERACTED, SHARING_USERS_SEARCHED)
+        others, places = relabel(sharing.target)
+        degree = self.stats[:, Stat.DEGREE.value]
+        pull = likes.strength / (degree[likes.target] + 1) ** 0.25 / (np.linalg.norm(likes.strength) + 1e-9)
+        cosines = np.bincount(places, pull.take(item), len(others)) / np.sqrt(np.maximum(degree[others], 1))
+        best = strongest(cosines, cap + 1)
+        best = best[others[best] != user][:cap]
+        shared = np.bincount(places, minlength=len(others))
+        return Edges.of(np.array(user), Relation.SIMILAR_USER, others[best], shared[best], cosines[best])
+
+    def semantic_edges(self) -> Edges:
+        """They rest on no interaction, so a graph of part of the same log can take them as they are."""
+        return self.follow(self.of_kind(Kind.ITEM), Relation.SEMANTIC)[1]
 
     def kilometres(self, origin: int, nodes: Array) -> Array:
         """NaN where either has no coordinates."""
@@ -78,49 +118,35 @@ class Graph:
         """Of the graph's relations, and of those that a request supplies."""
         return dict(enumerate(self.relations)) | REQUEST_RELATIONS
 
-    def relation_number(self, name: str) -> int:
+    def relation_codes(self, name: str) -> list[int]:
+        """As recorded, and then reversed if the relation is directed."""
         if name not in self.relations:
-            raise UnknownIdError(f"unknown relation {name!r}: the graph has {', '.join(self.relations)}")
-        return self.relations.index(name)
+            raise UnknownIdError(f"unknown relation {name!r}: the graph has {', '.join(dict.fromkeys(self.relations))}")
+        return [code for code, each in enumerate(self.relations) if each == name]
 
     def relations_in_use(self) -> list[str]:
         used = np.zeros(len(self.relations), bool)
         used[self.adjacency.relation] = True
         used[Relation.SIMILAR_USER], used[Relation.SEEN] = True, False
-        return [name for name, is_used in zip(self.relations, used, strict=True) if is_used]
+        return list(dict.fromkeys(name for name, is_used in zip(self.relations, used, strict=True) if is_used))
 
     def of_kind(self, kind: Kind) -> Array:
         return np.flatnonzero(self.kinds == kind).astype(np.int32)
+
+    @cached_property
+    def first_item(self) -> int:
+        """A built graph numbers its items in one run from here."""
+        return int(np.argmax(self.kinds == Kind.ITEM))
 
     @cached_property
     def popular(self) -> Array:
         """The items that somebody likes, most popular of late first."""
         items = self.of_kind(Kind.ITEM)
         items = items[self.stats[items, Stat.DEGREE] > 0]
-        return items[np.argsort(-self.stats[items, Stat.RECENT], kind="stable")]
+        trends = self.stats[items][:, [Stat.RECENT, Stat.LATEST]]
+        return items[np.argsort(-(trends / trends.max(axis=0, initial=1e-9)).sum(axis=1), kind="stable")]
 
     @cached_property
     def best_known(self) -> list[int]:
         """The items that a reason may call popular, in order."""
         return self.popular[: min(POPULAR_RANKS, len(self.popular) // 2 + 1)].tolist()
-
-
-@compiled
-def _closest_users(user: int, item_count: int, items: Array, users: Array, stats: Array, cap: int) -> tuple:
-    """From the edges between the user's items and their users: the columns of the edges to the closest."""
-    others, places = relabel(users)
-    shared, cosine, rarity = np.zeros(len(others)), np.zeros(len(others)), 0.0
-    for edge, place in enumerate(places):
-        if edge == 0 or items[edge] != items[edge - 1]:
-            rarity = 1 / np.log2(2 + stats[items[edge], Stat.DEGREE.value])
-        shared[place] += 1
-        cosine[place] += rarity
-    candidates = len(others)
-    for place, other in enumerate(others):
-        cosine[place] /= np.sqrt(max(stats[other, Stat.DEGREE.value], 1) * item_count)
-        if other == user:
-            cosine[place], candidates = -1, candidates - 1
-    best = strongest_few(cosine, min(cap, candidates))
-    source, relation = np.full(len(best), user, np.int32), np.full(len(best), Relation.SIMILAR_USER.value, np.int16)
-    weight, strength = shared[best].astype(np.float32), cosine[best].astype(np.float32)
-    return source, relation, others[best], weight, strength, np.full(len(best), NO_TIME, np.int64)

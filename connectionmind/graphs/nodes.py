@@ -53,6 +53,14 @@ class Nodes:
             raise UnknownIdError(f"unknown {node_type} {own_id!r}: it is not in the model's data")
         return self.numbers[name]
 
+    def numbered(self, frame: pl.DataFrame, column: str, node_type: pl.Expr | str | None = None) -> pl.DataFrame:
+        """The rows whose id in `column` was a node when the graph was built, with its number in the id's place."""
+        node_type = column if node_type is None else node_type
+        name = pl.format("{}:{}", pl.lit(node_type) if isinstance(node_type, str) else node_type, column)
+        numbers = self.table.select("name", number=pl.int_range(pl.len(), dtype=pl.Int32))
+        found = frame.with_columns(name=name).join(numbers, on="name", maintain_order="left")
+        return found.with_columns(pl.col("number").alias(column)).drop("name", "number")
+
     def known(self, node_type: str, own_ids: Sequence[str]) -> list[int]:
         """The numbers of those ids that the graph has."""
         names = (f"{node_type}:{own_id}" for own_id in own_ids)

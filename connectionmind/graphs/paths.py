@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Relation, uniform_fan_out
@@ -26,9 +25,10 @@ class Step(NamedTuple):
 Path = tuple[Step, ...]
 
 
-def step_at(edges: Edges, index: int) -> Step:
-    source, relation, target = int(edges.source[index]), int(edges.relation[index]), int(edges.target[index])
-    return Step(source, relation, target, float(edges.weight[index]), int(edges.time[index]))
+def steps_of(edges: Edges) -> list[Step]:
+    columns = edges.source, edges.relation, edges.target, edges.weight, edges.time
+    # A named tuple's own constructor is Python code, and takes three times as long.
+    return [tuple.__new__(Step, row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
 def shortest_paths(
@@ -65,8 +65,7 @@ def _paths_back(layers: list[Edges], node: int) -> Iterator[Path]:
     if not layers:
         yield ()
         return
-    arriving: Array = np.flatnonzero(layers[-1].target == node)
-    for index in arriving[np.argsort(-layers[-1].strength[arriving], kind="stable")]:
-        step = step_at(layers[-1], index)
+    arriving = layers[-1].take(layers[-1].target == node)
+    for step in steps_of(arriving.take(np.argsort(-arriving.strength, kind="stable"))):
         for start in _paths_back(layers[:-1], step.source):
             yield (*start, step)

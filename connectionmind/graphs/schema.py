@@ -1,4 +1,4 @@
-"""Codes of node types, relations and node statistics. Stored models depend on these numbers."""
+"""Codes of node types, relations and node statistics. A stored model records their names, and is checked by them."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -22,7 +22,10 @@ class Kind(IntEnum):
 
 
 class Relation(IntEnum):
-    """The user's own relations are numbered from OTHER up, and each has OTHER's fan-out cap."""
+    """A relation in one direction.
+
+    Each of the user's own relations has two codes from OTHER up: as recorded, then reversed. They share OTHER's caps.
+    """
 
     INTERACTED = 0
     FRIEND = 1
@@ -32,16 +35,34 @@ class Relation(IntEnum):
     SIMILAR_USER = 5
     CO_ITEM = 6
     NEARBY = 7
-    NEXT = 8
-    SEMANTIC = 9
-    SEEN = 10
+    SEMANTIC = 8
+    SEEN = 9
     """Met but not liked. Keeps an item out of answers, and is never part of a path."""
-    OTHER = 11
+    NEXT = 10
+    PREVIOUS = 11
+    """`next`, reversed."""
+    OTHER = 12
 
 
 VIEWING, QUERY = -1, -2
 """Hops that a request supplies. No graph stores them."""
 REQUEST_RELATIONS = {VIEWING: "viewing", QUERY: "query"}
+FIRST_DIRECTED = Relation.NEXT.value
+
+
+def relation_names(own_relations: list[str]) -> list[str]:
+    """The name of each code. A directed relation's name stands twice."""
+    undirected = [relation.name.lower() for relation in Relation if relation < FIRST_DIRECTED]
+    return undirected + [name for name in ("next", *own_relations) for _ in ("as recorded", "reversed")]
+
+
+def is_reversed(relation: int) -> bool:
+    return relation >= FIRST_DIRECTED and relation % 2 == 1
+
+
+def inverse(relations: Array) -> Array:
+    """The codes of the same edges, walked from their other end."""
+    return relations ^ (relations >= FIRST_DIRECTED)
 
 
 class Stat(IntEnum):
@@ -58,6 +79,10 @@ class Stat(IntEnum):
     LAST_USE = 5
     """From 1 for a node in use at the graph's last instant, falling towards 0."""
     FIRST_USE = 6
+    DISLIKES = 7
+    """An item's users who met it and did not like it."""
+    PRIVATE = 8
+    """1 for a category of private venues, and for each of its venues."""
 
 
 def fan_out(caps: Mapping[Kind, Mapping[Relation, int]]) -> Array:

@@ -10,14 +10,12 @@ import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array
-from connectionmind.graphs.graph import ALL_LIKES, Graph
+from connectionmind.graphs.graph import Graph
 
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
 
 HOUR, DAY = 3_600_000, 86_400_000
-LEAST_DATE = 10**11
-"""Smaller numbers in a time column are an order, such as day numbers, and not dates in 1970."""
 VISITS_REMEMBERED = 1000
 
 
@@ -39,13 +37,9 @@ class Visits:
 
     @classmethod
     def of(cls, dataset: Dataset, graph: Graph) -> Visits:
-        numbers = graph.nodes.table.select("name", number=pl.int_range(pl.len(), dtype=pl.Int32))
         log = dataset.interactions.filter(pl.col("strength") > 0).drop_nulls("time")
         log = log.join(dataset.liked_pairs(), on=["user", "item"], how="semi", maintain_order="left")
-        for column in ("user", "item"):
-            log = log.with_columns(name=f"{column}:" + pl.col(column)).join(numbers, on="name", maintain_order="left")
-            log = log.with_columns(pl.col("number").alias(column)).drop("number")
-        log = log.sort("user", "time", maintain_order=True)
+        log = graph.nodes.numbered(graph.nodes.numbered(log, "user"), "item").sort("user", "time", maintain_order=True)
         return cls(*(log[column].to_numpy(writable=True) for column in ("user", "item", "time")))
 
     def before(self, time: int) -> Visits:
@@ -64,7 +58,7 @@ class Visits:
         own, later = self.rows_of(user), np.array(posted, np.int64).reshape(-1, 2)
         items = np.concatenate([self.items[own], later[:, 0].astype(np.int32)])
         times = np.concatenate([self.times[own], later[:, 1]]).astype(np.float64)
-        liked = graph.stored_edges(np.array([user]), ALL_LIKES).target
+        liked = graph.likes(user).target
         order = np.argsort(times, kind="stable")
         order = order[np.isin(items[order], liked)]
         untimed = liked[~np.isin(liked, items)]

@@ -11,7 +11,9 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Stat
 
 # Shares of the log's time span over which a record's pull falls to 1/e.
-RECENT, LATEST = 0.25, 0.06
+RECENT, LATEST = 0.25, 0.05
+POSITION = 1000
+"""One step of a history whose times are positions: the tables hold them as they hold seconds."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,10 @@ class Clock:
 
     @classmethod
     def of(cls, times: Array) -> Clock:
-        # Quantiles, because one row dated 1970 or 2099 would make every other row equally old.
-        start, end = np.quantile(times, [0.01, 0.999], method="nearest")
+        # A few rows dated 1970 or 2099 would make every other row equally old.
+        early, late = np.quantile(times, [0.1, 0.9])
+        usual = times[np.abs(times - (early + late) / 2) <= 2 * (late - early)]
+        start, end = np.quantile(usual, [0.01, 0.999], method="nearest")
         return cls(int(end), max(float(end - start), 1.0))
 
     def fade(self, times: Array, share: float) -> Array:
@@ -37,13 +41,18 @@ def within_range(weights: Array) -> Array:
     return np.where(weights > 0, np.clip(weights, 1e-30, 1e30), weights)
 
 
-def like_strengths(users: Array, weights: Array, times: Array, clock: Clock | None) -> Array:
-    """Relative to each user's own habits, and damped: a thousand plays are not a thousand likings."""
-    damped = weights.astype(np.float64) ** 0.4
-    strengths = damped * np.bincount(users)[users] / np.bincount(users, damped)[users]
-    if clock:
-        strengths *= 0.5 + clock.fade(times, RECENT)
-    return strengths.astype(np.float32)
+def newest_first(times: Array) -> Array:
+    """The order of a user's list by time. Among equal times the stronger edge, which came later in the file, leads."""
+    return np.argsort(-times.astype(np.float64), kind="stable")
+
+
+def like_strengths(users: Array, weights: Array, steps_back: Array | int) -> Array:
+    """weight^0.4 / (1 + steps back in the user's history)^¼, relative to the user's mean.
+
+    Damped, because a thousand plays are not a thousand likings.
+    """
+    damped = weights.astype(np.float64) ** 0.4 / (1 + steps_back) ** 0.25
+    return (damped * np.bincount(users)[users] / np.bincount(users, damped)[users]).astype(np.float32)
 
 
 def node_stats(likes: Edges, first_times: Array, clock: Clock | None, node_count: int) -> Array:

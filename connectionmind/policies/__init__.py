@@ -1,1 +1,5 @@
-"""The language model that walks a scene: its episode, prompts, rewards, back ends and training."""
+"""What chooses a walk's expansions: the protocol, a fixed rule, and language models trained by SFT and GRPO."""
+
+from connectionmind.policies.protocol import Policy, Rule, play
+
+__all__ = ["Policy", "Rule", "play"]

@@ -1,69 +1,59 @@
-"""GRPO on whole episodes. The only file that uses TRL's experimental rollout hook."""
+"""GRPO on whole walks, with the ranker frozen. The only file that uses TRL's experimental rollout hook."""
 
 import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
-from connectionmind.policies.labels import Example
-from connectionmind.policies.policy import Policy
-from connectionmind.policies.rewards import WEIGHTS, all_rewards
-from connectionmind.policies.text_prompt import TextPrompt
-from connectionmind.policies.trainers import run_trainer
-from connectionmind.policies.vllm_backends import VllmBackend, VllmInProcess
-from connectionmind.policies.walking import Rollout, Walker
-from connectionmind.stages import Stage
-
-
-def scored_rollouts(walker: Walker, examples: Sequence[Example]) -> list[tuple[Rollout, dict[str, float]]]:
-    rollouts = walker.roll_out([(example.graph, example.scene) for example in examples])
-    answers = [walker.prompt.yes, walker.prompt.no]
-    return [
-        (rollout, all_rewards(rollout.transcript.episode, example, np.isin(rollout.answers, answers)))
-        for rollout, example in zip(rollouts, examples, strict=True)
-    ]
-
-
-def mean_reward(walker: Walker, examples: Sequence[Example]) -> float:
-    totals = [sum(WEIGHTS[name] * value for name, value in r.items()) for _, r in scored_rollouts(walker, examples)]
-    return float(np.mean(totals))
+from connectionmind.fitting import Phase
+from connectionmind.policies.examples import Example
+from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.policies.protocol import TEMPERATURE, Policy, play
+from connectionmind.policies.rewards import Reward
+from connectionmind.policies.trainers import draws_forward, run_trainer
 
 
 def train_grpo(
-    policy: Policy,
+    policy: LanguagePolicy,
     examples: Sequence[Example],
-    stage: Stage,
+    phase: Phase,
+    rewards: Mapping[Reward, float],
     *,
     group_size: int,
     groups: int,
     batch_size: int,
-    weights: Mapping[str, float] = WEIGHTS,
-    vllm_options: Mapping[str, Any] | None = None,
+    sampler: Callable[[], Policy] | None = None,
+    observe: Callable[[Sequence[Draws], dict[str, float]], None] = lambda *_: None,
 ) -> None:
-    """Each step samples `group_size` episodes for each of `groups` users, and learns from `batch_size` at a time.
+    """Each step samples `group_size` walks for each of `groups` users, and learns from `batch_size` at a time.
 
-    With `vllm_options` the episodes are sampled by vLLM, which is handed the LoRA adapter before each step.
+    `sampler` gives a faster copy of the policy as it now is, such as vLLM's. `observe` sees each rollout.
     """
-    engine = None if vllm_options is None else _rollout_engine(policy, stage.seed, vllm_options)
+    random = np.random.default_rng([phase.seed, int(os.environ.get("RANK", "0"))])
+    rollouts: list[list[Draws]] = []
 
     def roll_out(prompts: list[str], trainer: Any) -> dict[str, list[Any]]:
-        walker = policy.walker()
-        if engine:
-            adapter = Path(trainer.args.output_dir) / "adapter"
-            policy.model.save_pretrained(adapter)
-            engine.use_adapter(adapter)
-            walker = replace(walker, backend=VllmBackend(engine, policy.prompt))
         # A "prompt" is an example's number; TRL has already repeated each one for its group.
-        scored = scored_rollouts(walker, [examples[int(prompt)] for prompt in prompts])
-        rows = [_as_completion(rollout) | {"rewards": rewards} for rollout, rewards in scored]
-        return {key: [row[key] for row in rows] for key in rows[0]}
+        asked = [examples[int(prompt)] for prompt in prompts]
+        walks = play(sampler() if sampler else policy, [example.reset() for example in asked], random)
+        rollouts[:] = [
+            [Draws(policy.prompt(walk.start.taste, offered), chosen) for offered, chosen, _ in walk.rounds]
+            for walk in walks
+        ]
+        earned = [
+            {reward.__name__: reward(walk, example.hidden) for reward in rewards}
+            for walk, example in zip(walks, asked, strict=True)
+        ]
+        for rollout, values in zip(rollouts, earned, strict=True):
+            observe(rollout, values)
+        drawn = [np.concatenate([each.lines for each in rollout]).tolist() for rollout in rollouts]
+        numbers = [[number] for number in range(len(rollouts))]
+        return {"prompt_ids": numbers, "completion_ids": drawn, "logprobs": None, "earned": earned}  # type: ignore[dict-item]
 
     # TRL drops a last batch that is not full, and would find no batch at all in a tiny log.
     prompts = [str(number % len(examples)) for number in range(max(len(examples), 8 * groups))]
@@ -72,8 +62,8 @@ def train_grpo(
         "num_generations": group_size,
         "per_device_train_batch_size": batch_size,
         "gradient_accumulation_steps": group_size * groups // batch_size,
-        "reward_weights": list(weights.values()),
-        # Dividing by a group's deviation would inflate the noise of users whose episodes hardly differ.
+        "reward_weights": list(rewards.values()),
+        # Dividing by a group's deviation would inflate the noise of users whose walks hardly differ.
         "scale_rewards": "none",
         "max_completion_length": None,
         "disable_dropout": True,
@@ -83,49 +73,19 @@ def train_grpo(
         run_trainer(
             GRPOTrainer,
             GRPOConfig,
-            stage,
+            phase,
             policy.tokenizer,
             config,
-            policy.prompt,
+            draws_forward(policy, rollouts.__getitem__, TEMPERATURE),
             train_dataset=Dataset.from_dict({"prompt": prompts}),
-            reward_funcs=[_reward_function(name) for name in weights],
+            reward_funcs=[_as_trl_takes_it(reward.__name__) for reward in rewards],
             rollout_func=roll_out,
         )
 
 
-def _rollout_engine(policy: Policy, seed: int, options: Mapping[str, Any]) -> VllmInProcess:
-    assert isinstance(policy.prompt, TextPrompt)
-    defaults = {
-        "enable_lora": True,
-        "max_lora_rank": max(policy.model.active_peft_config.r, 8),
-        "max_model_len": policy.prompt.longest_episode(policy.budget) + 1,
-        "seed": seed + int(os.environ.get("RANK", "0")),
-    }
-    if "LOCAL_RANK" in os.environ:
-        # Under `accelerate launch` each process keeps an engine of its own, on its own GPU.
-        defaults["distributed_executor_backend"] = "external_launcher"
-    return VllmInProcess(policy.model.config.name_or_path, **defaults | dict(options))
-
-
-def _as_completion(rollout: Rollout) -> dict[str, Any]:
-    """`env_mask` tells TRL that only the answers are the model's own tokens."""
-    transcript = rollout.transcript
-    tokens = transcript.tokens.astype(np.int64)
-    sampled, log_probabilities = np.zeros(len(tokens), np.int64), np.zeros(len(tokens))
-    tokens[transcript.slots], sampled[transcript.slots] = rollout.answers, 1
-    log_probabilities[transcript.slots] = rollout.log_probabilities
-    # Prompts of one token are never padded on the left, so positions are the same as in serving.
-    return {
-        "prompt_ids": tokens[:1].tolist(),
-        "completion_ids": tokens[1:].tolist(),
-        "logprobs": log_probabilities[1:].tolist(),
-        "env_mask": sampled[1:].tolist(),
-    }
-
-
-def _reward_function(name: str) -> Callable[..., list[float]]:
-    def reward(rewards: list[dict[str, float]], **unused: Any) -> list[float]:
-        return [episode[name] for episode in rewards]
+def _as_trl_takes_it(name: str) -> Callable[..., list[float]]:
+    def reward(earned: list[dict[str, float]], **unused: Any) -> list[float]:
+        return [values[name] for values in earned]
 
     reward.__name__ = name
     return reward

@@ -1,26 +1,21 @@
 """Loading and adapting causal language models, for the policy and the planner alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils import logging as transformers_logging
 
+from connectionmind.compiled import Array
 from connectionmind.errors import ModelError, require_extra
 from connectionmind.hardware import best_device, best_dtype
 
 transformers_logging.disable_progress_bar()
-COMPACT_SIZE = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 8192,
-}
 
 
 def word_tokenizer(vocabulary: Sequence[str], blank: str, end: str) -> PreTrainedTokenizerFast:
@@ -69,3 +64,20 @@ def has_lora(model: Any) -> bool:
 
 def merged(model: Any) -> Any:
     return model.merge_and_unload() if has_lora(model) else model
+
+
+def pad_right(sequences: Sequence[Array], value: int) -> Tensor:
+    padded = np.full((len(sequences), max(map(len, sequences)), *np.shape(sequences[0])[1:]), value, np.int64)
+    for row, sequence in zip(padded, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return torch.from_numpy(padded)
+
+
+def logits_at(forward: Callable[..., Any], tokens: Tensor, rows: Array, positions: Array) -> Tensor:
+    """[positions, vocabulary]: the logits for what follows tokens[rows, positions], and no others."""
+    kept, places = np.unique(positions, return_inverse=True)
+    logits = forward(input_ids=tokens, logits_to_keep=torch.from_numpy(kept).to(tokens.device), use_cache=False).logits
+    if logits.shape[1] != len(kept):  # an architecture that ignores `logits_to_keep`
+        places = positions
+    wanted = torch.from_numpy(rows * logits.shape[1] + places).to(tokens.device)
+    return logits.flatten(0, 1).index_select(0, wanted).float()

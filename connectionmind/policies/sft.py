@@ -1,4 +1,4 @@
-"""Shortest-path SFT: each hop's state with the answers that stay on shortest paths to positives."""
+"""Shortest-path SFT: for each round's frontier, draw the lines that lie on shortest paths to hidden items."""
 
 from collections.abc import Sequence
 
@@ -7,42 +7,32 @@ from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
 
-from connectionmind.compiled import Array
-from connectionmind.policies.episode import MAX_DEPTH
-from connectionmind.policies.labels import Example
-from connectionmind.policies.policy import Policy
-from connectionmind.policies.prompt import Transcript
-from connectionmind.policies.torch_backend import pad_right
-from connectionmind.policies.trainers import IGNORED, run_trainer
-from connectionmind.stages import Stage
+from connectionmind.exploration import Walk
+from connectionmind.fitting import Phase
+from connectionmind.policies.examples import Example
+from connectionmind.policies.language_models import pad_right
+from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.policies.trainers import IGNORED, draws_forward, run_trainer
 
 
-def demonstration(policy: Policy, example: Example, random: np.random.Generator) -> tuple[Array, Array]:
-    """The tokens of one episode, and labels that are IGNORED everywhere but at its answers.
-
-    The walk keeps promising steps at random, not the labelled ones. Following the labels would offer
-    only neighbourhoods known to hold a positive, which no walk in serving can do.
-    """
-    transcript = Transcript(policy.prompt, example.graph, example.scene, policy.budget)
-    for _ in range(MAX_DEPTH):
-        lines = len(transcript.ask().slots)
-        transcript.episode.decide(random.lognormal(0, 0.7, lines) / (2 + np.arange(lines)))
-    labels = np.full(len(transcript.tokens), IGNORED)
-    labels[transcript.slots] = np.where(example.on_shortest_path[transcript.rows], policy.prompt.yes, policy.prompt.no)
-    return transcript.tokens, labels
+def labelled_rounds(policy: LanguagePolicy, example: Example, walk: Walk, random: np.random.Generator) -> list[Draws]:
+    """The walk must not have followed the labels: it would see frontiers that no walk in serving does."""
+    labelled = []
+    for offered, chosen, _ in walk.rounds:
+        lines = random.permutation(np.flatnonzero(example.on_shortest_paths(offered)))[: len(chosen)]
+        labelled += [Draws(policy.prompt(walk.start.taste, offered), lines)] if len(lines) else []
+    return labelled
 
 
 def train_sft(
-    policy: Policy, examples: Sequence[Example], stage: Stage, batch_size: int, accumulation: int = 1
+    policy: LanguagePolicy, rounds: Sequence[Draws], phase: Phase, batch_size: int, accumulation: int
 ) -> None:
-    random = np.random.default_rng(stage.seed)
-
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
-        tokens, labels = zip(*(demonstration(policy, examples[row["example"]], random) for row in rows), strict=True)
+        tokens = [np.append(row["round"], rounds[row["round"]].lines) for row in rows]
         return {
-            "input_ids": pad_right(tokens, policy.prompt.blank),
+            "input_ids": pad_right(tokens, 0),
             "attention_mask": pad_right([np.ones(len(row)) for row in tokens], 0),
-            "labels": pad_right(labels, IGNORED),
+            "labels": pad_right([np.append(IGNORED, row[1:]) for row in tokens], IGNORED),
         }
 
     config = {
@@ -51,14 +41,13 @@ def train_sft(
         "max_length": None,
         "dataset_kwargs": {"skip_prepare_dataset": True},
     }
-    numbers = Dataset.from_dict({"example": range(len(examples))})
     run_trainer(
         SFTTrainer,
         SFTConfig,
-        stage,
+        phase,
         policy.tokenizer,
         config,
-        policy.prompt,
-        train_dataset=numbers,
+        draws_forward(policy, lambda number: [rounds[number]], temperature=1),
+        train_dataset=Dataset.from_dict({"round": range(len(rounds))}),
         data_collator=collate,
     )

@@ -11,12 +11,12 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from connectionmind.errors import ConflictError, ConnectionMindError, ModelError, UnknownIdError
-from connectionmind.planning.planner import Planner
 from connectionmind.recommender import Recommender
 from connectionmind.serving.guard import Guard
 from connectionmind.serving.metrics import Metrics
 from connectionmind.serving.reads import planner_routes, read_routes
 from connectionmind.serving.writes import write_routes
+from connectionmind.tasks.plans.planner import Planner
 
 PAGE = Path(__file__).with_name("page")
 STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}

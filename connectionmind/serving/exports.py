@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from connectionmind.answers.types import Explanation
 from connectionmind.errors import OptionError
+from connectionmind.results import Explanation
 
 PAGE = Path(__file__).with_name("page")
 TEMPLATE = """<!doctype html>
@@ -24,7 +24,7 @@ mountDrawing(document.getElementById("drawing"), data.items, data.titles, data.i
 def write_explanation(explanation: Explanation, title_of: Callable[[str], str | None], path: Path) -> None:
     names = [f"user:{explanation.user}", f"item:{explanation.item}"]
     names += [hop.target for steps in explanation.paths for hop in steps]
-    titles = {name: title_of(name) for name in names}
+    titles = {name: title_of(name) for name in names} | {names[1]: explanation.title}
     if path.suffix == ".html":
         path.write_text(_page(explanation, titles), encoding="utf-8")
     elif path.suffix == ".graphml":
@@ -57,5 +57,6 @@ def _write_graphml(explanation: Explanation, titles: dict[str, str | None], path
         graph.add_node(legal(name), type=node_type, label=legal(title or own_id))
     for number, hop in enumerate(dict.fromkeys(hop for steps in explanation.paths for hop in steps)):
         details = {key: value for key, value in hop.to_dict().items() if key in ("weight", "time")}
-        graph.add_edge(legal(hop.source), legal(hop.target), f"e{number}", relation=legal(hop.relation), **details)
+        ends = (hop.target, hop.source) if hop.reversed else (hop.source, hop.target)
+        graph.add_edge(*map(legal, ends), f"e{number}", relation=legal(hop.relation), **details)
     nx.write_graphml(graph, path)

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from connectionmind.answers.browsing import Node
-from connectionmind.answers.types import Answer, Hop
-from connectionmind.planning.examples import Context
-from connectionmind.planning.planner import Planner
+from connectionmind.explanations.browsing import Node
 from connectionmind.recommender import Recommender
+from connectionmind.results import Answer, Hop
 from connectionmind.serving import schemas
 from connectionmind.serving.metrics import Metrics
+from connectionmind.tasks.plans.examples import Context
+from connectionmind.tasks.plans.planner import Planner
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
         metrics.answered([answer], seconds)
         answer = answer.for_end_user() if request.view == "end_user" else answer
         names = _names([path for entry in answer for path in entry.paths])
-        names |= {f"item:{request.viewing}"} if request.viewing else set()
+        names |= {f"item:{request.viewing}"} if request.viewing and request.view == "operator" else set()
         return answer.to_dict() | titled(names) | {"milliseconds": round(1000 * seconds, 2)}
 
     @post("/recommend", schemas.TimedAnswerOut)
@@ -68,7 +68,9 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
         itinerary = model.plan(request.user, request.at, request.near)
         itinerary = itinerary.for_end_user() if request.view == "end_user" else itinerary
         names = _names([path for step in itinerary.steps for path in step.venue.paths])
-        return itinerary.to_dict() | titled({f"item:{itinerary.here}", *names})
+        return itinerary.to_dict() | titled(
+            names | ({f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set())
+        )
 
     @get("/plan", schemas.ItineraryOut)
     def plan_by_link(request: Annotated[schemas.Outing, Query()]) -> Json:
@@ -78,7 +80,9 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
     @get("/explain", schemas.ExplanationOut)
     def explain(request: Annotated[schemas.Why, Query()]) -> Json:
         """Why any item is, or is not, recommended to the user."""
-        explanation = model.explain(request.user, request.item, request.route, without=request.without)
+        explanation = model.explain(
+            request.user, request.item, request.route, without=request.without, budget=request.budget
+        )
         explanation = explanation.for_end_user() if request.view == "end_user" else explanation
         return explanation.to_dict() | titled(_names(explanation.paths))
 
@@ -90,9 +94,11 @@ def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
 
     @get("/replay", schemas.ReplayOut)
     def replay(request: Annotated[schemas.Walk, Query()]) -> Json:
-        """What the policy was offered, kept and dropped at each hop."""
-        hops = model.replay(request.user, request.k, without=request.without)
-        return {"hops": hops} | titled(decision.node for hop in hops for decision in hop)
+        """What the policy was offered and read in each round, and then the leading items."""
+        hops = model.replay(request.user, request.k, without=request.without, budget=request.budget)
+        return {"hops": hops} | titled(
+            name for hop in hops for each in hop for name in (each.node, each.source) if name
+        )
 
     @get("/search", list[Node])
     def search(

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from connectionmind.answers.asking import LONGEST_QUERY
-from connectionmind.answers.browsing import Node
-from connectionmind.answers.replay import Decision
-from connectionmind.live.changes import Id
+from connectionmind.explanations.browsing import Node
+from connectionmind.explanations.replay import Decision
+from connectionmind.graphs.changes import Id
+from connectionmind.options import LONGEST_QUERY, MOST_EXPANSIONS
 from connectionmind.router import Route
 
 MAX_K = 200
@@ -23,6 +23,7 @@ Without = Annotated[
 ]
 Time = Annotated[Id, Field(examples=["2024-05-17T18:30"])]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
+Budget = Annotated[int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")]
 
 
 class _Request(BaseModel):
@@ -33,6 +34,7 @@ class Ranking(_Request):
     k: K = 10
     route: Route = "auto"
     view: View = "operator"
+    budget: Budget = None
     repeats: bool = False
     exclude: Ids = []
     only: Ids | None = None
@@ -62,12 +64,14 @@ class Why(_Request):
     item: Id
     route: Route = "auto"
     view: View = "operator"
+    budget: Budget = None
     without: Without = []
 
 
 class Walk(_Request):
     user: Id
     k: K = 10
+    budget: Budget = None
     without: Without = []
 
 
@@ -91,6 +95,7 @@ class HopOut(BaseModel):
     target: str
     weight: float | None = None
     time: str | None = None
+    reversed: bool = Field(False, description="A directed relation, walked against its record.")
 
 
 class Titled(BaseModel):

@@ -10,8 +10,8 @@ from connectionmind.errors import OptionError
 from connectionmind.progress import log
 
 if TYPE_CHECKING:
-    from connectionmind.planning.planner import Planner
     from connectionmind.recommender import Recommender
+    from connectionmind.tasks.plans.planner import Planner
 
 SHORTEST_TOKEN = 16
 

@@ -4,13 +4,30 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Path
+from starlette.convertors import PathConvertor, register_url_convertor
 
-from connectionmind.live.changes import Change, DeleteUser, Friendship, Id, Interaction, NewItem, NewUser, WithdrawItem
+from connectionmind.graphs.changes import (
+    Change,
+    DeleteUser,
+    Friendship,
+    Id,
+    Interaction,
+    NewItem,
+    NewUser,
+    WithdrawItem,
+)
 from connectionmind.recommender import Recommender
 from connectionmind.serving.metrics import Metrics
 from connectionmind.serving.schemas import MAX_CHANGES, Stored
 
 Several = Body(min_length=1, max_length=MAX_CHANGES)
+
+
+class AnyId(PathConvertor):
+    regex = "(?s:.*)"  # the path convertor's own stops at a line break
+
+
+register_url_convertor("id", AnyId())
 
 
 def write_routes(model: Recommender, metrics: Metrics) -> APIRouter:
@@ -38,12 +55,12 @@ def write_routes(model: Recommender, metrics: Metrics) -> APIRouter:
     def add_items(items: Annotated[list[NewItem], Several]) -> Stored:
         return store(items)
 
-    @api.delete("/users/{user:path}")
+    @api.delete("/users/{user:id}")
     def delete_user(user: Annotated[Id, Path()]) -> Stored:
         """For good: the id appears in no later answer, and cannot be used again."""
         return store([DeleteUser(user=user)])
 
-    @api.delete("/items/{item:path}")
+    @api.delete("/items/{item:id}")
     def withdraw_item(item: Annotated[Id, Path()]) -> Stored:
         """For good: the item appears in no later answer or path."""
         return store([WithdrawItem(item=item)])

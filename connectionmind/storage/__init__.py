@@ -1,1 +1,1 @@
-"""The model folder."""
+"""The model folder, its journal of posted changes, and migrations from earlier formats."""

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,78 +10,129 @@ import numpy as np
 import polars as pl
 import safetensors.numpy
 
-from connectionmind.evidence.factors import Factors
-from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.errors import ModelError
+from connectionmind.exploration import Budget, Environment
+from connectionmind.exploration.evidence import LIST_FEATURES
+from connectionmind.exploration.factors import Factors
+from connectionmind.exploration.features import FEATURES, Feature
+from connectionmind.exploration.terms import Terms
+from connectionmind.folders import StoredParts, write_parts
 from connectionmind.graphs.adjacency import Adjacency
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
+from connectionmind.graphs.schema import Stat, relation_names
 from connectionmind.graphs.weights import Clock
-from connectionmind.model import OPTIONAL_STAGES, Model
-from connectionmind.storage.folder import open_parts, write_parts
+from connectionmind.policies import Policy
+from connectionmind.policies.baselines import BASELINES
 from connectionmind.storage.mapping import map_arrays
-from connectionmind.students.inference import Student
+from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
+from connectionmind.training.model import Model
+
+BUILT_IN_NAMES = {
+    "built-in relations": relation_names([]),
+    "node statistics": [stat.name.lower() for stat in Stat],
+    "list features": list(LIST_FEATURES),
+}
+"""Arrays and weights are laid out by these. A release that changes one must migrate, and cannot misread."""
 
 
-def save_model(model: Model, folder: Path) -> None:
-    model.stored = write_parts(folder, lambda parts: _write(model, parts), {"report": model.report})
+def save_model(model: Model, folder: Path, before_switching: Callable[[], None], keep_old: bool = False) -> None:
+    def write(parts: Path) -> None:
+        _write(model, parts)
+        before_switching()
+
+    names = {"relations": model.environment.graph.relations, "features": list(model.environment.features)}
+    model.stored = write_parts(folder, write, {**names, "report": model.report}, keep_old=keep_old)
 
 
 def _write(model: Model, parts: Path) -> None:
-    surveyor, graph = model.surveyor, model.surveyor.graph
+    environment, graph, student = model.environment, model.environment.graph, model.student
     arrays = {
         **graph.adjacency._asdict(),
         "kinds": graph.kinds,
         "stats": graph.stats,
         "places": graph.places,
-        "factors": surveyor.factors.whitened,
-        "blend": surveyor.blend,
-        "thresholds": surveyor.thresholds,
+        "factors": environment.factors.whitened,
+        "term_slots": environment.terms.slots,
+        "term_weights": environment.terms.weights,
         "activity_ranks": model.activity_ranks,
     }
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     safetensors.numpy.save_file(contiguous, parts / "graph.safetensors")
     facts = {
+        **BUILT_IN_NAMES,
+        "types": graph.types,
         "relations": graph.relations,
+        "features": {name: FEATURES.get(name) is feature for name, feature in environment.features.items()},
+        "is_ordered": graph.is_ordered,
         "clock": graph.clock and asdict(graph.clock),
-        "first_item": surveyor.factors.first_item,
-        "confidence": surveyor.factors.confidence,
+        "confidence": environment.factors.confidence,
+        "budget": environment.budget,
+        "student": next((name for name, baseline in BASELINES.items() if baseline == student), type(student).__name__),
         "absorbed": sorted(model.absorbed),
     }
     (parts / "graph.json").write_text(json.dumps(facts), encoding="utf-8")
     graph.nodes.table.write_parquet(parts / "nodes.parquet")
-    safetensors.numpy.save_file(model.student.weights, parts / "student.safetensors")
-    for part in ("policy", "tables", *filter(model.has_stage, OPTIONAL_STAGES)):
+    if isinstance(student, GraphStudent):
+        safetensors.numpy.save_file(dict(student.ranker.weights), parts / "ranker.safetensors")
+        safetensors.numpy.save_file(dict(student.head.weights), parts / "head.safetensors")
+    for part in ("policy", "tables", *model.tasks):
         if model.stored and model.stored.has(part):
-            shutil.copytree(model.stored.checked(part), parts / part, copy_function=shutil.copyfile)
-        elif part == "policy":
-            model.policy.save(parts / part)
+            shutil.copytree(model.part(part), parts / part, copy_function=shutil.copyfile)
         elif part == "tables":
             model.dataset.write_parquet(parts / part)
-        else:
-            model.stage(part).write_part(parts / part)
+        elif part != "policy":
+            model.task(part).write_part(parts / part)
+        elif type(model.policy).__module__.startswith("connectionmind.") and hasattr(model.policy, "save"):
+            model.policy.save(parts / part)
 
 
-def load_model(folder: Path) -> Model:
-    stored = open_parts(folder)
+def read_model(
+    stored: StoredParts, features: Mapping[str, Feature], policy: Policy | None = None, student: Student | None = None
+) -> Model:
+    """No code is stored, so a user's own `features`, `policy` or `student` must be given again."""
     arrays = map_arrays(stored.checked("graph.safetensors"))
-    facts = json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
+    facts, report = json.loads(stored.checked("graph.json").read_text(encoding="utf-8")), stored.manifest["report"]
+    for what, names in BUILT_IN_NAMES.items():
+        if facts[what] != names:
+            raise ModelError(f"{stored.folder}: it has other {what} than this release: {', '.join(facts[what])}")
+
+    def lacking(what: str, argument: str) -> ModelError:
+        return ModelError(f"{stored.folder}: it was trained with your own {what}; give that to load as {argument}")
+
+    chosen = {
+        name: (FEATURES if is_built_in else features).get(name) for name, is_built_in in facts["features"].items()
+    }
+    for name in (name for name, feature in chosen.items() if feature is None):
+        raise lacking(f"feature {name!r}", f"features={{{name!r}: ...}}")
+    if policy is None and not stored.has("policy"):
+        raise lacking(f"policy {report['policy']}", "policy=")
+    if student is None and stored.has("ranker.safetensors"):
+        ranker, head = (
+            safetensors.numpy.load_file(stored.checked(f"{name}.safetensors")) for name in ("ranker", "head")
+        )
+        student = GraphStudent(GraphRanker(ranker), ExpansionHead(head))
+    student = student or BASELINES.get(facts["student"])
+    if student is None:
+        raise lacking(f"student {facts['student']}", "student=")
+
     graph = Graph(
         Nodes(pl.read_parquet(stored.checked("nodes.parquet"), glob=False)),
+        facts["types"],
         facts["relations"],
         arrays["kinds"],
         arrays["stats"],
         arrays["places"],
         Adjacency(*(arrays[name] for name in Adjacency._fields)),
+        facts["is_ordered"],
         facts["clock"] and Clock(**facts["clock"]),
     )
-    factors = Factors(arrays["factors"], facts["first_item"], facts["confidence"])
-    student = Student(safetensors.numpy.load_file(stored.checked("student.safetensors")))
-    surveyor = Surveyor(graph, factors, arrays["blend"], arrays["thresholds"])
+    factors, terms = (
+        Factors(arrays["factors"], facts["confidence"]),
+        Terms(arrays["term_slots"], arrays["term_weights"]),
+    )
+    known = {name: feature for name, feature in chosen.items() if feature}
+    environment = Environment(graph, factors, terms, known, student, Budget(*facts["budget"]))
     return Model(
-        surveyor,
-        student,
-        arrays["activity_ranks"],
-        stored.manifest["report"],
-        stored=stored,
-        absorbed=frozenset(facts["absorbed"]),
+        environment, student, arrays["activity_ranks"], report, policy, None, stored, frozenset(facts["absorbed"])
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from connectionmind.compiled import Array
 
-DTYPES = {"I8": "<i1", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
+DTYPES = {"U16": "<u2", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
 
 
 def map_arrays(path: Path) -> dict[str, Array]:

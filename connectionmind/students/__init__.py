@@ -1,1 +1,1 @@
-"""The small graph network that imitates a policy."""
+"""The student: a GNN that ranks what a walk reached, and a head that imitates the policy's expansions."""

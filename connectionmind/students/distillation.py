@@ -1,6 +1,6 @@
-"""Teach the student a teacher's recorded decisions."""
+"""Teach the student's head the policy's expansions. No label holds what GRPO learned, so only the policy can."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,28 +8,34 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from connectionmind.compiled import Array
-from connectionmind.evidence.scene import Role, Scene
-from connectionmind.stages import Stage
-from connectionmind.students.network import StudentNetwork
+from connectionmind.exploration import Frontier, Walk
+from connectionmind.fitting import Phase
+from connectionmind.students.network import ExpansionNetwork
 
-BATCH_SIZE = 16
-STEP_WEIGHT = 0.2
-"""Steps only decide which paths are cited; items decide the ranking."""
+BATCH_SIZE = 32
+SHARPNESS = 2.0
 
 
-class Lesson(NamedTuple):
-    scene: Scene
+class Demonstration(NamedTuple):
+    frontier: Frontier
     targets: Array
-    """[rows] the probability of yes that the student should give."""
+    """[lines] the probability that each should be read."""
 
 
-def distil(student: StudentNetwork, lessons: Sequence[Lesson], stage: Stage) -> None:
+def demonstrations_of(walks: Iterable[Walk]) -> list[Demonstration]:
+    """A line's target is sigmoid(its logit - that of the last line read): what counts is the side of the cut."""
+    return [
+        Demonstration(offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2))
+        for walk in walks
+        for offered, chosen, logits in walk.rounds
+        if logits is not None and len(chosen)
+    ]
+
+
+def distil(network: ExpansionNetwork, demonstrations: Sequence[Demonstration], phase: Phase) -> None:
     def loss_of(numbers: Array) -> torch.Tensor:
-        batch = [lessons[number] for number in numbers]
-        logits = student([lesson.scene for lesson in batch])
-        targets = torch.from_numpy(np.concatenate([lesson.targets for lesson in batch])).to(logits)
-        is_item = np.concatenate([lesson.scene.roles for lesson in batch]) == Role.ITEM
-        weights = torch.from_numpy(np.where(is_item, 1, STEP_WEIGHT)).to(logits)
-        return binary_cross_entropy_with_logits(logits, targets, weights)
+        frontiers, targets = zip(*(demonstrations[number] for number in numbers), strict=True)
+        wanted = torch.from_numpy(np.concatenate(targets)).float()
+        return binary_cross_entropy_with_logits(SHARPNESS * network(frontiers), wanted)
 
-    stage.run(loss_of, len(lessons), BATCH_SIZE)
+    phase.run(loss_of, len(demonstrations), BATCH_SIZE)

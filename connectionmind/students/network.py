@@ -1,57 +1,102 @@
-"""The student: two rounds of message passing over a scene, with no parameters of any user or item."""
-
-from __future__ import annotations
+"""The student's two networks, as they are trained. Neither has parameters of any user or item."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GraphConv
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import scatter
 
 from connectionmind.compiled import Array
-from connectionmind.evidence.embedding import LevelEmbedding
-from connectionmind.evidence.fields import FIELDS
-from connectionmind.evidence.scene import Role, Scene
-from connectionmind.graphs.schema import Kind
-from connectionmind.students.inference import Student
+from connectionmind.exploration.evidence import LIST_FEATURES, Evidence
+from connectionmind.exploration.frontier import LINE_FEATURES, Frontier
+from connectionmind.graphs.graph import Graph
+from connectionmind.students.inference import FLOOR, LARGEST_GATE, POWERS
 
-WIDTH = 48
+LINE_WIDTH, ITEM_WIDTH = 48, 48
 
 
-class StudentNetwork(nn.Module):
-    """With s the share of evidence on an edge, and x a row's embedded fields:
+class LineEncoder(nn.Module):
+    """h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))"""
 
-    h = x + relu(GraphConv(x; s))          g = sigmoid(gate(h))
-    score = head(h + GraphConv(h; s·g))    where g is that of the edge's source
+    def __init__(self, graph: Graph, features: int) -> None:
+        super().__init__()
+        self.features, self.mix = nn.Linear(features, LINE_WIDTH), nn.Linear(LINE_WIDTH, LINE_WIDTH)
+        sizes = len(graph.relations), len(graph.relations), len(graph.types)
+        self.relation, self.arrival, self.kind = (nn.Embedding(size, LINE_WIDTH) for size in sizes)
+        for table in (self.relation, self.arrival, self.kind):
+            nn.init.normal_(table.weight, std=0.3)
+
+    def forward(self, lines: Frontier) -> Tensor:
+        codes = (torch.from_numpy(codes).long() for codes in (lines.relation, lines.arrival, lines.kind))
+        named = sum(table(code) for table, code in zip((self.relation, self.arrival, self.kind), codes, strict=True))
+        return self.mix((self.features(6 * torch.from_numpy(lines.features) - 3) + named).relu()).relu()
+
+
+class RankerNetwork(MessagePassing):
+    """Each list that was read sends a message along each of its edges, on several channels:
+
+    message = exp(gate(list)) · strength^POWERS          score = head(log(FLOOR + Σ messages), item features)
+
+    A list's gate knows its relation and direction, and how its node was reached, so a message stands for a whole path.
     """
 
-    def __init__(self) -> None:
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, graph: Graph, item_features: Array) -> None:
+        """`item_features` is a sample, by which they are standardised."""
+        super().__init__(aggr="sum")
+        self.lines, self.gate = LineEncoder(graph, len(LIST_FEATURES)), nn.Linear(LINE_WIDTH, len(POWERS))
+        self.from_messages = nn.Linear(len(POWERS), ITEM_WIDTH)
+        self.from_features = nn.Linear(item_features.shape[1], ITEM_WIDTH, bias=False)
+        self.hidden, self.output = nn.Linear(ITEM_WIDTH, ITEM_WIDTH // 2), nn.Linear(ITEM_WIDTH // 2, 1)
+        deviation = item_features.std(axis=0, dtype=np.float64)
+        # A feature that never varied has untrained weights, so it stays switched off.
+        self.register_buffer("scale", torch.tensor((deviation > 1e-4) / (deviation + 1e-4), dtype=torch.float32))
+        self.register_buffer("mean", torch.tensor(item_features.mean(axis=0, dtype=np.float64), dtype=torch.float32))
+
+    def forward(self, walks: Sequence[Evidence]) -> Tensor:
+        """A score for every candidate of every walk, in order."""
+        lists, features = Frontier.join([walk.lists for walk in walks]), _joined([walk.features for walk in walks])
+        offsets = np.cumsum([(0, 0), *((walk.lists.size, len(walk.features)) for walk in walks)], axis=0)
+        ends = [np.column_stack([walk.source, walk.target]) + offsets[number] for number, walk in enumerate(walks)]
+        sums = self.propagate(
+            _joined(ends).T.contiguous(),
+            gates=(self.gate(self.lines(lists)).clamp(max=LARGEST_GATE).exp(), None),
+            strength=_joined([walk.strength for walk in walks]),
+            size=(lists.size, len(features)),
+        )
+        mixed = self.from_messages((FLOOR + sums).log()) + self.from_features((features - self.mean) * self.scale)
+        return self.output(self.hidden(mixed.relu()).relu())[:, 0]
+
+    def message(self, gates_j: Tensor, strength: Tensor) -> Tensor:
+        return gates_j * (strength.log()[:, None] * torch.from_numpy(POWERS)).exp()
+
+
+class ExpansionNetwork(nn.Module):
+    """logit = the rule's + output(relu(W [h, the mean h of the frontier])). It starts as the rule."""
+
+    def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.embed_levels = LevelEmbedding(FIELDS, WIDTH)
-        self.embed_kind = nn.Embedding(len(Role) * len(Kind), WIDTH)
-        nn.init.normal_(self.embed_kind.weight, std=0.1)
-        self.spread, self.gather = GraphConv(WIDTH, WIDTH), GraphConv(WIDTH, WIDTH)
-        self.gate = nn.Linear(WIDTH, 1)
-        self.head = nn.Sequential(nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, 1))
+        self.lines = LineEncoder(graph, len(LINE_FEATURES))
+        self.own, self.context = nn.Linear(LINE_WIDTH, LINE_WIDTH), nn.Linear(LINE_WIDTH, LINE_WIDTH)
+        self.output = nn.Linear(LINE_WIDTH, 1)
+        nn.init.zeros_(self.output.weight)
 
-    def forward(self, scenes: Sequence[Scene]) -> Tensor:
-        """A logit for every row of every scene, in order."""
-        offsets = np.cumsum([0, *(len(scene.nodes) for scene in scenes)])
-        ends = [np.stack([s.edges.source, s.edges.target]) + offset for s, offset in zip(scenes, offsets, strict=False)]
-        edge_index, share = self._joined(ends, axis=1), self._joined([scene.edges.strength for scene in scenes])
-        roles, kinds = self._joined([s.roles for s in scenes]).long(), self._joined([s.kinds for s in scenes])
-        is_item = roles == int(Role.ITEM)
+    def forward(self, frontiers: Sequence[Frontier]) -> Tensor:
+        """A logit for every line of every frontier, in order."""
+        lines = Frontier.join(frontiers)
+        owner = torch.repeat_interleave(torch.tensor([frontier.size for frontier in frontiers]))
+        states = self.lines(lines)
+        context = self.context(scatter(states, owner, reduce="mean")).index_select(0, owner)
+        return torch.from_numpy(lines.prior) + self.output((self.own(states) + context).relu())[:, 0]
 
-        rows = self.embed_levels(self._joined([scene.levels for scene in scenes]), is_item)
-        rows = rows + self.embed_kind(roles * len(Kind) + kinds)
-        rows = rows + self.spread(rows, edge_index, share).relu()
-        gate = self.gate(rows)[:, 0]
-        rows = rows + self.gather(rows, edge_index, share * gate.sigmoid().index_select(0, edge_index[0]))
-        return torch.where(is_item, self.head(rows)[:, 0], gate)
 
-    def frozen(self) -> Student:
-        return Student({name: value.cpu().numpy().copy() for name, value in self.state_dict().items()})
+def weights_of(network: nn.Module) -> dict[str, Array]:
+    return {name: value.numpy().copy() for name, value in network.state_dict().items()}
 
-    def _joined(self, arrays: Sequence[Array], axis: int = 0) -> Tensor:
-        return torch.from_numpy(np.concatenate(arrays, axis)).to(self.gate.weight.device)
+
+def _joined(arrays: Sequence[Array]) -> Tensor:
+    return torch.from_numpy(np.concatenate(arrays))

@@ -1,82 +1,130 @@
-"""Labelled scenes from the label folds, and the evidence settings that they share."""
+"""Examples from the label folds, and the environments that they are walked in."""
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from connectionmind.cache import Cache
 from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
-from connectionmind.evidence.factors import Factors, FactorSettings
-from connectionmind.evidence.surveyor import Surveyor
+from connectionmind.exploration import Budget, Environment, Walk
+from connectionmind.exploration.factors import Factors, FactorSettings
+from connectionmind.exploration.features import Feature
+from connectionmind.exploration.terms import Terms
+from connectionmind.fitting import is_past, share_of
+from connectionmind.graphs.adjacency import Edges
+from connectionmind.graphs.building import build_graph, build_nodes
 from connectionmind.graphs.graph import Graph
-from connectionmind.policies.labels import Example
+from connectionmind.graphs.words import Words
+from connectionmind.policies import Policy, play
+from connectionmind.policies.baselines import ItemNeighbours
+from connectionmind.policies.examples import Example
 from connectionmind.progress import log, track
-from connectionmind.training.folds import label_folds
+from connectionmind.training.folds import Fold, label_folds
 from connectionmind.training.settings import Settings
-from connectionmind.training.tuning import tune_blend, tune_factors
+from connectionmind.training.tuning import tune_factors
 
-TUNING_USERS = 1200
-VALIDATION_SHARE = 0.15
-FEWEST_EXAMPLES = 8
+TUNING_USERS, VALIDATION_SHARE, FEWEST_EXAMPLES, WALKS_AT_ONCE = 800, 0.15, 8, 16
+
+
+class Catalogue:
+    """What no fold hides: the nodes, and the items' words."""
+
+    def __init__(self, dataset: Dataset, features: Mapping[str, Feature], seed: int) -> None:
+        self.dataset, self._features, self._seed = dataset, features, seed
+        self._words = Words(dataset, build_nodes(dataset))
+        self.semantic: Edges = self._words.edges()
+
+    def environment(self, graph: Graph, factors: FactorSettings, budget: Budget) -> Environment:
+        """Item-kNN ranks in it until a ranker has been trained."""
+        fitted, terms = Factors.fit(graph, factors, self._seed), Terms.of(graph, self._words.matrix)
+        return Environment(graph, fitted, terms, self._features, ItemNeighbours(), budget)
+
+    def graph(self, codes_of: Graph | None = None) -> Graph:
+        return build_graph(self.dataset, semantic=self.semantic, codes_of=codes_of)
 
 
 @dataclass(frozen=True)
 class Examples:
     training: list[Example]
-    """Each has a positive within reach."""
     validation: list[Example]
-    """Other users, whether or not their positives are within reach."""
+    """Of other users. No model has parameters for a user, so they test it fairly."""
     factor_settings: FactorSettings
-    blend: Array
-    graphs: list[Graph]
-    """Of the folds, in order."""
 
 
-def build_examples(dataset: Dataset, settings: Settings, seed: int, deadline: float = math.inf) -> Examples:
-    # The same users validate in every fold. No model has per-user parameters, so unseen users test it fairly.
+def build_examples(
+    catalogue: Catalogue, settings: Settings, seed: int, cache: Cache, deadline: float = math.inf
+) -> Examples:
+    dataset, budget = catalogue.dataset, Budget(settings.budget, settings.depth or 2, settings.width)
     users = dataset.interactions["user"].unique().sort()
     count = max(round(VALIDATION_SHARE * len(users)), 1)
     validators = set(users.gather(np.random.default_rng(seed).permutation(len(users))[:count]))
-    tuning_deadline = time.monotonic() + (deadline - time.monotonic()) / 5
     training: list[Example] = []
     validation: list[Example] = []
-    graphs: list[Graph] = []
-    tuned: tuple[FactorSettings, Array] | None = None
+    factors, tuning_deadline = None, share_of(deadline, 0.3)
+
+    def tuned(fold: Fold) -> FactorSettings:
+        learners = (pair for pair in fold.hidden.items() if fold.graph.nodes.own_id(pair[0]) not in validators)
+        sample = dict(islice(learners, TUNING_USERS)) or fold.hidden
+        return FactorSettings(
+            **cache.json("tuning", lambda: asdict(tune_factors(fold.graph, sample, seed, tuning_deadline)))
+        )
 
     def out_of_time() -> bool:
-        return time.monotonic() > deadline and len(training) >= FEWEST_EXAMPLES and bool(validation)
+        return time.monotonic() > deadline and len(training) >= 4 * FEWEST_EXAMPLES and bool(validation)
 
-    for number, fold in enumerate(label_folds(dataset, settings.folds, seed), 1):
+    for number, fold in enumerate(label_folds(dataset, catalogue.semantic, settings.predict, settings.folds, seed), 1):
         log.info("Label fold %d: %s users have hidden interactions", number, f"{len(fold.hidden):,}")
-        graph = fold.graph
-        graphs.append(graph)
-        learners = {user: items for user, items in fold.hidden.items() if graph.nodes.own_id(user) not in validators}
-        if tuned is None:
-            sample = dict(islice((learners or fold.hidden).items(), TUNING_USERS))
-            factor_settings, factors = tune_factors(graph, sample, seed, tuning_deadline)
-            tuned = factor_settings, tune_blend(graph, factors, sample, tuning_deadline)
-        else:
-            factors = Factors.fit(graph, tuned[0], seed)
-        surveyor = Surveyor.calibrate(graph, factors, tuned[1], seed)
-        for user, hidden in track(fold.hidden.items(), "subgraphs", len(fold.hidden)):
-            learns = user in learners
-            examples, room = (training, settings.examples) if learns else (validation, settings.validation_examples)
-            if len(examples) < room:
-                example = Example(graph, surveyor.scene(surveyor.pool(user)), hidden)
-                if not learns or example.positive.any():
-                    examples.append(example)
+        factors = factors or tuned(fold)
+        environment = catalogue.environment(fold.graph, factors, budget)
+        for user, hidden in track(fold.hidden.items(), "starts", len(fold.hidden)):
+            validates = fold.graph.nodes.own_id(user) in validators
+            examples, room = (validation, settings.validation_examples) if validates else (training, settings.examples)
+            if len(examples) < room and (start := environment.start(user)).frontier.size:
+                examples.append(Example(environment, start, hidden))
             if out_of_time():
                 break
         if out_of_time() or len(training) >= settings.examples:
             break
-    if tuned is None or len(training) < FEWEST_EXAMPLES or not validation:
-        raise DataError(
-            f"too little data to train: hiding part of the log gave {len(training)} training and "
-            f"{len(validation)} validation examples, and {FEWEST_EXAMPLES} and 1 are the least. "
-            "It takes users who like several items, and items that several users like"
-        )
-    return Examples(training, validation, *tuned, graphs)
+    if factors is None or len(training) < FEWEST_EXAMPLES or not validation:
+        raise too_little_data(f"{len(training)} training and {len(validation)} validation examples")
+    random = np.random.default_rng(seed)
+    shuffled = ([examples[n] for n in random.permutation(len(examples))] for examples in (training, validation))
+    return Examples(next(shuffled), next(shuffled), factors)
+
+
+def too_little_data(found: str) -> DataError:
+    return DataError(
+        f"too little data to train: hiding part of the log gave {found}, and training takes {FEWEST_EXAMPLES}. "
+        "It takes users who like several items, and items that several users like"
+    )
+
+
+def walked(
+    policy: Policy, examples: Sequence[Example], random: np.random.Generator | None = None, deadline: float = math.inf
+) -> Iterator[tuple[Example, Walk]]:
+    """The policy's finished walks, on as many of the examples as there is time for, and on a few at least."""
+    for start in track(
+        range(0, len(examples), WALKS_AT_ONCE), "batches of walks", math.ceil(len(examples) / WALKS_AT_ONCE)
+    ):
+        if start > 4 * FEWEST_EXAMPLES and is_past(deadline):
+            return
+        batch = examples[start : start + WALKS_AT_ONCE]
+        yield from zip(batch, play(policy, [example.reset() for example in batch], random), strict=True)
+
+
+def scores_of(policy: Policy, examples: Sequence[Example], deadline: float = math.inf) -> Array:
+    """Each example's NDCG@10."""
+    return np.array([example.ndcg(walk) for example, walk in walked(policy, examples, deadline=deadline)])
+
+
+def changed(examples: Sequence[Example], **changes: Any) -> list[Example]:
+    """The examples, with another `ranker` or `budget` in their environments."""
+    environments = {each: replace(each, **changes) for each in {example.environment for example in examples}}
+    return [replace(example, environment=environments[example.environment]) for example in examples]

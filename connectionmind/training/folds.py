@@ -3,47 +3,63 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+import polars as pl
 
 from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.splits import split_by_time, split_per_user
-from connectionmind.evaluation.metrics import relevant_items
+from connectionmind.datasets.splits import Split, has_dates, split_by_time, split_last, split_per_user
+from connectionmind.errors import OptionError
+from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
 
+Predict = Literal["later", "next"]
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06
-"""Where there are times, each fold's cutoff lies this share of the log before the last one's."""
+"""With dates, each fold's cutoff lies this share of the log before the last one's."""
 MOST_USERS = 100_000
 
 
 @dataclass(frozen=True)
 class Fold:
     graph: Graph
+    """Numbered as the graph of all the data is."""
     hidden: dict[int, Array]
-    """Each user's hidden items, in a shuffled order of users; -1 for an item the graph has never seen."""
+    """The hidden items of each user who has history left, in a shuffled order of users."""
 
 
-def label_folds(dataset: Dataset, count: int | None, seed: int) -> Iterator[Fold]:
-    per_round = round(1 / HIDDEN_SHARE)
-    for number in itertools.islice(itertools.count(), count):
-        if dataset.has_times:
+def resolved(predict: Predict | None, dataset: Dataset) -> Predict | None:
+    """What the labels ask: None, for a log without an order, is a random share of each user's items."""
+    if not dataset.has_times and predict:
+        raise OptionError(f"predicting what comes {predict} needs a time column, of dates or of positions")
+    return predict or ("later" if has_dates(dataset) else "next" if dataset.has_times else None)
+
+
+def label_folds(dataset: Dataset, semantic: Edges, predict: Predict | None, count: int, seed: int) -> Iterator[Fold]:
+    for number, split in enumerate(itertools.islice(_splits(dataset, predict, seed), count)):
+        graph = build_graph(split.train, nodes_of=dataset, semantic=semantic)
+        test = split.test.join(split.train.interactions, on="user", how="semi")
+        wanted = graph.nodes.numbered(graph.nodes.numbered(test, "user"), "item").sort("user", "item")
+        users = wanted.group_by("user", maintain_order=True).agg("item")
+        users = users[np.random.default_rng([seed, number]).permutation(users.height)[:MOST_USERS]]
+        if users.height:
+            yield Fold(graph, {user: np.array(items, np.int32) for user, items in users.iter_rows()})
+
+
+def _splits(dataset: Dataset, predict: Predict | None, seed: int) -> Iterator[Split]:
+    for number in itertools.count():
+        if predict == "next":
+            yield split_last(dataset, 1, number)
+        elif predict == "later" and not has_dates(dataset):
+            yield split_last(dataset, (HIDDEN_SHARE * pl.len().over("user")).ceil(), number)
+        elif predict == "later":
             start = 1 - HIDDEN_SHARE / 2 - CUTOFF_STEP * number
             if start < 0.3:
                 return
-            split = split_by_time(dataset, start, start + HIDDEN_SHARE)
+            yield split_by_time(dataset, start, start + HIDDEN_SHARE)
         else:
-            start = number % per_round * HIDDEN_SHARE
-            split = split_per_user(dataset, start, start + HIDDEN_SHARE, seed + number // per_round)
-        graph = build_graph(split.train)
-        numbers = graph.nodes.numbers
-        wanted = sorted(relevant_items(split.test).items())
-        hidden = {}
-        for index in np.random.default_rng([seed, number]).permutation(len(wanted))[:MOST_USERS]:
-            user, items = wanted[index]
-            if f"user:{user}" in numbers:
-                hidden[numbers[f"user:{user}"]] = np.sort([numbers.get(f"item:{item}", -1) for item in items])
-        if hidden:
-            yield Fold(graph, hidden)
+            round_number, fold = divmod(number, round(1 / HIDDEN_SHARE))
+            yield split_per_user(dataset, fold * HIDDEN_SHARE, (fold + 1) * HIDDEN_SHARE, seed + round_number)

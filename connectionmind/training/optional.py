@@ -1,87 +1,104 @@
-"""The stages that `train` runs only when asked: viewing, query and plans."""
+"""A whole training: the plain model, and then the optional tasks that were asked for."""
 
+import json
+import math
 import os
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from functools import partial
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from connectionmind.context.query.search import Search
-from connectionmind.context.query.semantic import semantic_edges
-from connectionmind.context.query.training import QueryTraining, require_query_log
-from connectionmind.context.viewing.training import ViewingTraining, require_sequences
+from connectionmind.cache import Cache, fingerprint
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.errors import OptionError, require_extra
-from connectionmind.evidence.factors import Factors, FactorSettings
-from connectionmind.evidence.surveyor import Surveyor
-from connectionmind.graphs.building import build_graph
-from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.visits import Visits
-from connectionmind.model import Model, read_stage
-from connectionmind.planning.days import day_examples, require_check_ins
-from connectionmind.planning.library import ToolLibrary
-from connectionmind.planning.training import train_planner
+from connectionmind.errors import DataError, OptionError
+from connectionmind.exploration.factors import FactorSettings
 from connectionmind.progress import log
+from connectionmind.router import activity_ranks
+from connectionmind.tasks import TASKS, Trained, task_named
+from connectionmind.training.examples import Catalogue
+from connectionmind.training.model import Model
+from connectionmind.training.pipeline import Method, Training
 from connectionmind.training.settings import Settings
-from connectionmind.training.workshop import Workshop
-
-Trained = tuple[Any, dict[str, Any]]
-"""A stage, and its report."""
 
 
-def check_stages(stages: Collection[str], dataset: Dataset) -> None:
-    """Whatever can be refused before the minutes that the other stages take."""
-    if "RANK" in os.environ:
-        raise OptionError("the optional stages train in one process; run train without accelerate launch")
-    if "query" in stages:
-        require_extra("sentence_transformers", "query")
-        require_extra("peft", "query")
-    for name, require in (("viewing", require_sequences), ("query", require_query_log), ("plans", require_check_ins)):
-        if name in stages:
-            require(dataset)
+def train_all(
+    dataset: Dataset,
+    method: Method,
+    settings: Settings,
+    seed: int,
+    minutes: float | None,
+    tasks: Collection[str],
+    work: Path | None,
+) -> Model:
+    """Each optional task gets as much time as all the plain phases. Finished ones are kept under `work`."""
+    if minutes is not None and not minutes > 0:
+        raise OptionError(f"minutes must be above zero, not {minutes}")
+    check_tasks(tasks, dataset)
+    share = math.inf if minutes is None else 60 * minutes / (1 + len(set(tasks)))
+    run = fingerprint(*dataset.tables.values(), method.policy, settings, seed, minutes) if work else ""
+    cache, deadline = Cache(work / run if work and method.is_built_in else None), time.monotonic() + share
+    model = Training(dataset, method, settings, seed, cache, deadline).model()
+    for name in (name for name in TASKS if name in tasks):
+        deadline += share
+        add_task(model, name, getattr(settings, name), cache, deadline)
+    return model
 
 
-def add_stage(model: Model, name: str, settings: Settings, seed: int, deadline: float, workshop: Workshop) -> None:
+def check_tasks(names: Collection[str], dataset: Dataset) -> None:
+    """Whatever can be refused before the minutes that the other phases take."""
+    for name in names:
+        if "RANK" in os.environ:
+            raise OptionError("the optional stages train in one process; run train without accelerate launch")
+        try:
+            task_named(name).check(dataset)
+        except DataError as error:
+            raise DataError(f"{error}. If the model has this stage already, --drop {name} goes without it") from error
+
+
+def add_task(model: Model, name: str, settings: Any, cache: Cache, deadline: float = math.inf) -> None:
     log.info("The %s stage", name)
-    train = partial(TRAINERS[name], model, settings, seed, deadline)
-    attach(model, name, *workshop.part(name, train, lambda folder: read_stage(name, folder, model)), seed)
+    task, started = task_named(name), time.monotonic()
+
+    def write(trained: Trained, path: Path) -> None:
+        trained.part.write_part(path)
+        (path / "report.json").write_text(json.dumps(trained.report), encoding="utf-8")
+
+    def read(path: Path) -> Trained:
+        return Trained(task.read(path, model, "transformers"), json.loads((path / "report.json").read_text("utf-8")))
+
+    part, report = cache.get(name, lambda: task.train(model, settings, model.report["seed"], deadline), write, read)
+    attach(model, name, Trained(part, report | {"settings": asdict(settings)}))
+    model.report["seconds"][name] = round(time.monotonic() - started, 1)
 
 
-def attach(model: Model, name: str, stage: Any, report: dict[str, Any], seed: int) -> None:
-    model.loaded_stages[name], model.report[name] = stage, report
-    if isinstance(stage, Search):
-        semantic = semantic_edges(stage.index.items, stage.index.vectors, seed)
-        graph = build_graph(model.dataset, semantic=semantic)
-        model.surveyor = replace(model.surveyor, graph=graph)
+def attach(model: Model, name: str, trained: Trained) -> None:
+    model.loaded_tasks[name], model.report[name] = trained
+    if with_its_edges := task_named(name).graph:
+        model.environment = replace(model.environment, graph=with_its_edges(trained.part, model))
 
 
-def query_training(model: Model, settings: Settings, seed: int) -> QueryTraining:
-    def survey(graph: Graph) -> Surveyor:
-        factors = FactorSettings(**{name: value for name, value in model.report["tuned"].items() if name != "blend"})
-        return replace(model.surveyor, graph=graph, factors=Factors.fit(graph, factors, seed))
-
-    return QueryTraining(model.dataset, model.surveyor.graph, survey, settings.query, seed)
-
-
-def _viewing(model: Model, settings: Settings, seed: int, deadline: float) -> Trained:
-    training = ViewingTraining(model.dataset, model.surveyor.graph, settings.viewing, seed)
-    return training.cascade(deadline), training.report
+def with_stored_settings(settings: Settings, report: Mapping[str, Any]) -> Settings:
+    """Each optional task that `settings` leaves at its defaults takes those with which `report`'s was trained."""
+    stored = {name: report[name]["settings"] for name in TASKS if "settings" in report.get(name, {})}
+    return replace(
+        settings, **{name: stored[name] for name in stored if getattr(settings, name) == getattr(Settings(), name)}
+    )
 
 
-def _query(model: Model, settings: Settings, seed: int, deadline: float) -> Trained:
-    training = query_training(model, settings, seed)
-    return training.search(deadline), training.report
+def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
+    """The same networks over other tables, which must have the same items if there are optional tasks.
 
-
-def _plans(model: Model, settings: Settings, seed: int, deadline: float) -> Trained:
-    graph, library = model.surveyor.graph, ToolLibrary.read("check-ins")
-    examples = day_examples(graph, Visits.of(model.dataset, graph), library, settings.plans.examples, seed)
-    planner = train_planner(examples, library, settings.plans, seed, deadline)
-    return planner, planner.report
-
-
-TRAINERS: dict[str, Callable[[Model, Settings, int, float], Trained]] = {
-    "viewing": _viewing,
-    "query": _query,
-    "plans": _plans,
-}
+    No network has parameters for a user, so this takes a deleted one out of the model without training it again.
+    """
+    old, factors = model.environment, FactorSettings(**model.report["tuned"]["factors"])
+    catalogue = Catalogue(dataset, old.features, model.report["seed"])
+    graph = catalogue.graph(codes_of=old.graph)
+    environment = replace(catalogue.environment(graph, factors, old.budget), ranker=old.ranker)
+    fresh = Model(
+        environment, model.student, activity_ranks(graph), model.report, model.policy, dataset, None, model.absorbed
+    )
+    for name in model.tasks:
+        model.task(name).write_part(scratch / name)
+        attach(fresh, name, Trained(task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]))
+    return fresh

@@ -1,132 +1,250 @@
-"""Every stage, from tables to a trained model."""
+"""From tables to a trained model: the phases in order, with validation deciding what is kept."""
 
+import json
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
+from threadpoolctl import threadpool_limits
 
+from connectionmind.cache import Cache
+from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
-from connectionmind.evidence.factors import Factors
-from connectionmind.evidence.pool import SIGNALS
-from connectionmind.evidence.scene import Role
-from connectionmind.evidence.surveyor import Surveyor
-from connectionmind.graphs.building import build_graph
-from connectionmind.hardware import describe_hardware
-from connectionmind.model import OPTIONAL_STAGES, Model
-from connectionmind.policies.policy import Policy
+from connectionmind.exploration.features import FEATURES, Feature
+from connectionmind.fitting import Checkpoints, share_of
+from connectionmind.hardware import agreed, describe_hardware
+from connectionmind.policies import Policy, Rule
+from connectionmind.policies.baselines import BASELINES
+from connectionmind.policies.compact import CompactPolicy
+from connectionmind.policies.language_models import merged, with_lora
+from connectionmind.policies.learning import LanguagePolicy
+from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
 from connectionmind.router import activity_ranks
-from connectionmind.training.examples import Examples
-from connectionmind.training.models import play, policy_checkpoints, run_distillation, run_grpo, run_sft
+from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
+from connectionmind.students.network import weights_of
+from connectionmind.training import phases
+from connectionmind.training.examples import Catalogue, build_examples, changed, scores_of
+from connectionmind.training.folds import resolved
+from connectionmind.training.model import Model
 from connectionmind.training.settings import Settings
-from connectionmind.training.workshop import Workshop, fingerprint
 
-# With a time limit, the share of what is left that each stage may take.
-TIME_SHARES = {"examples": 0.35, "graph": 1.0, "sft": 0.5, "grpo": 0.25, "teacher": 0.35, "student": 0.85}
+# With a time limit, the share of what is left that each phase may take.
+TIME_SHARES = {"examples": 0.25, "ranker": 0.45, "comparison": 0.25, "sft": 0.35, "grpo": 0.55, "student": 0.85}
+SECOND_ROUND_GAIN = 0.005
+"""A second round nearly doubles the time of an answer, and must add this share to its NDCG."""
 
 
-class Timetable:
-    def __init__(self, minutes: float | None, optional_stages: int = 0) -> None:
-        """Each optional stage gets as much time as all the others together."""
-        if minutes is not None and not minutes > 0:
-            raise OptionError(f"minutes must be above zero, not {minutes}")
-        self._share = math.inf if minutes is None else 60 * minutes / (1 + optional_stages)
-        self._end = time.monotonic() + self._share
+@dataclass(frozen=True)
+class Method:
+    """The parts that a researcher can swap."""
+
+    policy: str | Policy = "compact"
+    student: Student | None = None
+    rewards: Mapping[Reward, float] = field(default_factory=REWARDS.copy)
+    features: Mapping[str, Feature] = field(default_factory=FEATURES.copy)
+
+    @classmethod
+    def of(cls, features: Mapping[str, Feature] | None = None, **parts: Any) -> "Method":
+        """`features` join the built-in ones."""
+        return cls(features=FEATURES | dict(features or {}), **parts)
+
+    def __post_init__(self) -> None:
+        if not self.rewards or len({getattr(reward, "__name__", "") for reward in self.rewards} - {""}) < len(
+            self.rewards
+        ):
+            raise OptionError("rewards are one or more functions, each with a name of its own")
+
+    @property
+    def is_built_in(self) -> bool:
+        """Only then can a cache tell whether the code has changed."""
+        return isinstance(self.policy, str) and self == Method(self.policy)
+
+
+class Training:
+    def __init__(
+        self, dataset: Dataset, method: Method, settings: Settings, seed: int, cache: Cache, deadline: float = math.inf
+    ) -> None:
+        self.method, self.seed, self._cache, self._deadline = method, seed, cache, deadline
+        self.settings = replace(settings, predict=resolved(settings.predict, dataset))
         self.seconds: dict[str, float] = {}
+        self.curves: dict[str, list[dict[str, float]]] = {}
+        log.info("Training on %s", dataset.summary())
+        # Before the minutes that the rest takes, so that a mistyped name is reported at once.
+        self._pretrained = self._load_pretrained()
+        with self._timed("examples") as end:
+            self.catalogue = Catalogue(dataset, method.features, seed)
+            examples = build_examples(self.catalogue, self.settings, seed, cache, end)
+            self.examples, self.validation = examples.training, examples.validation
+            self.factor_settings, self.budget = examples.factor_settings, self.examples[0].environment.budget
+            log.info("Building the graph of all the data")
+            self._whole = self.catalogue.environment(self.catalogue.graph(), self.factor_settings, self.budget)
+
+    def model(self) -> Model:
+        """Ranker, then SFT, then GRPO, then distillation."""
+        rule = self.compare_with_rule()
+        policy, of_policy = self.policy(rule)
+        student, of_student = self.student(policy, rule)
+        scores = {name: self._mean(each) for name, each in self.baselines.items()}
+        scores |= {"rule": self._mean(rule), **of_policy.scores, **of_student.scores}
+        kept = {"policy": of_policy.kept, "student": of_student.kept}
+        best = max(self.baselines, key=lambda name: self.baselines[name].mean())
+        if self.method == Method() and scores[best] > scores[of_student.kept] and _beats(self.baselines[best], rule):
+            student, kept = BASELINES[best], dict.fromkeys(kept, best)
+        report: dict[str, Any] = {
+            "data": self.catalogue.dataset.summary(),
+            "policy": self.method.policy if isinstance(self.method.policy, str) else type(policy).__name__,
+            "seed": self.seed,
+            "hardware": describe_hardware(),
+            "settings": self.settings.of_plain_training(),
+            "rewards": {reward.__name__: weight for reward, weight in self.method.rewards.items()},
+            "tuned": {"factors": asdict(self.factor_settings), "depth": self.budget.depth},
+            "examples": {"training": len(self.examples), "validation": len(self._compared)},
+            "validation_ndcg@10": scores,
+            "kept": kept,
+            "policy_learned": scores[of_policy.kept] >= scores["rule"],
+            "curves": self.curves | of_policy.curves | of_student.curves,
+            "seconds": self.seconds,
+        }
+        environment = replace(self._whole, ranker=student, budget=self.budget)
+        return Model(environment, student, activity_ranks(environment.graph), report, policy, self.catalogue.dataset)
+
+    @cached_property
+    def ranker(self) -> GraphRanker | Student:
+        if self.method.student:
+            return self.method.student
+
+        def fit() -> dict[str, Any]:
+            checkpoints = phases.fit_ranker(self.examples, self.settings, self.seed, end)
+            weights = {name: values.tolist() for name, values in weights_of(checkpoints.model).items()}
+            return {"weights": weights, "curves": checkpoints.curves}
+
+        with self._timed("ranker") as end:
+            fitted = self._cache.json("ranker", fit)
+        self.curves |= fitted["curves"]
+        return GraphRanker({name: np.array(values, np.float32) for name, values in fitted["weights"].items()})
+
+    def compare_with_rule(self) -> Array:
+        """Settles the depth, and gives the fixed rule's validation scores under the ranker."""
+        self.validation = changed(self.validation, ranker=self.ranker)
+        with self._timed("comparison") as end:
+            rule = scores_of(Rule(), self.validation, share_of(end, 0.4))
+            self.validation = self.validation[: len(rule)]
+            if self.settings.depth is None:
+                shallow = self.budget._replace(depth=1)
+                in_one_round = scores_of(Rule(), changed(self.validation, budget=shallow))
+                if rule.mean() < (1 + SECOND_ROUND_GAIN) * in_one_round.mean():
+                    rule, self.budget = in_one_round, shallow
+            in_one_round_each = self.budget._replace(depth=1, expansions=max(self.budget.expansions, 64))
+            self.baselines = {
+                name: scores_of(baseline, changed(self.validation, ranker=baseline, budget=in_one_round_each))
+                for name, baseline in BASELINES.items()
+            }
+        self.examples = changed(self.examples, ranker=self.ranker, budget=self.budget)
+        self.validation = changed(self.validation, budget=self.budget)
+        self._compared = self.validation[: self.settings.policy_validation_examples]
+        return rule
+
+    def policy(self, rule: Array, until: str = "grpo") -> tuple[Policy, Checkpoints]:
+        """The best of the checkpoints. The compact policy's first is the rule itself."""
+        given = self._pretrained or self.method.policy
+        policy = CompactPolicy.new(self._whole.graph, self.seed) if isinstance(given, str) else given
+        checkpoints = self.checkpoints(policy.model if isinstance(policy, LanguagePolicy) else None, lambda: policy)
+        if not isinstance(policy, LanguagePolicy):
+            checkpoints.check(type(policy).__name__)
+            return policy, checkpoints
+        if isinstance(given, str):
+            checkpoints.check("rule", self._mean(rule))
+        with self._timed("sft") as end:
+            self._resumable(
+                "sft",
+                checkpoints,
+                lambda: phases.run_sft(policy, checkpoints, self.examples, self.settings, self.seed, end),
+            )
+        if until == "grpo":
+            with self._timed("grpo") as end:
+                rewards = self.method.rewards
+                self._resumable(
+                    "grpo",
+                    checkpoints,
+                    lambda: phases.run_grpo(policy, checkpoints, self.examples, rewards, self.settings, self.seed, end),
+                )
+            if not checkpoints.scores:
+                checkpoints.check("untrained")
+            checkpoints.restore_best()
+            policy.model = merged(policy.model)
+        return policy, checkpoints
+
+    def student(self, teacher: Policy, rule: Array) -> tuple[Student, Checkpoints]:
+        if not isinstance(self.ranker, GraphRanker):
+            own = self.ranker
+            checkpoints = self.checkpoints(None, lambda: own)
+            checkpoints.check(type(own).__name__)
+            return own, checkpoints
+        head = phases.new_head(self.examples[0], self.seed)
+        checkpoints = self.checkpoints(head, lambda: ExpansionHead(weights_of(head)))
+        checkpoints.check("rule", self._mean(rule))
+        with self._timed("student") as end:
+            taught = phases.taught_by(
+                teacher, self.examples[::-1][: self.settings.teacher_examples], share_of(end, 0.4)
+            )
+            phases.distil(checkpoints, taught, self.settings, self.seed, end)
+        return GraphStudent(self.ranker, ExpansionHead(weights_of(head))), checkpoints
+
+    def checkpoints(self, network: Any, current: Callable[[], Policy]) -> Checkpoints:
+        return Checkpoints(network, lambda: float(scores_of(current(), self._compared).mean()))
+
+    def _mean(self, scores: Array) -> float:
+        return float(scores[: len(self._compared)].mean())
+
+    def _load_pretrained(self) -> PretrainedPolicy | None:
+        if not isinstance(self.method.policy, str) or self.method.policy == "compact":
+            if self.settings.vllm_rollouts:
+                raise OptionError("vllm_rollouts needs a pretrained policy; name one with --policy")
+            return None
+        policy = PretrainedPolicy(self.method.policy, self.settings.titles)
+        policy.model = with_lora(policy.model, self.settings.lora_rank, self.seed)
+        return policy
+
+    def _resumable(self, name: str, checkpoints: Checkpoints, run: Callable[[], None]) -> None:
+        """Leaves `checkpoints` and the model's last weights as `run` does."""
+
+        def write(_: None, path: Path) -> None:
+            tensors = checkpoints.best | {f"last.{key}": value for key, value in checkpoints.last.items()}
+            safetensors.torch.save_file(tensors, path, {"record": json.dumps([checkpoints.scores, checkpoints.curves])})
+
+        def read(path: Path) -> None:
+            with safetensors.safe_open(path, "pt") as file:
+                checkpoints.scores, checkpoints.curves = json.loads(file.metadata()["record"])
+            tensors = safetensors.torch.load_file(path)
+            checkpoints.best = {key: value for key, value in tensors.items() if not key.startswith("last.")}
+            checkpoints.last = {
+                key.removeprefix("last."): tensors[key] for key in tensors.keys() - checkpoints.best.keys()
+            }
+
+        self._cache.get(f"{name}.safetensors", run, write, read)
+        # GRPO goes on from SFT, whether or not validation put that above the rule.
+        checkpoints.model.load_state_dict(checkpoints.last, strict=False)
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[float]:
-        """Gives the stage's deadline, and records how long it took."""
+    def _timed(self, name: str) -> Iterator[float]:
+        """Gives the phase's deadline, and records how long it took."""
         started = time.monotonic()
-        self._end += self._share if name in OPTIONAL_STAGES else 0
-        yield started + TIME_SHARES.get(name, 1) * (self._end - started)
+        with threadpool_limits(1, "blas"):  # a walk's products are too small to gain from threads
+            yield share_of(self._deadline, TIME_SHARES[name])
         self.seconds[name] = round(time.monotonic() - started, 1)
 
 
-def new_policy(name: str, settings: Settings, seed: int) -> Policy:
-    if name == "compact":
-        if settings.vllm_rollouts:
-            raise OptionError("vllm_rollouts needs a pretrained policy; name one with --policy")
-        return Policy.compact(seed, settings.budget)
-    policy = Policy.pretrained(name, settings.budget, settings.titles)
-    policy.add_lora(settings.lora_rank, seed)
-    return policy
-
-
-def survey_all(dataset: Dataset, examples: Examples, seed: int) -> Surveyor:
-    log.info("Building the graph of all the data")
-    graph = build_graph(dataset)
-    return Surveyor.calibrate(graph, Factors.fit(graph, examples.factor_settings, seed), examples.blend, seed)
-
-
-def train_all(
-    dataset: Dataset,
-    policy: str,
-    settings: Settings,
-    seed: int,
-    minutes: float | None,
-    stages: Collection[str],
-    work: Path | None,
-) -> Model:
-    """The model with the optional `stages`. Finished stages are kept under `work`."""
-    if unknown := set(stages) - set(OPTIONAL_STAGES):
-        raise OptionError(f"the optional stages are {', '.join(OPTIONAL_STAGES)}, not {min(unknown)!r}")
-    wanted = [name for name in OPTIONAL_STAGES if name in stages]
-    timetable = Timetable(minutes, len(wanted))
-    if wanted:
-        from connectionmind.training import optional
-
-        optional.check_stages(wanted, dataset)
-    workshop = Workshop(work and work / fingerprint(dataset, policy, settings, seed, minutes))
-    model = train_model(dataset, policy, settings, seed, timetable, workshop)
-    for name in wanted:
-        with timetable.stage(name) as deadline:
-            optional.add_stage(model, name, settings, seed, deadline, workshop)
-    return model
-
-
-def train_model(
-    dataset: Dataset, policy_name: str, settings: Settings, seed: int, timetable: Timetable, workshop: Workshop
-) -> Model:
-    log.info("Training on %s", dataset.summary())
-    policy = new_policy(policy_name, settings, seed)
-    with timetable.stage("examples") as deadline:
-        examples = workshop.examples(dataset, settings, seed, deadline)
-    with timetable.stage("graph"):
-        surveyor = survey_all(dataset, examples, seed)
-    checkpoints = policy_checkpoints(policy, examples, settings)
-    for name, run in (("sft", run_sft), ("grpo", run_grpo)):
-        with timetable.stage(name) as deadline:
-            workshop.policy_stage(
-                name, checkpoints, partial(run, policy, checkpoints, examples, settings, seed, deadline)
-            )
-    policy.merge_lora()
-    with timetable.stage("teacher") as deadline:
-        taught = play(policy.walker(), examples.training[: settings.teacher_examples], deadline)
-    with timetable.stage("student") as deadline:
-        student, student_checkpoints = run_distillation(taught, examples, settings, seed, deadline)
-    report: dict[str, Any] = {
-        "data": dataset.summary(),
-        "policy": policy_name,
-        "seed": seed,
-        "hardware": describe_hardware(),
-        "settings": settings.of_plain_training() | {"budget": asdict(policy.budget)},
-        "tuned": asdict(examples.factor_settings)
-        | {"blend": dict(zip(SIGNALS, examples.blend.round(3).tolist(), strict=True))},
-        "examples": {"training": len(examples.training), "validation": len(examples.validation), "taught": len(taught)},
-        "validation_ndcg@10": {
-            "fixed-weight sum": float(np.mean([e.ndcg(e.scene.rows(Role.ITEM)) for e in examples.validation])),
-            **checkpoints.scores,
-            **student_checkpoints.scores,
-        },
-        "kept": {"policy": checkpoints.kept, "student": student_checkpoints.kept},
-        "seconds": timetable.seconds,
-    }
-    return Model(surveyor, student, activity_ranks(surveyor.graph), report, policy, dataset)
+def _beats(ours: Array, theirs: Array) -> bool:
+    """By more than the standard error of the paired difference."""
+    gains = ours - theirs
+    return bool(agreed(float(gains.mean() > gains.std() / math.sqrt(len(gains)))))

@@ -1,51 +1,67 @@
-"""How much of each stage to run."""
-
-from __future__ import annotations
+"""How far a walk goes, and how much of each phase to run."""
 
 import tomllib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from connectionmind.context.settings import QuerySettings, ViewingSettings
-from connectionmind.errors import OptionError, require_positive
-from connectionmind.planning.settings import PlanSettings
-from connectionmind.policies.episode import Budget
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from connectionmind.errors import OptionError
+from connectionmind.options import MOST_EXPANSIONS
+from connectionmind.tasks import TASKS
+from connectionmind.tasks.plans.settings import PlanSettings
+from connectionmind.tasks.settings import QuerySettings, ViewingSettings
+from connectionmind.validation import validated
 
 PRESETS = Path(__file__).with_name("presets")
-SECTIONS: dict[str, Any] = {"budget": Budget, "viewing": ViewingSettings, "query": QuerySettings, "plans": PlanSettings}
 
 
-@dataclass(frozen=True)
+@validated
 class Settings:
     """The defaults suit the compact policy. Counts of examples are upper limits: a small log gives fewer."""
 
-    folds: int = 8
-    examples: int = 12_000
-    validation_examples: int = 2_000
-    fewest_steps: int = 150
-    """A small log is repeated until SFT and the student have each had this many steps."""
-    budget: Budget = field(default_factory=Budget)
-    policy_validation_examples: int = 2_000
+    budget: Annotated[int, Field(ge=1, le=MOST_EXPANSIONS)] = 64
+    """The lists that one walk may read."""
+    depth: Annotated[int, Field(ge=1, le=3)] | None = None
+    """Its rounds. By default two if validation shows that the second pays, and otherwise one."""
+    width: Annotated[int, Field(ge=1, le=1000)] = 64
+    """The edges read from the head of each list."""
+    predict: Literal["later", "next"] | None = None
 
-    sft_examples: int = 12_000
-    sft_epochs: float = 2.0
-    sft_learning_rate: float = 3e-3
-    sft_batch_size: int = 16
-    sft_accumulation: int = 1
-    sft_checks: int = 2
+    folds: PositiveInt = 8
+    examples: PositiveInt = 12_000
+    validation_examples: PositiveInt = 3_000
+    policy_validation_examples: PositiveInt = 3_000
+    """The first of those, on which every score of the report is taken."""
+    fewest_steps: NonNegativeInt = 150
+    """A small log is repeated until the ranker, SFT and distillation have each had this many steps."""
+    ranker_epochs: PositiveFloat = 4.0
 
-    grpo_steps: int = 40
-    grpo_learning_rate: float = 1e-4
-    grpo_group_size: int = 4
-    grpo_groups: int = 16
-    grpo_batch_size: int = 16
-    grpo_checks: int = 2
+    sft_examples: PositiveInt = 3_000
+    sft_epochs: PositiveFloat = 1.0
+    sft_learning_rate: PositiveFloat = 5e-3
+    sft_batch_size: PositiveInt = 16
+    sft_accumulation: PositiveInt = 1
+    sft_checks: PositiveInt = 1
 
-    teacher_examples: int = 12_000
-    student_epochs: float = 3.0
+    grpo_steps: NonNegativeInt = 40
+    grpo_learning_rate: PositiveFloat = 2e-3
+    grpo_group_size: Annotated[int, Field(ge=2)] = 8
+    """Walks of one user, which are compared with each other."""
+    grpo_groups: PositiveInt = 32
+    grpo_batch_size: PositiveInt = 64
+    grpo_checks: PositiveInt = 1
 
-    lora_rank: int = 8
+    teacher_examples: NonNegativeInt = 2_000
+    student_epochs: PositiveFloat = 6.0
+
+    report_to: tuple[str, ...] = ()
+    """Trackers for TRL, such as "tensorboard" or "wandb"."""
+    transcripts: str = ""
+    """A folder in which to write SFT's examples and GRPO's rollouts as JSON Lines."""
+
+    lora_rank: PositiveInt = 8
     titles: bool = True
     """Whether a pretrained policy sees titles and tags."""
     vllm_rollouts: bool = False
@@ -56,22 +72,19 @@ class Settings:
     query: QuerySettings = field(default_factory=QuerySettings)
     plans: PlanSettings = field(default_factory=PlanSettings)
 
-    def __post_init__(self) -> None:
-        require_positive(self, "grpo_steps", "teacher_examples", "fewest_steps")
-        if self.grpo_group_size < 2:
-            raise OptionError("grpo_group_size must be at least 2: episodes are compared within their group")
-
     def of_plain_training(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in ("viewing", "query", "plans")}
+        return {name: value for name, value in asdict(self).items() if name not in TASKS}
 
     @classmethod
-    def read(cls, source: str | Path) -> Settings:
+    def read(cls, source: str | Path) -> "Settings":
         """From a TOML file, or a preset by name."""
         presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
         try:
             values = tomllib.loads(presets.get(str(source), Path(source)).read_text(encoding="utf-8-sig"))
-            return cls(**values | {name: section(**values.get(name, {})) for name, section in SECTIONS.items()})
+            if isinstance(values.get("budget"), dict):
+                raise OptionError("the budget is one number of expansions, as in budget = 32, and not a table")
+            return cls(**values)
         except FileNotFoundError as error:
             raise OptionError(f"{source}: no such settings file, and not one of {', '.join(presets)}") from error
-        except (ValueError, TypeError) as error:
+        except ValueError as error:
             raise OptionError(f"{source}: {error}") from error

@@ -1,7 +1,7 @@
 import polars as pl
 
 from connectionmind import Dataset, split_dataset
-from connectionmind.datasets.splits import split_per_user
+from connectionmind.datasets.splits import split_last, split_per_user
 from tests.support import pairs, rich_dataset
 
 
@@ -31,3 +31,25 @@ def test_untimed_data_is_split_per_user_by_seed_and_tags_go_with_their_pairs():
     assert set(split.train.tags.select("user", "item").rows()) == set(log.rows()) - set(split.test.rows())
     folds = [split_per_user(dataset, n / 5, (n + 1) / 5, seed=1).test for n in range(5)]
     assert sorted(pl.concat(folds).rows()) == sorted(log.filter(pl.col("user") != "solo").rows())
+
+
+def test_the_last_item_is_hidden_with_all_that_its_user_did_from_then_on():
+    log = pairs("ann:a,b,a,c,a bob:a cy:a,b").with_columns(time=pl.Series([1, 2, 3, 4, 5, 9, 1, 1]))
+    tags = {
+        "user": ["ann", "ann", "cy"],
+        "item": ["a", "a", "b"],
+        "tag": ["early", "late", "trace"],
+        "time": [2, 5, None],
+    }
+    dataset = Dataset.from_frames(log, tags=tags)
+    split = split_last(dataset)
+    assert sorted(split.test.rows()) == [("ann", "c"), ("cy", "b")]
+    assert split.train.interactions["item"].to_list() == list("abaaa") and split.train.tags["tag"].to_list() == [
+        "early"
+    ]
+    assert split_last(dataset, skipped=1).test.rows() == [("ann", "b")]
+
+
+def test_positions_are_split_within_each_history():
+    log = pairs("long:a,b,c,d,e,f,g,h,i,j short:a,b,c").with_columns(time=pl.int_range(pl.len()).over("user"))
+    assert sorted(split_dataset(Dataset.from_frames(log)).test.rows()) == [("long", "i"), ("long", "j"), ("short", "c")]

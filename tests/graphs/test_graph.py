@@ -1,16 +1,19 @@
 import networkx as nx
 import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from connectionmind import Dataset
-from connectionmind.compiled import relabel, strongest
+from connectionmind.compiled import among, relabel, strongest
+from connectionmind.datasets.demo import DAY, START
 from connectionmind.graphs import build_graph
+from connectionmind.graphs.derived import strongest_products
 from connectionmind.graphs.export import to_hetero_data, to_networkx
 from connectionmind.graphs.paths import shortest_paths
-from connectionmind.graphs.schema import Kind, Relation, uniform_fan_out
-from connectionmind.graphs.subgraph import k_hop_subgraph
+from connectionmind.graphs.schema import Kind, Relation, Stat, uniform_fan_out
 from tests.support import pairs
 
 ids = st.integers(0, 7).map(str)
@@ -40,30 +43,19 @@ def stored_only(cap=1000):
 
 
 @given(logs, logs, logs, st.integers(1, 3))
-def test_an_uncapped_subgraph_is_the_ball_that_networkx_finds(likes, friendships, tags, k):
+def test_a_list_is_the_nodes_neighbours_by_one_relation_and_a_read_takes_its_head(likes, friendships, tags, width):
     graph, reference = graph_and_reference(likes, friendships, tags)
-    root = f"user:{likes[0][0]}"
-    subgraph = k_hop_subgraph(graph, graph.nodes.number(root), [stored_only()] * k)
-    names = [graph.nodes.names[node] for node in subgraph.nodes]
-    distances = nx.single_source_shortest_path_length(reference, root, cutoff=k)
-    assert dict(zip(names, subgraph.depth, strict=True)) == distances
-    edges = {(names[a], names[b]) for a, b in zip(subgraph.edges.source, subgraph.edges.target, strict=True)}
-    assert edges == {(a, b) for a in distances if distances[a] < k for b in reference[a]}
-
-
-@given(logs, logs, logs, st.integers(1, 3))
-def test_a_capped_subgraph_takes_just_the_cap_of_true_edges(likes, friendships, tags, cap):
-    graph, _ = graph_and_reference(likes, friendships, tags)
-    whole = to_networkx(graph, similar_users=1000)
-    subgraph = k_hop_subgraph(graph, graph.nodes.number(f"user:{likes[0][0]}"), [uniform_fan_out(cap)] * 2)
-    names = [graph.nodes.names[node] for node in subgraph.nodes]
-    hop = subgraph.edges
-    for depth in (0, 1):
-        for place in np.flatnonzero(subgraph.depth == depth):
-            for code, relation in enumerate(graph.relations):
-                taken = {names[target] for target in hop.target[(hop.source == place) & (hop.relation == code)]}
-                true = {b for _, b, key in whole.out_edges(names[place], keys=True) if key == relation}
-                assert taken <= true and len(taken) == min(cap, len(true))
+    nodes, names = np.arange(len(graph.nodes)), graph.nodes.names
+    lists = graph.lists(nodes)
+    _, whole = graph.read(lists.owner, lists.relation, lists.length)
+    assert {(names[a], names[b]) for a, b in zip(whole.source, whole.target, strict=True)} == set(
+        reference.to_directed().edges
+    )
+    owner, heads = graph.read(lists.owner, lists.relation, np.full(len(lists.owner), width))
+    for number, (node, relation, length, first, best) in enumerate(zip(*lists, strict=True)):
+        own = whole.take((whole.source == node) & (whole.relation == relation))
+        assert (len(own.target), own.target[0], own.strength.max()) == (length, first, best)
+        assert heads.target[owner == number].tolist() == own.target[:width].tolist()
 
 
 @given(logs, logs, logs)
@@ -98,6 +90,9 @@ def test_similar_users_are_exactly_those_who_share_an_item(likes):
 def test_relabel_and_strongest_agree_with_plain_python(values, count):
     distinct, places = relabel(np.array(values, np.int32))
     assert distinct.tolist() == list(dict.fromkeys(values)) and distinct[places].tolist() == values
+    assert among(np.array(values, np.int32), np.array(values[:count:2], np.int32)).tolist() == [
+        v in values[:count:2] for v in values
+    ]
     assert strongest(np.array(values), count).tolist() == sorted(range(len(values)), key=lambda n: -values[n])[:count]
 
 
@@ -119,7 +114,8 @@ def test_derived_edges_and_what_never_makes_one():
     def edges(relation):
         return {a[5:] + b[5:] for a, b, key in exported.edges(keys=True) if key == relation}
 
-    assert edges("co_item") == edges("next") == edges("nearby") == {"ab", "ba"}
+    assert edges("co_item") == edges("nearby") == {"ab", "ba"}
+    assert edges("next") == {"ab", "ac", "alate", "bc", "blate", "clate"}
     assert edges("similar_user") == {"annbob", "bobann"}
     assert exported.degree("item:bad") == 0
 
@@ -146,3 +142,49 @@ def test_both_exports_hold_the_same_typed_timed_edges(split):
     assert from_pyg == set(exported.edges(keys=True))
     user, item, time = split.train.interactions.filter(pl.col("strength") > 0).row(0)[:3]
     assert exported.edges[f"user:{user}", f"item:{item}", "interacted"]["time"] == time
+
+
+def directed(graph, relation):
+    return {
+        a.partition(":")[2] + b.partition(":")[2]
+        for a, b, key in to_networkx(graph).edges(keys=True)
+        if key == relation
+    }
+
+
+def test_next_spans_five_steps_and_equal_times_keep_the_files_order():
+    log = pairs("ann:g,f,e,d,c,b,a bob:x").with_columns(time=pl.Series([1] * 7 + [2]))
+    graph = build_graph(Dataset.from_frames(log))
+    assert {edge for edge in directed(graph, "next") if "g" in edge} == {"gf", "ge", "gd", "gc", "gb"}
+    assert list(map(graph.nodes.own_id, graph.likes(graph.nodes.number("user:ann")).target)) == list("abcdefg")
+
+
+def test_an_own_relation_keeps_its_direction_and_its_name():
+    rows = [("user", "bob", "follows", "user", "ann"), ("user", "ann", "blocks", "user", "bob")]
+    edges = pl.DataFrame(rows, ["source_type", "source", "relation", "target_type", "target"], orient="row")
+    graph = build_graph(Dataset.from_frames(pairs("ann:a bob:b"), edges=edges))
+    assert (directed(graph, "follows"), directed(graph, "blocks")) == ({"bobann"}, {"annbob"})
+
+
+def test_positions_are_no_clock_and_a_few_rows_in_2099_flatten_nobodys_recency():
+    log = pairs(" ".join(f"u{n}:{'old' if n < 50 else 'new'}" for n in range(100)))
+    assert build_graph(Dataset.from_frames(log.with_columns(time=pl.int_range(100)))).clock is None
+    times = START + DAY * np.arange(100)
+    times[[10, 20, 30]] = START + 75 * 365 * DAY
+    graph = build_graph(Dataset.from_frames(log.with_columns(time=times)))
+    old, new = graph.stats[graph.nodes.known("item", ["old", "new"]), Stat.RECENT]
+    assert graph.clock.now == times[-1] and new > 3 * old
+
+
+def test_the_strongest_products_are_scipys():
+    left, right = (sparse.random(30, 30, 0.2, "csr", rng=seed) for seed in (0, 1))
+    whole = (left @ right).toarray() * (1 - np.eye(30))
+    rows, columns, terms, values = strongest_products(left, right, 3)
+    assert values == pytest.approx(whole[rows, columns], rel=1e-5)
+    assert values == pytest.approx([v for row in -np.sort(-whole)[:, :3] for v in row if v], rel=1e-5)
+    assert terms.tolist() == (left.sign() @ right.sign()).toarray()[rows, columns].tolist()
+
+
+def test_semantic_edges_join_items_that_share_a_telling_word():
+    titles = {"item": list("abcd"), "title": ["Mint shampoo", "SHAMPOO, lemon", "Nail file", "Tin opener"]}
+    assert directed(build_graph(Dataset.from_frames(pairs("ann:a"), items=titles)), "semantic") == {"ab", "ba"}

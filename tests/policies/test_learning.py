@@ -1,6 +1,6 @@
-"""On generated data where only friends predict the next item."""
+"""On generated data in which one way through the graph predicts, and the others look just like it."""
 
-import math
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,123 +8,189 @@ import polars as pl
 import pytest
 import torch
 
-from connectionmind import Dataset, Settings
-from connectionmind.evidence.scene import Role
-from connectionmind.graphs.schema import Relation
-from connectionmind.policies.episode import Budget
-from connectionmind.policies.grpo import _as_completion, mean_reward
-from connectionmind.policies.policy import Policy
-from connectionmind.policies.sft import IGNORED, demonstration
-from connectionmind.policies.trainers import labels_only_forward
-from connectionmind.stages import Checkpoints
-from connectionmind.training.examples import build_examples
-from connectionmind.training.models import play, policy_checkpoints, policy_scores, run_distillation, run_grpo, run_sft
+from connectionmind import Dataset, Interaction, NewItem, Recommender, Settings
+from connectionmind.cache import Cache
+from connectionmind.evaluation.audit import Audit
+from connectionmind.fitting import Checkpoints
+from connectionmind.graphs.schema import is_reversed
+from connectionmind.policies import Rule
+from connectionmind.policies.compact import CompactPolicy
+from connectionmind.policies.learning import Draws
+from connectionmind.policies.protocol import TEMPERATURE, choose
+from connectionmind.policies.rewards import REWARDS
+from connectionmind.students.inference import ExpansionHead
+from connectionmind.students.network import weights_of
+from connectionmind.training import phases
+from connectionmind.training.examples import scores_of, walked
+from connectionmind.training.pipeline import Method, Training
+from tests.support import QUICK, check_paths, items
 
-SETTINGS = Settings(
-    folds=4, sft_epochs=0.01, fewest_steps=120, grpo_groups=4, grpo_checks=1,
-    budget=Budget(first_offered=32, first_kept=3, items=24, popular=2),
-)  # fmt: skip
+USERS, CATALOGUE = 300, 1500
+SETTINGS = Settings(budget=2, folds=1, fewest_steps=100, grpo_steps=3, grpo_groups=4, student_epochs=1)
+
+
+def copying(links, source_of):
+    """Each user picks 6 items at random, and last of all copies one from the user that `source_of` names."""
+    random = np.random.default_rng(0)
+    first = [random.choice(CATALOGUE, 6, replace=False) for _ in range(USERS)]
+    rows = [(user, item, turn) for user in range(USERS) for turn, item in enumerate(first[user])]
+    rows += [(user, random.choice(first[source_of(user) % USERS]), 6) for user in range(USERS)]
+    edges = [
+        ("user", user, name, "user", (user + step) % USERS) for name, step in links.items() for user in range(USERS)
+    ]
+    return Dataset.from_frames(
+        pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
+        edges=pl.DataFrame(edges, ["source_type", "source", "relation", "target_type", "target"], orient="row"),
+    )
+
+
+def trained(dataset, settings=SETTINGS):
+    training = Training(dataset, Method(), settings, 0, Cache(None))
+    return training, training.model()
 
 
 @pytest.fixture(scope="module")
-def examples():
-    """Users first pick at random, which makes similar users who mean nothing, and then only copy friends."""
-    random, users = np.random.default_rng(0), 300
-    first = [random.choice(500, 8, replace=False) for _ in range(users)]
-    friends = [(user, (user + step) % users) for user in range(users) for step in (1, 37)]
-    rows = [(user, item, random.integers(0, 100)) for user in range(users) for item in first[user]]
-    for a, b in friends:
-        rows += [(user, random.choice(first[other]), random.integers(100, 200)) for user, other in ((a, b), (b, a))]
-    log = pl.DataFrame(rows, ["user", "item", "time"], orient="row")
-    dataset = Dataset.from_frames(log, pl.DataFrame(friends, ["user", "friend"], orient="row"))
-    built = build_examples(dataset, SETTINGS, 0, math.inf)
-    assert len(built.training) > 300
-    return built
+def trusting():
+    return trained(copying({"blocks": 11, "trusts": 37}, lambda user: user + 37))
 
 
-@pytest.fixture(scope="module")
-def trained(examples):
-    policy = Policy.compact(0, SETTINGS.budget)
-    run_sft(policy, policy_checkpoints(policy, examples, SETTINGS), examples, SETTINGS, seed=0)
-    return policy
+def share_arriving(policy, examples, name, backwards=False):
+    """The share of the walks that read a list of someone reached by this relation, in this direction."""
+    names = examples[0].environment.graph.relations
+    arrivals = (walk.evidence.lists.arrival.tolist() for _, walk in walked(policy, examples))
+    return np.mean([any((names[code], is_reversed(code)) == (name, backwards) for code in codes) for codes in arrivals])
 
 
-def share_of_friends(episodes, choose):
-    friends = []
-    for episode in episodes:
-        edges = episode.scene.edges
-        befriended = edges.target[(edges.source == 0) & (edges.relation == Relation.FRIEND)]
-        friends += np.isin(choose(episode), befriended).tolist()
-    return np.mean(friends)
+def test_it_follows_the_own_relation_that_predicts_and_only_the_right_way(trusting):
+    training, model = trusting
+    assert share_arriving(Rule(), training.validation, "trusts") < 0.5
+    for policy in (model.policy, model.student):
+        assert share_arriving(policy, training.validation, "trusts") > 0.9
+        assert scores_of(policy, training.validation).mean() > 0.35
+    assert max(model.report["validation_ndcg@10"][name] for name in ("trending", "item-kNN")) < 0.05
 
 
-def test_the_policy_learns_to_go_through_friends(examples, trained):
-    def kept(episode):
-        return np.flatnonzero(episode.kept & (episode.scene.roles == Role.FIRST_HOP))
+def test_it_goes_against_the_record_where_that_predicts_and_says_so():
+    dataset = copying({"blocks": 11, "follows": 37}, lambda user: user - 37)
+    model, audit = Recommender(trained(dataset, replace(SETTINGS, budget=16))[1]), Audit(dataset)
+    leading = []
+    for answer in model.recommend_many(model.users()[:40], 3):
+        for entry in answer:
+            check_paths(audit, answer.user, entry.item, entry.paths)
+            leading += [path[0] for path in entry.paths[:1]]
+    assert np.mean([(hop.relation, hop.reversed) == ("follows", True) for hop in leading]) > 0.9
+    hop = next(hop for hop in leading if hop.reversed)
+    assert hop.to_dict()["reversed"] is True and not audit.supports(*hop[:3])
 
-    untrained = Policy.compact(0, SETTINGS.budget).walker()
-    episodes = play(trained.walker(), examples.validation)
-    assert share_of_friends(episodes, lambda episode: episode.offers[0].rows) < 0.2
-    assert share_of_friends(play(untrained, examples.validation), kept) < 0.5
-    assert share_of_friends(episodes, kept) > 0.9
-    assert (
-        policy_scores(trained.walker(), examples.validation).mean()
-        > 1.5 * policy_scores(untrained, examples.validation).mean()
+
+def test_it_takes_a_second_round_where_only_that_reaches_the_answer():
+    training, model = trained(
+        copying({"trusts": 37}, lambda user: user + 74), replace(SETTINGS, budget=8, fewest_steps=200)
     )
+    assert model.environment.budget.depth == 2
+    for policy in (model.policy, model.student):
+        assert scores_of(policy, training.validation).mean() > 0.3
+    recommender = Recommender(model)
+    shapes = [
+        [hop.relation for hop in recommender.recommend(user, 1).items[0].paths[0]] for user in recommender.users()[:20]
+    ]
+    assert shapes.count(["trusts", "trusts", "interacted"]) >= 18
 
 
-def test_grpo_raises_the_reward_of_a_briefly_trained_model(examples):
-    brief = replace(SETTINGS, fewest_steps=15, grpo_steps=30, grpo_learning_rate=1e-3)
-    policy = Policy.compact(0, brief.budget)
-    run_sft(policy, policy_checkpoints(policy, examples, brief), examples, brief, seed=0)
-    unseen = 4 * [example for example in examples.validation if example.positive.any()]
-
-    def reward():
-        torch.manual_seed(0)
-        return mean_reward(policy.walker(), unseen)
-
-    before = reward()
-    # Checkpoints of its own, so that what is measured is GRPO's last step and not a choice among stages.
-    run_grpo(policy, policy_checkpoints(policy, examples, brief), examples, brief, seed=0)
-    assert reward() > 1.15 * before
-
-
-def test_the_student_takes_over_the_teacher_and_not_the_labels(examples, trained):
-    taught = play(trained.walker(), examples.training)
-    for episode in taught:
-        episode.probabilities = 1 - episode.probabilities
-    student, _ = run_distillation(taught, examples, SETTINGS, seed=0)
-    teacher = play(trained.walker(), examples.validation)
-    verdicts = [student.judge(episode.scene) for episode in teacher]
-    ours, theirs = (
-        np.concatenate([view.probabilities[e.offers[0].rows] for view, e in zip(views, teacher, strict=True)])
-        for views in (verdicts, teacher)
+def test_grpo_alone_finds_the_relation_from_its_rewards(trusting):
+    training = trusting[0]
+    policy = CompactPolicy.new(training.examples[0].environment.graph, 0)
+    before, checkpoints = (
+        scores_of(policy, training.validation).mean(),
+        training.checkpoints(policy.model, lambda: policy),
     )
-    assert np.corrcoef(ours, theirs)[0, 1] < -0.5
-
-
-def test_training_and_serving_compute_the_same_probabilities(examples, trained):
-    example = examples.training[0]
-    (rollout,) = trained.walker().roll_out([(example.graph, example.scene)])
-    completion = _as_completion(rollout)
-    tokens = torch.tensor([completion["prompt_ids"] + completion["completion_ids"]])
-    scored = labels_only_forward(trained.model.forward, trained.prompt)(
-        input_ids=tokens, labels=tokens, fused_lm_head=True
+    phases.run_grpo(
+        policy, checkpoints, training.examples, REWARDS, replace(SETTINGS, grpo_steps=20, grpo_learning_rate=1e-2), 0
     )
-    assert scored.log_probs[0].tolist() == pytest.approx(completion["logprobs"], abs=1e-4)
-    # The model's plain forward pass over the sampled answers agrees as well: it is causal and never reads them.
-    plain = trained.model(tokens).logits[0, :-1].log_softmax(dim=1).gather(1, tokens[0, 1:, None])[:, 0]
-    assert (plain * torch.tensor(completion["env_mask"])).tolist() == pytest.approx(completion["logprobs"], abs=1e-4)
+    assert scores_of(policy, training.validation).mean() > before + 0.15
+    curve = checkpoints.curves["GRPO"]
+    assert curve[-1]["recommendation_reward"] > curve[0]["recommendation_reward"] and "validation" in curve[-1]
 
 
-def test_sft_is_scored_on_answers_alone_and_its_prompt_is_blind_to_the_labels(examples, trained):
-    example = examples.training[0]
-    tokens, labels = demonstration(trained, example, np.random.default_rng(0))
-    other_tokens, other_labels = demonstration(
-        trained, replace(example, hidden=np.array([-1])), np.random.default_rng(0)
+def test_the_student_takes_over_the_teacher_and_not_the_labels(trusting):
+    training = trusting[0]
+    blocks = training.examples[0].environment.graph.relations.index("blocks")
+
+    class Contrary:
+        def logits(self, walks):
+            return [walk.frontier.prior + 9 * (walk.frontier.arrival == blocks) for walk in walks]
+
+    head = phases.new_head(training.examples[0], 0)
+    phases.distil(Checkpoints(head), phases.taught_by(Contrary(), training.examples), SETTINGS, 0)
+    assert share_arriving(ExpansionHead(weights_of(head)), training.validation, "blocks") > 0.9
+
+
+def test_training_scores_the_draws_by_the_distribution_that_they_came_from(trusting):
+    training, model = trusting
+    policy, walk, random = model.policy, training.examples[0].reset(), np.random.default_rng(0)
+    logits = policy.logits([walk])[0]
+    draws = [tuple(choose(logits, 2, random)) for _ in range(4000)]
+    commonest = sorted(set(draws), key=draws.count)[-3:]
+    prompt = policy.prompt(walk.start.taste, walk.frontier)
+    scored = policy.log_probabilities(policy.model, [Draws(prompt, np.array(each)) for each in commonest], TEMPERATURE)
+    assert scored.view(-1, 2).sum(dim=1).exp().tolist() == pytest.approx(
+        [draws.count(d) / 4000 for d in commonest], abs=0.025
     )
-    assert np.array_equal(tokens, other_tokens) and not np.array_equal(labels, other_labels)
-    assert set(labels) == {IGNORED, trained.prompt.yes, trained.prompt.no}
+    assert choose(logits, 2).tolist() == list(commonest[-1])
+
+
+def test_a_wished_and_a_blocked_item_score_differently():
+    random = np.random.default_rng(0)
+    chosen = [random.choice(CATALOGUE, 9, replace=False) for _ in range(USERS)]
+    rows = [(user, item, turn) for user in range(USERS) for turn, item in enumerate(chosen[user][:5])]
+    edges = [
+        ("user", u, "wishlisted" if n < 7 else "blocked", "item", chosen[u][n])
+        for u in range(USERS)
+        for n in range(5, 9)
+    ]
+    rows += [(user, chosen[user][5], 9) for user in range(0, USERS, 2)]
+    # An edge to an item that was later chosen is hidden with it, so the wish here is for the item's sequel.
+    edges += [("item", item, "sequel", "item", item + CATALOGUE) for item in range(CATALOGUE)]
+    rows = [(user, item + CATALOGUE * (turn == 9), turn) for user, item, turn in rows]
+    dataset = Dataset.from_frames(
+        pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
+        edges=pl.DataFrame(edges, ["source_type", "source", "relation", "target_type", "target"], orient="row"),
+    )
+    model = Recommender(trained(dataset, replace(SETTINGS, budget=32, depth=1))[1])
+    for user in range(1, 20, 2):
+        wished, blocked = (str(chosen[user][n] + CATALOGUE) for n in (6, 7))
+        assert items(model.recommend(str(user), only=[blocked, wished])) == [wished, blocked]
+
+
+def test_what_someone_just_did_counts_at_once_and_a_new_item_finds_its_people():
+    """Shoppers stay with one kind of product for a while, and then move on to another."""
+    random, kinds = (
+        np.random.default_rng(0),
+        ["shampoo", "lipstick", "razor", "perfume", "soap", "brush", "lotion", "comb"],
+    )
+    catalogue = [(f"{kind}-{n}", f"{kind} no{kind[:3]}{n}", kind) for kind in kinds for n in range(40)]
+    rows = [
+        (user, f"{kind}-{n}", 10 * spell + turn)
+        for user in range(USERS)
+        for spell, kind in enumerate(random.choice(kinds, 2, replace=False))
+        for turn, n in enumerate(random.choice(40, 4, replace=False))
+    ]
+    dataset = Dataset.from_frames(
+        pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
+        items=pl.DataFrame(catalogue, ["item", "title", "category"], orient="row"),
+    )
+    model = Recommender.train(dataset, settings=replace(QUICK, folds=2, fewest_steps=150))
+    user = next(user for user in model.users() if not any("shampoo" in item for item in items(model.recommend(user))))
+    shampoos = [f"shampoo-{n}" for n in range(3)]
+    model.post(*(Interaction(user=user, item=item) for item in shampoos))
+    older = [f"{kind}-{n}" for kind in kinds[1:] for n in range(20)]
+    for answer in (model.recommend(user), model.recommend_for_history(older + shampoos)):
+        assert sum("shampoo" in item for item in items(answer)) >= 8
+    assert all(hop.time is None for entry in model.recommend(user) for path in entry.paths for hop in path)
+
+    model.post(NewItem(item="titled", title="Fresh shampoo"), NewItem(item="filed", category="shampoo"))
+    found = {entry.item: entry for entry in model.recommend(user, 50)}
+    assert found["titled"].paths[0][-1].relation == "semantic" and found["filed"].paths
 
 
 def test_validation_keeps_the_best_checkpoint_and_not_the_last():
@@ -135,3 +201,33 @@ def test_validation_keeps_the_best_checkpoint_and_not_the_last():
         checkpoints.check(f"bias {bias}")
     checkpoints.restore_best()
     assert (checkpoints.kept, network.bias.item()) == ("bias 2", 2)
+
+
+def test_a_baseline_that_validates_better_is_served(split, tmp_path, monkeypatch):
+    monkeypatch.setattr(phases, "RANKER_RATE", 0.0)
+    Recommender.train(split.train, settings=QUICK).save(tmp_path)
+    model = Recommender.load(tmp_path)
+    scores, kept = model.report["validation_ndcg@10"], model.report["kept"]
+    assert kept == {"policy": "item-kNN", "student": "item-kNN"} and scores["item-kNN"] == max(scores.values())
+    for route in ("policy", "student"):
+        assert {path[-1].relation for entry in model.recommend("member-5", route=route) for path in entry.paths} == {
+            "co_item"
+        }
+
+
+def test_curves_and_transcripts_are_kept(split, tmp_path):
+    report = Recommender.train(split.train, settings=replace(QUICK, transcripts=str(tmp_path))).report
+    assert {name: set(curve[-1]) for name, curve in report["curves"].items()} == {
+        "ranker's warm-up": {"step", "loss"},
+        "ranker": {"step", "loss"},
+        "SFT": {"step", "loss", "validation"},
+        "GRPO": {"step", "loss", "validation", "reward", *(reward.__name__ for reward in REWARDS)},
+        "student": {"step", "loss", "validation"},
+    }
+    rollouts = [json.loads(line) for line in (tmp_path / "grpo.jsonl").read_text().splitlines()]
+    assert len(rollouts) == QUICK.grpo_steps * QUICK.grpo_groups * QUICK.grpo_group_size
+    assert np.mean([each["step_reward"] for each in rollouts[:16]]) == pytest.approx(
+        report["curves"]["GRPO"][0]["step_reward"], abs=1e-4
+    )
+    (first,) = json.loads((tmp_path / "sft.jsonl").read_text().splitlines()[0])["rounds"]
+    assert "follow:" in first["prompt"][first["chosen"][0]]

@@ -3,7 +3,8 @@
 const RELATION_HEADINGS = {
   interacted: "Liked by",
   co_item: "Liked by the same people",
-  next: "Chosen just before or after",
+  next: "Chosen soon after",
+  "next, reversed": "Chosen shortly before",
   nearby: "Nearby",
   semantic: "Described alike",
   tagged: "Tagged",
@@ -35,7 +36,7 @@ function nodeList(nodes) {
 
 async function nodeView(name) {
   const { node, edges, titles } = await ask("neighbours", { node: name, limit: 20 });
-  const cards = [...Map.groupBy(edges, (edge) => edge.relation)].map(([relation, group]) =>
+  const cards = [...Map.groupBy(edges, (edge) => edge.relation + (edge.reversed ? ", reversed" : ""))].map(([relation, group]) =>
     card(Object.hasOwn(RELATION_HEADINGS, relation) ? RELATION_HEADINGS[relation] : spoken(relation),
       html("ul", { class: "plain" }, group.map((edge) => html("li", {}, nodeLink(edge.target, titles), html("small", {}, detailsOf(edge)))))));
   return [

@@ -41,7 +41,7 @@ function across(paths) {
     hops.forEach((hop, number) => {
       const final = number === hops.length - 1;
       const to = boxAt(final ? last : number + 1, hop.target, lit);
-      const key = JSON.stringify([from.column, hop.source, hop.relation, hop.target, final]);
+      const key = JSON.stringify([from.column, hop.source, hop.relation, hop.reversed, hop.target, final]);
       if (!links.get(key)?.lit) links.set(key, { from, to, hop, lit, final, share: final ? share : undefined });
       from.onward.push(to);
       from = to;
@@ -123,7 +123,7 @@ function draw({ width, height, boxes, links }, titles, linkTo) {
       svg(
         "text",
         { class: "edge-label", "text-anchor": label.anchor },
-        svg("tspan", { x: label.x, y: label.y - 6, class: "relation" }, spoken(hop.relation), share == null ? "" : ` · ${percent(share)}`),
+        svg("tspan", { x: label.x, y: label.y - 6, class: "relation" }, followed(hop.relation, hop.reversed), share == null ? "" : ` · ${percent(share)}`),
         svg("tspan", { x: label.x, y: label.y + 14 }, detailsOf(hop)),
       ),
     ),

@@ -18,6 +18,7 @@ const idOf = (name) => name.slice(name.indexOf(":") + 1);
 const labelOf = (name, titles) => titles[name] || idOf(name);
 const typeClass = (name) => (["user", "item", "tag", "category"].includes(typeOf(name)) ? typeOf(name) : "other");
 const spoken = (relation) => relation.replaceAll("_", " ");
+const followed = (relation, reversed) => spoken(relation) + (reversed ? ", reversed" : "");
 const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`);
 
 // An edge's amount and date, in a few words.

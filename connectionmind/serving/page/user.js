@@ -87,7 +87,7 @@ async function answerTab(request, state) {
         html("h2", {}, `${listed ? "Why" : "Why not"} ${shown.title || shown.item}?`),
         html("p", { id: "standing" }, other && `${other.standing} `, (listed || other.paths.length > 0) && `${shown.reason}.`),
         drawing,
-        listed?.paths.length > 0 && note("A percentage is that path's share of all the path evidence for the item. Choose a node to go to it."),
+        listed?.paths.length > 0 && note("A percentage is that path's share of what all paths add to the item's score. Choose a node to go to it."),
       ),
   );
 }
@@ -105,7 +105,7 @@ function ranking(answer, chosen, badge) {
       { href: linkWith({ item: entry.item, ...(currentState().tab === "compare" && { tab: null }) }), id: `${answer.route}-${entry.item}`, "aria-current": entry.item === chosen && "true" },
       html("span", { class: "rank" }, `${rank + 1}`),
       html("span", { class: "what" }, html("b", {}, entry.title || entry.item), badge?.(entry, rank), html("span", { class: "reason" }, `${entry.reason}.`)),
-      html("small", { title: "Score" }, entry.score.toFixed(2)),
+      html("small", { title: "Score" }, percent(entry.score)),
     ))));
 }
 
@@ -143,24 +143,27 @@ async function compareTab(request) {
 async function replayTab(request, state) {
   const { hops, titles } = await ask("replay", request);
   const current = Math.min(Math.max(Math.trunc(Number(state.hop)) || 1, 1), hops.length);
-  const decisions = hops[current - 1].toSorted((a, b) => a.is_item - b.is_item || b.probability - a.probability);
+  const isLast = current === hops.length;
+  const decisions = hops[current - 1].toSorted((a, b) => b.probability - a.probability);
+  const cameFrom = ({ source, relation }) =>
+    source ? [spoken(relation), source !== `user:${state.user}` && [" from ", nodeLink(source, titles)]] : "popular, no path";
   const row = (decision) => html(
     "tr",
     { class: decision.kept ? "kept" : "dropped" },
-    html("td", {}, html("small", {}, `${typeOf(decision.node)} `), nodeLink(decision.node, titles)),
-    html("td", {}, decision.source ? [spoken(decision.relation), current > 1 && [" from ", nodeLink(decision.source, titles)]] : "popular, no path"),
-    html("td", { class: "chance" }, html("meter", { value: decision.probability, "aria-hidden": "true" }), decision.probability.toFixed(2)),
-    html("td", {}, decision.kept ? (decision.is_item ? "shown" : "kept") : "dropped"),
+    html("td", {}, !isLast && html("small", {}, `${followed(decision.follow, decision.reversed)} of `), nodeLink(decision.node, titles)),
+    html("td", {}, cameFrom(decision)),
+    html("td", { class: "chance" }, html("meter", { value: decision.probability / decisions[0].probability || 0, "aria-hidden": "true" }), percent(decision.probability)),
+    html("td", {}, isLast ? (decision.kept ? "top 10" : "lower") : decision.kept ? "read" : "not read"),
   );
   return card(
     "The policy's walk",
-    note("At each hop the policy gives every candidate a probability of yes. The likeliest steps are kept, and only they open the next hop."),
-    html("nav", { "aria-label": "Hops" }, hops.map((hop, number) =>
+    note("In each round the policy weighs the lists that it could read, and reads the best within its budget. The ranker then scores what they reached."),
+    html("nav", { "aria-label": "Rounds" }, hops.map((hop, number) =>
       html("a", { href: linkWith({ hop: number + 1 }), id: `hop-${number + 1}`, "aria-current": number + 1 === current && "step" },
-        `Hop ${number + 1}: kept ${hop.filter((decision) => decision.kept).length} of ${hop.length}`))),
+        number + 1 === hops.length ? "Items" : `Round ${number + 1}: read ${hop.filter((decision) => decision.kept).length} of ${hop.length}`))),
     decisions.length
-      ? html("table", {}, html("thead", {}, html("tr", {}, ["Offered", "Reached by", "Yes", "Outcome"].map((text) => html("th", {}, text)))),
+      ? html("table", {}, html("thead", {}, html("tr", {}, [isLast ? "Item" : "List", "Reached by", "Weight", "Outcome"].map((text) => html("th", {}, text)))),
         html("tbody", {}, decisions.map(row)))
-      : empty("Nothing new was within reach at this hop."),
+      : empty("Nothing was within reach."),
   );
 }

@@ -1,1 +1,0 @@
-"""From a judged scene to what the caller gets: ranked items, their paths and their sentences."""

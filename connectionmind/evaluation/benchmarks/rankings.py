@@ -1,0 +1,83 @@
+"""Every method's top 50 for the test users."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from connectionmind.compiled import strongest
+from connectionmind.datasets.splits import Split
+from connectionmind.evaluation.baselines import Baseline, Scorer
+from connectionmind.evaluation.scoring import scorable
+from connectionmind.exploration import Environment
+from connectionmind.graphs.building import build_graph
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.schema import Kind
+from connectionmind.metrics import CUTOFFS, ranking_metrics
+from connectionmind.policies.examples import Example
+from connectionmind.progress import track
+from connectionmind.recommender import Recommender
+from connectionmind.router import Route
+
+Rankings = list[list[str]]
+DEPTH = max(CUTOFFS)
+TUNING_USERS = 2000
+
+
+class HeldOut:
+    """A graph, and what its users went on to like."""
+
+    def __init__(self, split: Split, most_users: int) -> None:
+        self.graph = build_graph(split.train)
+        relevant = sorted(scorable(self.graph, split.test).items())
+        sample = np.sort(np.random.default_rng(0).permutation(len(relevant))[:most_users])
+        self.relevant: Mapping[str, set[str]] = dict(relevant[index] for index in sample)
+        self.nodes = np.array(self.graph.nodes.known("user", list(self.relevant)))
+
+    def examples(self, environment: Environment) -> list[Example]:
+        """A hidden item that the graph lacks is -1, and counts as missed."""
+        numbers = environment.graph.nodes.numbers
+        hidden = ([numbers.get(f"item:{item}", -1) for item in items] for items in self.relevant.values())
+        starts = map(environment.start, self.nodes.tolist())
+        return [
+            Example(environment, start, np.array(items, np.int32)) for start, items in zip(starts, hidden, strict=True)
+        ]
+
+    def metrics(self, rankings: Rankings) -> list[dict[str, float]]:
+        return [ranking_metrics(*pair) for pair in zip(rankings, self.relevant.values(), strict=True)]
+
+    def ndcg(self, rankings: Rankings) -> np.ndarray:
+        return np.array([metrics["ndcg@10"] for metrics in self.metrics(rankings)])
+
+
+def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> dict[str, Any] | None:
+    """The setting that does best on validation, fitted again on all the training data."""
+    tried = [
+        (float(validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()), settings)
+        for settings, fit in baseline(validation.graph)
+    ]
+    if not tried:
+        return None
+    score, best = max(tried, key=lambda trial: trial[0])
+    fits = [fit for settings, fit in baseline(test.graph) if settings == best]
+    if not fits:
+        return None
+    return {"settings": best, "validation": score, "rankings": _ranked(test.graph, test.nodes, fits[0]())}
+
+
+def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
+    items, rankings = graph.of_kind(Kind.ITEM), []
+    batch_size = max(4_000_000 // len(items), 1)
+    for start in range(0, len(users), batch_size):
+        batch = users[start : start + batch_size]
+        for user, scores in zip(batch, np.ascontiguousarray(scorer(batch)), strict=True):
+            met = set(graph.met_items(user).tolist())
+            best = (item for item in items[strongest(scores, DEPTH + len(met))].tolist() if item not in met)
+            rankings.append([graph.nodes.own_id(item) for item in islice(best, DEPTH)])
+    return rankings
+
+
+def model_rankings(model: Recommender, users: Sequence[str], route: Route) -> Rankings:
+    answers = track(model.recommend_many(users, DEPTH, route), "users", len(users))
+    return [[entry.item for entry in answer] for answer in answers]

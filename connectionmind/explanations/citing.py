@@ -1,0 +1,114 @@
+"""The paths that an item cites: the messages into it without which its score would fall most."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from connectionmind.compiled import Array, among
+from connectionmind.datasets.splits import LEAST_DATE
+from connectionmind.explanations.reasons import reason
+from connectionmind.exploration import Walk
+from connectionmind.exploration.start import NO_WAY
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.paths import Path, steps_of
+from connectionmind.graphs.privacy import Discretion
+from connectionmind.graphs.schema import NO_TIME, is_reversed
+from connectionmind.results import Hop, Recommendation
+
+PATHS_CITED, PATHS_WEIGHED = 3, 5
+
+
+class Support(NamedTuple):
+    """One item's, strongest first."""
+
+    paths: list[Path]
+    shares: list[float]
+    """Each path's part of all that single edges add to the score; empty where that was not measured."""
+
+
+def supports_of(walk: Walk, places: Array) -> list[Support]:
+    """For these candidates of the walk."""
+    edges = np.flatnonzero(among(walk.evidence.target, places))
+    gains = walk.environment.ranker.support(walk, edges).clip(0)
+    targets = walk.evidence.target[edges]
+    shares = gains / (np.bincount(targets, gains)[targets] + 1e-12)
+    order = np.lexsort((-gains, targets))
+    order = order[
+        (np.arange(len(order)) - targets[order].searchsorted(targets[order]) < PATHS_WEIGHED) & (gains[order] > 0)
+    ]
+    found = {place: Support([], []) for place in places.tolist()}
+    if not walk.is_new[places].all():
+        # Nothing explains an item better than the user's own record of it.
+        likes = walk.graph.likes(walk.user)
+        own = {step.target: step for step in steps_of(likes.take(among(likes.target, walk.items[places])))}
+        found |= {place: Support([(own[item],)], [0.0]) for place in found if (item := walk.items[place]) in own}
+    paths = _paths_to(walk, walk.into_items[edges[order]])
+    for place, path, share in zip(
+        targets[order].tolist(), paths, shares[order].astype(float).round(4).tolist(), strict=True
+    ):
+        if len({step.target for step in path}) == len(path):
+            found[place].paths.append(path)
+            found[place].shares.append(share)
+    return list(found.values())
+
+
+def _paths_to(walk: Walk, edges: Array) -> list[Path]:
+    """Each of the walk's edges, after the way by which its source was reached."""
+    if not len(edges):
+        return []
+    ways = walk.ways[edges]
+    earlier = np.unique(ways[ways != NO_WAY])
+    starts = dict(zip(earlier.tolist(), _paths_to(walk, earlier), strict=True))
+    return [
+        (*starts.get(way, ()), step) for way, step in zip(ways.tolist(), steps_of(walk.edges.take(edges)), strict=True)
+    ]
+
+
+class Citer:
+    """Words one user's items."""
+
+    def __init__(self, graph: Graph, user: int) -> None:
+        self._graph, self._discretion = graph, Discretion(graph, user)
+
+    def __call__(self, item: int, score: float, support: Support, ranked_by: str) -> Recommendation:
+        graph, allowed = self._graph, self._discretion.allows(support.paths)
+        cited = list(range(min(len(allowed), PATHS_CITED)))
+        if any(allowed) and not any(allowed[:PATHS_CITED]):
+            cited[-1] = allowed.index(True)  # so that the user can be given a reason
+        paths = [support.paths[number] for number in cited]
+        return Recommendation(
+            item=graph.nodes.own_id(item),
+            title=graph.nodes.titles[item],
+            score=round(score, 6),
+            reason=reason(graph, item, [support.paths[number] for number in cited if allowed[number]], bool(paths)),
+            paths=to_hops(graph, paths),
+            path_shares=[support.shares[number] for number in cited] if support.shares else [],
+            ranked_by=ranked_by,
+            shareable=tuple(allowed[number] for number in cited),
+        )
+
+
+def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
+    names, relations, new = graph.nodes.names, graph.hop_names, tuple.__new__
+    return [
+        [
+            new(
+                Hop,
+                (names[source], relations[code], names[target], _rounded(weight), iso_time(time), is_reversed(code)),
+            )
+            for source, code, target, weight, time in path
+        ]
+        for path in paths
+    ]
+
+
+def _rounded(weight: float) -> float | None:
+    return weight if weight.is_integer() else None if math.isnan(weight) else round(weight, 3)
+
+
+def iso_time(milliseconds: int) -> str | None:
+    if milliseconds == NO_TIME or abs(milliseconds) < LEAST_DATE:
+        return None
+    return str(np.datetime64(milliseconds // 1000, "s"))

@@ -1,0 +1,237 @@
+"""`reset` starts a walk, and each `step` reads some lists of its frontier."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from connectionmind.compiled import Array, among, relabel, strongest
+from connectionmind.errors import ModelError, OptionError
+from connectionmind.exploration.evidence import FIT, Evidence, with_fit
+from connectionmind.exploration.factors import Factors
+from connectionmind.exploration.features import Feature
+from connectionmind.exploration.frontier import (
+    LISTS_ITEMS,
+    RELATION_FIT,
+    RELATION_READ,
+    Frontier,
+    Reached,
+    counted,
+    lines_of,
+)
+from connectionmind.exploration.start import Start, start_of
+from connectionmind.exploration.taste import Taste
+from connectionmind.exploration.terms import Terms
+from connectionmind.graphs.adjacency import Edges
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.privacy import off_limits
+from connectionmind.graphs.schema import Kind
+
+FIRST_ROUND_SHARE = 0.75
+OFFERED_PER_EXPANSION, FEWEST_OFFERED = 4, 64
+
+
+class Budget(NamedTuple):
+    expansions: int
+    depth: int
+    """The most rounds."""
+    width: int
+    """The edges that one expansion reads, at most."""
+
+
+class Ranker(Protocol):
+    def scores(self, walk: Walk) -> Array:
+        """[candidates] logits, from `walk.evidence`."""
+        ...
+
+    def support(self, walk: Walk, edges: Array) -> Array:
+        """How far each edge's candidate would fall without it. `edges` of `walk.evidence` are all that some have."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    graph: Graph
+    factors: Factors
+    terms: Terms
+    features: Mapping[str, Feature]
+    ranker: Ranker
+    budget: Budget
+
+    def with_budget(self, expansions: int) -> Environment:
+        return replace(self, budget=self.budget._replace(expansions=expansions))
+
+    def start(self, user: int) -> Start:
+        with self.graph.lock:
+            return start_of(Taste(self.graph, self.factors, self.terms, user))
+
+    def reset(self, user: str | int) -> Walk:
+        """A new walk, from a user's id or graph number."""
+        return Walk(self, self.start(self.graph.nodes.number(f"user:{user}") if isinstance(user, str) else user))
+
+
+class Round(NamedTuple):
+    offered: Frontier
+    chosen: Array
+    logits: Array | None
+    """The policy's, kept for distillation and for the replay."""
+
+
+class Walk:
+    """Nothing beyond the start is read unless `step` is told to read it."""
+
+    def __init__(self, environment: Environment, start: Start) -> None:
+        self.environment, self.graph, self.start, self.user = environment, environment.graph, start, start.taste.user
+        self.rounds: list[Round] = []
+        self.edges, self.ways = start.edges, start.ways
+        """Every edge that was read; and for each, the edge by which its source was reached."""
+        self.items = start.popular
+        """The candidates: every item that was reached, those that the user has met included."""
+        self.into_items = np.empty(0, np.int64)
+        """For each edge of `evidence`, its place in `edges`."""
+        self._lists, self._waiting = start.frontier.take(self.into_items), start.frontier
+        self._source, self._target, self._strength = self.into_items, np.empty(0, np.int32), np.empty(0, np.float32)
+        self._features: list[Array] = []
+        with self.graph.lock:
+            if start.own_lists.size:
+                self._read(start.own_lists)
+            self._offer()
+
+    @property
+    def is_over(self) -> bool:
+        return not self.allowed
+
+    def step(self, lines: Array, logits: Array | None = None) -> None:
+        """Read these lines of `frontier`: `allowed` of them at most. None at all ends the walk."""
+        lines = np.asarray(lines, np.int64)
+        if len(lines) > self.allowed or len(set(lines.tolist()) & set(range(self.frontier.size))) < len(lines):
+            raise OptionError(f"this round takes up to {self.allowed} different lines of {self.frontier.size}")
+        self.rounds.append(Round(self.frontier, lines, logits))
+        if not len(lines):
+            self.allowed = 0
+            return
+        with self.graph.lock:
+            known = len(self.edges.target)
+            line_of_edge = self._read(self.frontier.take(lines))
+            if len(self.rounds) < self.environment.budget.depth:
+                unread = np.delete(np.arange(self._waiting.size), self._offered[lines])
+                self._waiting = Frontier.join([self._found(known, line_of_edge), self._waiting.take(unread)])
+            self._offer()
+
+    def reach(self, items: Array) -> Array:
+        """Make these items candidates, with or without an edge. Returns their places among `items`."""
+        known = len(self.items)
+        self.items, places = relabel(np.concatenate([self.items, items]).astype(np.int32))
+        if len(self.items) > known:
+            self._forget()
+        return places[known:]
+
+    @cached_property
+    def is_new(self) -> Array:
+        """[candidates] those that the user has not met."""
+        return ~among(self.items, self.start.met)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        taste, fresh = self.start.taste, self.items[sum(map(len, self._features)) :]
+        with self.graph.lock:
+            described = [feature(taste, fresh) for feature in self.environment.features.values()]
+        self._features.append(np.column_stack(described).astype(np.float32, copy=False))
+        if not np.isfinite(self._features[-1]).all():
+            raise ModelError("an item feature gave something other than a finite number")
+        lists = with_fit(self._lists, self._source, self._target, among(self.items, taste.history.target))
+        return Evidence(lists, self._source, self._target, self._strength, np.concatenate(self._features))
+
+    @cached_property
+    def scores(self) -> Array:
+        """[candidates] the ranker's."""
+        return self.environment.ranker.scores(self)
+
+    def top(self, k: int) -> Array:
+        """The places of the `k` best new candidates."""
+        new = np.flatnonzero(self.is_new)
+        return new[strongest(self.scores[new], k)]
+
+    def _read(self, lines: Frontier) -> Array:
+        """Returns the line that each new edge is of."""
+        graph, known = self.graph, len(self.edges.target)
+        line, edges = graph.read(lines.node, lines.relation, np.full(lines.size, self.environment.budget.width))
+        is_open = (edges.target != self.user) & ~off_limits(graph, self.user, edges.target)
+        if not is_open.all():
+            line, edges = line[is_open], edges.take(is_open)
+        self.edges, self.ways = Edges.join([self.edges, edges]), np.append(self.ways, lines.way[line])
+        into_items = np.flatnonzero(graph.kinds.take(edges.target) == Kind.ITEM.value)
+        best = (
+            edges.strength[np.searchsorted(line, np.arange(lines.size)).clip(max=len(line) - 1)] if len(line) else line
+        )
+        source = line[into_items]
+        self.into_items = np.append(self.into_items, known + into_items)
+        self._source = np.append(self._source, self._lists.size + source)
+        self._target = np.append(self._target, self.reach(edges.target[into_items]))
+        self._strength = np.append(self._strength, edges.strength[into_items] / best[source]).astype(np.float32)
+        self._lists = Frontier.join([self._lists, lines])
+        self._forget()
+        return line
+
+    def _forget(self) -> None:
+        for name in ("evidence", "scores", "is_new"):
+            vars(self).pop(name, None)
+
+    def _found(self, known: int, line_of_edge: Array) -> Frontier:
+        """The lines of the best nodes that the last round reached: items by the ranker, others by their edges."""
+        budget, (offered, chosen, _) = self.environment.budget, self.rounds[-1]
+        lines, edges = offered.take(chosen), self.edges.take(np.arange(known, len(self.edges.target)))
+        pull = np.exp(lines.prior)[line_of_edge] / (
+            1 + np.arange(len(line_of_edge)) - line_of_edge.searchsorted(line_of_edge)
+        )
+        hops = lines.hops[line_of_edge] + 1
+        offered_before = np.concatenate([self._waiting.node, self._lists.node])
+        onward = np.flatnonzero((hops < self._most_hops) & ~among(edges.target, offered_before))
+        is_item = self.graph.kinds[edges.target[onward]] == Kind.ITEM.value
+
+        leading = self.top(budget.expansions // 2 + 2)
+        others, places = relabel(edges.target[onward[~is_item]])
+        pulls = np.bincount(places, pull[onward[~is_item]], len(others))
+        closest = strongest(pulls, budget.expansions // 2 + 2)
+        nodes = np.append(self.items[leading], others[closest])
+        positions = np.append(np.arange(len(leading)), np.arange(len(closest)))
+        affinities = np.append(np.exp(self.scores[leading] - self.scores[leading[:1]]), pulls[closest])
+
+        # Each is cited by its shortest way, and among those by its strongest.
+        onward = onward[among(edges.target[onward], nodes)]
+        onward = onward[np.lexsort((-pull[onward], hops[onward]))]
+        which, firsts = np.unique(relabel(np.append(nodes, edges.target[onward]))[1][len(nodes) :], return_index=True)
+        ways = onward[firsts]
+        return lines_of(
+            self.start.taste, self.edges, Reached(known + ways, hops[ways], positions[which], affinities[which])
+        )
+
+    @property
+    def _most_hops(self) -> int:
+        return max(self.environment.budget.depth + 1, 3)
+
+    def _offer(self) -> None:
+        """Sets `frontier` and `allowed`: the lines that this round offers, and how many of them it may read."""
+        budget, waiting = self.environment.budget, self._waiting
+        left, rounds_left = (
+            budget.expansions - sum(len(each.chosen) for each in self.rounds),
+            budget.depth - len(self.rounds),
+        )
+        share = math.ceil(left * (FIRST_ROUND_SHARE if rounds_left > 1 else rounds_left))
+        # A list of users or attributes is worth reading only if a later round can go on from it to an item.
+        can_go_on = (rounds_left > 1) & (waiting.hops + 1 < self._most_hops)
+        useful = np.flatnonzero(((waiting.features[:, LISTS_ITEMS] > 0) | can_go_on) & (share > 0))
+        most = max(OFFERED_PER_EXPANSION * share, FEWEST_OFFERED)
+        self._offered = useful[np.argsort(-waiting.prior[useful], kind="stable")[:most]]
+        self.frontier = waiting.take(self._offered)
+        self.allowed = min(share, self.frontier.size)
+        if self.rounds and self.allowed:
+            read, size = self.evidence.lists, len(self.graph.relations)
+            counts, fits = (np.bincount(read.relation, each, size) for each in (None, read.features[:, FIT]))
+            self.frontier.features[:, RELATION_READ] = counted(counts)[self.frontier.relation].clip(max=1)
+            self.frontier.features[:, RELATION_FIT] = (fits / np.maximum(counts, 1))[self.frontier.relation]

@@ -1,0 +1,75 @@
+"""Each item's most telling words, tags and other attributes, for measuring its overlap with a user's items."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from connectionmind.compiled import Array, compiled
+from connectionmind.graphs.derived import places_in_groups
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, Stat, fan_out
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+WORDS, TAGS, ATTRIBUTES = FAMILIES = range(3)
+PER_FAMILY = 16
+SLOTS = 2**16
+"""Terms are hashed into this many. A rare collision moves a feature a little, and can make no path."""
+LABELS = fan_out({Kind.ITEM: dict.fromkeys([Relation.TAGGED, Relation.IN_CATEGORY, Relation.OTHER], UNCAPPED)})
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Both are [items + 1, FAMILIES, PER_FAMILY], heaviest first. The last row is empty, for any newer item."""
+
+    slots: Array
+    weights: Array
+    """Of length 1 in each family."""
+
+    @classmethod
+    def of(cls, graph: Graph, words: csr_matrix) -> Terms:
+        """`words` has the TF-IDF of each node."""
+        items, found = graph.of_kind(Kind.ITEM), words.tocoo()
+        labels = graph.stored_edges(items, LABELS)
+        labels = labels.take(graph.kinds[labels.target] > Kind.ITEM)
+        rarity = np.log1p(len(items) / graph.stats[labels.target, Stat.DEGREE])
+        rows = np.concatenate([found.row, labels.source]) - items[0]
+        families = np.append(np.full(found.nnz, WORDS), np.where(labels.relation == Relation.TAGGED, TAGS, ATTRIBUTES))
+        terms = np.append(len(graph.kinds) + found.col, labels.target)
+        values = np.append(found.data, np.sqrt(labels.weight) * rarity)
+        places = places_in_groups(rows * len(FAMILIES) + families, values)
+        kept, shape = places < PER_FAMILY, (len(items) + 1, len(FAMILIES), PER_FAMILY)
+        slots, weights = np.zeros(shape, np.uint16), np.zeros(shape, np.float32)
+        cells = rows[kept], families[kept], places[kept]
+        slots[cells], weights[cells] = terms[kept] % SLOTS, values[kept]
+        return cls(slots, weights / (np.linalg.norm(weights, axis=2, keepdims=True) + 1e-9))
+
+    def overlaps(self, history: Array, pulls: Array, rows: Array) -> Array:
+        """[rows, FAMILIES] the cosine with Σ pull · terms over the history, each term's sum damped by a square root."""
+        last = len(self.slots) - 1
+        return _overlaps(self.slots, self.weights, np.minimum(history, last), pulls, np.minimum(rows, last))
+
+
+@compiled
+def _overlaps(slots: Array, weights: Array, history: Array, pulls: Array, rows: Array) -> Array:
+    """Compiled, because numpy would pay for all 48 cells of each item, and most are empty."""
+    profile, lengths = np.zeros(SLOTS, np.float32), np.full(slots.shape[1], 1e-9)
+    for number, row in enumerate(history):
+        for family in range(slots.shape[1]):
+            for cell in range(slots.shape[2]):
+                profile[slots[row, family, cell]] += pulls[number] * weights[row, family, cell] ** 2
+                lengths[family] += pulls[number] * weights[row, family, cell] ** 2
+    cosines = np.zeros((len(rows), slots.shape[1]), np.float32)
+    for family in range(slots.shape[1]):
+        for number, row in enumerate(rows if lengths[family] > 1e-6 else rows[:0]):
+            product = np.float32(0)
+            for cell in range(slots.shape[2]):
+                if weights[row, family, cell] == 0:
+                    break
+                product += weights[row, family, cell] * np.sqrt(profile[slots[row, family, cell]])
+            cosines[number, family] = product / np.sqrt(lengths[family])
+    return cosines

@@ -1,0 +1,121 @@
+"""The changes that a trained model takes without retraining."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
+
+from connectionmind.datasets.schema import LONGEST_ID
+from connectionmind.datasets.values import read_time
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def _in_utc(given: Any) -> datetime:
+    """Read as a table's cell is. One instant then has one spelling, so a retry is known however it is written."""
+    if isinstance(given, str) and given.endswith("Z") and "T" in given:
+        given = datetime.fromisoformat(given)  # as the journal holds it, and a thousand times as quick
+    try:
+        return EPOCH + timedelta(milliseconds=read_time(given))
+    except OverflowError as error:
+        raise ValueError(f"the time {given!r} is out of range") from error
+
+
+Time = Annotated[datetime, BeforeValidator(_in_utc)]
+# Numbers are taken as ids, since JSON producers often send them so; booleans and fractions are not.
+Id = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_ID),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+]
+
+
+class _Change(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Interaction(_Change):
+    type: Literal["interaction"] = "interaction"
+    user: Id
+    item: Id
+    time: Time | None = Field(None, description="When it happened; by default, when it is stored.")
+    weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a dislike.")
+    id: Id | None = Field(None, description="Tells a repeat from a retry when user, item and time are alike.")
+
+
+class Friendship(_Change):
+    type: Literal["friendship"] = "friendship"
+    user: Id
+    friend: Id
+    time: Time | None = None
+
+    @model_validator(mode="after")
+    def _joins_two_users(self) -> "Friendship":
+        if self.user == self.friend:
+            raise ValueError("a user cannot be their own friend")
+        return self
+
+
+class NewUser(_Change):
+    type: Literal["user"] = "user"
+    user: Id
+
+
+class NewItem(_Change):
+    """For an item that exists, the title, text and place are replaced, and the category and tags added."""
+
+    type: Literal["item"] = "item"
+    item: Id
+    title: Annotated[str, StringConstraints(max_length=2000)] | None = None
+    text: Annotated[str, StringConstraints(max_length=20_000)] | None = None
+    category: Id | None = None
+    tags: Annotated[list[Id], Field(max_length=100)] = []
+    latitude: float | None = Field(default=None, ge=-90, le=90)
+    longitude: float | None = Field(default=None, ge=-180, le=180)
+
+    @model_validator(mode="after")
+    def _has_whole_place(self) -> "NewItem":
+        if (self.latitude is None) != (self.longitude is None):
+            raise ValueError("give both latitude and longitude, or neither")
+        return self
+
+
+class DeleteUser(_Change):
+    type: Literal["delete_user"] = "delete_user"
+    user: Id
+
+
+class WithdrawItem(_Change):
+    type: Literal["withdraw_item"] = "withdraw_item"
+    item: Id
+
+
+Change = Annotated[
+    Interaction | Friendship | NewUser | NewItem | DeleteUser | WithdrawItem, Field(discriminator="type")
+]
+CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
+
+
+class Entry(NamedTuple):
+    """A change as the journal holds it."""
+
+    number: int
+    key: str
+    """The same for a change and its retry."""
+    stored: int
+    change: Change
+
+    @property
+    def given_time(self) -> int | None:
+        """In milliseconds."""
+        given = getattr(self.change, "time", None)
+        return given and read_time(given)
+
+
+def nodes_named(change: Change) -> list[str]:
+    fields = {"user": "user", "friend": "user", "item": "item"}
+    return [f"{node_type}:{getattr(change, field)}" for field, node_type in fields.items() if hasattr(change, field)]
+
+
+def is_removal(change: Change) -> bool:
+    return isinstance(change, DeleteUser | WithdrawItem)

@@ -1,0 +1,93 @@
+"""The compact language model: a small Llama that reads each line of the frontier as one position."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from connectionmind.exploration import LINE_FEATURES, Frontier, Taste
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.schema import is_reversed
+from connectionmind.hardware import best_device
+from connectionmind.policies.language_models import pad_right, word_tokenizer
+from connectionmind.policies.learning import LanguagePolicy, Prompt
+
+BINS, KNOTS = 64, 8
+NAMES = 3
+"""A line is its node's type, how the node was reached and the relation to follow; then a bin for each feature."""
+SIZE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 1}
+
+
+class CompactConfig(LlamaConfig):
+    # A type of its own, so that the Auto classes refuse the folder and do not misread it as a plain Llama.
+    model_type = "connectionmind_compact"
+
+
+class CompactLanguageModel(LlamaForCausalLM):
+    """Sums a line's token embeddings before attention, which then runs over lines and not over tokens."""
+
+    config_class = CompactConfig
+
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__(config)
+        # A feature's bins lie on a line through a few learned knots, so that neighbours share what they learn.
+        self.embed_bins = nn.Linear(len(LINE_FEATURES) * KNOTS, config.hidden_size)
+        self.lm_head = nn.Linear(config.hidden_size, 2, bias=False)
+        self.post_init()
+
+    def forward(self, input_ids: Tensor, **unused: Any) -> Tensor:
+        """[prompts, lines, tokens] gives [prompts, lines, (yes, no)]."""
+        ramps = (input_ids[..., NAMES:, None] * (KNOTS / BINS) - torch.arange(KNOTS, device=self.device)).clamp(0, 1)
+        lines = self.model.embed_tokens(input_ids[..., :NAMES]).sum(dim=2) + self.embed_bins(ramps.flatten(2) - 0.5)
+        # Padding follows the last line, where causal attention never looks: no mask is needed.
+        return self.lm_head(self.model(inputs_embeds=lines, use_cache=False).last_hidden_state)
+
+
+class CompactPolicy(LanguagePolicy):
+    batch_size = 32
+
+    def __init__(self, model: CompactLanguageModel, graph: Graph) -> None:
+        self.model, self._words = model.to(best_device()).eval(), _vocabulary(graph)
+        self.tokenizer = word_tokenizer(self._words, self._words[0], self._words[0])
+        self._firsts = BINS + np.cumsum([0, len(graph.types), len(graph.relations)])
+
+    @classmethod
+    def new(cls, graph: Graph, seed: int) -> CompactPolicy:
+        """It starts level with the rule."""
+        torch.manual_seed(seed)
+        tokens = {"vocab_size": len(_vocabulary(graph)), "pad_token_id": 0, "eos_token_id": 0, "bos_token_id": None}
+        model = CompactLanguageModel(CompactConfig(**SIZE, **tokens, initializer_range=0.1, use_cache=False))
+        nn.init.zeros_(model.lm_head.weight)
+        return cls(model, graph)
+
+    @classmethod
+    def load(cls, folder: Path, graph: Graph) -> CompactPolicy:
+        return cls(CompactLanguageModel.from_pretrained(folder, use_safetensors=True), graph)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+
+    def prompt(self, taste: Taste, frontier: Frontier) -> Prompt:
+        names = np.column_stack([frontier.kind, frontier.arrival, frontier.relation]) + self._firsts
+        tokens = np.column_stack([names, (frontier.features * (BINS - 1)).round()]).astype(np.int32)
+        return Prompt(tokens, np.arange(frontier.size), frontier.prior)
+
+    def margins(self, forward: Callable[..., Any], prompts: Sequence[Prompt]) -> list[Tensor]:
+        answers = forward(input_ids=pad_right([prompt.tokens for prompt in prompts], 0).to(self.model.device))
+        margins = (answers[..., 0] - answers[..., 1]).float().unbind()
+        return [row[: len(prompt.ends)] for row, prompt in zip(margins, prompts, strict=True)]
+
+    def text(self, prompt: Prompt) -> str:
+        return "\n".join(" ".join(self._words[token] for token in line) for line in prompt.tokens.tolist())
+
+
+def _vocabulary(graph: Graph) -> list[str]:
+    relations = [name + "(reversed)" * is_reversed(code) for code, name in enumerate(graph.relations)]
+    named = ("is", graph.types), ("by", relations), ("follow", relations)
+    return [*map(str, range(BINS)), *(f"{role}:{name}" for role, names in named for name in names)]

@@ -1,0 +1,1 @@
+"""A pretrained language model as the policy: its prompt, and the back ends that run it."""

@@ -1,0 +1,44 @@
+"""What a policy is, and the one rule that turns its logits into actions."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from connectionmind.compiled import Array
+from connectionmind.errors import ModelError
+from connectionmind.exploration import Walk
+
+TEMPERATURE = 1 / 3
+"""Lines are drawn in proportion to exp(logit / TEMPERATURE) in training, so that a rollout is near what is served."""
+
+
+class Policy(Protocol):
+    def logits(self, walks: Sequence[Walk]) -> list[Array]:
+        """For each walk, a number for each line of its frontier. The highest are read, and -inf never is."""
+        ...
+
+
+class Rule:
+    """The first of each relation: the latest item's lists, the closest user's, and so on down."""
+
+    def logits(self, walks: Sequence[Walk]) -> list[Array]:
+        return [walk.frontier.prior for walk in walks]
+
+
+def choose(logits: Array, count: int, random: np.random.Generator | None = None) -> Array:
+    """The `count` highest lines, in order. With `random`, Gumbel noise makes that a draw without replacement."""
+    if random:
+        logits = logits / TEMPERATURE + random.gumbel(size=len(logits))
+    lines = np.argsort(-logits, kind="stable")[:count]
+    return lines[logits[lines] > -np.inf]
+
+
+def play(policy: Policy, walks: Sequence[Walk], random: np.random.Generator | None = None) -> Sequence[Walk]:
+    """Take the walks to their end side by side, with one call to the policy for each round."""
+    while going := [walk for walk in walks if not walk.is_over]:
+        for walk, logits in zip(going, policy.logits(going), strict=True):
+            if np.shape(logits) != (walk.frontier.size,) or np.isnan(logits).any():
+                raise ModelError("the policy did not give a number for every line of the frontier")
+            walk.step(choose(logits, walk.allowed, random), logits)
+    return walks

@@ -1,0 +1,155 @@
+"""What the Recommender returns. `to_dict` gives the JSON form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, NamedTuple, Self
+
+STRANGER = "user:?"
+
+
+class Hop(NamedTuple):
+    source: str
+    relation: str
+    target: str
+    weight: float | None = None
+    """Plays, visits, times tagged, things shared, kilometres for `nearby`, or a cosine for `semantic` and `query`."""
+    time: str | None = None
+    """The latest record, in ISO 8601."""
+    reversed: bool = False
+    """Whether a directed relation is walked against its record: the table has target, relation, source."""
+
+    def to_dict(self) -> dict[str, Any]:
+        known: dict[str, Any] = {"source": self.source, "relation": self.relation, "target": self.target}
+        if self.weight is not None:
+            known["weight"] = self.weight
+        if self.time is not None:
+            known["time"] = self.time
+        if self.reversed:
+            known["reversed"] = True
+        return known
+
+
+def path_for_end_user(path: list[Hop]) -> list[Hop]:
+    """Only the user and a friend whom the path starts with keep their ids.
+
+    Other people's amounts and times go too: they could single a stranger out, and are not the user's to see.
+    """
+    user = path[0].source
+    named = {user, path[0].target} if path[0].relation == "friend" else {user}
+
+    def shown(node: str) -> str:
+        return STRANGER if node.startswith("user:") and node not in named else node
+
+    return [
+        hop
+        if hop.source == user and shown(hop.target) == hop.target
+        else Hop(shown(hop.source), hop.relation, shown(hop.target), reversed=hop.reversed)
+        for hop in path
+    ]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    item: str
+    title: str | None
+    score: float
+    reason: str
+    """Fit to show the user: it names nobody but their friends, and rests on no single stranger."""
+    paths: list[list[Hop]]
+    """For the operator, strongest first. Empty where no path supports the item."""
+    path_shares: list[float]
+    """Each path's share of what the edges into the item add to its score; empty where not measured."""
+    ranked_by: str
+    """"policy", "student", "viewing" or "query"; "popularity" for an item beyond those that the walk reached."""
+    shareable: tuple[bool, ...] = field(default=(), repr=False)
+    """For each path, whether the user may see it."""
+
+    def for_end_user(self) -> Self:
+        return replace(_shared(self), path_shares=list(compress(self.path_shares, self.shareable)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return _as_dict(self)
+
+
+@dataclass(frozen=True)
+class Answer:
+    user: str | None
+    """None for an anonymous history."""
+    route: str
+    items: list[Recommendation]
+    fallback: str | None = None
+    """Why the student answered in the policy's place."""
+
+    def __iter__(self) -> Iterator[Recommendation]:
+        return iter(self.items)
+
+    def for_end_user(self) -> Answer:
+        return replace(self, items=[item.for_end_user() for item in self.items])
+
+    def to_dict(self) -> dict[str, Any]:
+        fallback = {"fallback": self.fallback} if self.fallback else {}
+        return {"user": self.user, "route": self.route, **fallback, "items": [item.to_dict() for item in self.items]}
+
+
+@dataclass(frozen=True)
+class Stop:
+    category: str
+    time: str
+    """A part of the day."""
+    origin: str
+    """"here", or "step 1" for the venue of that step."""
+    km: float
+    """From the origin."""
+    venue: Recommendation
+
+
+@dataclass(frozen=True)
+class Itinerary:
+    user: str
+    at: str
+    here: str
+    steps: list[Stop]
+    repair: str | None = None
+    """What was wrong with the model's own plan, if the guard had to mend it."""
+
+    def for_end_user(self) -> Itinerary:
+        return replace(self, steps=[replace(step, venue=step.venue.for_end_user()) for step in self.steps])
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"steps": [vars(step) | {"venue": step.venue.to_dict()} for step in self.steps]}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    user: str
+    item: str
+    title: str | None
+    route: str
+    rank: int | None
+    """Its place in the user's answer; None if it is not among the items that were ranked."""
+    standing: str
+    """A sentence on why it is, or is not, recommended."""
+    reason: str
+    paths: list[list[Hop]]
+    fallback: str | None = None
+    shareable: tuple[bool, ...] = field(default=(), repr=False)
+
+    def for_end_user(self) -> Explanation:
+        return _shared(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return _as_dict(self)
+
+
+def _shared(cited: Any) -> Any:
+    paths = [path_for_end_user(path) for path in compress(cited.paths, cited.shareable)]
+    return replace(cited, paths=paths, shareable=(True,) * len(paths))
+
+
+def _as_dict(cited: Recommendation | Explanation) -> dict[str, Any]:
+    known = vars(cited) | {"paths": [[hop.to_dict() for hop in path] for path in cited.paths]}
+    del known["shareable"]
+    return known

@@ -1,0 +1,92 @@
+"""A check-in plan with a real venue for each step."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from connectionmind.compiled import Array, among, strongest
+from connectionmind.errors import OptionError
+from connectionmind.explanations.citing import Citer, supports_of
+from connectionmind.explanations.listing import ranking
+from connectionmind.explanations.why_not import nearest_support
+from connectionmind.exploration import Walk
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.privacy import REGULAR_VISITS, off_limits
+from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.graphs.visits import History
+from connectionmind.options import Restrictions
+from connectionmind.results import Itinerary, Recommendation, Stop
+from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, part_of_day
+from connectionmind.tasks.plans.library import Calls, ToolLibrary
+from connectionmind.tasks.plans.planner import Planner
+
+WALK_KM, FEWEST_OFFERED = 1.5, 3
+
+
+def plan_day(planner: Planner, walk: Walk, history: History, time: int, near: str | None) -> Itinerary:
+    """The graph's lock is let go while the planner writes, so that other answers do not wait."""
+    graph, user = walk.graph, walk.user
+    with graph.lock:
+        here = _starting_place(graph, user, history, near)
+        context = day_context(graph, history, here, time)
+    (words,) = planner.write([context])
+    with graph.lock:
+        venues, parts = open_venues(graph, user), list(PARTS_OF_DAY)
+        possible = planner.library.with_values({"category": venues, "time": parts[parts.index(part_of_day(time)) :]})
+        calls, repair = planner.guarded(words, possible)
+        stops = _fill(walk, here, calls, possible, venues)
+    at = str(np.datetime64(time // 1000, "s"))
+    return Itinerary(graph.nodes.own_id(user), at, graph.nodes.own_id(here), stops, repair)
+
+
+def open_venues(graph: Graph, user: int) -> dict[str, Array]:
+    """The venues of each category that the user may be sent to."""
+    edges = graph.follow(graph.of_kind(Kind.CATEGORY), Relation.IN_CATEGORY)[1]
+    is_open = Restrictions(repeats=True).allows(graph, user, edges.target)
+    edges = edges.take(is_open & ~np.isnan(graph.places[edges.target, 0]))
+    venues = defaultdict(list)
+    for category, venue in zip(edges.source.tolist(), edges.target.tolist(), strict=True):
+        venues[category].append(venue)
+    return {graph.nodes.own_id(category): np.array(members) for category, members in venues.items()}
+
+
+def _starting_place(graph: Graph, user: int, history: History, near: str | None) -> int:
+    places = history.items if near is None else np.array([graph.nodes.number(f"item:{near}")])
+    located = places[~np.isnan(graph.places[places, 0])]
+    located = located[~off_limits(graph, user, located)] if near is None else located
+    if not len(located):
+        lacking = "the user has no check-in with coordinates" if near is None else f"item {near!r} has no coordinates"
+        raise OptionError(f"{lacking}; name a venue to start near")
+    return int(located[-1])
+
+
+def _fill(walk: Walk, here: int, calls: Calls, library: ToolLibrary, venues: dict[str, Array]) -> list[Stop]:
+    """Each step gets the student's choice among the venues within a walk of its origin, or else the nearest few.
+
+    Where the user has regular venues of the category, it is one of those: their own office, and not the next one.
+    """
+    graph, places, stops = walk.graph, [here], []
+    likes = graph.likes(walk.user)
+    regular = likes.target[likes.weight >= REGULAR_VISITS]
+    for call in calls:
+        step, choices = library.references.get(call["origin"], 0), venues[call["category"]]
+        assert isinstance(step, int)
+        for visited in ([*places[1:], places[-1]], places[-1:]):
+            if len(others := choices[~np.isin(choices, visited)]):
+                choices = others
+                break
+        choices = choices[among(choices, regular)] if among(choices, regular).any() else choices
+        km = graph.kilometres(places[step], choices)
+        near = choices[km <= WALK_KM] if (km <= WALK_KM).any() else choices[strongest(-km, FEWEST_OFFERED)]
+        venue, recommendation = _best(walk, near)
+        distance = round(float(km[choices == venue][0]), 2)
+        stops.append(Stop(call["category"], call["time"], call["origin"], distance, recommendation))
+        places.append(venue)
+    return stops
+
+
+def _best(walk: Walk, venues: Array) -> tuple[int, Recommendation]:
+    places, scores = ranking(walk, Restrictions(repeats=True, only=tuple(venues.tolist())), 1)
+    venue, (support,) = int(walk.items[places[0]]), supports_of(walk, places)
+    support = support if support.paths else nearest_support(walk.graph, walk.user, venue)
+    return venue, Citer(walk.graph, walk.user)(venue, float(scores[0]), support, "student")

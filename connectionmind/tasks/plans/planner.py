@@ -1,0 +1,128 @@
+"""A trained planner: a context goes in, and a plan that passed the rule filter comes out."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformers import AutoTokenizer
+
+from connectionmind.errors import DataError, ModelError, OptionError
+from connectionmind.folders import PLANNER, open_parts, write_parts
+from connectionmind.policies.language_models import load_causal_lm
+from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine
+from connectionmind.tasks import require_learned
+from connectionmind.tasks.plans.examples import Context, PlanExample, checked_context
+from connectionmind.tasks.plans.language import CompactLanguage, Language, TextLanguage
+from connectionmind.tasks.plans.library import Call, Calls, ToolLibrary
+from connectionmind.tasks.plans.rules import fault_in, repaired
+from connectionmind.tasks.plans.settings import PlanSettings, Reasoning
+from connectionmind.tasks.plans.wording import parse_plan
+
+FACTS = "planner.json"
+LONGEST_SEQUENCE, TIMEOUT_SECONDS, EXAMPLES_CHECKED = 2048, 60, 32
+
+
+class Plan(NamedTuple):
+    calls: Calls
+    repair: str | None
+    """What was wrong with the model's own plan, if the guard had to mend it."""
+
+
+@dataclass
+class Planner:
+    model: Any
+    """None where vLLM holds the weights."""
+    language: Language
+    library: ToolLibrary
+    reasoning: Reasoning
+    most_tokens: int
+    common_calls: list[Call]
+    """The training plans' calls, commonest first, from which the guard tops a plan up."""
+    report: dict[str, Any] = field(default_factory=dict)
+    engine: Engine | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @classmethod
+    def train(
+        cls,
+        examples: Sequence[PlanExample],
+        tools: ToolLibrary | str | Path,
+        *,
+        settings: PlanSettings | None = None,
+        seed: int = 0,
+    ) -> Planner:
+        from connectionmind.tasks.plans.training import train_planner
+
+        library = tools if isinstance(tools, ToolLibrary) else ToolLibrary.read(tools)
+        return train_planner(examples, library, settings or PlanSettings(), seed)
+
+    def check_learning(self, examples: Sequence[PlanExample]) -> None:
+        """Records whether most of its plans for some of its own examples are valid without the guard."""
+        written = self.write([example.context for example in examples[:EXAMPLES_CHECKED]])
+        valid = sum(not fault_in(parse_plan(words, self.library), self.library) for words in written)
+        self.report |= {"valid": valid / max(len(written), 1), "learned": 2 * valid >= len(written)}
+
+    def plan(self, context: Mapping[str, Any]) -> Plan:
+        require_learned("plans", self.report)
+        checked = checked_context(context)
+        if unknown := checked.keys() - self.language.fields:
+            raise DataError(f"the planner knows no field {min(unknown)!r}; it reads {', '.join(self.language.fields)}")
+        return self.guarded(self.write([checked])[0], self.library)
+
+    def write(self, contexts: Sequence[Context]) -> list[list[str]]:
+        """The model's own words, thought and plan, before any guard."""
+        engine = self.engine or TorchEngine(self.model)
+        try:
+            with self._lock:
+                written = engine.complete(
+                    list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end
+                )
+        except OSError as error:
+            raise ModelError(f"the planner's server could not be reached: {error}") from error
+        return [self.language.decode(tokens) for tokens in written]
+
+    def guarded(self, words: Sequence[str], library: ToolLibrary) -> Plan:
+        calls = parse_plan(words, self.library)
+        fault = fault_in(calls, library)
+        if fault:
+            calls = repaired(calls, library, self.common_calls) or repaired([], library, self.common_calls)
+        if calls is None:
+            raise OptionError("no valid plan can be made for this request")
+        return Plan(calls, fault and f"{fault.level}: {fault.cause}")
+
+    def save(self, folder: str | Path) -> None:
+        """As a folder of its own. A planner of check-ins is saved with its Recommender."""
+        write_parts(Path(folder), lambda parts: self.write_part(parts / "plans"), {"report": self.report}, PLANNER)
+
+    @classmethod
+    def load(cls, folder: str | Path, backend: str = "transformers") -> Planner:
+        """`backend` is "transformers", "vllm" or the URL of `vllm serve`."""
+        stored = open_parts(Path(folder), PLANNER)
+        return cls.read_part(stored.checked("plans"), backend)
+
+    def write_part(self, folder: Path) -> None:
+        if self.model is None:
+            raise OptionError("a planner on a vLLM back end holds no weights to save")
+        self.model.save_pretrained(folder)
+        self.language.tokenizer.save_pretrained(folder)
+        facts = {name: getattr(self, name) for name in ("reasoning", "most_tokens", "common_calls", "report")}
+        facts |= {"compact": isinstance(self.language, CompactLanguage), "fields": self.language.fields}
+        (folder / FACTS).write_text(json.dumps(facts | {"library": self.library.model_dump()}), encoding="utf-8")
+
+    @classmethod
+    def read_part(cls, folder: Path, backend: str = "transformers") -> Planner:
+        check_backend(backend)
+        facts = json.loads((folder / FACTS).read_text(encoding="utf-8"))
+        library = ToolLibrary.model_validate(facts.pop("library"))
+        if backend == "transformers":
+            (model, tokenizer), engine = load_causal_lm(folder), None
+        else:
+            model, tokenizer = None, AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            engine = open_engine(backend, folder, LONGEST_SEQUENCE, TIMEOUT_SECONDS)
+        language = (CompactLanguage if facts.pop("compact") else TextLanguage)(tokenizer, facts.pop("fields"), library)
+        return cls(model, language, library, engine=engine, **facts)

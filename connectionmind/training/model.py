@@ -1,0 +1,83 @@
+"""The trained parts, as training makes them and a model folder holds them."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from connectionmind.compiled import Array
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.errors import NotTrainedError
+from connectionmind.exploration import Environment
+from connectionmind.folders import StoredParts
+from connectionmind.graphs.visits import Visits
+from connectionmind.policies import Policy
+from connectionmind.students.inference import Student
+from connectionmind.tasks import TASKS, task_named
+
+
+@dataclass
+class Model:
+    """A model opened from a folder leaves its policy, tables and optional tasks there until they are asked for."""
+
+    environment: Environment
+    student: Student
+    activity_ranks: Array
+    report: dict[str, Any]
+    loaded_policy: Policy | None = None
+    loaded_dataset: Dataset | None = None
+    stored: StoredParts | None = None
+    absorbed: frozenset[str] = frozenset()
+    """The keys of the journal entries that the tables already hold."""
+    loaded_tasks: dict[str, Any] = field(default_factory=dict)
+    _task_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def policy(self) -> Policy:
+        if self.loaded_policy is None:
+            self.loaded_policy = self._read_policy(self.part("policy"))
+        return self.loaded_policy
+
+    @property
+    def dataset(self) -> Dataset:
+        if self.loaded_dataset is None:
+            self.loaded_dataset = Dataset.read_parquet(self.part("tables"))
+        return self.loaded_dataset
+
+    @cached_property
+    def visits(self) -> Visits:
+        return Visits.of(self.dataset, self.environment.graph)
+
+    @property
+    def tasks(self) -> list[str]:
+        """The optional tasks that it was trained for."""
+        return [name for name in TASKS if name in self.loaded_tasks or (self.stored and self.stored.has(name))]
+
+    def task(self, name: str, backend: str = "transformers") -> Any:
+        """The Cascade of "viewing", the Search of "query" or the Planner of "plans"."""
+        task = task_named(name) if name in self.tasks or name not in TASKS else None
+        if task is None:
+            raise NotTrainedError(
+                f"this model was trained without the {name} stage; "
+                f'run connectionmind train DATA --out MODEL --with {name}, or pass stages=["{name}"] in Python'
+            )
+        with self._task_lock:
+            if name not in self.loaded_tasks:
+                self.loaded_tasks[name] = task.read(self.part(name), self, backend)
+            return self.loaded_tasks[name]
+
+    def part(self, name: str) -> Path:
+        assert self.stored
+        return self.stored.checked(name)
+
+    def _read_policy(self, folder: Path) -> Policy:
+        if self.report["policy"] == "compact":
+            from connectionmind.policies.compact import CompactPolicy
+
+            return CompactPolicy.load(folder, self.environment.graph)
+        from connectionmind.policies.llm.pretrained import PretrainedPolicy
+
+        return PretrainedPolicy.load(folder)

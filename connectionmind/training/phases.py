@@ -1,0 +1,178 @@
+"""The learning phases, in order: the ranker, SFT, GRPO and distillation."""
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from connectionmind.compiled import Array
+from connectionmind.exploration import Walk
+from connectionmind.fitting import Checkpoints, Phase, is_past, share_of, step_count
+from connectionmind.policies import Policy, Rule
+from connectionmind.policies.examples import Example
+from connectionmind.policies.grpo import train_grpo
+from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.rewards import Reward
+from connectionmind.policies.sft import labelled_rounds, train_sft
+from connectionmind.progress import log
+from connectionmind.students import distillation, ranking
+from connectionmind.students.distillation import Demonstration
+from connectionmind.students.inference import GraphRanker
+from connectionmind.students.network import ExpansionNetwork, RankerNetwork, weights_of
+from connectionmind.training.examples import FEWEST_EXAMPLES, changed, too_little_data, walked
+from connectionmind.training.settings import Settings
+
+WARM_UP_SHARE, RANKER_RATE, HEAD_RATE = 0.15, 8e-3, 1e-2
+
+
+class Wanderer:
+    """The rule, with a whim for or against each relation in each walk, so that learners see every mix of lists."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random = random
+
+    def logits(self, walks: Sequence[Walk]) -> list[Array]:
+        whims = (self._random.normal(0, 0.7, (2, len(walk.graph.relations))) for walk in walks)
+        lines = (walk.frontier for walk in walks)
+        return [f.prior + whim[0, f.relation] + whim[1, f.arrival] for f, whim in zip(lines, whims, strict=True)]
+
+
+def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadline: float) -> Checkpoints:
+    """Twice over: a second round, and the candidates worth learning from, depend on the ranker itself."""
+    random, checkpoints = np.random.default_rng(seed), None
+    first = examples[: max(int(WARM_UP_SHARE * len(examples)), 200)]
+    for name, share in (("ranker's warm-up", WARM_UP_SHARE), ("ranker", 1)):
+        end = share_of(deadline, share)
+        chosen = changed(examples, ranker=GraphRanker(weights_of(checkpoints.model))) if checkpoints else first
+        walks = walked(Wanderer(random), chosen, random, share_of(end, 0.7))
+        samples = [sample for example, walk in walks if (sample := ranking.sample_of(walk, example.hidden, random))]
+        if not checkpoints:
+            if len(samples) < FEWEST_EXAMPLES:
+                raise too_little_data(f"{len(samples)} examples in which a hidden item can be reached")
+            torch.manual_seed(seed)
+            features = np.concatenate([sample.evidence.features for sample in samples])
+            checkpoints = Checkpoints(RankerNetwork(examples[0].environment.graph, features))
+        log.info("The %s: %s walks that reach a hidden item", name, f"{len(samples):,}")
+        steps = step_count(settings.ranker_epochs, len(samples), ranking.BATCH_SIZE, settings.fewest_steps)
+        phase = Phase(name, checkpoints, steps=steps, learning_rate=RANKER_RATE, seed=seed, checks=0, deadline=end)
+        ranking.train_ranker(checkpoints.model, samples, phase)
+    assert checkpoints
+    return checkpoints
+
+
+def run_sft(
+    policy: LanguagePolicy,
+    checkpoints: Checkpoints,
+    examples: Sequence[Example],
+    settings: Settings,
+    seed: int,
+    deadline: float = math.inf,
+) -> None:
+    random = np.random.default_rng(seed)
+    walks = walked(Rule(), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
+    rounds = [each for example, walk in walks for each in labelled_rounds(policy, example, walk, random)]
+    log.info("SFT on shortest paths: %s frontiers", f"{len(rounds):,}")
+    if not rounds:
+        return
+    transcribe = Transcript(policy, settings, "sft")
+    for each in rounds:
+        transcribe([each], {})
+    per_step = settings.sft_batch_size * settings.sft_accumulation * int(os.environ.get("WORLD_SIZE", "1"))
+    phase = Phase(
+        "SFT",
+        checkpoints,
+        steps=step_count(settings.sft_epochs, len(rounds), per_step, settings.fewest_steps),
+        learning_rate=settings.sft_learning_rate,
+        seed=seed,
+        checks=settings.sft_checks,
+        deadline=deadline,
+        report_to=settings.report_to,
+    )
+    train_sft(policy, rounds, phase, settings.sft_batch_size, settings.sft_accumulation)
+
+
+def run_grpo(
+    policy: LanguagePolicy,
+    checkpoints: Checkpoints,
+    examples: Sequence[Example],
+    rewards: Mapping[Reward, float],
+    settings: Settings,
+    seed: int,
+    deadline: float = math.inf,
+) -> None:
+    if not settings.grpo_steps or is_past(deadline - checkpoints.seconds_per_check):
+        log.info("GRPO is skipped")
+        return
+    log.info("GRPO with %s", ", ".join(reward.__name__ for reward in rewards))
+    # A group in which no walk can find anything has no advantage to learn from.
+    examples = [each for each in examples if each.on_shortest_paths(each.start.frontier).any()] or examples
+    phase = Phase(
+        "GRPO",
+        checkpoints,
+        steps=settings.grpo_steps,
+        learning_rate=settings.grpo_learning_rate,
+        seed=seed,
+        checks=settings.grpo_checks,
+        deadline=deadline,
+        report_to=settings.report_to,
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        sampler = None
+        if settings.vllm_rollouts and isinstance(policy, PretrainedPolicy):
+            sampler = policy.vllm_sampler(Path(scratch), seed, settings.vllm_options)
+        train_grpo(
+            policy,
+            examples,
+            phase,
+            rewards,
+            group_size=settings.grpo_group_size,
+            groups=settings.grpo_groups,
+            batch_size=settings.grpo_batch_size,
+            sampler=sampler,
+            observe=Transcript(policy, settings, "grpo"),
+        )
+
+
+def taught_by(teacher: Policy, examples: Sequence[Example], deadline: float = math.inf) -> list[Demonstration]:
+    return distillation.demonstrations_of(walk for _, walk in walked(teacher, examples, deadline=deadline))
+
+
+def distil(
+    checkpoints: Checkpoints, taught: Sequence[Demonstration], settings: Settings, seed: int, deadline: float = math.inf
+) -> None:
+    log.info("Distilling the student from %s frontiers", f"{len(taught):,}")
+    if taught:
+        steps = step_count(settings.student_epochs, len(taught), distillation.BATCH_SIZE, settings.fewest_steps)
+        phase = Phase("student", checkpoints, steps=steps, learning_rate=HEAD_RATE, seed=seed, deadline=deadline)
+        distillation.distil(checkpoints.model, taught, phase)
+
+
+def new_head(example: Example, seed: int) -> ExpansionNetwork:
+    torch.manual_seed(seed)
+    return ExpansionNetwork(example.environment.graph)
+
+
+class Transcript:
+    """Writes each walk as a line of JSON, if the settings name a folder for that."""
+
+    def __init__(self, policy: LanguagePolicy, settings: Settings, name: str) -> None:
+        self._policy, self._path = policy, None
+        if settings.transcripts and os.environ.get("RANK", "0") == "0":
+            self._path = Path(settings.transcripts) / f"{name}.jsonl"
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.write_text("")
+
+    def __call__(self, rounds: Sequence[Draws], rewards: Mapping[str, float]) -> None:
+        if self._path:
+            written: list[Any] = [
+                {"prompt": self._policy.text(prompt).split("\n"), "chosen": lines.tolist()} for prompt, lines in rounds
+            ]
+            with self._path.open("a", encoding="utf-8") as file:
+                print(json.dumps({"rounds": written, **rewards}, ensure_ascii=False), file=file)

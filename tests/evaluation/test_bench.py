@@ -1,0 +1,89 @@
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from connectionmind import Dataset, Hop, cache
+from connectionmind.evaluation import baselines
+from connectionmind.evaluation.audit import Audit
+from connectionmind.evaluation.benchmarks import runner
+from connectionmind.evaluation.benchmarks.hybrid import mixes
+from connectionmind.evaluation.benchmarks.quality import paired_difference
+from connectionmind.graphs import build_graph
+from connectionmind.metrics import ranking_metrics
+from tests.support import QUICK_TOML, pairs, rich_dataset
+
+
+def test_metrics_of_a_worked_example():
+    metrics = ranking_metrics(list("xayb"), set("abc"))
+    assert metrics["ndcg@10"] == pytest.approx((0.63093 + 0.43068) / (1 + 0.63093 + 0.5), abs=1e-5)
+    assert (metrics["recall@5"], metrics["precision@5"]) == (2 / 3, 2 / 5)
+
+
+@pytest.mark.parametrize("shape", [(12, 30), (30, 12)])
+def test_ease_is_the_published_closed_form_on_either_side(shape):
+    users, items = np.nonzero(np.random.default_rng(0).random(shape) < 0.4)
+    graph = build_graph(Dataset.from_frames({"user": users, "item": items}))
+    likes = baselines.binary_likes(graph).toarray().astype(float)
+    ((settings, fit),) = islice(baselines.ease(graph), 1)
+    inverse = np.linalg.inv(likes.T @ likes + settings["regularisation"] * np.eye(likes.shape[1]))
+    expected = likes @ (np.eye(len(inverse)) - inverse / inverse.diagonal())
+    assert fit()(np.arange(len(likes)))[likes == 0] == pytest.approx(expected[likes == 0])
+
+
+def test_the_bootstrap_is_paired():
+    noisy = np.random.default_rng(0).random(200)
+    assert paired_difference(noisy + 0.01, noisy)["low"] == pytest.approx(0.01)
+    assert paired_difference(noisy[::-1] + 0.01, noisy)["low"] < 0
+
+
+def test_mixes_send_the_heaviest_users_first():
+    costs = {
+        "policy": {"ndcg@10": list(range(20)), "seconds": [0.03] * 20, "edges": [50] * 20, "tokens": [100] * 20},
+        "student": {"ndcg@10": [0] * 20, "seconds": [0.01] * 20, "edges": [40] * 20, "tokens": [0] * 20},
+    }
+    row = mixes(costs, activity=np.linspace(1, 0.05, 20))[2]
+    assert [row[name] for name in ("share", "ndcg@10", "tokens", "edges", "mean_ms")] == pytest.approx(
+        [0.1, 37 / 20, 10, 41, 12]
+    )
+
+
+def test_the_audit_catches_false_paths():
+    audit = Audit(Dataset.from_frames(pairs("ann:a bob:a,b cy:c")))
+    true = [Hop("user:ann", "similar_user", "user:bob"), Hop("user:bob", "interacted", "item:b")]
+    assert audit.is_true("ann", "b", true)
+    assert not audit.is_true("ann", "b", true[1:])
+    assert not audit.is_true("ann", "b", [true[0]._replace(relation="friend"), true[1]])
+    assert not audit.is_true(
+        "ann", "c", [Hop("user:ann", "similar_user", "user:cy"), Hop("user:cy", "interacted", "item:c")]
+    )
+
+
+def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
+    rich_dataset(60).write_csv(tmp_path / "log")
+    (tmp_path / "quick.toml").write_text(QUICK_TOML)
+    command = ["bench", tmp_path / "log", "--out", tmp_path / "out", "--settings", tmp_path / "quick.toml"]
+    assert cli(*command)[0] == 0
+    first = (tmp_path / "out/results.json").read_text()
+    results = json.loads(first)
+    methods = results["quality"]["methods"]
+    assert set(methods) == {*baselines.BASELINES, "Student", "Policy", "Hybrid"}
+    assert [row["ndcg@10"] for row in results["hybrid"] if (row["share"], row["budget"]) == (1, 64)] == pytest.approx(
+        [methods["Policy"]["ndcg@10"]] * 2
+    )
+    assert results["ablations"]["The kept policy"]["test"] == pytest.approx(methods["Policy"]["ndcg@10"], abs=1e-3)
+    assert results["ablations"]["Student distilled"]["test"] == pytest.approx(methods["Student"]["ndcg@10"], abs=1e-3)
+    for route in results["explanations"].values():
+        assert route["false_paths"] == 0 < route["paths"]
+        assert route["rank_drop"]["cited"] > route["rank_drop"]["others"]
+    report = (tmp_path / "out/report.html").read_text()
+    assert report.count("data:image/svg+xml") == 2 and f"{methods['EASE']['recall@20']:.4f}" in report
+
+    for work in ("Training", "tuned_baseline", "model_rankings", "measure_costs", "measure_explanations"):
+        monkeypatch.setattr(runner, work, None)
+    assert cli(*command)[0] == 0
+    assert (tmp_path / "out/results.json").read_text() == first
+    monkeypatch.setattr(cache, "_source_digest", lambda: "after an edit to a reward")
+    with pytest.raises(TypeError, match="not callable"):
+        cli(*command)

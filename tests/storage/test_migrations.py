@@ -1,0 +1,90 @@
+"""A stored model of each released format."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from polars.testing import assert_frame_equal
+
+from connectionmind import Dataset, Recommender
+from connectionmind.errors import ModelError
+from connectionmind.storage import migrations
+from connectionmind.storage.absorbing import deleted_users, without_users
+from connectionmind.storage.journal import Journal
+from tests.support import items
+
+
+@pytest.fixture
+def stored(request, tmp_path):
+    source = Path(__file__).with_name(f"format-{request.param}")
+    return shutil.copytree(source, tmp_path / "stored")
+
+
+def assert_whole(model, old_parts, entries):
+    tables = without_users(Dataset.read_parquet(old_parts / "tables"), deleted_users(entries), []).tables
+    for name, table in model.model.dataset.tables.items():
+        assert_frame_equal(table, tables[name])
+    for change in (entry.change for entry in entries):
+        if change.type == "interaction":
+            assert len(model.paths(f"user:{change.user}", f"item:{change.item}")[0]) == 1
+    assert not set(deleted_users(entries)) & set(model.users())
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_format_1_is_upgraded_by_its_command_and_keeps_its_old_parts(stored, cli):
+    folder = stored / "model"
+    (old_parts,), entries, old_manifest = (
+        folder.glob("parts-*"),
+        Journal(folder).entries(),
+        (folder / "manifest.json").read_text(),
+    )
+    status, out, progress = cli("upgrade", folder)
+    assert status == 0 and "Upgraded" in out and "Label fold 1" in progress
+    assert "up to date" in cli("upgrade", folder)[1]
+    model = Recommender.load(folder)
+    assert_whole(model, old_parts, entries)
+    assert Journal(folder).entries() == entries and "posted-user" in model.users() and "member-2" not in model.users()
+    for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
+        answer = model.recommend(recorded["user"], route=recorded["route"]).to_dict()
+        assert answer.keys() == recorded.keys() and answer["items"][0].keys() == recorded["items"][0].keys()
+
+    model.save(folder)
+    assert old_parts.exists() and (folder / "manifest.format-1.json").read_text() == old_manifest
+    (folder / "manifest.format-1.json").unlink()
+    model.save(folder)
+    assert not old_parts.exists()
+
+
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_format_2_is_upgraded_when_it_is_loaded_with_every_stage(stored):
+    folder = stored / "model"
+    (old_parts,), entries = folder.glob("parts-*"), Journal(folder).entries()
+    model = Recommender.load(folder)
+    assert_whole(model, old_parts, entries)
+    assert model.model.tasks == ["viewing", "query", "plans"] and model.model.stored.manifest["format_version"] == 3
+    for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
+        answer = model.recommend(recorded["answer"]["user"], **recorded["options"])
+        assert answer.route == recorded["answer"]["route"]
+        if answer.route == "viewing":
+            assert items(answer)[0] == recorded["answer"]["items"][0]["item"]
+    recorded = json.loads((stored / "plan.json").read_text())
+    plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
+    assert [step.category for step in plan.steps] == [step["category"] for step in recorded["steps"]]
+    assert {hop.relation for hop in model.neighbours("item:posted-item")[1]} == {"semantic"}
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_a_folder_that_cannot_be_written_still_opens(stored, monkeypatch):
+    monkeypatch.setattr(migrations, "can_upgrade", lambda folder: False)
+    files = {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+    users = Recommender.load(stored / "model").users()
+    assert "posted-user" in users and "member-2" not in users
+    assert files == {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_an_emptied_journal_stops_the_upgrade(stored):
+    (stored / "model/journal.sqlite").write_bytes(b"")
+    with pytest.raises(ModelError, match=r"journal\.sqlite"):
+        Recommender.load(stored / "model")
