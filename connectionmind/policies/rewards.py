@@ -14,8 +14,9 @@ SHOWN, RANKED = 10, 20
 
 
 def format_reward(walk: Walk, hidden: Array) -> float:
-    """The share of a top 10 that the walk can fill with items that have a path."""
-    return float(among(walk.top(SHOWN), walk.evidence.target).sum() / SHOWN)
+    """The share of a top 10 that could be filled with new items that have a path. It fails a walk that finds few."""
+    with_path = np.bincount(walk.evidence.target, minlength=len(walk.items)) > 0
+    return min(int((with_path & walk.is_new).sum()) / SHOWN, 1.0)
 
 
 def recommendation_reward(walk: Walk, hidden: Array) -> float:
@@ -29,10 +30,12 @@ def f1_reward(walk: Walk, hidden: Array) -> float:
 
 
 def step_reward(walk: Walk, hidden: Array) -> float:
-    """The mean, over the budget's expansions, of 1 / the place of the first hidden item in the list that was read."""
-    source, hits = walk.evidence.source, np.flatnonzero(among(walk.items, hidden)[walk.evidence.target])
-    lists, firsts = np.unique(source[hits], return_index=True)
-    return float((1 / (1 + hits[firsts] - np.searchsorted(source, lists))).sum() / walk.environment.budget.expansions)
+    """The mean, over the budget's expansions, of the share of the hidden items that each was the first to reach.
+
+    Counting every list that holds one would teach the policy to read the same items many times.
+    """
+    reached = among(hidden, walk.items[walk.evidence.target])
+    return float(reached.mean() / walk.environment.budget.expansions)
 
 
 REWARDS: dict[Reward, float] = {format_reward: 0.2, recommendation_reward: 0.5, step_reward: 0.3}

@@ -30,6 +30,8 @@ from connectionmind.training.examples import FEWEST_EXAMPLES, changed, too_littl
 from connectionmind.training.settings import Settings
 
 WARM_UP_SHARE, RANKER_RATE, HEAD_RATE = 0.15, 8e-3, 1e-2
+OTHER_BUDGETS = (1 / 8, 1 / 3, 2)
+"""As shares of the usual one. Each gets one in twelve of the ranker's walks."""
 
 
 class Wanderer:
@@ -51,7 +53,7 @@ def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadl
     for name, share in (("ranker's warm-up", WARM_UP_SHARE), ("ranker", 1)):
         end = share_of(deadline, share)
         chosen = changed(examples, ranker=GraphRanker(weights_of(checkpoints.model))) if checkpoints else first
-        walks = walked(Wanderer(random), chosen, random, share_of(end, 0.7))
+        walks = walked(Wanderer(random), _on_several_budgets(chosen), random, share_of(end, 0.7))
         samples = [sample for example, walk in walks if (sample := ranking.sample_of(walk, example.hidden, random))]
         if not checkpoints:
             if len(samples) < FEWEST_EXAMPLES:
@@ -65,6 +67,15 @@ def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadl
         ranking.train_ranker(checkpoints.model, samples, phase)
     assert checkpoints
     return checkpoints
+
+
+def _on_several_budgets(examples: Sequence[Example]) -> list[Example]:
+    """A request may ask for another budget, and the ranker must then know what so many lists add up to."""
+    budget, mixed = examples[0].environment.budget, list(examples)
+    for place, share in enumerate(OTHER_BUDGETS):
+        other = budget._replace(expansions=math.ceil(share * budget.expansions))
+        mixed[place::12] = changed(examples[place::12], budget=other)
+    return mixed
 
 
 def run_sft(

@@ -142,7 +142,7 @@ def test_the_rewards_of_a_worked_example(village):
     assert format_reward(walk, hidden) == 3 / 10
     assert recommendation_reward(walk, hidden) == pytest.approx(1 / np.log2(2 + rank) / (1 + 1 / np.log2(3)))
     assert f1_reward(walk, hidden) == 2 / 12
-    assert step_reward(read(village, "bob/interacted"), hidden) == (1 / 2) / 4  # second in its list, on a budget of 4
+    assert step_reward(walk, hidden) == (1 / 2) / 4  # one of the two, though by both lists, on a budget of 4
     assert [reward(read(village, "cy/friend"), hidden) for reward in REWARDS] == [0, 0, 0]
 
 
