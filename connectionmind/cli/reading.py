@@ -22,13 +22,23 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     reading = parser.add_argument_group("reading the data")
     reading.add_argument(
-        "--column", type=pair, action="append", default=[], metavar="OURS=YOURS", help="as user=account"
+        "--column",
+        type=pair,
+        action="append",
+        default=[],
+        metavar="OURS=YOURS",
+        help="by name or place, as user=account or item=2",
     )
     reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
     reading.add_argument(
         "--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2"
     )
     reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
+    reading.add_argument(
+        "--unrated", type=ratings, metavar="N,N", help='the ratings that mean "not rated", as 0 or 0,99; or none'
+    )
+    reading.add_argument("--encoding", metavar="NAME", help="of text files, as gbk or cp1251")
+    reading.add_argument("--separator", type=character, metavar="CHARACTER", help="of text files, as ';' or tab")
     return reading
 
 
@@ -36,7 +46,14 @@ def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, 
     from connectionmind.datasets import ReadOptions
 
     return ReadOptions(
-        dict(arguments.column), arguments.time_format, dict(arguments.kind), arguments.min_rating, bounding_box
+        columns=dict(arguments.column),
+        time_format=arguments.time_format,
+        kinds=dict(arguments.kind),
+        min_rating=arguments.min_rating,
+        bounding_box=bounding_box,
+        unrated=arguments.unrated,
+        encoding=arguments.encoding,
+        separator=arguments.separator,
     )
 
 
@@ -54,6 +71,14 @@ def pair(text: str) -> tuple[str, str]:
 def strength(text: str) -> tuple[str, float]:
     kind, value = text.rsplit("=", 1)
     return kind, float(value)
+
+
+def ratings(text: str) -> list[float]:
+    return [] if text == "none" else [float(rating) for rating in text.split(",")]
+
+
+def character(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
 
 
 def bounding_box(text: str) -> tuple[float, float, float, float]:

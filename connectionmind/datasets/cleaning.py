@@ -1,114 +1,101 @@
 """A raw table checked and typed, with a count of every row that is left out."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import polars as pl
 
-from connectionmind.datasets.files import RawTable
-from connectionmind.datasets.schema import (
-    BUILT_IN_RELATIONS,
-    LONGEST_ID,
-    MOST_OWN_RELATIONS,
-    NUMBER_COLUMNS,
-    ReadOptions,
-    Table,
-    plain_name,
-)
+from connectionmind.datasets.columns import choose_columns, missing_column
+from connectionmind.datasets.edges import check_edges, with_built_in_types
+from connectionmind.datasets.raw import RawTable
+from connectionmind.datasets.schema import LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table
+from connectionmind.datasets.strengths import VERDICT_WORDS
 from connectionmind.datasets.values import as_numbers, as_text, as_times
 from connectionmind.errors import DataError
 
-DEFAULT_KINDS = dict.fromkeys(["dislike", "disliked", "downvote", "thumbs_down"], -1.0)
-BUILT_IN_TYPES = {name: name for name in ("user", "item", "tag", "category")}
-BUILT_IN_TYPES |= {"users": "user", "items": "item", "tags": "tag", "categories": "category"}
-RATING_SCALE_TOPS = (1, 5, 10, 100)
+LIST_JOINTS = {"category": "|", "category_path": ">", "title": " ", "text": " "}
 
 
-def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The table with all of its columns, and how many rows were dropped for which reason."""
-    frame = _typed_columns(raw, table, options)
-    _check_values(frame, raw, table)
-    frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+class CleanTable(NamedTuple):
+    frame: pl.DataFrame
+    """With all of the table's columns."""
+    dropped: dict[str, int]
+    """How many rows were left out for which reason."""
+    columns: dict[str, str]
+    """Our column names, each with the given column that it was read from."""
+
+
+def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable:
+    found = choose_columns(raw, table, options)
+    if missing := [column for column in table.required if column not in found]:
+        raise missing_column(raw, table, missing[0])
+    raw = _without_lists(raw, found)
+    frame = pl.DataFrame(
+        {
+            column: _typed(raw.cells[found[column]], column, raw, options)
+            if column in found
+            else pl.repeat(None, raw.cells.height, dtype=dtype, eager=True)
+            for column, dtype in table.dtypes.items()
+        }
+    )
     rules = {"an id is missing": pl.all_horizontal(pl.col(*table.required).is_not_null())}
+    for column in (column for column in table.required if frame[column].dtype == pl.String):
+        too_long = frame[column].str.len_chars() > LONGEST_ID
+        raw.refuse(too_long, frame[column].str.head(30), f"the {column} {{}}... has over {LONGEST_ID:,} characters")
     if table.name == "friends":
         rules["a user is their own friend"] = pl.col("user") != pl.col("friend")
+    if table.name == "items":
+        for column, limit in (("latitude", 90), ("longitude", 180)):
+            raw.refuse(frame[column].abs() > limit, frame[column], f"{column} {{}} is beyond {limit} degrees")
+        frame = _row_for_each_category(frame)
     if table.name == "edges":
-        # Taken as a type of its own, "User" would slip people's ids past everything that hides strangers.
-        for types in map(pl.col, ("source_type", "target_type")):
-            built_in = types.str.to_lowercase().replace_strict(BUILT_IN_TYPES, default=None)
-            frame = frame.with_columns(built_in.fill_null(types))
+        frame = with_built_in_types(frame)
+        check_edges(frame, raw)
         rules["a node is linked to itself"] = (pl.col("source") != pl.col("target")) | (
             pl.col("source_type") != pl.col("target_type")
         )
         rules["the weight is not above zero"] = pl.col("weight").fill_null(1) > 0
+    frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
     dropped = {}
     for reason, keep in rules.items():
         kept = frame.filter(keep)
         if kept.height < frame.height:
             dropped[f"{table.name}: {reason}"] = frame.height - kept.height
         frame = kept
-    if table.name == "interactions":
-        if frame.is_empty():
-            raise DataError(f"{raw.origin}: the table is empty; no row has both a user and an item")
-        frame = with_strength(frame, options)
-    return frame, dropped
+    return CleanTable(frame, dropped, found)
 
 
-def _typed_columns(raw: RawTable, table: Table, options: ReadOptions) -> pl.DataFrame:
-    found = table.match(raw.cells.columns, options)
-    asked_for = tuple(options.columns) if table.name == "interactions" else ()
-
-    def named_as_asked(column: str) -> bool:
-        return plain_name(found.get(column, "")) == plain_name(options.columns[column])
-
-    for column in table.dtypes:
-        if (column in table.required and column not in found) or (column in asked_for and not named_as_asked(column)):
-            raise DataError(
-                f"{raw.origin}, header: no {options.columns.get(column, column)!r} column among "
-                f"{raw.cells.columns}; name yours with --column {column}=NAME"
-            )
-    columns = {}
-    for column, dtype in table.dtypes.items():
-        if column not in found:
-            columns[column] = pl.repeat(None, raw.cells.height, dtype=dtype, eager=True)
-        elif column == "time":
-            columns[column] = as_times(raw.cells[found[column]], raw, options.time_format)
-        elif column in NUMBER_COLUMNS:
-            columns[column] = as_numbers(raw.cells[found[column]], raw)
-        elif column == "category_path" and raw.cells[found[column]].dtype == pl.List:
-            columns[column] = as_text(raw.cells[found[column]].cast(pl.List(pl.String)).list.join(">"))
-        else:
-            columns[column] = as_text(raw.cells[found[column]])
-    return pl.DataFrame(columns)
+def _without_lists(raw: RawTable, found: dict[str, str]) -> RawTable:
+    """A list of words becomes one text. Any other becomes a row for each value, in step with the lists beside it."""
+    cells, listed = raw.cells, []
+    for column, name in found.items():
+        if isinstance(dtype := raw.cells[name].dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
+            if column not in LIST_JOINTS:
+                listed.append(name)
+            else:
+                cells = cells.with_columns(pl.col(name).cast(pl.List(pl.String)).list.join(LIST_JOINTS[column]))
+        elif dtype.is_nested():
+            raise DataError(f"{raw.origin}: the cells of {name!r} are nested; give the {column} a column of its own")
+    try:
+        return (
+            raw.with_rows(cells.explode(listed, empty_as_null=True, keep_nulls=True))
+            if listed
+            else replace(raw, cells=cells)
+        )
+    except pl.exceptions.ShapeError as error:
+        raise DataError(f"{raw.origin}: the lists in {' and '.join(map(repr, listed))} differ in length") from error
 
 
-def _check_values(frame: pl.DataFrame, raw: RawTable, table: Table) -> None:
-    for column in (column for column in table.required if frame[column].dtype == pl.String):
-        too_long = frame[column].str.len_chars() > LONGEST_ID
-        raw.refuse(too_long, frame[column].str.head(30), f"the {column} {{}}... has over {LONGEST_ID:,} characters")
-    if table.name == "items":
-        for column, limit in (("latitude", 90), ("longitude", 180)):
-            raw.refuse(frame[column].abs() > limit, frame[column], f"{column} {{}} is beyond {limit} degrees")
-    if table.name == "edges":
-        relations = frame["relation"]
-        raw.refuse(relations.is_in(BUILT_IN_RELATIONS), relations, "the relation {} is built in; rename it")
-        if relations.n_unique() > MOST_OWN_RELATIONS:
-            raise DataError(
-                f"{raw.origin}: {relations.n_unique():,} different relations, and the limit is {MOST_OWN_RELATIONS:,}"
-            )
-        for types in (frame["source_type"], frame["target_type"]):
-            raw.refuse(types.str.contains(":"), types, "the node type {} may not contain a colon")
+def _typed(cells: pl.Series, column: str, raw: RawTable, options: ReadOptions) -> pl.Series:
+    if column == "time":
+        return as_times(cells, raw, options.time_format)
+    if column == "rating" and not cells.dtype.is_numeric():
+        text = as_text(cells)
+        cells = text.str.to_lowercase().replace_strict(VERDICT_WORDS, default=text)
+    return as_numbers(cells, raw, is_amount=column == "weight") if column in NUMBER_COLUMNS else as_text(cells)
 
 
-def with_strength(interactions: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
-    """Add `strength`: above zero a liking, zero merely seen, below zero a dislike."""
-    kinds = DEFAULT_KINDS | {kind.lower(): float(strength) for kind, strength in options.kinds.items()}
-    of_kind = pl.col("kind").str.to_lowercase().replace_strict(kinds, default=1.0).fill_null(1.0)
-    weight = pl.col("weight").fill_null(1.0)
-    min_rating = _middle_of_scale(interactions["rating"]) if options.min_rating is None else options.min_rating
-    disliked = (pl.col("rating") < min_rating).fill_null(False) | (of_kind < 0) | (weight < 0)
-    return interactions.with_columns(strength=pl.when(disliked).then(-1.0).otherwise(weight * of_kind))
-
-
-def _middle_of_scale(ratings: pl.Series) -> float:
-    # The scale is not the observed range: a log of only fours and fives holds no dislike.
-    given = ratings.drop_nulls().to_numpy()
-    lowest, highest = given.min(initial=1), given.max(initial=1)
-    return float(lowest + next((top for top in RATING_SCALE_TOPS if top >= highest), highest)) / 2
+def _row_for_each_category(items: pl.DataFrame) -> pl.DataFrame:
+    categories = pl.col("category").replace("(no genres listed)", None).str.split("|")
+    items = items.with_columns(categories).explode("category", empty_as_null=True, keep_nulls=True)
+    return items.with_columns(as_text(items["category"]))

@@ -9,9 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from connectionmind.datasets.cleaning import clean_table, with_strength
-from connectionmind.datasets.files import RawTable
+from connectionmind.datasets.assembly import Source, assemble
+from connectionmind.datasets.frames import raw_frame
+from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import TABLES, ReadOptions
+from connectionmind.datasets.strengths import with_strength
+from connectionmind.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Dataset:
     edges: pl.DataFrame
     queries: pl.DataFrame
     dropped: Mapping[str, int] = field(default_factory=dict)
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    unused_files: tuple[str, ...] = ()
 
     @classmethod
     def from_frames(
@@ -39,29 +44,21 @@ class Dataset:
     ) -> Dataset:
         """From polars or pandas frames, or anything else that `polars.DataFrame` takes."""
         given = zip(TABLES, (interactions, friends, items, tags, edges, queries), strict=True)
-        raw = {name: RawTable(pl.DataFrame(frame, strict=False), name) for name, frame in given if frame is not None}
+        raw = {name: raw_frame(frame, name) for name, frame in given if frame is not None}
         return cls.from_raw(raw, options or ReadOptions())
 
     @classmethod
-    def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions) -> Dataset:
-        frames = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
-        dropped: dict[str, int] = {}
-        for name, cells in raw.items():
-            if name == "queries" and not TABLES[name].match(cells.cells.columns, options).keys() >= {
-                "user",
-                "query",
-                "item",
-            }:
-                # A common name for files of other kinds, and a table that plain training does not need.
-                dropped["queries: it lacks a user, query or item column"] = cells.cells.height
-                continue
-            frames[name], left_out = clean_table(cells, TABLES[name], options)
-            dropped |= left_out
-        return cls(**frames, dropped=dropped)
+    def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions, strict: bool = True) -> Dataset:
+        frames, dropped, sources = assemble(raw, options, strict)
+        return cls(**frames, dropped=dropped, sources=sources, unused_files=())
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}
+
+    def with_tables(self, tables: Mapping[str, Any]) -> Dataset:
+        """With these tables in place of its own, and the same account of how it was read."""
+        return replace(self, **tables)
 
     @property
     def has_times(self) -> bool:
@@ -78,7 +75,7 @@ class Dataset:
         """What was known just before `time`. Rows without a time count as always known."""
         known = (pl.col("time") < time).fill_null(True)
         tables = {name: frame.filter(known) if "time" in frame else frame for name, frame in self.tables.items()}
-        earlier = Dataset(**tables, dropped=self.dropped)
+        earlier = self.with_tables(tables)
         later_pairs = self.interactions.join(earlier.interactions, on=["user", "item"], how="anti")
         return earlier._without_traces(later_pairs, among=pl.col("time").is_null())
 
@@ -101,8 +98,10 @@ class Dataset:
     def write_csv(self, folder: Path) -> None:
         """Files that read back with the same meaning under default options."""
         tables, log = self.tables, self.interactions
-        if not with_strength(log, ReadOptions()).equals(log):
-            tables["interactions"] = log.with_columns(weight="strength", rating=None, kind=None)
+        if not _keeps_its_strengths(log):
+            # A weight below zero alone would be read as a return.
+            disliked = pl.when(pl.col("strength") < 0).then(pl.lit("dislike"))
+            tables["interactions"] = log.with_columns(weight="strength", rating=None, kind=disliked)
         folder.mkdir(parents=True, exist_ok=True)
         for name, frame in tables.items():
             if not frame.is_empty():
@@ -120,11 +119,16 @@ class Dataset:
         for name, empty in tables.items():
             if (path := folder / f"{name}.parquet").exists():
                 tables[name] = pl.concat([empty, pl.read_parquet(path, glob=False)], how="diagonal")
-        return cls(**tables, dropped={})
+        return cls(**tables, dropped={}, sources={}, unused_files=())
 
     def summary(self) -> str:
+        return "; ".join(self.findings())
+
+    def findings(self) -> list[str]:
+        """What the data holds, and all that was assumed or left out in reading it."""
         users, items = (self.interactions[column].n_unique() for column in ("user", "item"))
         parts = [f"{self.interactions.height:,} interactions of {users:,} users with {items:,} items"]
+        parts.append("timed" if self.has_times else "not timed")
         others = list(self.tables.items())[1:]
         parts += [f"{frame.height:,} rows of {name}" for name, frame in others if frame.height]
         if not_liked := (self.interactions["strength"] <= 0).sum():
@@ -135,7 +139,15 @@ class Dataset:
         if kinds := liked["kind"].drop_nulls().unique().sort().head(10).to_list():
             parts.append(f"kinds taken as likings: {', '.join(map(repr, kinds))}")
         parts += [f"dropped {count:,} from {reason}" for reason, count in self.dropped.items()]
-        return "; ".join(parts)
+        parts += [f"{source.file}: {note}" for source in self.sources.values() for note in source.notes]
+        return parts + ([f"files not used: {', '.join(self.unused_files)}"] if self.unused_files else [])
+
+
+def _keeps_its_strengths(log: pl.DataFrame) -> bool:
+    try:
+        return with_strength(log, ReadOptions())[0].equals(log)
+    except DataError:
+        return False
 
 
 def is_liked() -> pl.Expr:

@@ -1,51 +1,36 @@
-"""One table file as a frame of raw cells."""
+"""One file as text, or as a table of raw cells, whatever its format."""
 
-import csv
+import glob
 import gzip
 import io
+import re
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 
-import charset_normalizer
+import chardet
+import duckdb
+import fastexcel
 import polars as pl
 
+from connectionmind.datasets.delimited import read_delimited
+from connectionmind.datasets.headers import under_header
+from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import MOST_BYTES, MOST_ROWS, ReadOptions, Table
 from connectionmind.errors import DataError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".csv.gz", ".tsv.gz", ".txt.gz")
-HEADER_WITHIN_LINES = 20
-
-
-@dataclass(frozen=True)
-class RawTable:
-    """Cells as they were given, and enough about their origin to point at a bad one."""
-
-    cells: pl.DataFrame
-    origin: str
-    first_line: int | None = None
-    """The file's line that holds the first row; None where rows are not lines."""
-    separator: str | None = None
-
-    def error_at(self, row: int, cause: str) -> DataError:
-        if self.first_line is None:
-            return DataError(f"{self.origin}, row {row + 1}: {cause}")
-        breaks_in_cells = self.cells.head(row).select(
-            pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n")).sum()
-        )
-        return DataError(f"{self.origin}, line {self.first_line + row + breaks_in_cells.item()}: {cause}")
-
-    def refuse(self, bad: pl.Series, values: pl.Series, cause: str) -> None:
-        """Raise for the first row marked `bad`; `{}` in the cause stands for its value."""
-        if bad.any():
-            row = bad.arg_true()[0]
-            raise self.error_at(row, cause.replace("{}", repr(values[row])))
-
-
-RawTables = dict[str, RawTable]
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
+SUFFIXES = (*TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES), ".parquet", ".xlsx")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# Any bytes pass for Windows-1252, but no Western text holds these: UTF-8's accents or dashes, or another script.
+NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]|[\xa1-\xff]{4}|[\x81-\x9f][\x80-\xff]{3}")
+READ_FAILURES = (
+    OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, duckdb.Error, fastexcel.FastExcelError
+)  # fmt: skip
 
 
 @contextmanager
@@ -53,7 +38,7 @@ def reading(path: Path) -> Iterator[None]:
     """Turns a library's failure to read `path` into one line that names it."""
     try:
         yield
-    except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
+    except READ_FAILURES as error:
         raise DataError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
 
 
@@ -63,18 +48,27 @@ def check_size(path: Path, unpacked_bytes: int) -> None:
 
 
 def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     with reading(path):
-        if path.suffix.lower() == ".parquet":
-            if (rows := pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()) > MOST_ROWS:
-                raise DataError(f"{path}: {rows:,} rows, and a table may have {MOST_ROWS:,}")
-            return RawTable(pl.read_parquet(path, glob=False), str(path))
-        return _read_delimited(read_text(path), path, table, options)
+        if suffix == ".parquet" or path.is_dir():
+            return _read_parquet(path)
+        if suffix == ".xlsx":
+            return _read_workbook(path, table, options)
+        text, encoding = _decoded(path, options.encoding)
+        if not text.strip():
+            raise DataError(f"{path}: the file is empty")
+        if suffix in JSON_SUFFIXES:
+            read_json = pl.read_json if text.lstrip().startswith("[") else pl.read_ndjson
+            raw = RawTable(read_json(io.BytesIO(text.encode()), infer_schema_length=None), str(path))
+        else:
+            raw = read_delimited(text, str(path), table, options)
+    return raw if encoding.lower().startswith(("utf", "ascii")) else raw.noting(f"read as {encoding}")
 
 
 def read_columns(
-    path: Path, columns: list[str] | None, *, header: bool, encoding: str = "utf8", separator: str = "\t"
+    path: Path, columns: list[str], *, header: bool, encoding: str = "utf8", separator: str = "\t"
 ) -> RawTable:
-    """An unquoted file of a known layout: its leading columns under these names, or all under their own."""
+    """An unquoted file of a known layout, with its leading columns under these names."""
     with reading(path):
         check_size(path, path.stat().st_size)
         cells = pl.read_csv(
@@ -86,22 +80,37 @@ def read_columns(
             encoding=encoding,
             glob=False,
         )
-    if columns:
-        if cells.width < len(columns):
-            raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
-        cells = cells.select(pl.nth(number).alias(name) for number, name in enumerate(columns))
-    return RawTable(cells, str(path), first_line=2 if header else 1)
+    if cells.width < len(columns):
+        raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
+    named = cells.rename(dict(zip(cells.columns, columns, strict=False)))
+    return RawTable(named, str(path), pl.int_range(cells.height, eager=True) + 1 + header)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return _decoded(path, encoding)[0]
+
+
+def _parquet_parts(folder: Path) -> list[Path]:
+    """The files of a table that Spark or the like wrote as a folder, without its markers and unfinished parts."""
+    parts = (part.relative_to(folder) for part in sorted(folder.rglob("*.parquet")))
+    return [folder / part for part in parts if not any(name.startswith((".", "_")) for name in part.parts)]
+
+
+def _decoded(path: Path, given: str | None) -> tuple[str, str]:
     with reading(path):
         check_size(path, path.stat().st_size)
         data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
-    # The threshold is off because columns of ids look like noise to the library's language check.
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9)
-    if not match:
-        raise DataError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8 CSV")
-    return str(match.best())
+    encoding = given or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+    if not given and encoding == "Windows-1252" and NOT_WESTERN.search(data):
+        encoding = None
+    try:
+        return data.decode(encoding or "utf-8").removeprefix("\ufeff"), encoding or "utf-8"
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{path}, line {line}: not text in {given or 'UTF-8, UTF-16 or Windows-1252'}; "
+            "save it as UTF-8, or name its encoding with --encoding"
+        ) from error
 
 
 def _unzipped(path: Path) -> bytes:
@@ -111,47 +120,31 @@ def _unzipped(path: Path) -> bytes:
         return file.read()
 
 
-def _read_delimited(text: str, path: Path, table: Table, options: ReadOptions) -> RawTable:
-    if not text.strip():
+def _read_parquet(path: Path) -> RawTable:
+    """By DuckDB, because polars cannot open a file with a zone such as +05:30."""
+    if not (files := _parquet_parts(path) if path.is_dir() else [path]):
+        raise DataError(f"{path}: no Parquet file in this folder")
+    partitioned = path.is_dir() and files[0].parent != path  # into folders such as day=2024-01-31, which are columns
+    with duckdb.connect() as database:
+        source = "read_parquet($1, union_by_name = true, hive_partitioning = $2, hive_types_autocast = false)"
+        given = [[glob.escape(str(file.absolute())) for file in files], partitioned]
+        if (rows := database.execute(f"SELECT count(*) FROM {source}", given).fetchall()[0][0]) > MOST_ROWS:
+            raise DataError(f"{path}: {rows:,} rows, and a table may have {MOST_ROWS:,}")
+        return RawTable(database.sql(f"FROM {source}", params=given).pl(), str(path))
+
+
+def _read_workbook(path: Path, table: Table, options: ReadOptions) -> RawTable:
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+    grids = pl.read_excel(
+        path, sheet_id=0, has_header=False, infer_schema_length=0, drop_empty_rows=False, drop_empty_cols=False,
+        raise_if_empty=False,
+    )  # fmt: skip
+    sheets = {
+        name: under_header(RawTable(grid, str(path)), table, options) for name, grid in grids.items() if grid.height
+    }
+    if not sheets:
         raise DataError(f"{path}: the file is empty")
-    lines = io.StringIO(text, newline=None)
-    opening = list(islice(lines, HEADER_WITHIN_LINES))
-    # The header is the line that names most of the table's columns; a title may stand above it.
-    above, separator = max(
-        ((number, separator) for number in range(len(opening)) for separator in ",\t;|"),
-        key=lambda guess: len(table.match(next(csv.reader([opening[guess[0]]], delimiter=guess[1])), options)),
-    )
-    body = "".join(opening[above:]) + lines.read()
-    # Tab-separated exports are often unquoted, and then a quotation mark is part of the text.
-    quote = None if separator == "\t" and not _is_valid_quoting(body) else '"'
-    try:
-        cells = pl.read_csv(body.encode(), separator=separator, quote_char=quote, infer_schema=False)
-    except pl.exceptions.PolarsError:
-        cells = _read_row_by_row(body, separator, path, above)
-    return RawTable(cells, str(path), above + 2, separator)
-
-
-def _is_valid_quoting(body: str) -> bool:
-    if '"' not in body:
-        return True
-    try:
-        for _ in csv.reader(io.StringIO(body), delimiter="\t", strict=True):
-            pass
-    except csv.Error:
-        return False
-    return True
-
-
-def _read_row_by_row(body: str, separator: str, path: Path, lines_above: int) -> pl.DataFrame:
-    """The slow reader: it can name the line at fault, and takes a quotation mark within a cell."""
-    reader = csv.reader(io.StringIO(body), delimiter=separator, strict=True)
-    header = next(reader)
-    rows = []
-    try:
-        for row in reader:
-            if any(row[len(header) :]):
-                raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
-            rows.append((row + [""] * len(header))[: len(header)])
-    except csv.Error as error:
-        raise DataError(f"{path}, line {lines_above + reader.line_num}: {error}") from error
-    return pl.DataFrame(rows, schema=dict.fromkeys(header, pl.String), orient="row")
+    best = max(sheets, key=lambda name: (name.lower() == table.name, table.fits(sheets[name].cells.columns, options)))
+    others = [name for name in sheets if name != best]
+    return replace(sheets[best], notes=(f"sheets not used: {', '.join(others)}",) if others else ())

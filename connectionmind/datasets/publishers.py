@@ -1,74 +1,73 @@
 """Public data sets in their publishers' own layouts: HetRec 2011 and Foursquare."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from connectionmind.datasets.files import RawTable, RawTables, read_columns, reading
+from connectionmind.datasets.files import read_columns, reading
+from connectionmind.datasets.folders import Folder
+from connectionmind.datasets.raw import RawTable, RawTables
 from connectionmind.datasets.schema import ReadOptions
 from connectionmind.errors import DataError
 
-
-def read_publisher(path: Path, options: ReadOptions) -> RawTables | None:
-    """The tables of a publisher's folder or TSMC2014 file; None if `path` is neither."""
-    if path.is_file():
-        return _tsmc2014(path, options) if path.match("dataset_TSMC2014_???.txt") else None
-    readers: dict[str, Callable[[Path, ReadOptions], RawTables]] = {
-        "user_artists.dat": _lastfm,
-        "user_taggedbookmarks-timestamps.dat": _delicious,
-        "dataset_WWW_Checkins_anonymized.txt": _www2019,
-        "dataset_TSMC2014_???.txt": _tsmc2014,
-    }
-    for name, reader in readers.items():
-        found = sorted(path.glob(name))
-        if len(found) > 1:
-            raise DataError(f"{path}: holds {len(found)} cities; name one file, such as {found[0].name}")
-        if found:
-            return reader(found[0], options)
-    return None
+LISTENING, TAGGING = "user_artists.dat", "user_taggedbookmarks-timestamps.dat"
+WORLDWIDE_CHECKINS = "dataset_WWW_Checkins_anonymized.txt"
 
 
-def _with_tag_names(given: RawTable, folder: Path) -> RawTable:
-    names = read_columns(folder / "tags.dat", ["tag_id", "tag"], header=True, encoding="latin-1").cells
-    named = given.cells.join(names, on="tag_id", how="left", maintain_order="left")
-    return RawTable(named, given.origin, given.first_line)
+def read_publisher(folder: Folder, options: ReadOptions) -> RawTables | None:
+    """The tables of a publisher's folder; None if it is not one."""
+    if WORLDWIDE_CHECKINS in folder.entries:
+        return _www2019(folder, options)
+    if cities := read_cities(folder, options):
+        return cities
+    refuse_bounding_box(folder.path, options)
+    if LISTENING in folder.entries:
+        return _lastfm(folder)
+    return _delicious(folder) if TAGGING in folder.entries else None
 
 
-def _lastfm(listening: Path, options: ReadOptions) -> RawTables:
-    folder = listening.parent
-    tags = read_columns(folder / "user_taggedartists.dat", ["user", "item", "tag_id"], header=True)
+def refuse_bounding_box(path: Path, options: ReadOptions) -> None:
+    if options.bounding_box:
+        raise DataError(f"{path}: a bounding box applies to the Foursquare layouts only")
+
+
+def _with_tag_names(given: RawTable, folder: Folder) -> RawTable:
+    names = read_columns(folder.take("tags.dat"), ["tag_id", "tag"], header=True, encoding="latin-1").cells
+    return replace(given, cells=given.cells.join(names, on="tag_id", how="left", maintain_order="left").drop("tag_id"))
+
+
+def _lastfm(folder: Folder) -> RawTables:
+    tags = read_columns(folder.take("user_taggedartists.dat"), ["user", "item", "tag_id"], header=True)
     return {
-        "interactions": read_columns(listening, ["user", "item", "weight"], header=True),
-        "friends": read_columns(folder / "user_friends.dat", ["user", "friend"], header=True),
-        "items": read_columns(folder / "artists.dat", ["item", "title"], header=True),
+        "interactions": read_columns(folder.take(LISTENING), ["user", "item", "weight"], header=True),
+        "friends": read_columns(folder.take("user_friends.dat"), ["user", "friend"], header=True),
+        "items": read_columns(folder.take("artists.dat"), ["item", "title"], header=True),
         "tags": _with_tag_names(tags, folder),
     }
 
 
-def _delicious(tagging: Path, options: ReadOptions) -> RawTables:
+def _delicious(folder: Folder) -> RawTables:
     # bookmark_tags.dat is not read: it sums tags over all time, and would leak hidden interactions.
-    folder = tagging.parent
-    tags = read_columns(tagging, ["user", "item", "tag_id", "time"], header=True)
-    bookmarks = tags.cells.unique(["user", "item", "time"], keep="first", maintain_order=True)
+    tags = read_columns(folder.take(TAGGING), ["user", "item", "tag_id", "time"], header=True)
+    contacts = folder.take("user_contacts-timestamps.dat")
     tables = {
         "tags": _with_tag_names(tags, folder),
-        "interactions": RawTable(bookmarks, tags.origin),
-        "friends": read_columns(folder / "user_contacts-timestamps.dat", ["user", "friend", "time"], header=True),
+        "interactions": tags.with_rows(tags.cells.select("user", "item", "time").unique(maintain_order=True)),
+        "friends": read_columns(contacts, ["user", "friend", "time"], header=True),
     }
-    if (folder / "bookmarks.dat").exists():
-        tables["items"] = read_columns(
-            folder / "bookmarks.dat", ["item", "md5", "title"], header=True, encoding="latin-1"
-        )
+    if "bookmarks.dat" in folder.entries:
+        bookmarks = folder.take("bookmarks.dat")
+        tables["items"] = read_columns(bookmarks, ["item", "md5", "title"], header=True, encoding="latin-1")
     return tables
 
 
-def _www2019(checkins: Path, options: ReadOptions) -> RawTables:
-    folder = checkins.parent
-    visits = read_columns(checkins, ["user", "item", "utc", "offset"], header=False)
+def _www2019(folder: Folder, options: ReadOptions) -> RawTables:
+    visits = read_columns(folder.take(WORLDWIDE_CHECKINS), ["user", "item", "utc", "offset"], header=False)
     # The worldwide venue file is gigabytes long and lists mostly unvisited places, so it is streamed.
+    venue_file = folder.take("raw_POIs.txt")
     venues = pl.scan_csv(
-        folder / "raw_POIs.txt",
+        venue_file,
         separator="\t",
         quote_char=None,
         has_header=False,
@@ -78,24 +77,46 @@ def _www2019(checkins: Path, options: ReadOptions) -> RawTables:
         glob=False,
     )
     visited = venues.filter(pl.col("item").is_in(visits.cells["item"].unique().implode()))
-    with reading(folder / "raw_POIs.txt"):
-        places = RawTable(visited.collect(engine="streaming"), str(folder / "raw_POIs.txt"))
-    tables = _checkins(visits, places, options)
+    with reading(venue_file):
+        checkins, places = _checkins(visits, visited.collect(engine="streaming"), options)
+    if checkins.is_empty():
+        raise _outside_the_box(visits.origin, options)
     # friendship_new is the snapshot taken after the check-ins, and would leak the future.
-    friends = read_columns(folder / "dataset_WWW_friendship_old.txt", ["user", "friend"], header=False)
-    users = tables["interactions"].cells["user"].unique().implode()
-    among_users = friends.cells.filter(pl.col("user").is_in(users) & pl.col("friend").is_in(users))
-    return tables | {"friends": RawTable(among_users, friends.origin)}
+    friends = read_columns(folder.take("dataset_WWW_friendship_old.txt"), ["user", "friend"], header=False)
+    users = checkins["user"].unique().implode()
+    return {
+        "interactions": visits.with_rows(checkins),
+        "items": RawTable(places, str(venue_file)),
+        "friends": friends.with_rows(friends.cells.filter(pl.col("user").is_in(users) & pl.col("friend").is_in(users))),
+    }
 
 
-def _tsmc2014(path: Path, options: ReadOptions) -> RawTables:
+def read_cities(folder: Folder, options: ReadOptions) -> RawTables | None:
+    """The tables of TSMC2014, which has a file for each city; None if there is none."""
+    if not (files := folder.find("dataset_TSMC2014_???.txt")):
+        return None
     columns = ["user", "item", "category_id", "category", "latitude", "longitude", "offset", "utc"]
-    visits = read_columns(path, columns, header=False, encoding="latin-1")
-    venues = visits.cells.unique("item", keep="first", maintain_order=True)
-    return _checkins(visits, RawTable(venues, visits.origin), options)
+    logs, venues = {}, []
+    for file in files:
+        visits = read_columns(folder.take(file), columns, header=False, encoding="latin-1")
+        listed = visits.cells.drop("user", "offset", "utc").unique("item", keep="first", maintain_order=True)
+        checkins, places = _checkins(visits, listed, options)
+        if checkins.height:
+            logs[file] = checkins
+            venues.append(places)
+    if not logs:
+        raise _outside_the_box(str(folder.path / files[0]), options)
+    origin = str(folder.path / " and ".join(logs))
+    if len(logs) > 1:  # each city numbers its users from 1
+        logs = {file: log.with_columns(user=f"{Path(file).stem[-3:]}-" + pl.col("user")) for file, log in logs.items()}
+    return {"interactions": RawTable(pl.concat(logs.values()), origin), "items": RawTable(pl.concat(venues), origin)}
 
 
-def _checkins(visits: RawTable, venues: RawTable, options: ReadOptions) -> RawTables:
+def _outside_the_box(origin: str, options: ReadOptions) -> DataError:
+    return DataError(f"{origin}: no check-in lies inside south,west,north,east {options.bounding_box}")
+
+
+def _checkins(visits: RawTable, places: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Check-ins in local time, and their venues, inside the bounding box."""
     utc = visits.cells["utc"].str.to_datetime("%a %b %d %H:%M:%S %z %Y", strict=False)
     offset = visits.cells["offset"].cast(pl.Int64, strict=False)
@@ -104,7 +125,7 @@ def _checkins(visits: RawTable, venues: RawTable, options: ReadOptions) -> RawTa
         utc.is_null() & (utc.is_null().sum() > len(utc) / 1000), visits.cells["utc"], "cannot read the time {}"
     )
     local = pl.from_epoch(utc.dt.epoch("ms") + 60_000 * offset.fill_null(0), "ms")
-    checkins, places = visits.cells.select("user", "item", time=local), venues.cells
+    checkins = visits.cells.select("user", "item", time=local)
     if options.bounding_box:
         south, west, north, east = options.bounding_box
         places = places.filter(
@@ -112,6 +133,4 @@ def _checkins(visits: RawTable, venues: RawTable, options: ReadOptions) -> RawTa
             pl.col("longitude").cast(pl.Float64, strict=False).is_between(west, east),
         )
         checkins = checkins.join(places, on="item", how="semi", maintain_order="left")
-        if checkins.is_empty():
-            raise DataError(f"{visits.origin}: no check-in lies inside south,west,north,east {options.bounding_box}")
-    return {"interactions": RawTable(checkins, visits.origin), "items": RawTable(places, venues.origin)}
+    return checkins, places

@@ -1,10 +1,12 @@
 """The tables, their columns, and the options that say how to read them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
+
+from connectionmind.errors import OptionError
 
 MOST_BYTES, MOST_ROWS, LONGEST_ID, MOST_OWN_RELATIONS = 8 * 10**9, 500_000_000, 1000, 1000
 NUMBER_COLUMNS = ("weight", "rating", "latitude", "longitude")
@@ -12,19 +14,26 @@ BUILT_IN_RELATIONS = (
     "interacted", "friend", "tagged", "uses_tag", "in_category",
     "similar_user", "co_item", "nearby", "next", "semantic", "seen",
 )  # fmt: skip
+LISTED_ITEMS = "2-"
+"""The place of the items where each line is a user and then their items."""
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$")
 OTHER_NAMES = {
-    "user": ("userid", "uid", "customerid", "customer"),
-    "item": ("itemid", "iid", "movieid", "productid", "product", "artistid", "venueid", "bookid"),
+    "user": ("userid", "uid", "customerid", "customer", "visitorid", "memberid", "reviewerid"),
+    "item": (
+        "itemid", "iid", "movieid", "productid", "product", "artistid", "venueid", "bookid",
+        "articleid", "animeid", "businessid", "isbn", "asin", "sku", "stockcode",
+    ),
     "friend": ("friendid", "contactid"),
     "time": ("timestamp", "datetime", "date", "createdat"),
-    "weight": ("count", "plays", "playcount"),
+    "weight": ("count", "plays", "playcount", "quantity", "qty"),
     "rating": ("stars",),
-    "kind": ("event", "eventtype", "action"),
+    "kind": ("event", "eventtype", "action", "eventname", "actiontype", "type"),
     "title": ("name",),
     "text": ("description",),
+    "category": ("categories", "genre", "genres"),
     "latitude": ("lat",),
     "longitude": ("lon", "lng"),
-}
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class ReadOptions:
     """What a data set cannot say about itself."""
 
     columns: Mapping[str, str] = field(default_factory=dict)
-    """Our column name to yours, such as {"user": "account"}."""
+    """Our column name to yours, or to its place: {"user": "account", "item": "2", "tags.time": "added"}."""
     time_format: str | None = None
     """A strftime pattern, for times that are neither ISO 8601 nor epoch numbers."""
     kinds: Mapping[str, float] = field(default_factory=dict)
@@ -41,6 +50,21 @@ class ReadOptions:
     """The lowest rating that is a liking; by default the middle of the scale."""
     bounding_box: tuple[float, float, float, float] | None = None
     """South, west, north and east edge of the Foursquare venues to keep."""
+    unrated: Sequence[float] | None = None
+    """The ratings that stand for "not rated"; by default told from the ratings themselves."""
+    encoding: str | None = None
+    """For text that is not UTF-8, UTF-16 or Windows-1252."""
+    separator: str | None = None
+    """For text in which more than one character could separate the cells."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", {ours: str(theirs) for ours, theirs in self.columns.items()})
+        if self.separator is not None and len(self.separator) != 1:
+            raise OptionError(f"the separator must be one character, not {self.separator!r}")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise OptionError(f"unknown encoding {self.encoding!r}; name one such as gbk or cp1251") from error
 
 
 @dataclass(frozen=True)
@@ -56,22 +80,37 @@ class Table:
             for column in self.required + self.optional
         }
 
+    @property
+    def is_side_table(self) -> bool:
+        return self.name in TABLES and self.name != "interactions"
+
+    def option_for(self, column: str, options: ReadOptions) -> str | None:
+        """The key in `options.columns` that speaks of this table's column."""
+        return next((key for key in (f"{self.name}.{column}", column) if key in options.columns), None)
+
     def match(self, header: Iterable[str], options: ReadOptions) -> dict[str, str]:
-        """Our column names, each with the name in `header` that stands for it."""
+        """Our column names, each with the name in `header` that is known to stand for it."""
         given = {plain_name(name): name for name in reversed(list(header))}
         found = {}
         for column in self.dtypes:
-            names = [options.columns.get(column, column), column, *OTHER_NAMES.get(column, ())]
-            if column == "item" and self.name == "items":
-                names.append("id")
-            present = [given[plain_name(name)] for name in names if plain_name(name) in given]
-            if present:
+            names = [
+                column,
+                *OTHER_NAMES.get(column, ()),
+                *(["id"] if (self.name, column) == ("items", "item") else []),
+            ]
+            # A place is never looked for in the text, or a row of ids would pass for the header.
+            if (key := self.option_for(column, options)) and not options.columns[key].isdecimal():
+                names.insert(0, options.columns[key])
+            if present := [given[name] for name in map(plain_name, names) if name and name in given]:
                 found[column] = present[0]
         return found
 
+    def fits(self, header: Iterable[str], options: ReadOptions) -> bool:
+        return self.match(header, options).keys() >= set(self.required)
+
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return re.sub(r"[\s_-]", "", RECBOLE_TYPE.sub("", name)).casefold()
 
 
 TABLES = {

@@ -1,22 +1,31 @@
 """Whatever the user names as DATA, found and read."""
 
-import tempfile
-import zipfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from connectionmind.datasets.columns import has_required_columns
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.files import SUFFIXES, RawTable, check_size, read_table_file
-from connectionmind.datasets.publishers import read_publisher
+from connectionmind.datasets.files import SUFFIXES, read_table_file
+from connectionmind.datasets.folders import Folder, opened
+from connectionmind.datasets.publishers import read_cities, read_publisher, refuse_bounding_box
+from connectionmind.datasets.raw import RawTables
 from connectionmind.datasets.schema import TABLES, ReadOptions
-from connectionmind.datasets.toolkits import read_toolkit
+from connectionmind.datasets.toolkits import read_recbole, read_toolkit
 from connectionmind.errors import DataError
 
+OTHER_LOG_NAMES = ("ratings", "*[-_]ratings", "rating", "train")
+PARQUET_FOLDER = ("part-*.parquet", "*=*", "_*")
+"""What Spark leaves in a table's folder: parts, partitions and markers."""
 
-def read_dataset(source: str | Path, options: ReadOptions | None = None) -> Dataset:
-    """Read a folder of tables, one interactions file, a publisher's folder or zip, or a public set by name."""
+
+def read_dataset(source: str | Path, options: ReadOptions | None = None, *, strict: bool = True) -> Dataset:
+    """Read a folder of tables, one interactions file, a publisher's folder or zip, or a public set by name.
+
+    If `strict`, an option that matches nothing is an error.
+    """
     options = options or ReadOptions()
     path = Path(source)
     if not path.exists():
@@ -25,50 +34,70 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None) -> Data
         if str(source) not in downloads.NAMES:
             raise DataError(f"{source}: no such file or folder, and not one of {', '.join(downloads.NAMES)}")
         path = downloads.fetch(str(source))
-    tables = _read_zip(path, options) if path.suffix.lower() == ".zip" else _read_tables(path, options)
-    return Dataset.from_raw(tables, options)
+    if path.is_file() and path.suffix.lower() != ".zip":
+        return Dataset.from_raw(_read_file(path, options), options, strict)
+    with opened(path) as folder:
+        tables = read_publisher(folder, options) or _read_folder(folder, options)
+        return replace(Dataset.from_raw(tables, options, strict), unused_files=folder.unused())
 
 
-def read_interactions(path: str | Path, options: ReadOptions | None = None) -> pl.DataFrame:
-    """The (user, item) pairs that a file of interactions records as liked."""
-    return read_dataset(path, options).liked_pairs()
+def read_interactions(path: str | Path, options: ReadOptions | None = None, *, strict: bool = False) -> pl.DataFrame:
+    """The (user, item) pairs that a file of interactions records as liked.
+
+    A test file is read with the options of the training data, so by default it need not have all that they name.
+    """
+    return read_dataset(path, options, strict=strict).liked_pairs()
 
 
-def _read_tables(path: Path, options: ReadOptions) -> dict[str, RawTable]:
-    published = read_publisher(path, options)
-    if options.bounding_box and not (
-        published and "latitude" in published.get("items", published["interactions"]).cells
-    ):
-        raise DataError(f"{path}: a bounding box applies to the Foursquare layouts only")
-    if published:
-        return published
-    if path.is_file():
-        return {"interactions": read_table_file(path, TABLES["interactions"], options)}
-    tables = {}
-    for name, table in TABLES.items():
-        files = [file for file in sorted(path.iterdir()) if file.name.lower() in [name + s for s in SUFFIXES]]
-        if len(files) > 1:
-            raise DataError(f"{path}: both {files[0].name} and {files[1].name} claim the {name} table; keep one")
-        if files:
-            tables[name] = read_table_file(files[0], table, options)
-    if "interactions" not in tables:
-        if toolkit := read_toolkit(path, options):
-            return toolkit
-        raise DataError(f"{path}: no interactions.csv, interactions.tsv or interactions.parquet in this folder")
+def _read_file(path: Path, options: ReadOptions) -> RawTables:
+    if cities := read_cities(Folder(path.parent, [path.name]), options):
+        return cities
+    refuse_bounding_box(path, options)
+    if path.suffix.lower() == ".inter":
+        with opened(path.parent) as folder:
+            return read_recbole(folder, path.name, options)
+    return {"interactions": read_table_file(path, TABLES["interactions"], options)}
+
+
+def _read_folder(folder: Folder, options: ReadOptions) -> RawTables:
+    own_log = _file_of(folder, "interactions", "interactions")
+    if not own_log and (toolkit := read_toolkit(folder, options)):
+        return toolkit
+    if not own_log and folder.entries and folder.find(*PARQUET_FOLDER) == folder.entries:
+        for part in folder.entries:
+            folder.take(part)
+        return {"interactions": read_table_file(folder.path, TABLES["interactions"], options)}
+    side_files = {name: _file_of(folder, name, name) for name, table in TABLES.items() if table.is_side_table}
+    log = own_log or _file_of(folder, "interactions", *OTHER_LOG_NAMES) or _only_file(folder, side_files.values())
+    tables = {"interactions": read_table_file(folder.take(log), TABLES["interactions"], options)}
+    if not own_log and not side_files["items"]:
+        side_files["items"] = _file_of(folder, "items", "movies")
+    for name, file in side_files.items():
+        if file and file != log:
+            raw = read_table_file(folder.take(file), TABLES[name], options)
+            # In a folder that was not made for us, a `tags.csv` may hold anything.
+            if own_log or has_required_columns(raw, TABLES[name], options):
+                tables[name] = raw
+            else:
+                folder.give_back(file)
     return tables
 
 
-def _read_zip(path: Path, options: ReadOptions) -> dict[str, RawTable]:
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                check_size(path, sum(member.file_size for member in archive.infolist()))
-                archive.extractall(scratch)
-        except zipfile.BadZipFile as error:
-            raise DataError(f"{path}: not a whole zip archive: {error}") from error
-        entries = [entry for entry in Path(scratch).iterdir() if not entry.name.startswith((".", "__MACOSX"))]
-        try:
-            tables = _read_tables(entries[0] if len(entries) == 1 else Path(scratch), options)
-        except DataError as error:
-            raise DataError(str(error).replace(scratch, str(path))) from error
-        return {name: replace(raw, origin=raw.origin.replace(scratch, str(path))) for name, raw in tables.items()}
+def _only_file(folder: Folder, side_files: Iterable[str | None]) -> str:
+    """The log of a folder in which nothing else could be it."""
+    tables = folder.find(*(f"*{suffix}" for suffix in SUFFIXES)) or folder.find("*.*")
+    if len(rest := set(tables) - {*side_files, *folder.find("readme*", "licen[sc]e*")}) != 1:
+        raise DataError(
+            f"{folder.path}: no interactions.csv, .tsv, .jsonl, .xlsx or .parquet in this folder; "
+            "give the log that name, or name the file itself"
+        )
+    return rest.pop()
+
+
+def _file_of(folder: Folder, table: str, *stems: str) -> str | None:
+    """The file, or the folder of Parquet parts, that has one of these names."""
+    files = folder.find(*(stem + suffix for stem in stems for suffix in SUFFIXES))
+    files = files or [name for name in folder.find(*stems) if folder.holds_parquet(name)]
+    if len(files) > 1:
+        raise DataError(f"{folder.path}: both {files[0]} and {files[1]} claim the {table} table; keep one")
+    return files[0] if files else None

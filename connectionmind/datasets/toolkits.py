@@ -5,8 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from connectionmind.datasets.files import RawTable, RawTables, read_columns, read_table_file, read_text
-from connectionmind.datasets.schema import TABLES, ReadOptions
+from connectionmind.datasets.files import read_columns, read_table_file, read_text
+from connectionmind.datasets.folders import Folder
+from connectionmind.datasets.raw import RawTable, RawTables
+from connectionmind.datasets.schema import RECBOLE_TYPE, TABLES, ReadOptions, Table
 from connectionmind.errors import DataError
 
 GENRES_100K = (
@@ -16,43 +18,29 @@ GENRES_100K = (
 RATING_COLUMNS = ["user", "item", "rating", "time"]
 
 
-def read_toolkit(folder: Path, options: ReadOptions) -> RawTables | None:
-    """The tables of a RecBole or MovieLens folder; None if it is neither."""
-    if atomic := sorted(folder.glob("*.inter")):
+def read_toolkit(folder: Folder, options: ReadOptions) -> RawTables | None:
+    """The tables of a RecBole folder, or of MovieLens's without headers; None if it is neither."""
+    if atomic := folder.find("*.inter"):
         if len(atomic) > 1:
-            raise DataError(f"{folder}: holds {len(atomic)} .inter files; keep the one to train on")
-        return _recbole(atomic[0])
-    if (folder / "ratings.csv").exists():
-        files = {"interactions": "ratings.csv", "items": "movies.csv", "tags": "tags.csv"}
-        found = {name: folder / file for name, file in files.items() if (folder / file).exists()}
-        tables = {name: read_table_file(path, TABLES[name], options) for name, path in found.items()}
-    elif (folder / "ratings.dat").exists():
-        tables = {
-            "interactions": _double_colons(folder / "ratings.dat", RATING_COLUMNS),
-            "items": _double_colons(folder / "movies.dat", ["item", "title", "genres"]),
+            raise DataError(f"{folder.path}: holds {', '.join(atomic)}; name the one to read as DATA")
+        return read_recbole(folder, atomic[0], options)
+    if {"ratings.dat", "movies.dat"} <= set(folder.entries):
+        return {
+            "interactions": _double_colons(folder.take("ratings.dat"), RATING_COLUMNS, options),
+            "items": _double_colons(folder.take("movies.dat"), ["item", "title", "genres"], options),
         }
-    elif (folder / "u.data").exists():
-        tables = {
-            "interactions": read_columns(folder / "u.data", RATING_COLUMNS, header=False),
-            "items": _movies_100k(folder / "u.item"),
+    if "u.data" in folder.entries:
+        return {
+            "interactions": read_columns(folder.take("u.data"), RATING_COLUMNS, header=False),
+            "items": _movies_100k(folder.take("u.item")),
         }
-    else:
-        return None
-    if "items" in tables and "genres" in tables["items"].cells:
-        genres = pl.col("genres").replace("(no genres listed)", None).str.split("|")
-        tables["items"] = _with_categories(tables["items"], genres)
-    return tables
+    return None
 
 
-def _with_categories(items: RawTable, categories: pl.Expr) -> RawTable:
-    """A row for each of an item's categories."""
-    exploded = items.cells.with_columns(category=categories).explode("category", empty_as_null=True, keep_nulls=True)
-    return RawTable(exploded, items.origin)
-
-
-def _double_colons(path: Path, columns: list[str]) -> RawTable:
-    parts = pl.Series(read_text(path).splitlines(), dtype=pl.String).str.splitn("::", len(columns))
-    return RawTable(parts.struct.rename_fields(columns).struct.unnest(), str(path), first_line=1)
+def _double_colons(path: Path, columns: list[str], options: ReadOptions) -> RawTable:
+    parts = pl.Series(read_text(path, options.encoding).splitlines(), dtype=pl.String).str.splitn("::", len(columns))
+    cells = parts.struct.rename_fields(columns).struct.unnest()
+    return RawTable(cells, str(path), pl.int_range(cells.height, eager=True) + 1)
 
 
 def _movies_100k(path: Path) -> RawTable:
@@ -60,35 +48,34 @@ def _movies_100k(path: Path) -> RawTable:
     movies = read_columns(path, columns, header=False, encoding="latin-1", separator="|")
     flagged = (pl.when(pl.col(genre) == "1").then(pl.lit(genre)) for genre in GENRES_100K[1:])
     genres = pl.concat_str(flagged, separator="|", ignore_nulls=True)
-    return replace(movies, cells=movies.cells.select("item", "title", genres=genres))
+    return replace(movies, cells=movies.cells.select("item", "title", "released", "url", genres=genres))
 
 
-def _recbole(inter: Path) -> RawTables:
-    def atomic(suffix: str, *required: str) -> RawTable | None:
-        """Headers read like `user_id:token`."""
-        if not (path := inter.with_suffix(suffix)).exists():
+def read_recbole(folder: Folder, log: str, options: ReadOptions) -> RawTables:
+    """A file of interactions, and its data set's other files: `shop.train.inter` goes with `shop.item`."""
+    options = replace(options, separator=options.separator or "\t")
+
+    def atomic(suffix: str, table: Table) -> RawTable | None:
+        names = (f"{stem}{suffix}" for stem in (Path(log).stem, Path(Path(log).stem).stem))
+        if not (name := next((name for name in names if name in folder.entries), None)):
             return None
-        raw = read_columns(path, None, header=True)
-        cells = raw.cells.rename(lambda header: header.partition(":")[0])
-        if missing := [name for name in required if name not in cells]:
-            raise DataError(f"{path}, header: no {missing[0]!r} column among {cells.columns}")
-        return replace(raw, cells=cells)
+        raw = read_table_file(folder.take(name), table, options)
+        # Headers read like `user_id:token`.
+        return replace(raw, cells=raw.cells.rename(lambda header: RECBOLE_TYPE.sub("", header)))
 
-    log = atomic(".inter")
-    assert log
-    # A label of 0 is a dislike, as a rating of 0 on a scale to 1 is.
-    tables = {"interactions": log if "rating" in log.cells else _renamed(log, label="rating")}
-    if items := atomic(".item"):
-        names = items.cells.columns
-        title = next((name for name in names if name.endswith(("title", "name"))), "title")
-        tables["items"] = _renamed(items, **{title: "title"})
-        if listed := next((name for name in ("class", "genre") if name in names), None):
-            tables["items"] = _with_categories(tables["items"], pl.col(listed).str.split(" "))
-    if network := atomic(".net", "source_id", "target_id"):
-        tables["friends"] = _renamed(network, source_id="user", target_id="friend")
-    links = atomic(".link", "item_id", "entity_id")
-    if facts := atomic(".kg", "head_id", "relation_id", "tail_id"):
-        if not links:
+    def relations(suffix: str, *columns: str) -> RawTable | None:
+        raw = atomic(suffix, Table(suffix, columns, ()))
+        if raw and (missing := [name for name in columns if name not in raw.cells]):
+            raise DataError(f"{raw.origin}, header: no {missing[0]!r} column among {raw.cells.columns}")
+        return raw
+
+    tables = {"interactions": read_table_file(folder.take(log), TABLES["interactions"], options)}
+    if items := atomic(".item", TABLES["items"]):
+        tables["items"] = _with_item_details(items, options)
+    if network := relations(".net", "source_id", "target_id"):
+        tables["friends"] = replace(network, cells=network.cells.rename({"source_id": "user", "target_id": "friend"}))
+    if facts := relations(".kg", "head_id", "relation_id", "tail_id"):
+        if not (links := relations(".link", "item_id", "entity_id")):
             raise DataError(f"{facts.origin}: needs the .link file that says which entities are items")
         item_of = dict(links.cells.select("entity_id", "item_id").rows())
         columns = {"relation": pl.col("relation_id")}
@@ -100,5 +87,19 @@ def _recbole(inter: Path) -> RawTables:
     return tables
 
 
-def _renamed(raw: RawTable, **names: str) -> RawTable:
-    return replace(raw, cells=raw.cells.rename(names, strict=False))
+def _with_item_details(items: RawTable, options: ReadOptions) -> RawTable:
+    """A title under any name, and the categories of every column that lists some."""
+    cells, found = items.cells, TABLES["items"].match(items.cells.columns, options)
+    if "title" not in found and (titles := [name for name in cells.columns if name.endswith(("title", "name"))]):
+        cells = cells.rename({titles[0]: "title"})
+    lists = [name for name in ("class", "genre", "genres", "categories") if name in cells]
+    single = [name for name in ("category", "type") if name in cells]
+    if (lists or single) and not TABLES["items"].option_for("category", options):
+        # Spaces separate a list, unless commas do.
+        joints = {name: r"'?,\s*'?|^'|'$" if cells[name].str.contains(",").any() else " " for name in lists}
+        parts = [*(pl.col(name).str.replace_all(joint, "|") for name, joint in joints.items()), *single]
+        categories = cells.select(
+            pl.concat_str(parts, separator="|", ignore_nulls=True).str.replace_all(r"\|+", "|").str.strip_chars("|")
+        )
+        cells = cells.drop(*lists, *single).with_columns(category=categories.to_series())
+    return replace(items, cells=cells)

@@ -8,7 +8,8 @@ from pathlib import Path
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from connectionmind.datasets.files import RawTable, read_table_file
+from connectionmind.datasets.files import read_table_file
+from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import ReadOptions, Table
 from connectionmind.datasets.values import as_numbers, as_text, as_times
 from connectionmind.errors import DataError

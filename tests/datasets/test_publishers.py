@@ -116,6 +116,25 @@ def test_tsmc2014(tmp_path):
     assert dataset.items.select("item", "category", "latitude").rows() == [("v1", "Café", 40.71)]
 
 
+def test_the_two_cities_of_tsmc2014_keep_their_users_apart(tmp_path):
+    line = "1\t{}\tc1\tBar\t{}\t540\tTue Apr 03 18:00:09 +0000 2012\n"
+    files = {
+        "dataset_tsmc2014/dataset_TSMC2014_NYC.txt": line.format("v1", "40.7\t-74.0"),
+        "dataset_tsmc2014/dataset_TSMC2014_TKY.txt": line.format("v2", "35.7\t139.7"),
+        "dataset_tsmc2014/dataset_TSMC2014_readme.txt": "About",
+    }
+    (tmp_path / "both.zip").write_bytes(zipped(files))
+    assert read_dataset(tmp_path / "both.zip").liked_pairs().rows() == [("NYC-1", "v1"), ("TKY-1", "v2")]
+    tokyo = read_dataset(tmp_path / "both.zip", ReadOptions(bounding_box=(35, 139, 36, 140)))
+    assert tokyo.liked_pairs().rows() == [("1", "v2")]
+
+
+def test_the_limit_on_a_zip_counts_only_what_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("connectionmind.datasets.files.MOST_BYTES", 1000)
+    (tmp_path / "data.zip").write_bytes(zipped(LASTFM | {"raw.txt": b"x" * 2000}))
+    assert "files not used: raw.txt" in read_dataset(tmp_path / "data.zip").summary()
+
+
 @pytest.mark.parametrize(
     ("folder", "interactions", "users"),
     [

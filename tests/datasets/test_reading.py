@@ -7,7 +7,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from connectionmind import Dataset, ReadOptions, read_dataset
+from connectionmind.datasets.schema import TABLES
 from connectionmind.errors import DataError
+from tests.datasets.support import read_file
 
 CLEAN = "user,item,time,weight\nZoë,007,2024-03-25 10:00:00,1.5\nNA,7,2024-03-26 11:30:00,2\n"
 SAME_AS_CLEAN = {
@@ -38,8 +40,7 @@ SAME_AS_CLEAN = {
 
 
 def read(tmp_path, content, name="log.csv", **options):
-    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_dataset(tmp_path / name, ReadOptions(**options)).interactions
+    return read_file(tmp_path, content, name, **options).interactions
 
 
 def test_ids_stay_text_and_times_become_milliseconds(tmp_path):
@@ -145,10 +146,30 @@ def test_written_files_keep_the_meaning_that_options_gave(tmp_path):
     assert read_dataset(tmp_path).interactions["strength"].to_list() == [0.2, -1, 1]
 
 
-def test_own_edges_cannot_pose_as_built_in_ones():
-    edge = {"source_type": ["user"], "source": ["a"], "relation": ["friend"], "target_type": ["user"], "target": ["b"]}
-    with pytest.raises(DataError, match="edges, row 1: the relation 'friend' is built in"):
-        Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edge)
+def edge_rows(*rows):
+    return pl.DataFrame([row.split() for row in rows], list(TABLES["edges"].required), orient="row")
+
+
+@pytest.mark.parametrize("row", ["user a friend item x", "item x co_item item y", "user a uses_tag tag t"])
+def test_own_edges_cannot_pose_as_built_in_ones(row):
+    with pytest.raises(DataError, match=f"edges, row 1: the relation '{row.split()[2]}' is built in"):
+        Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edge_rows(row))
+
+
+def test_an_edge_that_uses_a_built_in_relation_in_its_proper_sense_is_a_row_of_that_table():
+    edges = edge_rows(
+        "User a friend user b", "tag t tagged item x", "item x in_category category c", "item y interacted user b",
+        "user b seen item z", "item x made_by studio s",
+    )  # fmt: skip
+    dataset = Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edges)
+    assert dataset.interactions.select("user", "item", "strength").rows() == [
+        ("a", "x", 1),
+        ("b", "y", 1),
+        ("b", "z", 0),
+    ]
+    assert dataset.friends.rows() == [("a", "b", None)] and dataset.tags.rows() == [("x", "t", None, None)]
+    assert dataset.items.select("item", "category").rows() == [("x", "c")]
+    assert dataset.edges["relation"].to_list() == ["made_by"]
 
 
 def test_a_written_data_set_reads_back_the_same(split, tmp_path):
