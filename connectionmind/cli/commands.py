@@ -6,6 +6,7 @@ import shutil
 from argparse import Namespace
 
 from connectionmind.cli.bench import bench_recommendations, bench_stage
+from connectionmind.cli.check import check_data
 from connectionmind.cli.opening import open_model, open_planner, settings_of
 from connectionmind.cli.reading import open_dataset, read_options
 from connectionmind.cli.text import answer_text, calls_text, explanation_text, itinerary_text, report_text
@@ -22,6 +23,10 @@ def demo(arguments: Namespace) -> None:
     from connectionmind.cli.demo import run_demo
 
     run_demo(arguments.out, arguments.stages)
+
+
+def check(arguments: Namespace) -> None:
+    check_data(arguments)
 
 
 def split(arguments: Namespace) -> None:

@@ -17,6 +17,8 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, metavar="MODEL", help="keep the demo's model in this folder")
     _add_stages(demo, "viewing", "query")
 
+    add_data(command("check", "show how the data is understood; trains nothing"))
+
     split = command("split", "hold out a test set: writes train/ and test.csv")
     add_data(split)
     split.add_argument("--out", type=Path, required=True, metavar="FOLDER")
