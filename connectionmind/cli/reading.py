@@ -35,7 +35,7 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     )
     reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
     reading.add_argument(
-        "--unrated", type=ratings, metavar="N,N", help='the ratings that mean "not rated", as 0 or 0,99; or none'
+        "--unrated", type=ratings, metavar="N,N", help='the ratings that mean "not rated", as 0 or 0,99, or none'
     )
     reading.add_argument("--encoding", metavar="NAME", help="of text files, as gbk or cp1251")
     reading.add_argument("--separator", type=character, metavar="CHARACTER", help="of text files, as ';' or tab")

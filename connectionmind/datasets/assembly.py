@@ -41,11 +41,9 @@ def assemble(
         dropped |= left_out
     log = raw["interactions"]
     if "items" not in raw and (details := _item_details(log, columns["interactions"], options)):
-        named = replace(
-            options,
-            columns=dict.fromkeys(ITEM_DETAILS.dtypes, "")
-            | {f"items.{ours}": theirs for ours, theirs in details.items()},
-        )
+        # Every other detail is said to be absent, so that no column is chosen a second time.
+        chosen = {f"items.{column}": details.get(column, "") for column in TABLES["items"].dtypes}
+        named = replace(options, columns=chosen)
         frames["items"] = clean_table(log, TABLES["items"], named).frame.unique(maintain_order=True)
         columns["interactions"] |= details
     frames = move_built_in_edges(frames)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from connectionmind.datasets.columns import choose_columns, missing_column
+from connectionmind.datasets.columns import choose_columns, clock_column, missing_column
 from connectionmind.datasets.edges import check_edges, with_built_in_types
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table
@@ -30,6 +30,9 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
     if missing := [column for column in table.required if column not in found]:
         raise missing_column(raw, table, missing[0])
     raw = _without_lists(raw, found)
+    if "time" in found and (clock := clock_column(raw, found["time"])):
+        joined = pl.concat_str(found["time"], clock, separator=" ").fill_null(pl.col(found["time"]).cast(pl.String))
+        raw, found = replace(raw, cells=raw.cells.with_columns(joined)), found | {"clock": clock}
     frame = pl.DataFrame(
         {
             column: _typed(raw.cells[found[column]], column, raw, options)

@@ -26,7 +26,7 @@ TIME_NAMES = DATE_NAMES | {"time", "ts", "dt", "dat", "at", "day", "when", "epoc
 OTHER_DATES = re.compile(r"birth|^dob$|sign[_ -]?up|regist|joined|since|release|publi(sh|cat)|launch|expir", re.I)
 VERDICT_NAMES = {
     "rating", "ratings", "star", "stars", "score", "overall", "grade", "label", "verdict", "feedback", "sentiment",
-    "like", "liked", "click", "clicked", "vote", "voted", "thumbs", "recommend", "recommended",
+    "like", "liked", "click", "clicked", "vote", "voted", "thumbs", "recommend", "recommended", "target",
 }  # fmt: skip
 # With one of these in its name, a number is neither the time nor one person's verdict.
 OTHER_NUMBERS = {
@@ -82,6 +82,14 @@ def asked_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[str
         elif not table.is_side_table or key != column:
             raise missing_column(raw, table, column, wanted)
     return asked
+
+
+def clock_column(raw: RawTable, date: str) -> str | None:
+    """The time of day that goes with a column of bare dates."""
+    clock = next((cells for cells in raw.cells if plain_name(cells.name) == "time" and cells.name != date), None)
+    if clock is None or not _most(_sample(clock).str.contains(r"^\d\d?:\d\d")):
+        return None
+    return clock.name if _sample(raw.cells[date]).str.contains(r"^\d+[-/.]\d+[-/.]\d+$").all() else None
 
 
 def missing_column(raw: RawTable, table: Table, column: str, wanted: str | None = None) -> DataError:
@@ -165,7 +173,14 @@ def _verdicts(rest: list[pl.Series], _: ReadOptions) -> list[str]:
     named = [
         cells for cells in rest if (words := set(_words(cells.name))) & VERDICT_NAMES and not words & OTHER_NUMBERS
     ]
-    return [cells.name for cells in named if holds_verdicts(cells)]
+    unnamed = [cells.name for cells in rest if cells.name.isdecimal() and _holds_stars(cells)]
+    return [cells.name for cells in named if holds_verdicts(cells)] or unnamed
+
+
+def _holds_stars(cells: pl.Series) -> bool:
+    """Up to five, and mostly high, which neither counts nor codes are."""
+    stars = _sample(cells).cast(pl.Float64, strict=False).to_numpy()
+    return bool(len(set(stars)) > 1 and set(2 * stars) <= set(range(1, 11)) and stars.mean() > 3.25)
 
 
 def _kinds(rest: list[pl.Series], _: ReadOptions) -> list[str]:

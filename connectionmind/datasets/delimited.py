@@ -3,8 +3,6 @@
 import io
 import re
 
-import clevercsv
-import duckdb
 import polars as pl
 
 from connectionmind.datasets.headers import under_header
@@ -41,6 +39,8 @@ def read_delimited(text: str, origin: str, table: Table, options: ReadOptions) -
 
 def _separator(text: str, origin: str) -> str:
     """Only the separator is CleverCSV's to say: a sample cannot show how the rest of the file is quoted."""
+    import clevercsv
+
     sample = text[: text.find("\n", SAMPLE_CHARACTERS) + 1 or None].strip("\n")
     if not (dialect := clevercsv.Detector().detect(sample, delimiters=SEPARATORS)):
         raise DataError(f"{origin}: cannot tell what separates the cells; say so with --separator")
@@ -48,6 +48,8 @@ def _separator(text: str, origin: str) -> str:
 
 
 def _cells(text: str, separator: str, origin: str) -> pl.DataFrame:
+    import duckdb
+
     def parse(quote: str) -> pl.DataFrame:
         # DuckDB finds the width and the escape. Left to guess more, it takes # for a comment and ' for a quote.
         with duckdb.connect() as database:
@@ -59,18 +61,26 @@ def _cells(text: str, separator: str, origin: str) -> pl.DataFrame:
             ).pl()  # fmt: skip
 
     try:
-        cells = parse('"')
-    except duckdb.InvalidInputException as error:
-        if long := re.search(r"Line: (\d+).*Expected Number of Columns: (\d+) Found", str(error), re.S):
-            raise DataError(f"{origin}, line {long[1]}: more than the {long[2]} cells of the rows above") from error
-        if separator == "\t":  # such files are often unquoted, and then a quotation mark is part of the text
-            return parse("")
-        ends = re.escape(separator) + "\n"
-        if stray := re.search(rf'(?<![^{ends}])"(?:[^"]|"")*+(\Z|"[^{ends}])', text):
-            line = text.count("\n", 0, stray.start()) + 1
-            raise DataError(f'{origin}, line {line}: a cell opens with " and does not end with one') from error
-        raise
-    return parse("") if '"' in text and _swallowed_rows(cells, separator) else cells
+        try:
+            cells = parse('"')
+        except duckdb.InvalidInputException:
+            if separator != "\t":
+                raise
+            return parse("")  # such files are often unquoted, and then a quotation mark is part of the text
+        return parse("") if _swallowed_rows(cells, separator) else cells
+    except duckdb.Error as error:
+        raise DataError(origin + _fault(text, separator, str(error))) from error
+
+
+def _fault(text: str, separator: str, complaint: str) -> str:
+    """The place and cause of DuckDB's failure, of which it says much or nothing."""
+    if long := re.search(r"Line: (\d+).*Expected Number of Columns: (\d+) Found", complaint, re.S):
+        return f", line {long[1]}: more than the {long[2]} cells of the rows above"
+    ends = re.escape(separator) + "\n"
+    if stray := re.search(rf'(?<![^{ends}])"(?:[^"]|"")*+(\Z|"[^{ends}])', text):
+        line = text.count("\n", 0, stray.start()) + 1
+        return f', line {line}: a cell opens with " and does not end with one'
+    return ": a row is over 2 MB long" if "Maximum line size" in complaint else f": {complaint.splitlines()[0]}"
 
 
 def _swallowed_rows(cells: pl.DataFrame, separator: str) -> bool:

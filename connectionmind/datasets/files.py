@@ -1,8 +1,11 @@
-"""One file as text, or as a table of raw cells, whatever its format."""
+"""One file as text, or as a table of raw cells, whatever its format.
+
+Each format's library is imported when it is needed, so that answering from a model waits for none of them.
+"""
 
 import glob
 import gzip
-import io
+import json
 import re
 import zipfile
 import zlib
@@ -11,12 +14,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import chardet
-import duckdb
-import fastexcel
 import polars as pl
 
 from connectionmind.datasets.delimited import read_delimited
+from connectionmind.datasets.frames import from_objects
 from connectionmind.datasets.headers import under_header
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import MOST_BYTES, MOST_ROWS, ReadOptions, Table
@@ -28,17 +29,15 @@ SUFFIXES = (*TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES), ".par
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # Any bytes pass for Windows-1252, but no Western text holds these: UTF-8's accents or dashes, or another script.
 NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]|[\xa1-\xff]{4}|[\x81-\x9f][\x80-\xff]{3}")
-READ_FAILURES = (
-    OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, duckdb.Error, fastexcel.FastExcelError
-)  # fmt: skip
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *failures: type[Exception]) -> Iterator[None]:
     """Turns a library's failure to read `path` into one line that names it."""
+    failures += (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError)
     try:
         yield
-    except READ_FAILURES as error:
+    except failures as error:
         raise DataError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
 
 
@@ -57,11 +56,8 @@ def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
         text, encoding = _decoded(path, options.encoding)
         if not text.strip():
             raise DataError(f"{path}: the file is empty")
-        if suffix in JSON_SUFFIXES:
-            read_json = pl.read_json if text.lstrip().startswith("[") else pl.read_ndjson
-            raw = RawTable(read_json(io.BytesIO(text.encode()), infer_schema_length=None), str(path))
-        else:
-            raw = read_delimited(text, str(path), table, options)
+        is_json = suffix in JSON_SUFFIXES
+        raw = _read_json(text, path) if is_json else read_delimited(text, str(path), table, options)
     return raw if encoding.lower().startswith(("utf", "ascii")) else raw.noting(f"read as {encoding}")
 
 
@@ -97,6 +93,8 @@ def _parquet_parts(folder: Path) -> list[Path]:
 
 
 def _decoded(path: Path, given: str | None) -> tuple[str, str]:
+    import chardet
+
     with reading(path):
         check_size(path, path.stat().st_size)
         data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
@@ -120,12 +118,29 @@ def _unzipped(path: Path) -> bytes:
         return file.read()
 
 
+def _read_json(text: str, path: Path) -> RawTable:
+    """An object on each line, or one array of objects."""
+    is_array, records = text.lstrip().startswith("["), []
+    for number, line in enumerate([text] if is_array else re.split("\r\n?|\n", text)):
+        try:
+            records += json.loads(line if is_array else f"[{line}]")
+        except json.JSONDecodeError as error:
+            raise DataError(f"{path}, line {number + error.lineno}: not JSON: {error.msg}") from error
+    if not all(isinstance(record, dict) for record in records):
+        raise DataError(f"{path}: each row must be a JSON object")
+    names = dict.fromkeys(name for record in records for name in record)
+    cells = pl.DataFrame({name: from_objects([record.get(name) for record in records]) for name in names})
+    return RawTable(cells, str(path))
+
+
 def _read_parquet(path: Path) -> RawTable:
     """By DuckDB, because polars cannot open a file with a zone such as +05:30."""
+    import duckdb
+
     if not (files := _parquet_parts(path) if path.is_dir() else [path]):
         raise DataError(f"{path}: no Parquet file in this folder")
     partitioned = path.is_dir() and files[0].parent != path  # into folders such as day=2024-01-31, which are columns
-    with duckdb.connect() as database:
+    with reading(path, duckdb.Error), duckdb.connect() as database:
         source = "read_parquet($1, union_by_name = true, hive_partitioning = $2, hive_types_autocast = false)"
         given = [[glob.escape(str(file.absolute())) for file in files], partitioned]
         if (rows := database.execute(f"SELECT count(*) FROM {source}", given).fetchall()[0][0]) > MOST_ROWS:
@@ -134,12 +149,15 @@ def _read_parquet(path: Path) -> RawTable:
 
 
 def _read_workbook(path: Path, table: Table, options: ReadOptions) -> RawTable:
+    from fastexcel import FastExcelError
+
     with zipfile.ZipFile(path) as archive:
         check_size(path, sum(member.file_size for member in archive.infolist()))
-    grids = pl.read_excel(
-        path, sheet_id=0, has_header=False, infer_schema_length=0, drop_empty_rows=False, drop_empty_cols=False,
-        raise_if_empty=False,
-    )  # fmt: skip
+    with reading(path, FastExcelError):
+        grids = pl.read_excel(
+            path, sheet_id=0, has_header=False, infer_schema_length=0, drop_empty_rows=False, drop_empty_cols=False,
+            raise_if_empty=False,
+        )  # fmt: skip
     sheets = {
         name: under_header(RawTable(grid, str(path)), table, options) for name, grid in grids.items() if grid.height
     }

@@ -1,12 +1,15 @@
-"""A data frame of any library as a table of raw cells."""
+"""A data frame of any library, or Python's own objects, as a table of raw cells."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import duckdb
+import numpy as np
 import polars as pl
 
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.values import as_id, as_text
+
+LISTS = (list, tuple, set, np.ndarray)
 
 
 def raw_frame(frame: Any, name: str) -> RawTable:
@@ -15,19 +18,27 @@ def raw_frame(frame: Any, name: str) -> RawTable:
     if library == "pandas":
         frame = {str(column): _from_pandas(cells) for column, cells in frame.items()}
     elif library == "pyarrow":
+        import duckdb
+
         with duckdb.connect() as database:
             frame = database.from_arrow(frame).pl()
     cells = pl.DataFrame(frame, strict=False)
     return RawTable(cells.with_columns(as_text(column) for column in cells if column.dtype == pl.Object), name)
 
 
+def from_objects(cells: Sequence[Any]) -> pl.Series:
+    """Values of any types as text, or as lists of text."""
+    types = set(map(type, cells))
+    if dict in types:  # stays nested, and so is never taken for an id
+        return pl.Series([{"text": str(cell)} for cell in cells])
+    if not any(issubclass(kind, LISTS) for kind in types):
+        return pl.Series(values=map(as_id, cells), dtype=pl.String)
+    lists = [list(map(as_id, cell if isinstance(cell, LISTS) else [cell])) for cell in cells]
+    return pl.Series(values=lists, dtype=pl.List(pl.String))
+
+
 def _from_pandas(cells: Any) -> pl.Series:
     if getattr(cells.dtype, "tz", None):
         cells = cells.dt.tz_convert("UTC")
-    if cells.dtype.kind != "O" or cells.dtype.name in ("str", "string"):
-        return pl.Series(cells)
-    listed = [hasattr(cell, "__len__") and not isinstance(cell, str | bytes) for cell in cells]
-    if not any(listed):
-        return pl.Series(values=map(as_id, cells), dtype=pl.String)
-    lists = [list(map(as_id, cell if is_list else [cell])) for cell, is_list in zip(cells, listed, strict=True)]
-    return pl.Series(values=lists, dtype=pl.List(pl.String))
+    is_typed = cells.dtype.kind != "O" or cells.dtype.name in ("str", "string")
+    return pl.Series(cells) if is_typed else from_objects(cells.tolist())

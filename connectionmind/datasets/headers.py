@@ -18,7 +18,7 @@ def under_header(grid: RawTable, table: Table, options: ReadOptions) -> RawTable
     # A title or a comment above the table has one cell.
     first = next((number for number, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
     if header is None and _holds_names(rows[first], rows[first + 1 :], table, options):
-        header = first
+        header, grid = first, grid.noting(f"{', '.join(rows[first])} is taken for the header")
     start = first if header is None else header + 1
     names = [str(place) for place in range(1, grid.cells.width + 1)]
     if header is not None:
@@ -41,11 +41,14 @@ def _holds_names(row: list[str], below: list[list[str]], table: Table, options: 
     """Whether a row that does not name all of the table's columns is a header all the same."""
     if any(re.fullmatch(r"[-+]?\d[\d\s.,:/TZ+-]*", cell) for cell in row):
         return False
-    words_over_digits = (
-        name and not re.search(r"\d", name) and all(re.search(r"\d|^$", cell) for cell in cells) and any(cells)
-        for name, *cells in zip(row, *below, strict=True)
+    # A value such as "product" comes again below, and a name does not.
+    names = set(row).difference(*below)
+    if table.match(names, options).keys() & set(table.required):
+        return True
+    over_digits = (
+        any(cells) and all(re.search(r"\d|^$", cell) for cell in cells) for cells in zip(*below, strict=True)
     )
-    return bool(table.match(row, options).keys() & set(table.required)) or any(words_over_digits)
+    return not re.search(r"\d", "".join(row)) and any(over_digits)
 
 
 def _refuse_long_rows(body: RawTable, named: int) -> None:

@@ -9,6 +9,8 @@ from connectionmind.datasets.schema import ReadOptions
 from connectionmind.errors import DataError
 
 USUAL_TOPS = (1, 5, 10, 100)
+NEXT_RARE_TOP = {5: 7, 10: 20}
+"""Scales that are taken only where they hold every rating."""
 MISSING_CODES = (99, 999, 9999, -9, -99, -999, -9999)
 
 
@@ -31,8 +33,9 @@ def scale_of(ratings: pl.Series, options: ReadOptions) -> Scale:
     # The scale is not the observed range: a log of only fours and fives holds no dislike.
     lowest = within.min(initial=1)
     middle = 0.0 if lowest < 0 else float(lowest + top) / 2
-    # People mostly rate what they like, while most counts are small.
-    mostly_low = lowest >= 0 and (top > 5 or bool(strays)) and top > 1 and 3 * (within < middle).sum() > 2 * len(within)
+    # People mostly rate what they like, while most counts are small. A handful of stars shows neither.
+    telling = top > 1 and lowest >= 0 and (top > 5 or bool(strays) or len(given) >= 20)
+    mostly_low = telling and 3 * (within < middle).sum() > 2 * len(within)
     if top > USUAL_TOPS[-1] or (mostly_low and given.max() > USUAL_TOPS[-1]):
         return Scale(None, tuple(unrated))
     if mostly_low:
@@ -53,9 +56,8 @@ def _top(given: np.ndarray) -> float:
         coded = top < 99 and np.isin(beyond, MISSING_CODES).all() and 2 * len(beyond) < len(given)
         if few or coded:
             return top
-        # Rarer scales, which take no strays.
-        if (top, highest := sizes.max()) in ((5, 6), (5, 7)) or (top == 10 and highest <= 20):
-            return 7 if top == 5 else 20
+        if sizes.max() <= NEXT_RARE_TOP.get(top, 0):
+            return NEXT_RARE_TOP[top]
     return float(sizes.max())
 
 
@@ -66,13 +68,14 @@ def _marks_of_unrated(given: np.ndarray, options: ReadOptions) -> list[float]:
     if within.max(initial=0) <= 2 or ((within < 0) & (within != -1)).any():
         return []  # thumbs, or a scale with a negative half
     marks = [-1.0] if (given == -1).any() else []
-    if marks or top > USUAL_TOPS[-1] or not (zeros := (given == 0).sum()):
+    if top > USUAL_TOPS[-1] or not (zeros := (given == 0).sum()):
         return marks
     if zeros >= max(2, 3 * ((given > 0) & (given <= top / 5)).sum()):
-        return [0.0]
+        return [*marks, 0.0]
     if options.min_rating is None:
+        without = "-1" if marks else "none"
         raise DataError(
             f"the rating 0 ({zeros:,} of {len(given):,} rows) may be the lowest one or mean that there is none; "
-            "say which with --unrated none or --unrated 0"
+            f"say which with --unrated={without} or --unrated={'-1,' * len(marks)}0"
         )
-    return []
+    return marks

@@ -16,7 +16,7 @@ BUILT_IN_RELATIONS = (
 )  # fmt: skip
 LISTED_ITEMS = "2-"
 """The place of the items where each line is a user and then their items."""
-RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$")
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.I)
 OTHER_NAMES = {
     "user": ("userid", "uid", "customerid", "customer", "visitorid", "memberid", "reviewerid"),
     "item": (
@@ -24,7 +24,7 @@ OTHER_NAMES = {
         "articleid", "animeid", "businessid", "isbn", "asin", "sku", "stockcode",
     ),
     "friend": ("friendid", "contactid"),
-    "time": ("timestamp", "datetime", "date", "createdat"),
+    "time": ("timestamp", "datetime", "date", "createdat", "ts"),
     "weight": ("count", "plays", "playcount", "quantity", "qty"),
     "rating": ("stars",),
     "kind": ("event", "eventtype", "action", "eventname", "actiontype", "type"),

@@ -53,7 +53,6 @@ def _movies_100k(path: Path) -> RawTable:
 
 def read_recbole(folder: Folder, log: str, options: ReadOptions) -> RawTables:
     """A file of interactions, and its data set's other files: `shop.train.inter` goes with `shop.item`."""
-    options = replace(options, separator=options.separator or "\t")
 
     def atomic(suffix: str, table: Table) -> RawTable | None:
         names = (f"{stem}{suffix}" for stem in (Path(log).stem, Path(Path(log).stem).stem))

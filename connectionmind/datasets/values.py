@@ -55,7 +55,7 @@ def as_text(cells: pl.Series) -> pl.Series:
         # pandas turns whole-number ids into floats as soon as one is missing, and writes them to files so.
         if ((cells == cells.floor()) & (cells.abs() < 2.0**63)).all():
             cells = cells.cast(pl.Int64)
-    elif cells.dtype in (pl.Object, pl.Binary, pl.Decimal):
+    elif cells.dtype in (pl.Object, pl.Binary, pl.Decimal, pl.Duration):
         cells = pl.Series(cells.name, map(as_id, cells), pl.String)
     text = cells.cast(pl.String).str.strip_chars()
     text = text.set(text.is_in(DATABASE_NULLS), None)

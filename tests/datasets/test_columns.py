@@ -27,6 +27,7 @@ def log_with(**columns):
         ({"reviewTime": ["03 1, 2024", "03 25, 2024"], "unixReviewTime": MIDNIGHTS}, MIDNIGHTS),
         ({"time": [300, 20], "timestamp": DAYS}, MIDNIGHTS),
         ({"time": [1, 2], "release_date": DAYS}, [1, 2]),
+        ({"date": DAYS, "time": ["10:00", "10:00:00"]}, INSTANTS),
         ({"time": [0, 1]}, [0, 1]),
         ({"time": [2024030110, 2024032510]}, INSTANTS),
         ({"date": [20240301, 0]}, [MIDNIGHTS[0], None]),
@@ -126,6 +127,16 @@ def test_columns_are_named_by_place(tmp_path, content):
         ("2", "1", 1, 2),
         ("3", "7", -1, 3),
     ]
+
+
+def test_a_column_of_stars_is_the_rating_without_a_name(tmp_path):
+    dataset = read_file(tmp_path, "1,7,1,5\n2,7,2,1\n3,8,1,4.5\n", columns={"user": 1, "item": 2})
+    assert dataset.interactions["strength"].to_list() == [1, -1, 1] and "columns not used: 3" in dataset.summary()
+
+
+@pytest.mark.parametrize("content", ["u1,product,i1\nu2,product,i2\n", "ann,x,i1\nb2,y,i2\n", "ann,x,a\nbob,y,b\n"])
+def test_a_first_row_of_words_is_not_lost_as_a_header(tmp_path, content):
+    assert read_file(tmp_path, content, columns={"user": "1", "item": "3"}).interactions.height == 2
 
 
 @pytest.mark.parametrize("columns", [{}, {"user": "0", "item": "1"}])

@@ -19,7 +19,10 @@ from tests.datasets.support import read_file
 
 ID = uuid.UUID("c3f1a2b4-9d8e-4f70-8a11-0b2c3d4e5f60")
 IN_INDIA, MILLISECONDS = datetime(2024, 3, 25, 15, 30, tzinfo=timezone(timedelta(hours=5.5))), 1711360800000
-ROWS = [{"user": "007", "item": 7, "rating": 5}, {"user": "bob", "item": "x", "rating": 1.5, "note": {"a": 1}}]
+ROWS = [
+    {"user": "007", "item": 7, "rating": float("nan")},
+    {"user": "bob", "item": "x", "rating": 1.5, "note": {"a": 1}},
+]
 LINES = "\n\n".join(map(json.dumps, ROWS))
 
 
@@ -77,7 +80,7 @@ def test_a_workbook_is_read_from_the_sheet_that_holds_the_table(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.jsonl", "a.zip"])
 def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name):
-    with pytest.raises(DataError, match=f"{name}: (cannot be read|not a whole zip)"):
+    with pytest.raises(DataError, match=f"{name}(: cannot be read|: not a whole zip|, line 1: not JSON)"):
         read_file(tmp_path, "user,item\na,b\n", name)
 
 
@@ -118,7 +121,7 @@ def test_typed_columns(tmp_path, through):
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, dict])
 def test_mixed_and_uuid_ids_become_text(frame):
-    log = frame({"user": [ID, ID, None], "item": [70001, "80002A", 3], "time": [IN_INDIA] * 3})
+    log = frame({"user": [ID, ID, None], "item": [70001, "80002A", 3], "time": [IN_INDIA] * 3, "stay": timedelta(1)})
     assert Dataset.from_frames(log).interactions.select("user", "item", "time").rows() == [
         (str(ID), item, MILLISECONDS) for item in ("70001", "80002A")
     ]

@@ -16,6 +16,7 @@ def rated(ratings, **options):
         ([0, 0, 0, 4, 5, 2], {}, {2}),
         ([0, 9, 0, 0, 2, 5], {"min_rating": 4}, {2}),
         ([-1, -1, 9, 3, 5, -1], {}, {3, 5}),
+        ([0, 0, 0, -1, 9, 3], {}, {3}),
         ([5, 4, 5, 4, 1, 99], {}, {1}),
         ([5, 99, 3, 99, 2], {}, {2}),
         ([5, 4, 3, 4, 2, 6], {}, {2}),
@@ -51,8 +52,9 @@ def test_counts_headed_rating_are_weights(plays):
 @pytest.mark.parametrize(
     ("ratings", "cause", "options"),
     [
-        ([0, 1, 2, 3, 4, 5], "rating 0 .* --unrated none or --unrated 0", {"unrated": [0]}),
+        ([0, 1, 2, 3, 4, 5], "rating 0 .* --unrated=none or --unrated=0", {"unrated": [0]}),
         ([1, 1, 2, 3, 8, 14, 60], "--column weight=NAME.*--min-rating", {"columns": {"weight": "rating"}}),
+        ([1, 1, 1, 2, 3] * 4, "--column weight=NAME.*--min-rating", {"columns": {"weight": "rating"}}),
         ([1, 1, 2, 1, 3, 1, 40], "--column weight=NAME.*--min-rating", {"min_rating": 1}),
     ],
 )
