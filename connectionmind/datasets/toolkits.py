@@ -30,8 +30,11 @@ def read_toolkit(folder: Folder, options: ReadOptions) -> RawTables | None:
             "items": _double_colons(folder.take("movies.dat"), ["item", "title", "genres"], options),
         }
     if "u.data" in folder.entries:
+        log = read_table_file(folder.take("u.data"), TABLES["interactions"], options)
         return {
-            "interactions": read_columns(folder.take("u.data"), RATING_COLUMNS, header=False),
+            "interactions": replace(
+                log, cells=log.cells.rename(dict(zip("1234", RATING_COLUMNS, strict=True)), strict=False)
+            ),
             "items": _movies_100k(folder.take("u.item")),
         }
     return None
