@@ -39,6 +39,7 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     )
     reading.add_argument("--encoding", metavar="NAME", help="of text files, as gbk or cp1251")
     reading.add_argument("--separator", type=character, metavar="CHARACTER", help="of text files, as ';' or tab")
+    reading.add_argument("--quoting", metavar="STYLE", help="of text files: doubled, backslash or none")
     return reading
 
 
@@ -54,6 +55,7 @@ def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, 
         unrated=arguments.unrated,
         encoding=arguments.encoding,
         separator=arguments.separator,
+        quoting=arguments.quoting,
     )
 
 

@@ -3,7 +3,6 @@
 Each format's library is imported when it is needed, so that answering from a model waits for none of them.
 """
 
-import glob
 import gzip
 import json
 import re
@@ -17,7 +16,7 @@ from pathlib import Path
 import polars as pl
 
 from connectionmind.datasets.delimited import read_delimited
-from connectionmind.datasets.frames import from_objects
+from connectionmind.datasets.frames import from_objects, raw_frame
 from connectionmind.datasets.headers import under_header
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import MOST_BYTES, MOST_ROWS, ReadOptions, Table
@@ -79,17 +78,11 @@ def read_columns(
     if cells.width < len(columns):
         raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
     named = cells.rename(dict(zip(cells.columns, columns, strict=False)))
-    return RawTable(named, str(path), pl.int_range(cells.height, eager=True) + 1 + header)
+    return RawTable(named, str(path), first_line=1 + header)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     return _decoded(path, encoding)[0]
-
-
-def _parquet_parts(folder: Path) -> list[Path]:
-    """The files of a table that Spark or the like wrote as a folder, without its markers and unfinished parts."""
-    parts = (part.relative_to(folder) for part in sorted(folder.rglob("*.parquet")))
-    return [folder / part for part in parts if not any(name.startswith((".", "_")) for name in part.parts)]
 
 
 def _decoded(path: Path, given: str | None) -> tuple[str, str]:
@@ -134,18 +127,15 @@ def _read_json(text: str, path: Path) -> RawTable:
 
 
 def _read_parquet(path: Path) -> RawTable:
-    """By DuckDB, because polars cannot open a file with a zone such as +05:30."""
-    import duckdb
+    """A file, or a folder of parts as Spark writes it, whose partitions such as day=2024-01-31 are columns."""
+    import pyarrow
+    import pyarrow.dataset
 
-    if not (files := _parquet_parts(path) if path.is_dir() else [path]):
-        raise DataError(f"{path}: no Parquet file in this folder")
-    partitioned = path.is_dir() and files[0].parent != path  # into folders such as day=2024-01-31, which are columns
-    with reading(path, duckdb.Error), duckdb.connect() as database:
-        source = "read_parquet($1, union_by_name = true, hive_partitioning = $2, hive_types_autocast = false)"
-        given = [[glob.escape(str(file.absolute())) for file in files], partitioned]
-        if (rows := database.execute(f"SELECT count(*) FROM {source}", given).fetchall()[0][0]) > MOST_ROWS:
+    with reading(path, pyarrow.ArrowException):
+        parts = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive" if path.is_dir() else None)
+        if (rows := parts.count_rows()) > MOST_ROWS:
             raise DataError(f"{path}: {rows:,} rows, and a table may have {MOST_ROWS:,}")
-        return RawTable(database.sql(f"FROM {source}", params=given).pl(), str(path))
+        return raw_frame(parts.to_table(), str(path))
 
 
 def _read_workbook(path: Path, table: Table, options: ReadOptions) -> RawTable:

@@ -18,10 +18,7 @@ def raw_frame(frame: Any, name: str) -> RawTable:
     if library == "pandas":
         frame = {str(column): _from_pandas(cells) for column, cells in frame.items()}
     elif library == "pyarrow":
-        import duckdb
-
-        with duckdb.connect() as database:
-            frame = database.from_arrow(frame).pl()
+        frame = {column: _from_arrow(frame[column]) for column in frame.column_names}
     cells = pl.DataFrame(frame, strict=False)
     return RawTable(cells.with_columns(as_text(column) for column in cells if column.dtype == pl.Object), name)
 
@@ -35,6 +32,14 @@ def from_objects(cells: Sequence[Any]) -> pl.Series:
         return pl.Series(values=map(as_id, cells), dtype=pl.String)
     lists = [list(map(as_id, cell if isinstance(cell, LISTS) else [cell])) for cell in cells]
     return pl.Series(values=lists, dtype=pl.List(pl.String))
+
+
+def _from_arrow(cells: Any) -> pl.Series:
+    import pyarrow
+
+    if getattr(cells.type, "tz", None):
+        cells = cells.cast(pyarrow.timestamp(cells.type.unit, "UTC"))
+    return pl.Series(cells.cast(getattr(cells.type, "storage_type", cells.type)))  # a UUID is stored as bytes
 
 
 def _from_pandas(cells: Any) -> pl.Series:

@@ -15,8 +15,8 @@ class RawTable:
 
     cells: pl.DataFrame
     origin: str
-    lines: pl.Series | None = None
-    """The numbers of the file's lines that are not empty, from the first row on; None where rows are not lines."""
+    first_line: int | None = None
+    """The file's line that holds the first row; None where rows are not lines."""
     separator: str | None = None
     has_header: bool = True
     """Without one, the columns are named by place: 1, 2, 3."""
@@ -25,15 +25,20 @@ class RawTable:
 
     def with_rows(self, cells: pl.DataFrame) -> RawTable:
         """For cells whose rows are no longer the file's lines."""
-        return replace(self, cells=cells, lines=None)
+        return replace(self, cells=cells, first_line=None)
 
     def noting(self, note: str) -> RawTable:
         return replace(self, notes=(*self.notes, note))
 
+    def line_of(self, row: int) -> int | None:
+        if self.first_line is None:
+            return None
+        texts = self.cells.head(row).select(pl.col(pl.String))
+        return self.first_line + row + sum(int(cells.str.count_matches("\n").sum()) for cells in texts)
+
     def error_at(self, row: int, cause: str) -> DataError:
-        if self.lines is None:
-            return DataError(f"{self.origin}, row {row + 1}: {cause}")
-        return DataError(f"{self.origin}, line {self.lines[row + breaks_in(self.cells.head(row))]}: {cause}")
+        place = f"line {line}" if (line := self.line_of(row)) else f"row {row + 1}"
+        return DataError(f"{self.origin}, {place}: {cause}")
 
     def refuse(self, bad: pl.Series, values: pl.Series, cause: str) -> None:
         """Raise for the first row marked `bad`; `{}` in the cause stands for its value."""
@@ -43,8 +48,3 @@ class RawTable:
 
 
 RawTables = dict[str, RawTable]
-
-
-def breaks_in(cells: pl.DataFrame) -> int:
-    """How many more lines that are not empty these rows take, because their cells hold line breaks."""
-    return sum(int(column.str.count_matches("\n+").sum()) for column in cells if column.dtype == pl.String)

@@ -56,11 +56,15 @@ class ReadOptions:
     """For text that is not UTF-8, UTF-16 or Windows-1252."""
     separator: str | None = None
     """For text in which more than one character could separate the cells."""
+    quoting: str | None = None
+    """How text writes a quotation mark within quotes: "doubled" or "backslash"; "none" if nothing is quoted."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", {ours: str(theirs) for ours, theirs in self.columns.items()})
         if self.separator is not None and len(self.separator) != 1:
             raise OptionError(f"the separator must be one character, not {self.separator!r}")
+        if self.quoting not in (None, "doubled", "backslash", "none"):
+            raise OptionError(f"the quoting must be doubled, backslash or none, not {self.quoting!r}")
         try:
             "a".encode(self.encoding or "utf-8")
         except LookupError as error:
@@ -88,6 +92,10 @@ class Table:
         """The key in `options.columns` that speaks of this table's column."""
         return next((key for key in (f"{self.name}.{column}", column) if key in options.columns), None)
 
+    def wanted(self, column: str, options: ReadOptions) -> str:
+        """The name or place that the options give for this table's column, if any."""
+        return options.columns.get(self.option_for(column, options) or "", "")
+
     def match(self, header: Iterable[str], options: ReadOptions) -> dict[str, str]:
         """Our column names, each with the name in `header` that is known to stand for it."""
         given = {plain_name(name): name for name in reversed(list(header))}
@@ -99,8 +107,8 @@ class Table:
                 *(["id"] if (self.name, column) == ("items", "item") else []),
             ]
             # A place is never looked for in the text, or a row of ids would pass for the header.
-            if (key := self.option_for(column, options)) and not options.columns[key].isdecimal():
-                names.insert(0, options.columns[key])
+            if not (wanted := self.wanted(column, options)).isdecimal():
+                names.insert(0, wanted)
             if present := [given[name] for name in map(plain_name, names) if name and name in given]:
                 found[column] = present[0]
         return found

@@ -43,7 +43,7 @@ def read_toolkit(folder: Folder, options: ReadOptions) -> RawTables | None:
 def _double_colons(path: Path, columns: list[str], options: ReadOptions) -> RawTable:
     parts = pl.Series(read_text(path, options.encoding).splitlines(), dtype=pl.String).str.splitn("::", len(columns))
     cells = parts.struct.rename_fields(columns).struct.unnest()
-    return RawTable(cells, str(path), pl.int_range(cells.height, eager=True) + 1)
+    return RawTable(cells, str(path), first_line=1)
 
 
 def _movies_100k(path: Path) -> RawTable:
@@ -56,6 +56,7 @@ def _movies_100k(path: Path) -> RawTable:
 
 def read_recbole(folder: Folder, log: str, options: ReadOptions) -> RawTables:
     """A file of interactions, and its data set's other files: `shop.train.inter` goes with `shop.item`."""
+    options = replace(options, quoting=options.quoting or "none")
 
     def atomic(suffix: str, table: Table) -> RawTable | None:
         names = (f"{stem}{suffix}" for stem in (Path(log).stem, Path(Path(log).stem).stem))

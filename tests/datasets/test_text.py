@@ -40,22 +40,27 @@ def test_one_bad_byte_does_not_garble_the_rest(tmp_path):
         ('item,title\n1,7" Single\n2,"A, B"\n', ['7" Single', "A, B"]),
         ("item,title\n1,'Til Dawn\n2,#1\n3,Singin'\n", ["'Til Dawn", "#1", "Singin'"]),
         ('item\ttitle\n1\t"Night Boat\n2\tPlain\n3\tMix 12"\n', ['"Night Boat', "Plain", 'Mix 12"']),
-        ('item,title,lat\n1,"Night Boat,1\n2,Mix 12",2\n', ['"Night Boat', 'Mix 12"']),
         ('item\ttitle\n1\t"Odd" One\n', ['"Odd" One']),
         ('item\ttitle\n1\t"Two\nlines"\n2\t"A ""B"""\n', ["Two\nlines", 'A "B"']),
         ('"item" "title"\n"1" "The Tide"\n', ["The Tide"]),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_quotation_marks(tmp_path, content, titles):
     assert read_items(tmp_path, content)["title"].tail(len(titles)).to_list() == titles
 
 
+def test_valid_quoting_across_lines_is_noted_with_the_option_that_undoes_it(tmp_path):
+    content = 'user,item,weight\nann,"Night Boat,1\nbob,Mix 12",2\n'
+    assert "span several lines; if they should not, give --quoting none" in read_file(tmp_path, content).summary()
+    assert read_file(tmp_path, content, quoting="none").interactions["item"].to_list() == ['"Night Boat', 'Mix 12"']
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('user,item\na,b\nc,"d\ne,f\n', 'line 3: a cell opens with " and does not end with one'),
-        (f"user,item\n{PLAIN_ROWS}a,b,c\n", "line 30002: more than the 2 cells"),
+        ('user,item\na,b\nc,"d\ne,f\n', 'line 3: a cell opens with " and does not end with one.*--quoting none'),
+        (f"user,item\n{PLAIN_ROWS}a,b,c\n", "line 30002: 3 cells under a header of 2"),
         ("user,item,weight\n\na,b,1\n\n\na,c,lots\n", "line 6: weight 'lots'"),
     ],
     ids=range(3),
