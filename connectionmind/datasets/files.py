@@ -61,24 +61,27 @@ def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
 
 
 def read_columns(
-    path: Path, columns: list[str], *, header: bool, encoding: str = "utf8", separator: str = "\t"
+    path: Path, columns: list[str] | dict[str, str], encoding: str = "utf8", separator: str = "\t"
 ) -> RawTable:
-    """An unquoted file of a known layout, with its leading columns under these names."""
+    """An unquoted file of a known layout: our names by its header's, or in order where it has no header."""
+    has_header = isinstance(columns, dict)
     with reading(path):
         check_size(path, path.stat().st_size)
         cells = pl.read_csv(
             path,
             separator=separator,
             quote_char=None,
-            has_header=header,
+            has_header=has_header,
             infer_schema=False,
             encoding=encoding,
             glob=False,
         )
     if cells.width < len(columns):
         raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
-    named = cells.rename(dict(zip(cells.columns, columns, strict=False)))
-    return RawTable(named, str(path), first_line=1 + header)
+    names = columns if isinstance(columns, dict) else dict(zip(cells.columns, columns, strict=False))
+    if missing := [name for name in names if name not in cells]:
+        raise DataError(f"{path}, header: no {missing[0]!r} column among {cells.columns}")
+    return RawTable(cells.rename(names), str(path), first_line=1 + has_header)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

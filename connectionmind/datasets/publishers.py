@@ -32,38 +32,38 @@ def refuse_bounding_box(path: Path, options: ReadOptions) -> None:
         raise DataError(f"{path}: a bounding box applies to the Foursquare layouts only")
 
 
-def _with_tag_names(given: RawTable, folder: Folder) -> RawTable:
-    names = read_columns(folder.take("tags.dat"), ["tag_id", "tag"], header=True, encoding="latin-1").cells
+def _with_tag_names(given: RawTable, folder: Folder, columns: dict[str, str]) -> RawTable:
+    names = read_columns(folder.take("tags.dat"), columns, encoding="latin-1").cells
     return replace(given, cells=given.cells.join(names, on="tag_id", how="left", maintain_order="left").drop("tag_id"))
 
 
 def _lastfm(folder: Folder) -> RawTables:
-    tags = read_columns(folder.take("user_taggedartists.dat"), ["user", "item", "tag_id"], header=True)
+    pair = {"userID": "user", "artistID": "item"}
+    tags = read_columns(folder.take("user_taggedartists.dat"), pair | {"tagID": "tag_id"})
     return {
-        "interactions": read_columns(folder.take(LISTENING), ["user", "item", "weight"], header=True),
-        "friends": read_columns(folder.take("user_friends.dat"), ["user", "friend"], header=True),
-        "items": read_columns(folder.take("artists.dat"), ["item", "title"], header=True),
-        "tags": _with_tag_names(tags, folder),
+        "interactions": read_columns(folder.take(LISTENING), pair | {"weight": "weight"}),
+        "friends": read_columns(folder.take("user_friends.dat"), {"userID": "user", "friendID": "friend"}),
+        "items": read_columns(folder.take("artists.dat"), {"id": "item", "name": "title"}),
+        "tags": _with_tag_names(tags, folder, {"tagID": "tag_id", "tagValue": "tag"}),
     }
 
 
 def _delicious(folder: Folder) -> RawTables:
     # bookmark_tags.dat is not read: it sums tags over all time, and would leak hidden interactions.
-    tags = read_columns(folder.take(TAGGING), ["user", "item", "tag_id", "time"], header=True)
-    contacts = folder.take("user_contacts-timestamps.dat")
+    event = {"userID": "user", "timestamp": "time"}
+    tags = read_columns(folder.take(TAGGING), event | {"bookmarkID": "item", "tagID": "tag_id"})
     tables = {
-        "tags": _with_tag_names(tags, folder),
+        "tags": _with_tag_names(tags, folder, {"id": "tag_id", "value": "tag"}),
         "interactions": tags.with_rows(tags.cells.select("user", "item", "time").unique(maintain_order=True)),
-        "friends": read_columns(contacts, ["user", "friend", "time"], header=True),
+        "friends": read_columns(folder.take("user_contacts-timestamps.dat"), event | {"contactID": "friend"}),
     }
     if "bookmarks.dat" in folder.entries:
-        bookmarks = folder.take("bookmarks.dat")
-        tables["items"] = read_columns(bookmarks, ["item", "md5", "title"], header=True, encoding="latin-1")
+        tables["items"] = read_columns(folder.take("bookmarks.dat"), {"id": "item", "title": "title"}, "latin-1")
     return tables
 
 
 def _www2019(folder: Folder, options: ReadOptions) -> RawTables:
-    visits = read_columns(folder.take(WORLDWIDE_CHECKINS), ["user", "item", "utc", "offset"], header=False)
+    visits = read_columns(folder.take(WORLDWIDE_CHECKINS), ["user", "item", "utc", "offset"])
     # The worldwide venue file is gigabytes long and lists mostly unvisited places, so it is streamed.
     venue_file = folder.take("raw_POIs.txt")
     venues = pl.scan_csv(
@@ -82,7 +82,7 @@ def _www2019(folder: Folder, options: ReadOptions) -> RawTables:
     if checkins.is_empty():
         raise _outside_the_box(visits.origin, options)
     # friendship_new is the snapshot taken after the check-ins, and would leak the future.
-    friends = read_columns(folder.take("dataset_WWW_friendship_old.txt"), ["user", "friend"], header=False)
+    friends = read_columns(folder.take("dataset_WWW_friendship_old.txt"), ["user", "friend"])
     users = checkins["user"].unique().implode()
     return {
         "interactions": visits.with_rows(checkins),
@@ -98,7 +98,7 @@ def read_cities(folder: Folder, options: ReadOptions) -> RawTables | None:
     columns = ["user", "item", "category_id", "category", "latitude", "longitude", "offset", "utc"]
     logs, venues = {}, []
     for file in files:
-        visits = read_columns(folder.take(file), columns, header=False, encoding="latin-1")
+        visits = read_columns(folder.take(file), columns, encoding="latin-1")
         listed = visits.cells.drop("user", "offset", "utc").unique("item", keep="first", maintain_order=True)
         checkins, places = _checkins(visits, listed, options)
         if checkins.height:

@@ -48,7 +48,7 @@ def _double_colons(path: Path, columns: list[str], options: ReadOptions) -> RawT
 
 def _movies_100k(path: Path) -> RawTable:
     columns = ["item", "title", "released", "video", "url", *GENRES_100K]
-    movies = read_columns(path, columns, header=False, encoding="latin-1", separator="|")
+    movies = read_columns(path, columns, encoding="latin-1", separator="|")
     flagged = (pl.when(pl.col(genre) == "1").then(pl.lit(genre)) for genre in GENRES_100K[1:])
     genres = pl.concat_str(flagged, separator="|", ignore_nulls=True)
     return replace(movies, cells=movies.cells.select("item", "title", "released", "url", genres=genres))

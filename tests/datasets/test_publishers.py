@@ -67,6 +67,14 @@ def test_lastfm_downloads_once(publisher):
     assert dataset.tags.select("user", "item", "tag").rows() == [("1", "5", "français")]
 
 
+def test_hetrec_columns_are_read_by_name(tmp_path):
+    (tmp_path / "a.zip").write_bytes(zipped(LASTFM | {"user_artists.dat": b"weight\tartistID\tuserID\n30\t5\t1\n"}))
+    assert read_dataset(tmp_path / "a.zip").interactions.select("user", "item", "weight").rows() == [("1", "5", 30)]
+    (tmp_path / "a.zip").write_bytes(zipped(LASTFM | {"user_artists.dat": b"1\t5\t30\n2\t5\t7\n"}))
+    with pytest.raises(DataError, match="header: no 'userID' column"):
+        read_dataset(tmp_path / "a.zip")
+
+
 def test_a_broken_download_is_not_kept(publisher):
     publisher.files["/hetrec2011-delicious-2k.zip"] = zipped(DELICIOUS)[:-30]
     with pytest.raises(DataError, match="the download failed"):
