@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from connectionmind.datasets.cleaning import clean_table
-from connectionmind.datasets.columns import asked_columns, choose_columns, has_required_columns
+from connectionmind.datasets.columns import asked_columns, has_required_columns
 from connectionmind.datasets.edges import move_built_in_edges
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import TABLES, ReadOptions, Table
@@ -15,6 +15,7 @@ from connectionmind.datasets.strengths import with_strength
 from connectionmind.errors import DataError, OptionError
 
 ITEM_DETAILS = Table("items", (), TABLES["items"].optional)
+"""What the options may name in the log, where no table describes the items."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ def assemble(
         frames[name], left_out, columns[name] = clean_table(given, TABLES[name], options)
         dropped |= left_out
     log = raw["interactions"]
-    if "items" not in raw and (details := _item_details(log, columns["interactions"], options)):
-        # Every other detail is said to be absent, so that no column is chosen a second time.
-        chosen = {f"items.{column}": details.get(column, "") for column in TABLES["items"].dtypes}
-        named = replace(options, columns=chosen)
-        frames["items"] = clean_table(log, TABLES["items"], named).frame.unique(maintain_order=True)
+    asked = {} if "items" in raw else asked_columns(log, ITEM_DETAILS, options)
+    if details := {column: name for column, name in asked.items() if name}:
+        named = {"item": columns["interactions"]["item"], **details}
+        items = replace(log, cells=log.cells.select(**{ours: log.cells[theirs] for ours, theirs in named.items()}))
+        frames["items"] = clean_table(items, TABLES["items"], ReadOptions()).frame.unique(maintain_order=True)
         columns["interactions"] |= details
     frames = move_built_in_edges(frames)
     if frames["interactions"].is_empty():
@@ -57,20 +58,6 @@ def assemble(
         raise DataError(f"{log.origin}, column {columns['interactions']['rating']!r}: {error}") from error
     raw["interactions"] = replace(log, notes=(*log.notes, *assumed))
     return frames, dropped, {name: _source(given, columns[name]) for name, given in raw.items()}
-
-
-def _item_details(log: RawTable, found: Mapping[str, str], options: ReadOptions) -> dict[str, str]:
-    """The columns of a log that describe its items, with the column of the items; empty if there are none."""
-    item = found["item"]
-    rest = log.with_rows(log.cells.select(cells for cells in log.cells if cells.name not in found.values()))
-    details = asked_columns(log, ITEM_DETAILS, options)
-    for column, name in choose_columns(rest, ITEM_DETAILS, ReadOptions()).items():
-        # A review's text or a user's name or place differs between the rows of one item.
-        steady = log.cells.select(item, name).drop_nulls().n_unique() <= 1.2 * log.cells[item].n_unique()
-        if steady and column != "text" and name.lower() != "name":
-            details.setdefault(column, name)
-    details = {column: name for column, name in details.items() if name}
-    return details and details | {"item": item}
 
 
 def _source(raw: RawTable, columns: Mapping[str, str]) -> Source:

@@ -154,7 +154,7 @@ def _holds_dates(cells: pl.Series, options: ReadOptions) -> bool:
     long = sample.str.len_chars() >= 8
     if words & TIME_NAMES:
         return _most((times >= FIRST_DATE) & (long | bool(words & DATE_NAMES)))
-    return _most(long) and bool(times.is_between(*EPOCH_YEARS).all())
+    return _most(long) and not cells.name.lower().endswith("id") and bool(times.is_between(*EPOCH_YEARS).all())
 
 
 def _is_named_as_date(cells: pl.Series) -> bool:
@@ -170,11 +170,16 @@ def _verdicts(rest: list[pl.Series], _: ReadOptions) -> list[str]:
         text = _sample(cells).str.to_lowercase()
         return _most(text.str.contains(r"^-?\d+([.,]\d+)?$") | text.is_in(list(VERDICT_WORDS)))
 
-    named = [
-        cells for cells in rest if (words := set(_words(cells.name))) & VERDICT_NAMES and not words & OTHER_NUMBERS
-    ]
+    named = [cells for cells in rest if _is_named_as_verdict(cells.name)]
     unnamed = [cells.name for cells in rest if cells.name.isdecimal() and _holds_stars(cells)]
     return [cells.name for cells in named if holds_verdicts(cells)] or unnamed
+
+
+def _is_named_as_verdict(name: str) -> bool:
+    """`review_score` and `stars_out_of_5` are verdicts, and `click_position` is not."""
+    words = [word for word in _words(name) if word not in ("value", "flag", "up")]
+    is_verdict = bool(words) and (words[-1] in VERDICT_NAMES or words[0] in ("rating", "stars"))
+    return is_verdict and OTHER_NUMBERS.isdisjoint(words)
 
 
 def _holds_stars(cells: pl.Series) -> bool:
@@ -191,14 +196,4 @@ def _kinds(rest: list[pl.Series], _: ReadOptions) -> list[str]:
     ]
 
 
-def _ending_in(word: str) -> Finder:
-    return lambda rest, _: [cells.name for cells in rest if _words(cells.name)[-1:] == [word]][:1]
-
-
-FINDERS: dict[str, Finder] = {
-    "time": _times,
-    "rating": _verdicts,
-    "kind": _kinds,
-    "title": _ending_in("title"),
-    "category": _ending_in("category"),
-}
+FINDERS: dict[str, Finder] = {"time": _times, "rating": _verdicts, "kind": _kinds}

@@ -28,7 +28,7 @@ OTHER_NAMES = {
     "weight": ("count", "plays", "playcount", "quantity", "qty"),
     "rating": ("stars",),
     "kind": ("event", "eventtype", "action", "eventname", "actiontype", "type"),
-    "title": ("name",),
+    "title": ("name", "booktitle", "movietitle"),
     "text": ("description",),
     "category": ("categories", "genre", "genres"),
     "latitude": ("lat",),

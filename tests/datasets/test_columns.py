@@ -33,16 +33,21 @@ def log_with(**columns):
         ({"date": [20240301, 0]}, [MIDNIGHTS[0], None]),
         ({"date": [INSTANTS[0], -1]}, [INSTANTS[0], None]),
         ({"created_at": [DAYS[0], "NULL"]}, [MIDNIGHTS[0], None]),
-        ({"watch_time": [40000, 50000], "order_id": INSTANTS, "birth_date": DAYS}, [None, None]),
+        ({"watch_time": [40000, 50000], "order_id": INSTANTS, "orderid": INSTANTS, "birth_date": DAYS}, [None, None]),
     ],
 )
 def test_a_column_that_is_plainly_the_time_is_used(columns, seconds):
     assert (log_with(**columns).interactions["time"] // 1000).to_list() == seconds
 
 
-@pytest.mark.parametrize("name", ["label", "score", "Book-Rating", "is_clicked", "overall"])
+@pytest.mark.parametrize("name", ["label", "score", "Book-Rating", "is_clicked", "overall", "voted_up"])
 def test_a_column_that_is_plainly_the_verdict_is_used(name):
     assert log_with(**{name: [0, 1]}).liked_pairs()["item"].to_list() == ["b"]
+
+
+@pytest.mark.parametrize("name", ["click_position", "target_price", "rating_count"])
+def test_a_number_that_only_mentions_a_verdict_is_none(name):
+    assert log_with(**{name: [0, 1]}).liked_pairs().height == 2
 
 
 def test_a_column_that_says_dislike_is_the_kind():
@@ -96,9 +101,9 @@ def test_an_option_that_matches_nothing_is_an_error_except_in_a_test_file(tmp_pa
     assert read_interactions(tmp_path / "log.csv", ReadOptions(**options)).height == 1
 
 
-def test_a_log_describes_its_items_where_no_table_does(tmp_path):
+def test_the_columns_of_a_log_that_options_name_describe_its_items(tmp_path):
     log = "userId,venueId,venueCategory,lat,lon,title\n1,v,Cafe,40.7,-74,Good\n2,v,Cafe,40.7,-74,Cold\n"
-    dataset = read_file(tmp_path, log)
+    dataset = read_file(tmp_path, log, columns={"category": "venueCategory", "latitude": "lat", "longitude": "lon"})
     assert dataset.items.rows() == [("v", None, None, "Cafe", None, 40.7, -74)]
     assert "columns not used: title" in dataset.summary()
 
