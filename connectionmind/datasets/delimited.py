@@ -29,9 +29,8 @@ def read_delimited(text: str, origin: str, table: Table, options: ReadOptions) -
     rows = pl.Series(pa.chunked_array([pa.array(batch, pa.list_(pa.string())) for batch in batches]))
 
     place = options.columns.get("item")
-    if table.name == "interactions" and (
-        place == LISTED_ITEMS or (not place and separator == " " and _are_lists(rows))
-    ):
+    listed = place == LISTED_ITEMS if place else separator == " " and _are_lists(rows)
+    if listed and table.name == "interactions":
         words = rows.list.join(" ").str.extract_all(r"\S+")
         cells = pl.DataFrame({"user": words.list.first(), place or "item": words.list.slice(1)})
         return RawTable(cells, origin, first_line=1).noting("each line is read as a user and then their items")
@@ -50,7 +49,7 @@ def _dialect(text: str, origin: str, options: ReadOptions) -> tuple[str, str]:
     # CleverCSV takes some 20 s for a million rows, so it is shown the first lines, and the first with quotation marks.
     lines = pl.Series([text]).str.split("\n")[0]
     telling = (lines.str.contains(pattern).arg_true().head(SAMPLE_LINES) for pattern in (".", '"', r'\\"'))
-    sample = "\n".join(lines[pl.concat(telling).unique().sort()])
+    sample = "\n".join(lines[pl.concat(telling).unique().sort()]).replace("'", "")  # an apostrophe never quotes
     found = clevercsv.Detector().detect(sample, delimiters=options.separator or SEPARATORS)
     if not found and not options.separator:
         raise DataError(f"{origin}: cannot tell what separates the cells; say so with --separator")
@@ -84,7 +83,7 @@ def _rows(text: str, separator: str, quoting: str, origin: str) -> Iterator[list
     except csv.Error as error:
         raise DataError(
             f'{origin}, line {lines_read + 1}: a cell opens with " and does not end with one; '
-            "if such marks are plain text, give --quoting none"
+            "give --quoting none if such marks are plain text, or --quoting backslash if they are escaped"
         ) from error
 
 

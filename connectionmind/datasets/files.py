@@ -53,6 +53,7 @@ def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
         if suffix == ".xlsx":
             return _read_workbook(path, table, options)
         text, encoding = _decoded(path, options.encoding)
+        text = text.replace("\0", "")
         if not text.strip():
             raise DataError(f"{path}: the file is empty")
         is_json = suffix in JSON_SUFFIXES
@@ -134,8 +135,11 @@ def _read_parquet(path: Path) -> RawTable:
     import pyarrow
     import pyarrow.dataset
 
+    # As text, or item=007 would be the number 7.
+    keys = {folder.name.partition("=")[0]: pyarrow.string() for folder in path.glob("**/*=*/")}
     with reading(path, pyarrow.ArrowException):
-        parts = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive" if path.is_dir() else None)
+        partitions = pyarrow.dataset.partitioning(pyarrow.schema(keys), flavor="hive")
+        parts = pyarrow.dataset.dataset(path, format="parquet", partitioning=partitions)
         if (rows := parts.count_rows()) > MOST_ROWS:
             raise DataError(f"{path}: {rows:,} rows, and a table may have {MOST_ROWS:,}")
         return raw_frame(parts.to_table(), str(path))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from connectionmind import Dataset, read_dataset
+from connectionmind import Dataset, ReadOptions, read_dataset
 from connectionmind.datasets.values import as_ids
 from connectionmind.errors import DataError
 from tests.datasets.support import read_file
@@ -97,6 +97,12 @@ def test_a_folder_of_parquet_parts(tmp_path, folder, as_zip):
     assert dataset.liked_pairs().rows() == [("ann", "1"), ("bob", "1")] and dataset.has_times
 
 
+def test_an_id_that_names_a_partition_stays_text(tmp_path):
+    (tmp_path / "item=007").mkdir()
+    pq.write_table(pa.table({"user": ["ann"]}), tmp_path / "item=007" / "part-0.parquet")
+    assert read_dataset(tmp_path).liked_pairs().rows() == [("ann", "007")]
+
+
 @pytest.mark.parametrize("through", ["parquet", "arrow", "pandas"])
 def test_typed_columns(tmp_path, through):
     log = pa.table(
@@ -109,10 +115,11 @@ def test_typed_columns(tmp_path, through):
         }
     )
     pq.write_table(log, tmp_path / "log.parquet")
+    options = ReadOptions({"category": "genres"})
     if through == "parquet":
-        dataset = read_dataset(tmp_path / "log.parquet")
+        dataset = read_dataset(tmp_path / "log.parquet", options)
     else:
-        dataset = Dataset.from_frames(log if through == "arrow" else log.to_pandas())
+        dataset = Dataset.from_frames(log if through == "arrow" else log.to_pandas(), options=options)
     assert dataset.interactions.select("user", "item", "time", "strength").rows() == [
         (str(ID), item, MILLISECONDS, 1.25) for item in ("104", "105")
     ]

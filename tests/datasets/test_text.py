@@ -42,9 +42,10 @@ def test_one_bad_byte_does_not_garble_the_rest(tmp_path):
         ('item\ttitle\n1\t"Night Boat\n2\tPlain\n3\tMix 12"\n', ['"Night Boat', "Plain", 'Mix 12"']),
         ('item\ttitle\n1\t"Odd" One\n', ['"Odd" One']),
         ('item\ttitle\n1\t"Two\nlines"\n2\t"A ""B"""\n', ["Two\nlines", 'A "B"']),
+        ('item;title\n0;x,x\n1;"x""x"\n2;x\'\'a\0x\n', ["x,x", 'x"x', "x''ax"]),
         ('"item" "title"\n"1" "The Tide"\n', ["The Tide"]),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_quotation_marks(tmp_path, content, titles):
     assert read_items(tmp_path, content)["title"].tail(len(titles)).to_list() == titles
