@@ -1,0 +1,50 @@
+"""A table's cells as they were given, before any column has a meaning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from connectionmind.errors import DataError
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """The cells, and enough about their origin to point at a bad one."""
+
+    cells: pl.DataFrame
+    origin: str
+    first_line: int | None = None
+    """The file's line that holds the first row; None where rows are not lines."""
+    separator: str | None = None
+    has_header: bool = True
+    """Without one, the columns are named by place: 1, 2, 3."""
+    notes: tuple[str, ...] = ()
+    """What was assumed in reading it."""
+
+    def with_rows(self, cells: pl.DataFrame) -> RawTable:
+        """For cells whose rows are no longer the file's lines."""
+        return replace(self, cells=cells, first_line=None)
+
+    def noting(self, note: str) -> RawTable:
+        return replace(self, notes=(*self.notes, note))
+
+    def line_of(self, row: int) -> int | None:
+        if self.first_line is None:
+            return None
+        texts = self.cells.head(row).select(pl.col(pl.String))
+        return self.first_line + row + sum(int(cells.str.count_matches("\n").sum()) for cells in texts)
+
+    def error_at(self, row: int, cause: str) -> DataError:
+        place = f"line {line}" if (line := self.line_of(row)) else f"row {row + 1}"
+        return DataError(f"{self.origin}, {place}: {cause}")
+
+    def refuse(self, bad: pl.Series, values: pl.Series, cause: str) -> None:
+        """Raise for the first row marked `bad`; `{}` in the cause stands for its value."""
+        if bad.any():
+            row = bad.arg_true()[0]
+            raise self.error_at(row, cause.replace("{}", repr(values[row])))
+
+
+RawTables = dict[str, RawTable]
