@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from connectionmind.compiled import Array, among
+from connectionmind.datasets.values import as_ids
 from connectionmind.errors import OptionError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
@@ -70,7 +71,7 @@ class Options:
 
     def restrictions(self, graph: Graph) -> Restrictions:
         def numbers(items: Collection[str]) -> tuple[int, ...]:
-            return tuple(graph.nodes.known("item", as_list(items)))
+            return tuple(graph.nodes.known("item", as_ids(as_list(items))))
 
         only = None if self.only is None else numbers(self.only)
         return Restrictions(self.repeats or self.viewing is not None, numbers(self.exclude), only)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.values import read_time
+from connectionmind.datasets.values import as_ids, read_time
 from connectionmind.errors import ModelError, OptionError
 from connectionmind.explanations import browsing
 from connectionmind.explanations.browsing import Node
@@ -231,7 +231,7 @@ class Recommender:
         """For someone known only by the items that they like, oldest first. Nothing is stored."""
         asked = self._checked(k, options)
         with self.reading() as graph:
-            liked = [graph.nodes.number(f"item:{item}") for item in as_list(items)]
+            liked = [graph.nodes.number(f"item:{item}") for item in as_ids(as_list(items))]
             visitor = self._live.editor.visitor()
             walk = self._reset(visitor, asked, GraphWithVisitor(graph, visitor, liked))
         return self._answers([None], [walk], k, route, asked)[0]

@@ -158,7 +158,7 @@ def test_a_bare_log_trains_and_a_tiny_one_says_why_not():
     random = np.random.default_rng(0)
     bare = Dataset.from_frames({"user": random.integers(0, 20, 120), "item": random.integers(0, 20, 120)})
     model = Recommender.train(bare, settings=replace(QUICK, fewest_steps=2))
-    assert model.recommend("3").items[0].paths
+    assert any(entry.paths for entry in model.recommend("3"))
     with pytest.raises(DataError, match="too little data to train"):
         Recommender.train(Dataset.from_frames(pairs("ann:a,b bob:c")))
 

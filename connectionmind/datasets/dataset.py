@@ -77,14 +77,14 @@ class Dataset:
         tables = {name: frame.filter(known) if "time" in frame else frame for name, frame in self.tables.items()}
         earlier = self.with_tables(tables)
         later_pairs = self.interactions.join(earlier.interactions, on=["user", "item"], how="anti")
-        return earlier._without_traces(later_pairs, among=pl.col("time").is_null())
+        return earlier.without_traces(later_pairs, among=pl.col("time").is_null())
 
     def without(self, pairs: pl.DataFrame) -> Dataset:
         """The data with these (user, item) pairs gone, and everything that was recorded with them."""
         interactions = self.interactions.filter(~_is_among(pairs, "user", "item"))
-        return replace(self, interactions=interactions)._without_traces(pairs, among=pl.lit(True))
+        return replace(self, interactions=interactions).without_traces(pairs, among=pl.lit(True))
 
-    def _without_traces(self, pairs: pl.DataFrame, among: pl.Expr) -> Dataset:
+    def without_traces(self, pairs: pl.DataFrame, among: pl.Expr) -> Dataset:
         """A tag, a search or an edge such as `reviewed` between a user and an item would give the pair away."""
         links = [
             (pl.col(f"{user}_type") == "user") & (pl.col(f"{item}_type") == "item") & _is_among(pairs, user, item)

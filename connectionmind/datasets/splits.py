@@ -94,4 +94,7 @@ def split_last(dataset: Dataset, count: pl.Expr | int = 1, skipped: int = 0) -> 
         queries=before_end(dataset.queries, user),
     )
     later_pairs = dataset.interactions.join(known, on=["user", "item"], how="anti")
-    return Split(earlier.without(later_pairs), hidden.filter(pl.col("from_end") >= skipped).select("user", "item"))
+    return Split(
+        earlier.without_traces(later_pairs, among=pl.col("time").is_null()),
+        hidden.filter(pl.col("from_end") >= skipped).select("user", "item"),
+    )

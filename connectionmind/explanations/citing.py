@@ -73,7 +73,9 @@ class Citer:
         self._graph, self._discretion = graph, Discretion(graph, user)
 
     def __call__(self, item: int, score: float, support: Support, ranked_by: str) -> Recommendation:
-        graph, allowed = self._graph, self._discretion.allows(support.paths)
+        graph, allowed = self._graph, self._discretion.allows(support.paths[:PATHS_CITED])
+        if not all(allowed):
+            allowed = self._discretion.allows(support.paths)
         cited = list(range(min(len(allowed), PATHS_CITED)))
         if any(allowed) and not any(allowed[:PATHS_CITED]):
             cited[-1] = allowed.index(True)  # so that the user can be given a reason

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,15 +14,7 @@ from connectionmind.errors import ModelError, OptionError
 from connectionmind.exploration.evidence import FIT, Evidence, with_fit
 from connectionmind.exploration.factors import Factors
 from connectionmind.exploration.features import Feature
-from connectionmind.exploration.frontier import (
-    LISTS_ITEMS,
-    RELATION_FIT,
-    RELATION_READ,
-    Frontier,
-    Reached,
-    counted,
-    lines_of,
-)
+from connectionmind.exploration.frontier import RELATION_FIT, RELATION_READ, Frontier, Reached, counted, lines_of
 from connectionmind.exploration.start import Start, start_of
 from connectionmind.exploration.taste import Taste
 from connectionmind.exploration.terms import Terms
@@ -97,6 +88,8 @@ class Walk:
         self._lists, self._waiting = start.frontier.take(self.into_items), start.frontier
         self._source, self._target, self._strength = self.into_items, np.empty(0, np.int32), np.empty(0, np.float32)
         self._features: list[Array] = []
+        self._evidence: Evidence | None = None
+        self._scores: Array | None = None
         with self.graph.lock:
             if start.own_lists.size:
                 self._read(start.own_lists)
@@ -128,29 +121,29 @@ class Walk:
         known = len(self.items)
         self.items, places = relabel(np.concatenate([self.items, items]).astype(np.int32))
         if len(self.items) > known:
-            self._forget()
+            self._evidence = self._scores = None
         return places[known:]
 
-    @cached_property
+    @property
     def is_new(self) -> Array:
         """[candidates] those that the user has not met."""
         return ~among(self.items, self.start.met)
 
-    @cached_property
+    @property
     def evidence(self) -> Evidence:
-        taste, fresh = self.start.taste, self.items[sum(map(len, self._features)) :]
-        with self.graph.lock:
-            described = [feature(taste, fresh) for feature in self.environment.features.values()]
-        self._features.append(np.column_stack(described).astype(np.float32, copy=False))
-        if not np.isfinite(self._features[-1]).all():
-            raise ModelError("an item feature gave something other than a finite number")
-        lists = with_fit(self._lists, self._source, self._target, among(self.items, taste.history.target))
-        return Evidence(lists, self._source, self._target, self._strength, np.concatenate(self._features))
+        if self._evidence is None:
+            taste = self.start.taste
+            self._describe(self.items[sum(map(len, self._features)) :])
+            lists = with_fit(self._lists, self._source, self._target, among(self.items, taste.history.target))
+            self._evidence = Evidence(lists, self._source, self._target, self._strength, np.concatenate(self._features))
+        return self._evidence
 
-    @cached_property
+    @property
     def scores(self) -> Array:
         """[candidates] the ranker's."""
-        return self.environment.ranker.scores(self)
+        if self._scores is None:
+            self._scores = self.environment.ranker.scores(self)
+        return self._scores
 
     def top(self, k: int) -> Array:
         """The places of the `k` best new candidates."""
@@ -175,12 +168,15 @@ class Walk:
         self._target = np.append(self._target, self.reach(edges.target[into_items]))
         self._strength = np.append(self._strength, edges.strength[into_items] / best[source]).astype(np.float32)
         self._lists = Frontier.join([self._lists, lines])
-        self._forget()
+        self._evidence = self._scores = None
         return line
 
-    def _forget(self) -> None:
-        for name in ("evidence", "scores", "is_new"):
-            vars(self).pop(name, None)
+    def _describe(self, items: Array) -> None:
+        with self.graph.lock:
+            columns = [feature(self.start.taste, items) for feature in self.environment.features.values()]
+        self._features.append(np.column_stack(columns).astype(np.float32, copy=False))
+        if not np.isfinite(self._features[-1]).all():
+            raise ModelError("an item feature gave something other than a finite number")
 
     def _found(self, known: int, line_of_edge: Array) -> Frontier:
         """The lines of the best nodes that the last round reached: items by the ranker, others by their edges."""
@@ -223,9 +219,8 @@ class Walk:
             budget.depth - len(self.rounds),
         )
         share = math.ceil(left * (FIRST_ROUND_SHARE if rounds_left > 1 else rounds_left))
-        # A list of users or attributes is worth reading only if a later round can go on from it to an item.
         can_go_on = (rounds_left > 1) & (waiting.hops + 1 < self._most_hops)
-        useful = np.flatnonzero(((waiting.features[:, LISTS_ITEMS] > 0) | can_go_on) & (share > 0))
+        useful = np.flatnonzero((~waiting.is_detour | can_go_on) & (share > 0))
         most = max(OFFERED_PER_EXPANSION * share, FEWEST_OFFERED)
         self._offered = useful[np.argsort(-waiting.prior[useful], kind="stable")[:most]]
         self.frontier = waiting.take(self._offered)

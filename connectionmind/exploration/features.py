@@ -6,6 +6,7 @@ import numpy as np
 
 from connectionmind.compiled import Array
 from connectionmind.exploration.taste import Taste
+from connectionmind.exploration.terms import FAMILIES
 from connectionmind.graphs.schema import Stat
 
 Feature = Callable[[Taste, Array], Array]
@@ -35,9 +36,7 @@ def factors(taste: Taste, items: Array) -> Array:
 
 def overlap(taste: Taste, items: Array) -> Array:
     """Of words, tags and other attributes with the whole history, and with its latest items."""
-    history, rows = taste.rows(taste.history.target), taste.rows(items)
-    pulls = taste.history.strength, taste.recency**3
-    return np.concatenate([taste.terms.overlaps(history, pull, rows) for pull in pulls], axis=1)
+    return taste.terms.overlaps(taste.profiles, taste.rows(items)).reshape(len(items), 2 * len(FAMILIES))
 
 
 def distance(taste: Taste, items: Array) -> Array:

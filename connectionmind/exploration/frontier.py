@@ -55,11 +55,15 @@ class Frontier(NamedTuple):
     @property
     def prior(self) -> Array:
         """The logits of the fixed rule: the first of each relation, and lists of items before any other."""
-        detour = DETOUR_COST * (1 - self.features[:, LISTS_ITEMS])
-        return -LOG_COUNT_RANGE * self.features[:, POSITION] - detour
+        return -LOG_COUNT_RANGE * self.features[:, POSITION] - np.float32(DETOUR_COST) * self.is_detour
+
+    @property
+    def is_detour(self) -> Array:
+        """The lists of users or attributes, from which only a later round can go on to an item."""
+        return self.features[:, LISTS_ITEMS] == 0
 
     def take(self, lines: Array) -> Frontier:
-        return Frontier(*(column[lines] for column in self))
+        return Frontier(*[column.take(lines, axis=0) for column in self])
 
     @classmethod
     def join(cls, parts: Sequence[Frontier]) -> Frontier:

@@ -48,8 +48,8 @@ def start_of(taste: Taste) -> Start:
     positions = [np.arange(len(history.target)), own_positions, strangers, np.arange(len(their_items))]
     affinity = np.concatenate([taste.recency, closeness, similar.strength[strangers], affinities])
     reached = Reached(np.arange(len(ways)), 1 + (ways != NO_WAY), np.concatenate(positions), affinity)
-    frontier = lines_of(taste, edges, reached)
-    frontier = frontier.take(np.flatnonzero(~off_limits(graph, user, frontier.node)))
+    is_closed = off_limits(graph, user, edges.target)
+    frontier = lines_of(taste, edges, Reached(*(column[~is_closed] for column in reached)))
 
     met = graph.met_items(user)
     popular = graph.popular[: POPULAR + min(len(met), MOST_POPULAR_SKIPPED)]

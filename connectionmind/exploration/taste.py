@@ -41,6 +41,12 @@ class Taste:
         mean = latest @ self.factors.of(rows) / (latest.sum() + 1e-9)
         return np.stack([self.factors.user_vector(rows, self.history.strength), mean], axis=1).astype(np.float32)
 
+    @cached_property
+    def profiles(self) -> tuple[Array, Array]:
+        """The terms of the whole history, and of its latest items."""
+        pulls = np.column_stack([self.history.strength, self.recency**3])
+        return self.terms.profiles(self.rows(self.history.target), pulls)
+
     def rows(self, items: Array) -> Array:
         """The items' rows in `factors` and `terms`."""
         return self.graph.described_by(items) - self.graph.first_item

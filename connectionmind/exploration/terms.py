@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connectionmind.compiled import Array, compiled
+from connectionmind.compiled import Array, compiled, relabel
 from connectionmind.graphs.derived import places_in_groups
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, Stat, fan_out
@@ -48,28 +48,35 @@ class Terms:
         slots[cells], weights[cells] = terms[kept] % SLOTS, values[kept]
         return cls(slots, weights / (np.linalg.norm(weights, axis=2, keepdims=True) + 1e-9))
 
-    def overlaps(self, history: Array, pulls: Array, rows: Array) -> Array:
-        """[rows, FAMILIES] the cosine with Σ pull · terms over the history, each term's sum damped by a square root."""
-        last = len(self.slots) - 1
-        return _overlaps(self.slots, self.weights, np.minimum(history, last), pulls, np.minimum(rows, last))
+    def profiles(self, history: Array, pulls: Array) -> tuple[Array, Array]:
+        """The slots that these rows fill, and for each column of `pulls` √(Σ pull · weight²), of length 1 by family."""
+        history = np.minimum(history, len(self.slots) - 1)
+        squares = self.weights[history] ** 2
+        row, family, cell = np.nonzero(squares)
+        slots, places = relabel(self.slots[history[row], family, cell].astype(np.int32))
+        amounts = squares[row, family, cell, None] * pulls[row] / (squares.sum(axis=2).T @ pulls + 1e-9)[family]
+        sums = [np.bincount(places, column, len(slots)) for column in amounts.T]
+        return slots, np.sqrt(np.column_stack(sums), dtype=np.float32)
+
+    def overlaps(self, profiles: tuple[Array, Array], rows: Array) -> Array:
+        """[rows, FAMILIES, profiles] cosines."""
+        return _overlaps(self.slots, self.weights, *profiles, np.minimum(rows, len(self.slots) - 1))
 
 
 @compiled
-def _overlaps(slots: Array, weights: Array, history: Array, pulls: Array, rows: Array) -> Array:
-    """Compiled, because numpy would pay for all 48 cells of each item, and most are empty."""
-    profile, lengths = np.zeros(SLOTS, np.float32), np.full(slots.shape[1], 1e-9)
-    for number, row in enumerate(history):
+def _overlaps(slots: Array, weights: Array, filled: Array, profiles: Array, rows: Array) -> Array:
+    """Σ weight · profile[slot]. Compiled, because numpy would pay for all 48 cells of each item, and most are empty."""
+    places = np.zeros(SLOTS, np.uint16)
+    for place, slot in enumerate(filled):
+        places[slot] = place + 1
+    cosines = np.zeros((len(rows), slots.shape[1], profiles.shape[1]), np.float32)
+    for number, row in enumerate(rows if len(filled) else rows[:0]):
         for family in range(slots.shape[1]):
             for cell in range(slots.shape[2]):
-                profile[slots[row, family, cell]] += pulls[number] * weights[row, family, cell] ** 2
-                lengths[family] += pulls[number] * weights[row, family, cell] ** 2
-    cosines = np.zeros((len(rows), slots.shape[1]), np.float32)
-    for family in range(slots.shape[1]):
-        for number, row in enumerate(rows if lengths[family] > 1e-6 else rows[:0]):
-            product = np.float32(0)
-            for cell in range(slots.shape[2]):
-                if weights[row, family, cell] == 0:
+                weight, place = weights[row, family, cell], places[slots[row, family, cell]]
+                if weight == 0:
                     break
-                product += weights[row, family, cell] * np.sqrt(profile[slots[row, family, cell]])
-            cosines[number, family] = product / np.sqrt(lengths[family])
+                if place:
+                    for profile in range(profiles.shape[1]):
+                        cosines[number, family, profile] += weight * profiles[place - 1, profile]
     return cosines

@@ -45,7 +45,7 @@ class Edges(NamedTuple):
 
     def take(self, which: Array) -> Edges:
         rows = np.flatnonzero(which) if which.dtype == bool else which
-        return Edges(*(column.take(rows) for column in self))
+        return Edges(*[column.take(rows) for column in self])
 
     def reversed(self) -> Edges:
         return self._replace(source=self.target, relation=inverse(self.relation), target=self.source)

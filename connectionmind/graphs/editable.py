@@ -5,7 +5,7 @@ import numpy as np
 from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, Lists
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Kind
+from connectionmind.graphs.schema import Kind, Relation
 
 
 class EditableGraph(Graph):
@@ -49,6 +49,12 @@ class EditableGraph(Graph):
         order = np.argsort(owner, kind="stable")
         order = order[self._present[edges.target[order]]]
         return owner[order], edges.take(order)
+
+    def neighbours(self, nodes: Array, relation: Relation, width: int) -> tuple[Array, Array]:
+        if self._edited:
+            return super().neighbours(nodes, relation, width)
+        owner, places = self.adjacency.heads(nodes, np.full(len(nodes), relation.value), np.full(len(nodes), width))
+        return owner, self.adjacency.target.take(places)
 
     def has(self, nodes: Array) -> Array:
         return self._present[nodes] if self._edited else super().has(nodes)

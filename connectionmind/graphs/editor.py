@@ -140,7 +140,7 @@ class Editor:
         graph, categories = self.graph, self.graph.follow(np.array([item]), Relation.IN_CATEGORY)[1].target
         is_venue = not np.isnan(graph.places[item, 0])
         if any(graph.stats[each, Stat.PRIVATE] or (is_venue and has_private_name(graph, each)) for each in categories):
-            graph.stats[item, Stat.PRIVATE] = 1
+            graph.stats[item, Stat.PRIVATE] = graph.has_private_venues = True
         if details.title or details.text or details.category or details.tags:
             self._relate(item, *self._alike(item, details))
 

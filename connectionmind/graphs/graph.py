@@ -64,6 +64,11 @@ class Graph:
         """`read`, for one relation."""
         return self.read(nodes, np.full(len(nodes), relation.value), np.full(len(nodes), width))
 
+    def neighbours(self, nodes: Array, relation: Relation, width: int) -> tuple[Array, Array]:
+        """`follow`, for the targets alone."""
+        owner, edges = self.follow(nodes, relation, width)
+        return owner, edges.target
+
     def stored_edges(self, nodes: Array, caps: Array) -> Edges:
         """The strongest edges out of `nodes`, at most caps[kind, relation] for each node and relation."""
         lists = self.lists(nodes)
@@ -95,8 +100,8 @@ class Graph:
         `likes` may weigh the user's items in another way than their stored strengths.
         """
         likes = self.likes(user, SHARED_ITEMS_SEARCHED) if likes is None else likes
-        item, sharing = self.follow(likes.target, Relation.INTERACTED, SHARING_USERS_SEARCHED)
-        others, places = relabel(sharing.target)
+        item, sharing = self.neighbours(likes.target, Relation.INTERACTED, SHARING_USERS_SEARCHED)
+        others, places = relabel(sharing)
         degree = self.stats[:, Stat.DEGREE.value]
         pull = likes.strength / (degree[likes.target] + 1) ** 0.25 / (np.linalg.norm(likes.strength) + 1e-9)
         cosines = np.bincount(places, pull.take(item), len(others)) / np.sqrt(np.maximum(degree[others], 1))
@@ -132,6 +137,10 @@ class Graph:
 
     def of_kind(self, kind: Kind) -> Array:
         return np.flatnonzero(self.kinds == kind).astype(np.int32)
+
+    @cached_property
+    def has_private_venues(self) -> bool:
+        return bool(self.stats[:, Stat.PRIVATE].any())
 
     @cached_property
     def first_item(self) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from connectionmind.compiled import Array
+from connectionmind.compiled import Array, among
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.paths import Path, Step
+from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import Kind, Relation, Stat
 
 PRIVATE_NAME = re.compile(
@@ -19,7 +19,8 @@ SHARED_BY, FEWEST_VENUES, SHARED_RARELY = 3, 30, 0.1
 the log's venues do."""
 REGULAR_VISITS = 3
 FEWEST_PEOPLE = 2
-BY_WITNESSES = (Relation.CO_ITEM, Relation.NEXT, Relation.PREVIOUS)
+USER, FRIEND, TAGGED = Kind.USER.value, Relation.FRIEND.value, Relation.TAGGED.value
+BY_WITNESSES = (Relation.CO_ITEM.value, Relation.NEXT.value, Relation.PREVIOUS.value)
 """The weight of such an edge is the number of users that it rests on."""
 
 
@@ -43,10 +44,12 @@ def has_private_name(graph: Graph, category: int) -> bool:
 
 def off_limits(graph: Graph, user: int, nodes: Array) -> Array:
     """Which of the nodes are private venues that the user does not regularly go to."""
+    if not graph.has_private_venues:
+        return np.zeros(len(nodes), bool)
     private = graph.stats[nodes, Stat.PRIVATE.value] > 0
     if private.any():
         likes = graph.likes(user)
-        private &= (graph.kinds[nodes] == Kind.ITEM) & ~np.isin(nodes, likes.target[likes.weight >= REGULAR_VISITS])
+        private &= (graph.kinds[nodes] == Kind.ITEM.value) & ~among(nodes, likes.target[likes.weight >= REGULAR_VISITS])
     return private
 
 
@@ -60,41 +63,37 @@ class Discretion:
     """Which paths one user may be shown: none that rests on a single other person, unless that is a friend."""
 
     def __init__(self, graph: Graph, user: int) -> None:
-        self._graph, self._user = graph, user
-        self._liked = set(graph.likes(user).target.tolist())
+        self._graph, self._liked = graph, set(graph.likes(user).target.tolist())
         self._given_by_users: dict[int, bool] = {}
 
     def allows(self, paths: Sequence[Path]) -> list[bool]:
         """`paths` lead to one item. Those through strangers stand together if they look alike without the ids."""
-        strangers = [self._strangers(path) for path in paths]
-        looks = [
-            tuple((step.relation, step.target not in passed and step.target) for step in path)
-            for path, passed in zip(paths, strangers, strict=True)
-        ]
-        people = defaultdict(set)
-        for look, passed in zip(looks, strangers, strict=True):
-            people[look].update(passed[-1:])
-        return [
-            (not passed or len(people[look]) >= FEWEST_PEOPLE) and all(map(self._is_common, path))
-            for path, look, passed in zip(paths, looks, strangers, strict=True)
-        ]
+        looks, people = [], defaultdict[tuple, set[int]](set)
+        for path in paths:
+            look, stranger = self._look(path)
+            looks.append((look, stranger))
+            if look and stranger is not None:
+                people[look].add(stranger)
+        return [bool(look) and (stranger is None or len(people[look]) >= FEWEST_PEOPLE) for look, stranger in looks]
 
-    def _strangers(self, path: Path) -> list[int]:
-        kinds, steps = self._graph.kinds, path[path[0].relation == Relation.FRIEND : -1]
-        return [step.target for step in steps if kinds[step.target] == Kind.USER.value]
+    def _look(self, path: Path) -> tuple[tuple, int | None]:
+        """The path without strangers' ids, and the last stranger on it. Empty if an edge rests on one person."""
+        look, stranger = list[int](), None
+        for source, relation, target, weight, _ in path:
+            if relation in BY_WITNESSES:
+                # The user may be one of the witnesses.
+                if weight - (source in self._liked and target in self._liked) < FEWEST_PEOPLE:
+                    return (), None
+            elif relation == TAGGED and weight < FEWEST_PEOPLE and self._is_given_by_users(source, target):
+                return (), None
+            is_stranger = self._graph.kinds.item(target) == USER and (relation != FRIEND or bool(look))
+            stranger = target if is_stranger else stranger
+            look += [relation, -1 if is_stranger else target]
+        return tuple(look), stranger
 
-    def _is_common(self, step: Step) -> bool:
-        if step.relation in BY_WITNESSES:
-            # The user may be one of the witnesses.
-            return step.weight - (step.source in self._liked and step.target in self._liked) >= FEWEST_PEOPLE
-        if step.relation == Relation.TAGGED and step.weight < FEWEST_PEOPLE:
-            return not self._is_given_by_users(
-                step.source if self._graph.kinds[step.source] == Kind.TAG else step.target
-            )
-        return True
-
-    def _is_given_by_users(self, tag: int) -> bool:
-        """Any other tag is a fact of the catalogue."""
+    def _is_given_by_users(self, *ends: int) -> bool:
+        """Of the tag among these. Any other tag is a fact of the catalogue."""
+        tag = max(ends, key=self._graph.kinds.item)
         if tag not in self._given_by_users:
-            self._given_by_users[tag] = Relation.USES_TAG in self._graph.lists(np.array([tag])).relation
+            self._given_by_users[tag] = Relation.USES_TAG.value in self._graph.lists(np.array([tag])).relation.tolist()
         return self._given_by_users[tag]

@@ -19,6 +19,7 @@ Part = str | tuple[str, str, str]
 class _View(Graph):
     def __init__(self, base: Graph) -> None:
         self._base, self.popular, self.first_item = base, base.popular, base.first_item
+        self.has_private_venues = base.has_private_venues
 
     def __getattr__(self, name: str) -> Any:
         # Looked up each time: an edited graph replaces its arrays as it grows.

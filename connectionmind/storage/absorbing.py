@@ -42,14 +42,14 @@ def absorb(dataset: Dataset, entries: Sequence[Entry]) -> tuple[Dataset, frozens
                 rows["items"].insert(0, change.model_dump(exclude={"type", "tags"}) | {"title": change.title or None})
                 rows["tags"] += [{"item": change.item, "tag": tag} for tag in change.tags]
 
-    tables: dict[str, Any] = {}
+    tables = {}
     for name, table in dataset.tables.items():
         posted = pl.DataFrame(rows[name], schema=table.schema)
         # An item's first title and place count, so the newest go on top.
         tables[name] = pl.concat([posted, table] if name == "items" else [table, posted])
     withdrawn = [entry.change.item for entry in entries if isinstance(entry.change, WithdrawItem)]
     keys = frozenset(e.key for e in entries if isinstance(e.change, Interaction | Friendship | NewItem))
-    return _without(replace(dataset, **tables), {"user": deleted_users(entries), "item": withdrawn}), keys
+    return _without(dataset.with_tables(tables), {"user": deleted_users(entries), "item": withdrawn}), keys
 
 
 def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
@@ -94,10 +94,10 @@ def without_users(dataset: Dataset, users: Collection[str], items: Collection[st
 
 def _without(dataset: Dataset, gone: dict[str, list[str]]) -> Dataset:
     types = {"user": "user", "friend": "user", "item": "item"}
-    tables: dict[str, Any] = {}
+    tables = {}
     for name, table in dataset.tables.items():
         tests = [pl.col(column).is_in(gone[kind]) for column, kind in types.items() if column in table.columns]
         for end in ("source", "target") if name == "edges" else ():
             tests += [(pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for kind, ids in gone.items()]
         tables[name] = table.filter(~pl.any_horizontal(tests).fill_null(False))
-    return replace(dataset, **tables)
+    return dataset.with_tables(tables)

@@ -7,6 +7,7 @@ same numbers.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -29,8 +30,13 @@ class _Network:
     weights: Mapping[str, Array]
     """By their names in the network's state dict."""
 
+    @cached_property
+    def _transposed(self) -> dict[str, Array]:
+        """BLAS is twice as quick with these small matrices laid out so."""
+        return {name.removesuffix(".weight"): np.ascontiguousarray(each.T) for name, each in self.weights.items()}
+
     def _dense(self, name: str, inputs: Array) -> Array:
-        outputs = inputs @ self.weights[f"{name}.weight"].T
+        outputs = inputs @ self._transposed[name]
         outputs += self.weights.get(f"{name}.bias", 0)
         return outputs
 
@@ -56,12 +62,16 @@ class GraphRanker(_Network):
         others = (sums[target] - gates[source] * strength[:, None] ** POWERS).clip(0)
         return walk.scores[target] - self._head(others, evidence.features[target])
 
+    @cached_property
+    def _from_features(self) -> Array:
+        return np.ascontiguousarray((self.weights["from_features.weight"] * self.weights["scale"]).T)
+
     def _gates(self, walk: Walk) -> Array:
         return np.exp(np.minimum(self._dense("gate", self._encoded(walk.evidence.lists)), LARGEST_GATE))
 
     def _head(self, sums: Array, features: Array) -> Array:
         mixed = self._dense("from_messages", np.log(FLOOR + sums))
-        mixed += self._dense("from_features", (features - self.weights["mean"]) * self.weights["scale"])
+        mixed += (features - self.weights["mean"]) @ self._from_features
         return self._dense("output", _relu(self._dense("hidden", _relu(mixed))))[:, 0]
 
 

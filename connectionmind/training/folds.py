@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ Predict = Literal["later", "next"]
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06
 """With dates, each fold's cutoff lies this share of the log before the last one's."""
+TRACE_SHARE = 0.95
+"""A relation is a trace of interactions if this share of its pairs have one."""
 MOST_USERS = 100_000
 
 
@@ -39,14 +41,35 @@ def resolved(predict: Predict | None, dataset: Dataset) -> Predict | None:
 
 
 def label_folds(dataset: Dataset, semantic: Edges, predict: Predict | None, count: int, seed: int) -> Iterator[Fold]:
+    is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & (pl.col("time").is_null() | (not predict))
     for number, split in enumerate(itertools.islice(_splits(dataset, predict, seed), count)):
-        graph = build_graph(split.train, nodes_of=dataset, semantic=semantic)
+        edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
+        graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)
         test = split.test.join(split.train.interactions, on="user", how="semi")
         wanted = graph.nodes.numbered(graph.nodes.numbered(test, "user"), "item").sort("user", "item")
         users = wanted.group_by("user", maintain_order=True).agg("item")
         users = users[np.random.default_rng([seed, number]).permutation(users.height)[:MOST_USERS]]
         if users.height:
             yield Fold(graph, {user: np.array(items, np.int32) for user, items in users.iter_rows()})
+
+
+def _standing_relations(dataset: Dataset) -> list[str]:
+    """The own relations between users and items that exist apart from interactions, as a wish does.
+
+    A split hides a pair's edges with the pair. That is right for `reviewed`, which would give the pair away; but it
+    would teach the ranker that nobody ever buys what they wished for.
+    """
+    links = pl.concat(
+        dataset.edges.filter(**{f"{user}_type": "user", f"{item}_type": "item"}).select(
+            "relation", user=user, item=item
+        )
+        for user, item in (("source", "target"), ("target", "source"))
+    )
+    met = dataset.interactions.select("user", "item", met=True).join(links, on=["user", "item"], how="semi").unique()
+    shares = (
+        links.join(met, on=["user", "item"], how="left").group_by("relation").agg(pl.col("met").is_not_null().mean())
+    )
+    return shares.filter(pl.col("met") < TRACE_SHARE)["relation"].to_list()
 
 
 def _splits(dataset: Dataset, predict: Predict | None, seed: int) -> Iterator[Split]:

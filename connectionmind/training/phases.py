@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from connectionmind.compiled import Array
-from connectionmind.exploration import Walk
+from connectionmind.exploration import Frontier, Walk
+from connectionmind.exploration.frontier import DETOUR_COST
 from connectionmind.fitting import Checkpoints, Phase, is_past, share_of, step_count
-from connectionmind.policies import Policy, Rule
+from connectionmind.policies import Policy
 from connectionmind.policies.examples import Example
 from connectionmind.policies.grpo import train_grpo
 from connectionmind.policies.learning import Draws, LanguagePolicy
@@ -37,13 +38,21 @@ OTHER_BUDGETS = (1 / 8, 1 / 3, 2)
 class Wanderer:
     """The rule, with a whim for or against each relation in each walk, so that learners see every mix of lists."""
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self._random = random
+    def __init__(self, random: np.random.Generator, detours: float = 0.25) -> None:
+        """In the share `detours` of its rounds, it reads lists of users and attributes as readily as any."""
+        self._random, self._detours = random, detours
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        whims = (self._random.normal(0, 0.7, (2, len(walk.graph.relations))) for walk in walks)
-        lines = (walk.frontier for walk in walks)
-        return [f.prior + whim[0, f.relation] + whim[1, f.arrival] for f, whim in zip(lines, whims, strict=True)]
+        return [self._logits(walk.frontier, len(walk.graph.relations)) for walk in walks]
+
+    def _logits(self, lines: Frontier, relations: int) -> Array:
+        whims, takes_detours = self._random.normal(0, 0.7, (2, relations)), self._random.random() < self._detours
+        return (
+            lines.prior
+            + whims[0, lines.relation]
+            + whims[1, lines.arrival]
+            + takes_detours * DETOUR_COST * lines.is_detour
+        )
 
 
 def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadline: float) -> Checkpoints:
@@ -87,7 +96,7 @@ def run_sft(
     deadline: float = math.inf,
 ) -> None:
     random = np.random.default_rng(seed)
-    walks = walked(Rule(), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
+    walks = walked(Wanderer(random), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
     rounds = [each for example, walk in walks for each in labelled_rounds(policy, example, walk, random)]
     log.info("SFT on shortest paths: %s frontiers", f"{len(rounds):,}")
     if not rounds:

@@ -142,7 +142,11 @@ class Training:
             if self.settings.depth is None:
                 shallow = self.budget._replace(depth=1)
                 in_one_round = scores_of(Rule(), changed(self.validation, budget=shallow))
-                if rule.mean() < (1 + SECOND_ROUND_GAIN) * in_one_round.mean():
+                enough, roaming = (
+                    (1 + SECOND_ROUND_GAIN) * in_one_round.mean(),
+                    phases.Wanderer(np.random.default_rng(self.seed), 1),
+                )
+                if rule.mean() < enough and scores_of(roaming, self.validation).mean() < enough:
                     rule, self.budget = in_one_round, shallow
             in_one_round_each = self.budget._replace(depth=1, expansions=max(self.budget.expansions, 64))
             self.baselines = {

@@ -36,7 +36,7 @@ class Settings:
     """The first of those, on which every score of the report is taken."""
     fewest_steps: NonNegativeInt = 150
     """A small log is repeated until the ranker, SFT and distillation have each had this many steps."""
-    ranker_epochs: PositiveFloat = 4.0
+    ranker_epochs: PositiveFloat = 7.0
 
     sft_examples: PositiveInt = 3_000
     sft_epochs: PositiveFloat = 1.0

@@ -17,7 +17,7 @@ def test_timed_data_is_cut_at_one_instant_and_tested_on_new_likings():
 
 
 def test_a_repeat_visit_is_not_a_test_item():
-    log = {"user": ["u"] * 5, "item": list("abcad"), "time": [1, 2, 3, 4, 5]}
+    log = {"user": ["u"] * 5, "item": list("abcad"), "time": [f"2024-01-0{day}" for day in range(1, 6)]}
     assert split_dataset(Dataset.from_frames(log), 0.4).test.rows() == [("u", "d")]
 
 

@@ -165,7 +165,7 @@ def test_a_users_factors_solve_the_normal_equations_of_als(model):
 
 def test_overlaps_are_cosines(model):
     terms, history, pulls = model.environment.terms, np.array([0, 1, 50]), np.array([1, 2, 0.5], np.float32)
-    found = terms.overlaps(history, pulls, np.arange(100))
+    found = terms.overlaps(terms.profiles(history, pulls[:, None]), np.arange(100))[..., 0]
     for family in range(3):
         dense = np.zeros((100, 2**16))
         np.add.at(dense, (np.arange(100)[:, None], terms.slots[:100, family]), terms.weights[:100, family])

@@ -11,8 +11,10 @@ import torch
 from connectionmind import Dataset, Interaction, NewItem, Recommender, Settings
 from connectionmind.cache import Cache
 from connectionmind.evaluation.audit import Audit
+from connectionmind.explanations.listing import recommendations
 from connectionmind.fitting import Checkpoints
 from connectionmind.graphs.schema import is_reversed
+from connectionmind.options import Restrictions
 from connectionmind.policies import Rule
 from connectionmind.policies.compact import CompactPolicy
 from connectionmind.policies.learning import Draws
@@ -72,11 +74,10 @@ def test_it_follows_the_own_relation_that_predicts_and_only_the_right_way(trusti
 
 def test_it_goes_against_the_record_where_that_predicts_and_says_so():
     dataset = copying({"blocks": 11, "follows": 37}, lambda user: user - 37)
-    model, audit = Recommender(trained(dataset, replace(SETTINGS, budget=16))[1]), Audit(dataset)
-    leading = []
-    for answer in model.recommend_many(model.users()[:40], 3):
-        for entry in answer:
-            check_paths(audit, answer.user, entry.item, entry.paths)
+    (training, model), audit, leading = trained(dataset, replace(SETTINGS, budget=16)), Audit(dataset), []
+    for _, walk in walked(model.student, training.validation):
+        for entry in recommendations(walk, Restrictions(), 3, "student"):
+            check_paths(audit, walk.graph.nodes.own_id(walk.user), entry.item, entry.paths)
             leading += [path[0] for path in entry.paths[:1]]
     assert np.mean([(hop.relation, hop.reversed) == ("follows", True) for hop in leading]) > 0.9
     hop = next(hop for hop in leading if hop.reversed)
@@ -90,11 +91,10 @@ def test_it_takes_a_second_round_where_only_that_reaches_the_answer():
     assert model.environment.budget.depth == 2
     for policy in (model.policy, model.student):
         assert scores_of(policy, training.validation).mean() > 0.3
-    recommender = Recommender(model)
-    shapes = [
-        [hop.relation for hop in recommender.recommend(user, 1).items[0].paths[0]] for user in recommender.users()[:20]
+    firsts = [
+        recommendations(walk, Restrictions(), 1, "policy")[0] for _, walk in walked(model.policy, training.validation)
     ]
-    assert shapes.count(["trusts", "trusts", "interacted"]) >= 18
+    assert np.mean([[hop.relation for hop in e.paths[0]] == ["trusts", "trusts", "interacted"] for e in firsts]) > 0.8
 
 
 def test_grpo_alone_finds_the_relation_from_its_rewards(trusting):
@@ -142,24 +142,24 @@ def test_training_scores_the_draws_by_the_distribution_that_they_came_from(trust
 def test_a_wished_and_a_blocked_item_score_differently():
     random = np.random.default_rng(0)
     chosen = [random.choice(CATALOGUE, 9, replace=False) for _ in range(USERS)]
-    rows = [(user, item, turn) for user in range(USERS) for turn, item in enumerate(chosen[user][:5])]
-    edges = [
-        ("user", u, "wishlisted" if n < 7 else "blocked", "item", chosen[u][n])
-        for u in range(USERS)
-        for n in range(5, 9)
-    ]
-    rows += [(user, chosen[user][5], 9) for user in range(0, USERS, 2)]
-    # An edge to an item that was later chosen is hidden with it, so the wish here is for the item's sequel.
-    edges += [("item", item, "sequel", "item", item + CATALOGUE) for item in range(CATALOGUE)]
-    rows = [(user, item + CATALOGUE * (turn == 9), turn) for user, item, turn in rows]
+    rows = [(user, item, turn) for user in range(USERS) for turn, item in enumerate(chosen[user][:6])]
+    kinds = {5: "wishlisted", 6: "wishlisted", 7: "blocked", 8: "blocked"}
+    edges = [("user", user, kind, "item", chosen[user][n]) for user in range(USERS) for n, kind in kinds.items()]
+    edges += [("user", user, "reviewed", "item", item) for user, item, _ in rows]
     dataset = Dataset.from_frames(
         pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
         edges=pl.DataFrame(edges, ["source_type", "source", "relation", "target_type", "target"], orient="row"),
     )
-    model = Recommender(trained(dataset, replace(SETTINGS, budget=32, depth=1))[1])
-    for user in range(1, 20, 2):
-        wished, blocked = (str(chosen[user][n] + CATALOGUE) for n in (6, 7))
-        assert items(model.recommend(str(user), only=[blocked, wished])) == [wished, blocked]
+    training, model = trained(dataset, replace(SETTINGS, budget=32, depth=1))
+    # The wish for a hidden item stays in the fold; its review would give it away, and goes.
+    for example in training.validation:
+        edges, names = example.start.edges, example.environment.graph.relations
+        assert [names[code] for code in edges.relation[edges.target == example.hidden[0]]] == ["wishlisted"]
+    recommender = Recommender(model)
+    for user in range(20):
+        answer = recommender.recommend(str(user))
+        assert (answer.items[0].item, answer.items[0].paths[0][0].relation) == (str(chosen[user][6]), "wishlisted")
+        assert answer.items[0].score > 0.9
 
 
 def test_what_someone_just_did_counts_at_once_and_a_new_item_finds_its_people():

@@ -64,7 +64,7 @@ def on_examples(path: Path, tools: str, settings: PlanSettings, judge: Chat | No
 
 def on_check_ins(benchmark: StageBenchmark, judge: Chat | None) -> Results:
     training, every, test = check_in_examples(
-        benchmark.dataset, read_dataset(benchmark.test, benchmark.options), benchmark.settings.plans
+        benchmark.dataset, read_dataset(benchmark.test, benchmark.options, strict=False), benchmark.settings.plans
     )
     library = ToolLibrary.read("check-ins")
     markov = _accuracy(list(_markov_chain(every, test, library)), test, library) | {"cases": len(test)}
