@@ -54,8 +54,8 @@ def start_of(taste: Taste) -> Start:
     met = graph.met_items(user)
     popular = graph.popular[: POPULAR + min(len(met), MOST_POPULAR_SKIPPED)]
     popular = popular[graph.has(popular) & ~off_limits(graph, user, popular)]
-    if frontier.size and not len(history.target):
-        # The ranker learns from users with history. Without any, what friends like beats its guess at the popular.
+    if not len(history.target):
+        # The ranker learns from users with history. Without any, what friends like comes first, then the most popular.
         popular = popular[:0]
     return Start(taste, edges, ways, frontier, _own_lists(taste, own), met, popular)
 

@@ -84,8 +84,10 @@ class Discretion:
                 # The user may be one of the witnesses.
                 if weight - (source in self._liked and target in self._liked) < FEWEST_PEOPLE:
                     return (), None
-            elif relation == TAGGED and weight < FEWEST_PEOPLE and self._is_given_by_users(source, target):
-                return (), None
+            elif relation == TAGGED:
+                others = weight - (source in self._liked or target in self._liked)
+                if others < FEWEST_PEOPLE and self._is_given_by_users(source, target):
+                    return (), None
             is_stranger = self._graph.kinds.item(target) == USER and (relation != FRIEND or bool(look))
             stranger = target if is_stranger else stranger
             look += [relation, -1 if is_stranger else target]

@@ -45,7 +45,7 @@ class Settings:
     sft_accumulation: PositiveInt = 1
     sft_checks: PositiveInt = 1
 
-    grpo_steps: NonNegativeInt = 40
+    grpo_steps: NonNegativeInt = 24
     grpo_learning_rate: PositiveFloat = 2e-3
     grpo_group_size: Annotated[int, Field(ge=2)] = 8
     """Walks of one user, which are compared with each other."""

@@ -14,6 +14,7 @@ from connectionmind.compiled import Array, relabel, strongest
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import tells_of_one_stranger
+from connectionmind.graphs.schema import Stat
 from connectionmind.graphs.visits import History, Visits
 from connectionmind.options import Restrictions
 from connectionmind.tasks.lists import Candidates, Lists, scores_of
@@ -41,8 +42,10 @@ class Cascade(nn.Module):
         discreet = tells_of_one_stranger(graph, user, trigger)
         request = catalogue.requests([history.items], np.array([-1 if discreet else trigger]), np.array([time]))
         if restrictions.only is None:
-            barred = len(restrictions.barred(graph, user)) + 1
-            recalled = catalogue.items(self.recall.top(request, max(RECALLED, 2 * k) + barred)[0])
+            wanted = max(RECALLED, 2 * k)
+            unwanted = len(restrictions.barred(graph, user)) + np.count_nonzero(graph.stats[:, Stat.PRIVATE])
+            recalled = catalogue.items(self.recall.top(request, wanted + unwanted + 1)[0])
+            recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]
             items = np.concatenate([graph_candidates(graph, history, trigger, discreet), recalled])
         else:
             items = np.array(restrictions.only, np.int32)
