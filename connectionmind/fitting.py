@@ -39,7 +39,8 @@ class Checkpoints:
 
     def __init__(self, model: Any, score: Callable[[], float] = lambda: 0.0) -> None:
         """A phase with no checks needs no `score`, and keeps its last weights. `model` may be None."""
-        self.model, self._score = torch.nn.Identity() if model is None else model, score
+        self.model: Any = torch.nn.Identity() if model is None else model
+        self._score = score
         self.scores: dict[str, float] = {}
         self.seconds_per_check = 0.0
         self.best: dict[str, torch.Tensor] = {}

@@ -10,6 +10,7 @@ import pytest
 from connectionmind import PlanSettings, Settings
 from connectionmind.cli.parser import build_parser
 from connectionmind.datasets.demo import generate_demo
+from connectionmind.evaluation.benchmarks import runner
 from connectionmind.tasks.plans import training
 from connectionmind.training import optional
 from tests.support import QUICK
@@ -36,6 +37,8 @@ def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypa
     train, plan = optional.train_all, training.train_planner
     monkeypatch.setattr(optional, "train_all", lambda data, method, _, *rest: train(data, method, QUICK, *rest))
     monkeypatch.setattr(training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BRIEFLY, seed))
+    monkeypatch.setattr(runner, "Settings", lambda: QUICK)
+    monkeypatch.setattr(runner, "BASELINES", {})
     exec(code, {})
     assert ("print(" in code) == bool(capsys.readouterr().out)
 
@@ -58,4 +61,7 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
-            assert anchor in [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.M)]
+            assert anchor in [
+                heading.lower().replace(" ", "-").replace("'", "")
+                for heading in re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            ]

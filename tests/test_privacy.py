@@ -106,7 +106,7 @@ def test_nothing_for_an_end_user_rests_on_one_stranger(model, split):
             withheld += len(entry.paths) - len(safe.paths)
             assert len(safe.path_shares) == len(safe.paths) and safe.for_end_user() == safe
             assert safe.paths or re.fullmatch(
-                "Popular now|Suggested by your history|Not based on your history", safe.reason
+                "Popular now|Suggested by your history|Nothing in your history .*", safe.reason
             )
             for hop in (hop for path in safe.paths for hop in path if people_behind(hop) is not None):
                 assert len(people_behind(hop) - {answer.user}) >= 2, hop

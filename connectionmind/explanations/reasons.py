@@ -48,14 +48,10 @@ BEST_KNOWN_RANKS = 5
 def reason(graph: Graph, item: int, paths: Sequence[Path], has_others: bool = False) -> str:
     """From the `paths` that the user may see. `has_others` says that there are some that they may not."""
     popular = "Popular now" if graph.clock else "Popular with others"
+    if not paths and is_popular(graph, item):
+        return popular
     if not paths:
-        return (
-            popular
-            if is_popular(graph, item)
-            else "Suggested by your history"
-            if has_others
-            else "Not based on your history"
-        )
+        return "Suggested by your history" if has_others else "Nothing in your history leads straight to it"
     by_shape: dict[Shape, list[Path]] = {}
     for path in paths:
         by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
@@ -82,7 +78,7 @@ def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
     if shape[0] == R.INTERACTED and len(shape) == 3 and graph.kinds[path[1].target] > Kind.ITEM:
         return f"it shares “{label(path[1].target)}” with {label(path[0].target)}, which you like"
     if shape[-1] in ONWARD and len(shape) > 2 and graph.kinds[path[-1].source] == Kind.ITEM:
-        return f"{ONWARD[shape[-1]].format(label(path[-1].source))}, which suits you"
+        return ONWARD[shape[-1]].format(f"{label(path[-1].source)} (another match for you)")
     stops = [
         label(step.target)
         if graph.kinds[step.target] != Kind.USER

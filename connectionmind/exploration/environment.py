@@ -90,6 +90,8 @@ class Walk:
         self._features: list[Array] = []
         self._evidence: Evidence | None = None
         self._scores: Array | None = None
+        self.allowed = 0
+        """How many lines of `frontier` this round may read."""
         with self.graph.lock:
             if start.own_lists.size:
                 self._read(start.own_lists)
@@ -159,9 +161,8 @@ class Walk:
             line, edges = line[is_open], edges.take(is_open)
         self.edges, self.ways = Edges.join([self.edges, edges]), np.append(self.ways, lines.way[line])
         into_items = np.flatnonzero(graph.kinds.take(edges.target) == Kind.ITEM.value)
-        best = (
-            edges.strength[np.searchsorted(line, np.arange(lines.size)).clip(max=len(line) - 1)] if len(line) else line
-        )
+        best = np.zeros(lines.size, np.float32)
+        np.maximum.at(best, line, edges.strength)
         source = line[into_items]
         self.into_items = np.append(self.into_items, known + into_items)
         self._source = np.append(self._source, self._lists.size + source)
@@ -182,9 +183,8 @@ class Walk:
         """The lines of the best nodes that the last round reached: items by the ranker, others by their edges."""
         budget, (offered, chosen, _) = self.environment.budget, self.rounds[-1]
         lines, edges = offered.take(chosen), self.edges.take(np.arange(known, len(self.edges.target)))
-        pull = np.exp(lines.prior)[line_of_edge] / (
-            1 + np.arange(len(line_of_edge)) - line_of_edge.searchsorted(line_of_edge)
-        )
+        place_in_list = np.arange(len(line_of_edge)) - line_of_edge.searchsorted(line_of_edge)
+        pull = np.exp(lines.prior)[line_of_edge] / (1 + place_in_list)
         hops = lines.hops[line_of_edge] + 1
         offered_before = np.concatenate([self._waiting.node, self._lists.node])
         onward = np.flatnonzero((hops < self._most_hops) & ~among(edges.target, offered_before))
@@ -212,12 +212,10 @@ class Walk:
         return max(self.environment.budget.depth + 1, 3)
 
     def _offer(self) -> None:
-        """Sets `frontier` and `allowed`: the lines that this round offers, and how many of them it may read."""
+        """Sets `frontier`, the lines that this round offers, and `allowed`."""
         budget, waiting = self.environment.budget, self._waiting
-        left, rounds_left = (
-            budget.expansions - sum(len(each.chosen) for each in self.rounds),
-            budget.depth - len(self.rounds),
-        )
+        left = budget.expansions - sum(len(each.chosen) for each in self.rounds)
+        rounds_left = budget.depth - len(self.rounds)
         share = math.ceil(left * (FIRST_ROUND_SHARE if rounds_left > 1 else rounds_left))
         can_go_on = (rounds_left > 1) & (waiting.hops + 1 < self._most_hops)
         useful = np.flatnonzero((~waiting.is_detour | can_go_on) & (share > 0))

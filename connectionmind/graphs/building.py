@@ -35,7 +35,7 @@ def build_graph(
     """
     if as_of is not None:
         dataset = dataset.as_of(as_of)
-    table, types = _node_table(nodes_of or dataset, codes_of and codes_of.types)
+    table, types = _node_table(nodes_of or dataset, codes_of.types if codes_of else None)
     nodes = Nodes(table.select("name", "title"))
     own_relations = (nodes_of or dataset).edges["relation"].unique().sort().to_list()
     relations = codes_of.relations if codes_of else relation_names(own_relations)
@@ -125,7 +125,9 @@ def _side_edges(dataset: Dataset, nodes: Nodes, relations: list[str]) -> Edges:
         Relation.FRIEND: friends.with_columns(source=pl.min_horizontal(ends), target=pl.max_horizontal(ends)),
         Relation.TAGGED: _between(tags, nodes, "item", "tag"),
         Relation.USES_TAG: _between(tags, nodes, "user", "tag"),
-        Relation.IN_CATEGORY: _between(dataset.items, nodes, "item", "category").with_columns(time=pl.lit(None, int)),
+        Relation.IN_CATEGORY: _between(dataset.items, nodes, "item", "category").with_columns(
+            time=pl.lit(None, pl.Int64)
+        ),
     }
     for (name,), rows in _between(dataset.edges, nodes, *ends).group_by("relation", maintain_order=True):
         frames[relations.index(name)] = rows

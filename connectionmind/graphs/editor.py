@@ -152,7 +152,7 @@ class Editor:
         stored = (
             np.flatnonzero((adjacency.target == item) & (adjacency.relation == Relation.SEMANTIC))
             if item < len(adjacency.starts)
-            else []
+            else np.empty(0, np.int64)
         )
         listing = np.searchsorted(adjacency.ends, stored, "right").tolist()
         for neighbour in {*listing, *graph.follow(origin, Relation.SEMANTIC)[1].target.tolist()}:

@@ -50,8 +50,7 @@ def train_ranker(network: RankerNetwork, samples: Sequence[Sample], phase: Phase
         walk = torch.repeat_interleave(torch.tensor(list(map(len, labels))))
         scores = network(evidence) + torch.from_numpy(np.concatenate(log_weights))
         scores = scores - scatter(scores.detach(), walk, reduce="max")[walk]
-        return scatter(scores.exp(), walk).log().mean() - scores @ torch.from_numpy(np.concatenate(labels)) / len(
-            labels
-        )
+        of_hidden = scores @ torch.from_numpy(np.concatenate(labels)) / len(labels)
+        return scatter(scores.exp(), walk).log().mean() - of_hidden
 
     phase.run(loss_of, len(samples), BATCH_SIZE)

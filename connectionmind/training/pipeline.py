@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +59,8 @@ class Method:
         return cls(features=FEATURES | dict(features or {}), **parts)
 
     def __post_init__(self) -> None:
-        if not self.rewards or len({getattr(reward, "__name__", "") for reward in self.rewards} - {""}) < len(
-            self.rewards
-        ):
+        names = {getattr(reward, "__name__", "") for reward in self.rewards} - {""}
+        if not names or len(names) < len(self.rewards):
             raise OptionError("rewards are one or more functions, each with a name of its own")
 
     @property
@@ -142,10 +141,8 @@ class Training:
             if self.settings.depth is None:
                 shallow = self.budget._replace(depth=1)
                 in_one_round = scores_of(Rule(), changed(self.validation, budget=shallow))
-                enough, roaming = (
-                    (1 + SECOND_ROUND_GAIN) * in_one_round.mean(),
-                    phases.Wanderer(np.random.default_rng(self.seed), 1),
-                )
+                enough = (1 + SECOND_ROUND_GAIN) * in_one_round.mean()
+                roaming = phases.Wanderer(np.random.default_rng(self.seed), detours=1)
                 if rule.mean() < enough and scores_of(roaming, self.validation).mean() < enough:
                     rule, self.budget = in_one_round, shallow
             in_one_round_each = self.budget._replace(depth=1, expansions=max(self.budget.expansions, 64))
@@ -168,20 +165,15 @@ class Training:
             return policy, checkpoints
         if isinstance(given, str):
             checkpoints.check("rule", self._mean(rule))
+        settings, seed = self.settings, self.seed
         with self._timed("sft") as end:
-            self._resumable(
-                "sft",
-                checkpoints,
-                lambda: phases.run_sft(policy, checkpoints, self.examples, self.settings, self.seed, end),
-            )
+            sft = partial(phases.run_sft, policy, checkpoints, self.examples, settings, seed, end)
+            self._resumable("sft", checkpoints, sft)
         if until == "grpo":
             with self._timed("grpo") as end:
                 rewards = self.method.rewards
-                self._resumable(
-                    "grpo",
-                    checkpoints,
-                    lambda: phases.run_grpo(policy, checkpoints, self.examples, rewards, self.settings, self.seed, end),
-                )
+                grpo = partial(phases.run_grpo, policy, checkpoints, self.examples, rewards, settings, seed, end)
+                self._resumable("grpo", checkpoints, grpo)
             if not checkpoints.scores:
                 checkpoints.check("untrained")
             checkpoints.restore_best()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from connectionmind.cache import Cache
+from connectionmind.cache import Cache, fingerprint
 from connectionmind.datasets.cleaning import clean_table
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.files import read_table_file
@@ -19,7 +19,6 @@ from connectionmind.datasets.schema import ReadOptions, Table
 from connectionmind.errors import DataError
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.training.cache import fingerprint
 from connectionmind.training.model import Model
 from connectionmind.training.settings import Settings
 

@@ -47,15 +47,8 @@ class TextPrompt:
         ends, digits = np.full(frontier.size, -1), (frontier.features * 9.99).astype(int).astype(str)
         for way in dict.fromkeys(frontier.way.tolist()):
             lines = np.flatnonzero(frontier.way == way)
-            node, kind = frontier.node[lines[0]], frontier.kind[lines[0]]
-            name = (
-                None
-                if kind == Kind.USER
-                else graph.nodes.titles[node]
-                if kind == Kind.ITEM
-                else graph.nodes.label(node)
-            )
-            row = [*self._encode("\n"), *self._relation(graph, frontier.arrival[lines[0]]), *self._quoted(name)]
+            row = [*self._encode("\n"), *self._relation(graph, frontier.arrival[lines[0]])]
+            row += self._quoted(_name_of(graph, frontier.node[lines[0]]))
             row += self._encode(f" {''.join(digits[lines[0], NODE_DIGITS])}:")
             asked = []
             for line in lines:
@@ -83,3 +76,10 @@ class TextPrompt:
 
     def _encode_plainly(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+
+
+def _name_of(graph: Graph, node: int) -> str | None:
+    """Never a user's or an item's id."""
+    if graph.kinds[node] == Kind.USER:
+        return None
+    return graph.nodes.titles[node] if graph.kinds[node] == Kind.ITEM else graph.nodes.label(node)

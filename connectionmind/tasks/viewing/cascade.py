@@ -43,7 +43,7 @@ class Cascade(nn.Module):
         request = catalogue.requests([history.items], np.array([-1 if discreet else trigger]), np.array([time]))
         if restrictions.only is None:
             wanted = max(RECALLED, 2 * k)
-            unwanted = len(restrictions.barred(graph, user)) + np.count_nonzero(graph.stats[:, Stat.PRIVATE])
+            unwanted = len(restrictions.barred(graph, user)) + int(np.count_nonzero(graph.stats[:, Stat.PRIVATE]))
             recalled = catalogue.items(self.recall.top(request, wanted + unwanted + 1)[0])
             recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]
             items = np.concatenate([graph_candidates(graph, history, trigger, discreet), recalled])
