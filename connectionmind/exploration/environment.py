@@ -23,7 +23,8 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import Kind
 
-FIRST_ROUND_SHARE = 0.75
+ROUND_SHARE = 0.75
+"""Of what is left of the budget, for every round but the last."""
 OFFERED_PER_EXPANSION, FEWEST_OFFERED = 4, 64
 
 
@@ -41,7 +42,7 @@ class Ranker(Protocol):
         ...
 
     def support(self, walk: Walk, edges: Array) -> Array:
-        """How far each edge's candidate would fall without it. `edges` of `walk.evidence` are all that some have."""
+        """How far each edge's candidate would fall without it. `edges` index all evidence into some candidates."""
         ...
 
 
@@ -83,10 +84,12 @@ class Walk:
         """Every edge that was read; and for each, the edge by which its source was reached."""
         self.items = start.popular
         """The candidates: every item that was reached, those that the user has met included."""
-        self.into_items = np.empty(0, np.int64)
+        empty = np.empty(0, np.int64)
+        self.into_items = empty
         """For each edge of `evidence`, its place in `edges`."""
-        self._lists, self._waiting = start.frontier.take(self.into_items), start.frontier
-        self._source, self._target, self._strength = self.into_items, np.empty(0, np.int32), np.empty(0, np.float32)
+        self._read_lists, self._waiting = start.frontier.take(empty), start.frontier
+        """`frontier` is the part of the waiting lists that this round offers."""
+        self._source, self._target, self._strength = empty, np.empty(0, np.int32), np.empty(0, np.float32)
         self._features: list[Array] = []
         self._evidence: Evidence | None = None
         self._scores: Array | None = None
@@ -111,11 +114,11 @@ class Walk:
             self.allowed = 0
             return
         with self.graph.lock:
-            known = len(self.edges.target)
+            first_new_edge = len(self.edges.target)
             line_of_edge = self._read(self.frontier.take(lines))
             if len(self.rounds) < self.environment.budget.depth:
                 unread = np.delete(np.arange(self._waiting.size), self._offered[lines])
-                self._waiting = Frontier.join([self._found(known, line_of_edge), self._waiting.take(unread)])
+                self._waiting = Frontier.join([self._found(first_new_edge, line_of_edge), self._waiting.take(unread)])
             self._offer()
 
     def reach(self, items: Array) -> Array:
@@ -136,7 +139,7 @@ class Walk:
         if self._evidence is None:
             taste = self.start.taste
             self._describe(self.items[sum(map(len, self._features)) :])
-            lists = with_fit(self._lists, self._source, self._target, among(self.items, taste.history.target))
+            lists = with_fit(self._read_lists, self._source, self._target, among(self.items, taste.history.target))
             self._evidence = Evidence(lists, self._source, self._target, self._strength, np.concatenate(self._features))
         return self._evidence
 
@@ -165,10 +168,10 @@ class Walk:
         np.maximum.at(best, line, edges.strength)
         source = line[into_items]
         self.into_items = np.append(self.into_items, known + into_items)
-        self._source = np.append(self._source, self._lists.size + source)
+        self._source = np.append(self._source, self._read_lists.size + source)
         self._target = np.append(self._target, self.reach(edges.target[into_items]))
         self._strength = np.append(self._strength, edges.strength[into_items] / best[source]).astype(np.float32)
-        self._lists = Frontier.join([self._lists, lines])
+        self._read_lists = Frontier.join([self._read_lists, lines])
         self._evidence = self._scores = None
         return line
 
@@ -179,33 +182,33 @@ class Walk:
         if not np.isfinite(self._features[-1]).all():
             raise ModelError("an item feature gave something other than a finite number")
 
-    def _found(self, known: int, line_of_edge: Array) -> Frontier:
+    def _found(self, first_new_edge: int, line_of_edge: Array) -> Frontier:
         """The lines of the best nodes that the last round reached: items by the ranker, others by their edges."""
-        budget, (offered, chosen, _) = self.environment.budget, self.rounds[-1]
-        lines, edges = offered.take(chosen), self.edges.take(np.arange(known, len(self.edges.target)))
+        offered, chosen, _ = self.rounds[-1]
+        lines, edges = offered.take(chosen), self.edges.take(np.arange(first_new_edge, len(self.edges.target)))
+        # An edge's pull is greater the more the rule likes its list, and the nearer it is to that list's head.
         place_in_list = np.arange(len(line_of_edge)) - line_of_edge.searchsorted(line_of_edge)
         pull = np.exp(lines.prior)[line_of_edge] / (1 + place_in_list)
-        hops = lines.hops[line_of_edge] + 1
-        offered_before = np.concatenate([self._waiting.node, self._lists.node])
+        hops, offered_before = lines.hops[line_of_edge] + 1, np.append(self._waiting.node, self._read_lists.node)
         onward = np.flatnonzero((hops < self._most_hops) & ~among(edges.target, offered_before))
-        is_item = self.graph.kinds[edges.target[onward]] == Kind.ITEM.value
+        into_others = onward[self.graph.kinds[edges.target[onward]] != Kind.ITEM.value]
 
-        leading = self.top(budget.expansions // 2 + 2)
-        others, places = relabel(edges.target[onward[~is_item]])
-        pulls = np.bincount(places, pull[onward[~is_item]], len(others))
-        closest = strongest(pulls, budget.expansions // 2 + 2)
+        count = self.environment.budget.expansions // 2 + 2
+        others, places = relabel(edges.target[into_others])
+        pulls = np.bincount(places, pull[into_others], len(others))
+        leading, closest = self.top(count), strongest(pulls, count)
         nodes = np.append(self.items[leading], others[closest])
         positions = np.append(np.arange(len(leading)), np.arange(len(closest)))
         affinities = np.append(np.exp(self.scores[leading] - self.scores[leading[:1]]), pulls[closest])
 
-        # Each is cited by its shortest way, and among those by its strongest.
-        onward = onward[among(edges.target[onward], nodes)]
-        onward = onward[np.lexsort((-pull[onward], hops[onward]))]
-        which, firsts = np.unique(relabel(np.append(nodes, edges.target[onward]))[1][len(nodes) :], return_index=True)
-        ways = onward[firsts]
-        return lines_of(
-            self.start.taste, self.edges, Reached(known + ways, hops[ways], positions[which], affinities[which])
-        )
+        # A node's way is its shortest new edge, and among those its strongest. A node without one is dropped.
+        into_nodes = onward[among(edges.target[onward], nodes)]
+        best_first = into_nodes[np.lexsort((-pull[into_nodes], hops[into_nodes]))]
+        place_in_nodes = relabel(np.append(nodes, edges.target[best_first]))[1][len(nodes) :]
+        kept, firsts = np.unique(place_in_nodes, return_index=True)
+        ways = best_first[firsts]
+        reached = Reached(first_new_edge + ways, hops[ways], positions[kept], affinities[kept])
+        return lines_of(self.start.taste, self.edges, reached)
 
     @property
     def _most_hops(self) -> int:
@@ -216,8 +219,8 @@ class Walk:
         budget, waiting = self.environment.budget, self._waiting
         left = budget.expansions - sum(len(each.chosen) for each in self.rounds)
         rounds_left = budget.depth - len(self.rounds)
-        share = math.ceil(left * (FIRST_ROUND_SHARE if rounds_left > 1 else rounds_left))
-        can_go_on = (rounds_left > 1) & (waiting.hops + 1 < self._most_hops)
+        share = math.ceil(left * (ROUND_SHARE if rounds_left > 1 else rounds_left))
+        can_go_on = (left > share) & (waiting.hops + 1 < self._most_hops)
         useful = np.flatnonzero((~waiting.is_detour | can_go_on) & (share > 0))
         most = max(OFFERED_PER_EXPANSION * share, FEWEST_OFFERED)
         self._offered = useful[np.argsort(-waiting.prior[useful], kind="stable")[:most]]

@@ -9,7 +9,7 @@ from connectionmind.exploration.frontier import LINE_FEATURES, Frontier
 from connectionmind.graphs.schema import Relation
 
 LIST_FEATURES = (*LINE_FEATURES, "fit", "ridge_of_users", "ridge")
-"""The last three are known only once a list has been read."""
+"""The last three are known only once a list has been read. `ridge_of_users` weighs the `interacted` lists alone."""
 FIT = LIST_FEATURES.index("fit")
 RIDGE_PENALTY, RIDGE_ITERATIONS = 0.4, 6
 
@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
     target: Array
     """[edges] the candidate."""
     strength: Array
-    """[edges] beside the best of its list."""
+    """[edges] divided by the best of its list."""
     features: Array
     """[candidates, item features]"""
 
@@ -37,6 +37,7 @@ def with_fit(lists: Frontier, source: Array, target: Array, is_liked: Array) -> 
     ridges = []
     for chosen in (lists.relation == Relation.INTERACTED.value, lengths > 0):
         penalty = RIDGE_PENALTY * lengths[chosen].sum() / max(chosen.sum(), 1) + 1
+        # The constants only bring the weights into the range of the other features.
         ridges.append(0.5 + np.arcsinh(40 * ridge(starts, target, is_liked, chosen, penalty)) / 6)
     return lists._replace(features=np.column_stack([lists.features, fit, *ridges]).astype(np.float32))
 

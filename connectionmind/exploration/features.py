@@ -15,7 +15,7 @@ PLACES_READ, FAR_KM = 32, 50.0
 
 
 def popularity(taste: Taste, items: Array) -> Array:
-    """Users, and recent and latest users beside the leading item's, so that a shorter log gives the same values."""
+    """Users, and recent and latest users, over the leading item's, so that a shorter log gives the same values."""
     graph, counts = taste.graph, taste.stats(items)[:, : Stat.LATEST + 1]
     leading = graph.stats[graph.popular[:10], : Stat.LATEST + 1].max(axis=0, initial=1)
     return np.log(np.column_stack([counts / leading + 1e-3, counts[:, Stat.DEGREE] + 0.3]))
@@ -31,7 +31,7 @@ def reception(taste: Taste, items: Array) -> Array:
 def factors(taste: Taste, items: Array) -> Array:
     """The ALS score, and the likeness to the user's latest items."""
     scores = taste.factors.of(taste.rows(items)) @ taste.vectors
-    return np.arcsinh(scores * np.array([20, 2000], np.float32))
+    return np.arcsinh(scores * np.array([20, 2000], np.float32))  # scaled so that typical scores are near 1
 
 
 def overlap(taste: Taste, items: Array) -> Array:

@@ -13,10 +13,14 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat
 
 LINE_FEATURES = (
-    "position", "strength", "affinity", "age", "degree", "hops", "length", "best", "lists_items", "history",
+    # Of the node: see `Reached`. Strength and age are those of its way; age counts back from the user's latest item.
+    "position", "strength", "affinity", "age", "degree", "hops",
+    # Of the list: its length, its best strength, and whether it holds items. Then the length of the user's history.
+    "length", "best", "lists_items", "history",
+    # Of earlier rounds: how many lists of this relation they read, and how well those matched the history.
     "relation_read", "relation_fit",
 )  # fmt: skip
-"""All lie from 0 to 1. The first six are of the node, and the last two are what the earlier rounds found."""
+"""All lie from 0 to 1."""
 POSITION, LISTS_ITEMS, RELATION_READ, RELATION_FIT = map(
     LINE_FEATURES.index, ("position", "lists_items", "relation_read", "relation_fit")
 )
@@ -54,7 +58,7 @@ class Frontier(NamedTuple):
 
     @property
     def prior(self) -> Array:
-        """The logits of the fixed rule: the first of each relation, and lists of items before any other."""
+        """The logits of the fixed rule: the first of each relation, with a handicap for detours."""
         return -LOG_COUNT_RANGE * self.features[:, POSITION] - np.float32(DETOUR_COST) * self.is_detour
 
     @property
@@ -72,20 +76,20 @@ class Frontier(NamedTuple):
 
 def lines_of(taste: Taste, edges: Edges, reached: Reached) -> Frontier:
     """A line for each list of the reached nodes. A list's length and best strength are known before it is read."""
-    graph, ways = taste.graph, edges.take(reached.way)
-    lists = graph.lists(ways.target)
-    age = np.zeros(len(ways.time))
+    graph, arrivals = taste.graph, edges.take(reached.way)
+    lists = graph.lists(arrivals.target)
+    age = np.zeros(len(arrivals.time))
     if graph.clock and len(taste.history.time):
-        since = taste.history.time[0] - ways.time.astype(np.float64)
-        age = np.where(ways.time == NO_TIME, 0, np.abs(since) / graph.clock.span) ** 0.25
-    degree = graph.stats[ways.target, Stat.DEGREE.value]
-    of_nodes = counted(reached.position), scaled(ways.strength), scaled(reached.affinity), age, counted(degree)
+        since = taste.history.time[0] - arrivals.time.astype(np.float64)
+        age = np.where(arrivals.time == NO_TIME, 0, np.abs(since) / graph.clock.span) ** 0.25
+    degree = graph.stats[arrivals.target, Stat.DEGREE.value]
+    of_nodes = counted(reached.position), scaled(arrivals.strength), scaled(reached.affinity), age, counted(degree)
     features = np.zeros((len(lists.owner), len(LINE_FEATURES)), np.float32)
     features[:, :6] = np.array([*of_nodes, reached.hops / 4]).T[lists.owner]
     lists_items = graph.kinds[lists.first] == Kind.ITEM.value
     features[:, 6:9] = np.array([counted(lists.length), scaled(lists.best), lists_items]).T
     features[:, 9] = counted(len(taste.history.target))
-    node, arrival = ways.target[lists.owner], ways.relation[lists.owner]
+    node, arrival = arrivals.target[lists.owner], arrivals.relation[lists.owner]
     way, hops = reached.way[lists.owner], reached.hops[lists.owner]
     lines = Frontier(node, lists.relation, graph.kinds[node], arrival, way, hops, features.clip(0, 1))
     # The start already holds the users and attributes of the user's own items.

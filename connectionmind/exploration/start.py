@@ -30,6 +30,7 @@ class Start(NamedTuple):
     own_lists: Frontier
     """The user's own relations that lead straight to items, such as a wish list. They are read at no cost."""
     met: Array
+    """The items that the user has liked, disliked or seen."""
     popular: Array
 
 
@@ -55,7 +56,7 @@ def start_of(taste: Taste) -> Start:
     popular = graph.popular[: POPULAR + min(len(met), MOST_POPULAR_SKIPPED)]
     popular = popular[graph.has(popular) & ~off_limits(graph, user, popular)]
     if not len(history.target):
-        # The ranker learns from users with history. Without any, what friends like comes first, then the most popular.
+        # The ranker never saw such a user. It ranks what friends like, and `recommendations` fills the list.
         popular = popular[:0]
     return Start(taste, edges, ways, frontier, _own_lists(taste, own), met, popular)
 

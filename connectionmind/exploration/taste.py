@@ -12,7 +12,7 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import SHARED_ITEMS_SEARCHED, Graph
 from connectionmind.graphs.weights import newest_first
 
-LIKES_READ = 2000
+LIKES_READ, RECENCY_DECAY = 2000, 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Taste:
     def recency(self) -> Array:
         """The history's strengths, falling more steeply with each step back if the log has an order."""
         steps_back = np.arange(len(self.history.target), dtype=np.float32)
-        return self.history.strength / (1 + steps_back * self.graph.is_ordered) ** 0.45
+        return self.history.strength / (1 + steps_back * self.graph.is_ordered) ** RECENCY_DECAY
 
     @cached_property
     def vectors(self) -> Array:

@@ -51,6 +51,7 @@ def train_grpo(
         ]
         for rollout, values in zip(rollouts, earned, strict=True):
             observe(rollout, values)
+        # As in SFT, TRL sees a number and then the drawn lines, and `draws_forward` gives their log-probabilities.
         drawn = [np.concatenate([each.lines for each in rollout]).tolist() for rollout in rollouts]
         numbers = [[number] for number in range(len(rollouts))]
         return {"prompt_ids": numbers, "completion_ids": drawn, "logprobs": None, "earned": earned}  # type: ignore[dict-item]

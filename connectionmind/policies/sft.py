@@ -28,6 +28,7 @@ def train_sft(
     policy: LanguagePolicy, rounds: Sequence[Draws], phase: Phase, batch_size: int, accumulation: int
 ) -> None:
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
+        # TRL sees the round's number, then its lines as tokens. `draws_forward` looks the prompt up by that number.
         tokens = [np.append(row["round"], rounds[row["round"]].lines) for row in rows]
         return {
             "input_ids": pad_right(tokens, 0),

@@ -23,7 +23,7 @@ class Demonstration(NamedTuple):
 
 
 def demonstrations_of(walks: Iterable[Walk]) -> list[Demonstration]:
-    """A line's target is sigmoid(its logit - that of the last line read): what counts is the side of the cut."""
+    """A line's target is sigmoid(SHARPNESS · its logit's lead over the last line read): the side of the cut counts."""
     return [
         Demonstration(offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2))
         for walk in walks

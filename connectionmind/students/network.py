@@ -40,6 +40,7 @@ class RankerNetwork(MessagePassing):
     message = exp(gate(list)) · strength^POWERS          score = head(log(FLOOR + Σ messages), item features)
 
     A list's gate knows its relation and direction, and how its node was reached, so a message stands for a whole path.
+    POWERS has an exponent from 0 to 4 for each channel, and FLOOR is 0.1.
     """
 
     mean: Tensor

@@ -92,8 +92,12 @@ def build_examples(
                 break
         if out_of_time() or len(training) >= settings.examples:
             break
-    if factors is None or len(training) < FEWEST_EXAMPLES or not validation:
-        raise too_little_data(f"{len(training)} training and {len(validation)} validation examples")
+    if training and not validation:  # in a small log, none of those who were drawn may have had anything hidden
+        user = training[-1].start.taste.user
+        validation = [example for example in training if example.start.taste.user == user]
+        training = [example for example in training if example.start.taste.user != user]
+    if factors is None or len(training) < FEWEST_EXAMPLES:
+        raise too_little_data(f"{len(training)} training examples")
     random = np.random.default_rng(seed)
     shuffled = ([examples[n] for n in random.permutation(len(examples))] for examples in (training, validation))
     return Examples(next(shuffled), next(shuffled), factors)

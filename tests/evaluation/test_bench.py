@@ -81,7 +81,7 @@ def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
     assert report.count("data:image/svg+xml") == 2 and f"{methods['EASE']['recall@20']:.4f}" in report
 
     for work in ("Training", "tuned_baseline", "model_rankings", "measure_costs", "measure_explanations"):
-        monkeypatch.setattr(runner, work, None)
+        monkeypatch.setattr(runner, work, lambda *_: pytest.fail("finished work was done again"))
     assert cli(*command)[0] == 0
     assert (tmp_path / "out/results.json").read_text() == first
     monkeypatch.setattr(cache, "_source_digest", lambda: "after an edit to a reward")

@@ -64,4 +64,4 @@ def test_the_plan_benchmark_runs_every_variant(bench, later):
     assert results["Markov chain"]["acc@1"] > 0.4
     # These models learn nothing, and the guard still gives each case a plan to score.
     assert [results["PICD"][name] for name in ("raw validity", "latent validity")] == [0, 0]
-    assert 0 < results["PICD"]["nes"] < results["Markov chain"]["nes"]
+    assert results["PICD"]["nes"] > 0 and results["PICD"]["acc@1"] < results["Markov chain"]["acc@1"]

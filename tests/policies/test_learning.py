@@ -25,7 +25,7 @@ from connectionmind.students.network import weights_of
 from connectionmind.training import phases
 from connectionmind.training.examples import scores_of, walked
 from connectionmind.training.pipeline import Method, Training
-from tests.support import QUICK, check_paths, items
+from tests.support import QUICK, check_paths, city_dataset, items
 
 USERS, CATALOGUE = 300, 1500
 SETTINGS = Settings(budget=2, folds=1, fewest_steps=100, grpo_steps=3, grpo_groups=4, student_epochs=1)
@@ -231,3 +231,17 @@ def test_curves_and_transcripts_are_kept(split, tmp_path):
     )
     (first,) = json.loads((tmp_path / "sft.jsonl").read_text().splitlines()[0])["rounds"]
     assert "follow:" in first["prompt"][first["chosen"][0]]
+
+
+def test_tensorboard_gets_each_reward_only_when_it_is_asked_for(split, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Recommender.train(split.train, settings=replace(QUICK, folds=1, fewest_steps=5))
+    assert not list(tmp_path.iterdir())
+    Recommender.train(split.train, settings=replace(QUICK, folds=1, fewest_steps=5, report_to=("tensorboard",)))
+    (events,) = tmp_path.glob("runs/GRPO/**/events.out.*")
+    assert all(reward.__name__.encode() in events.read_bytes() for reward in REWARDS)
+
+
+def test_a_small_log_trains_though_no_validation_user_has_a_new_item():
+    report = Recommender.train(city_dataset(24, 30), settings=replace(QUICK, fewest_steps=5, grpo_steps=0)).report
+    assert report["examples"]["validation"] > 0

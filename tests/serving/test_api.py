@@ -3,15 +3,17 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from urllib.parse import quote
 
 import httpx
 import pytest
 
 from connectionmind import Recommender
 from connectionmind.errors import OptionError
+from connectionmind.policies import Rule
 from connectionmind.serving.app import create_app
 from connectionmind.serving.server import listen
+from connectionmind.storage.journal import Journal
 
 TOKEN = "a-token-for-this-test"
 
@@ -79,6 +81,25 @@ def test_writes_show_in_the_next_answer(own_client):
     assert own_client.post("/api/users", json=[{"user": user}]).status_code == 409
 
 
+def test_a_deletion_is_acknowledged_only_if_it_deletes(own_client):
+    for path in ("users/never-existed", "users/user:member-1", "items/never-existed"):
+        assert own_client.delete(f"/api/{path}").status_code == 404
+    assert own_client.post("/api/users", json=[{"user": "never-existed"}]).json()["stored"] == 1
+    for user in ("two\nlines", "nul\0byte"):
+        own_client.post("/api/interactions", json=[{"user": user, "item": "film-9"}]).raise_for_status()
+        assert own_client.delete(f"/api/users/{quote(user)}").json()["stored"] == 1
+        assert own_client.post("/api/recommend", json={"user": user}).status_code == 404
+    own_client.delete("/api/items/film-9")
+    assert own_client.post("/api/interactions", json=[{"user": "member-1", "item": "film-9"}]).status_code == 409
+
+
+def test_a_request_may_set_its_own_budget(client, model):
+    expected = [entry.item for entry in model.recommend("member-5", budget=1)]
+    assert items(client.get("/api/recommend?user=member-5&budget=1")) == expected
+    assert items(client.get("/api/recommend?user=member-5")) != expected
+    assert client.get("/api/recommend?user=member-5&budget=0").status_code == 422
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status"),
     [
@@ -100,7 +121,7 @@ def test_writes_show_in_the_next_answer(own_client):
 def test_bad_requests_are_refused(own_client, tmp_path, path, body, status):
     response = own_client.post(f"/api/{path}", content=body, headers={"content-type": "application/json"})
     assert response.status_code == status and response.json()["detail"]
-    assert not (tmp_path / "model/journal.sqlite").exists()
+    assert Journal(tmp_path / "model").entries() == []
 
 
 @pytest.mark.parametrize(
@@ -128,16 +149,15 @@ def test_only_loopback_is_served_without_a_token(model, serve):
 
 
 def test_a_stuck_policy_holds_up_no_student_request(model_folder, serve):
-    model, entered, release = Recommender.load(model_folder, deadline=60), threading.Event(), threading.Event()
-    walker = model.load_policy()
+    entered, release = threading.Event(), threading.Event()
 
-    class Stuck:
-        def yes_probabilities(self, questions):
+    class Stuck(Rule):
+        def logits(self, walks):
             entered.set()
             release.wait(60)
-            return walker.backend.yes_probabilities(questions)
+            return super().logits(walks)
 
-    model._answerer._walker = replace(walker, backend=Stuck())
+    model = Recommender.load(model_folder, policy=Stuck(), deadline=60)
     # More policy requests than the server has threads.
     with (
         serve(create_app(model)) as url,

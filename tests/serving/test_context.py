@@ -34,7 +34,7 @@ def test_the_service_answers_as_python_does(city_url, city_model, client):
 
 
 def test_a_planner_is_served_on_its_own(serve, city_model):
-    planner, context = city_model.model.stage("plans"), {"hour": 9, "here": "Office"}
+    planner, context = city_model.model.task("plans"), {"hour": 9, "here": "Office"}
     with serve(create_app(planner)) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
         assert client.post("/api/plan", json={"context": context}).json() == planner.plan(context)._asdict()
         assert client.post("/api/plan", json={"context": {"mood": "good"}}).status_code == 422

@@ -70,8 +70,8 @@ def test_why_not_compare_and_replay(page, url, model):
     expect(page.locator(".compare .note").first).to_contain_text(" ms")
 
     page.get_by_role("link", name="Replay the walk").click()
-    expect(page.locator("tr.kept")).to_have_count(16)
-    page.get_by_role("link", name="Hop 2").click()
+    expect(page.locator("tr.kept")).to_have_count(48)
+    page.get_by_role("link", name="Round 2").click()
     expect(page.locator("tbody tr")).to_have_count(len(model.replay("member-5")[1]))
 
 
@@ -136,7 +136,8 @@ def test_another_site_in_the_same_browser_can_neither_read_nor_write(page, own_m
 def test_an_explanation_as_html_and_graphml(page, cli, model_folder, model, tmp_path):
     for name in ("why.html", "why.graphml"):
         cli("explain", model_folder, "--user", "member-5", "--item", "film-1", "--out", tmp_path / name)
-    hops = {hop[:3] for path in model.explain("member-5", "film-1").paths for hop in path}
+    paths = model.explain("member-5", "film-1").paths
+    hops = {hop[2::-1] if hop.reversed else hop[:3] for path in paths for hop in path}
     graph = nx.read_graphml(tmp_path / "why.graphml")
     assert {(a, relation, b) for a, b, relation in graph.edges(data="relation")} == hops != set()
     assert graph.nodes["item:film-1"]["label"].startswith(HOSTILE_TITLE[:20])

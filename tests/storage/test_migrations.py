@@ -88,3 +88,19 @@ def test_an_emptied_journal_stops_the_upgrade(stored):
     (stored / "model/journal.sqlite").write_bytes(b"")
     with pytest.raises(ModelError, match=r"journal\.sqlite"):
         Recommender.load(stored / "model")
+
+
+@pytest.mark.parametrize("stored", [3], indirect=True)
+def test_format_3_gives_its_recorded_answers_with_every_stage(stored):
+    model = Recommender.load(stored / "model")
+    assert "posted-user" in model.users() and "member-2" not in model.users()
+    for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
+        answer, entries = (
+            model.recommend(recorded["answer"]["user"], **recorded["options"]),
+            recorded["answer"]["items"],
+        )
+        assert (answer.route, items(answer)) == (recorded["answer"]["route"], [entry["item"] for entry in entries])
+        assert [entry.score for entry in answer] == pytest.approx([entry["score"] for entry in entries], abs=1e-3)
+    recorded = json.loads((stored / "plan.json").read_text())
+    plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
+    assert [step.category for step in plan.steps] == [step["category"] for step in recorded["steps"]]
