@@ -57,7 +57,8 @@ class TerminalExplorer(Completer):
             return
         options: list[tuple[str, str]] = []
         if not command or (command == "paths" and len(given) >= 2) or (command == "recommend" and given):
-            words = USAGE if not command else self.model.graph.relations if command == "paths" else ROUTES
+            relations = dict.fromkeys(self.model.graph.relations)  # a directed one has two codes
+            words = USAGE if not command else relations if command == "paths" else ROUTES
             options = [(word, "") for word in words if word.startswith(typed)]
         elif len(given) < IDS_TAKEN.get(command, 0):
             nodes = self.model.search(typed, "item" if given else "user")

@@ -31,7 +31,6 @@ class Job:
     viewing: str | None = None
     at: str | None = None
     query: str | None = None
-
     budget: int | None = None
 
     def answers(self, model: Recommender, users: Sequence[str]) -> list[Answer]:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from connectionmind import Planner, PlanSettings, Recommender
-from connectionmind.errors import DataError, ModelError
+from connectionmind.errors import DataError, ModelError, NotTrainedError
 from connectionmind.tasks.plans import picd, preference
 from connectionmind.tasks.plans.chat import Chat
 from connectionmind.tasks.plans.judge import judge_plans
@@ -99,8 +99,11 @@ def test_a_planner_learns_to_think_in_latent_tokens_and_to_plan_by_context(plann
         Recommender.load(tmp_path / "planner")
 
 
-def test_an_untrained_model_still_gives_a_valid_plan_and_says_it_was_mended():
-    plan = Planner.train(errands(), ERRANDS, settings=replace(BARELY, learning_rate=1e-9)).plan({"hour": "night"})
+def test_a_planner_that_learned_nothing_refuses_and_the_guard_mends_what_it_writes():
+    planner = Planner.train(errands(), ERRANDS, settings=replace(BARELY, learning_rate=1e-9))
+    with pytest.raises(NotTrainedError, match="learned nothing"):
+        planner.plan({"hour": "night"})
+    plan = planner.guarded(planner.write([{"hour": "night"}])[0], ERRANDS)
     assert fault_in(plan.calls, ERRANDS) is None and plan.repair.startswith("format")
 
 
@@ -182,7 +185,7 @@ def test_too_few_valid_examples_name_what_was_dropped():
 def test_a_planner_of_ones_own_from_the_command_line(cli, tmp_path):
     (tmp_path / "e.jsonl").write_text("\n".join(example.model_dump_json() for example in errands()))
     (tmp_path / "t.json").write_text(ERRANDS.model_dump_json())
-    (tmp_path / "s.toml").write_text("[plans]\nepochs = 2\nfewest_steps = 0")
+    (tmp_path / "s.toml").write_text("[plans]\nfewest_steps = 200")
     (tmp_path / "c.json").write_text('{"hour": "night"}')
     options = "--tools", tmp_path / "t.json", "--settings", tmp_path / "s.toml", "--out", tmp_path / "p"
     assert "generated from templates" in cli("train-planner", tmp_path / "e.jsonl", *options)[2]
