@@ -53,8 +53,10 @@ def reason(graph: Graph, item: int, paths: Sequence[Path], has_others: bool = Fa
     if not paths:
         return "Suggested by your history" if has_others else "Nothing in your history leads straight to it"
     by_shape: dict[Shape, list[Path]] = {}
-    for path in paths:
-        by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
+    for number, path in enumerate(paths):
+        # A second clause about the same item of the user's would only repeat its title.
+        if path[0].relation != R.INTERACTED or all(path[0].target != each[0].target for each in paths[:number]):
+            by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
     clauses = dict.fromkeys(_clause(graph, shape, alike) for shape, alike in by_shape.items())
     # The best-known items rank high with any evidence at all, and the paths alone would hide that.
     opening = (
