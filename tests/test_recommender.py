@@ -95,7 +95,7 @@ def test_filters(model, met):
     assert not {entry.item for entry in model.recommend(user, 1000, exclude=best)} & set(best)
     allowed = model.recommend(user, only=[best[3], "unwatched", "no such item"])
     assert [(entry.item, bool(entry.paths)) for entry in allowed] == [(best[3], True), ("unwatched", False)]
-    assert allowed.items[1].reason == "Nothing in your history leads straight to it"
+    assert allowed.items[1].reason == "Nothing in your history stands out for it"
     assert model.recommend(user, only=[]).items == []
     repeats = [entry for entry in model.recommend(user, 50, repeats=True) if (user, entry.item) in met]
     assert repeats and all("ou have chosen it before" in entry.reason for entry in repeats)

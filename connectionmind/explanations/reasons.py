@@ -51,7 +51,7 @@ def reason(graph: Graph, item: int, paths: Sequence[Path], has_others: bool = Fa
     if not paths and is_popular(graph, item):
         return popular
     if not paths:
-        return "Suggested by your history" if has_others else "Nothing in your history leads straight to it"
+        return "Suggested by your history" if has_others else "Nothing in your history stands out for it"
     by_shape: dict[Shape, list[Path]] = {}
     for number, path in enumerate(paths):
         # A second clause about the same item of the user's would only repeat its title.

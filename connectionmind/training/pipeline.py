@@ -42,6 +42,8 @@ from connectionmind.training.settings import Settings
 TIME_SHARES = {"examples": 0.25, "ranker": 0.45, "comparison": 0.25, "sft": 0.35, "grpo": 0.55, "student": 0.85}
 SECOND_ROUND_GAIN = 0.005
 """A second round nearly doubles the time of an answer, and must add this share to its NDCG."""
+FEWEST_COMPARED = 30
+"""On fewer validation examples, chance alone would often swap the model for trending items, which have no paths."""
 
 
 @dataclass(frozen=True)
@@ -243,4 +245,5 @@ class Training:
 def _beats(ours: Array, theirs: Array) -> bool:
     """By more than the standard error of the paired difference."""
     gains = ours - theirs
-    return bool(agreed(float(gains.mean() > gains.std() / math.sqrt(len(gains)))))
+    is_clear = len(gains) >= FEWEST_COMPARED and gains.mean() > gains.std() / math.sqrt(len(gains))
+    return bool(agreed(float(is_clear)))

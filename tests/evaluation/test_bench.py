@@ -85,5 +85,5 @@ def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
     assert cli(*command)[0] == 0
     assert (tmp_path / "out/results.json").read_text() == first
     monkeypatch.setattr(cache, "_source_digest", lambda: "after an edit to a reward")
-    with pytest.raises(TypeError, match="not callable"):
+    with pytest.raises(pytest.fail.Exception, match="done again"):
         cli(*command)
