@@ -98,7 +98,7 @@ def run(folder: Path, policy_share: float, seconds: float) -> dict[str, object]:
 def main(model: str, seconds: str = "60") -> None:
     for name, share in (("policy on", 0.1), ("policy off", 0)):
         with tempfile.TemporaryDirectory() as scratch:
-            copy = shutil.copytree(model, Path(scratch) / "model", ignore=shutil.ignore_patterns("journal.sqlite"))
+            copy = shutil.copytree(model, Path(scratch) / "model")
             print(name, json.dumps(run(copy, share, float(seconds))), flush=True)
 
 
