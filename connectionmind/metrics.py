@@ -17,14 +17,19 @@ def ndcg(hits: ArrayLike, relevant_count: ArrayLike, k: int = 10) -> Array:
     return top @ discounts[: top.shape[-1]] / discounts.cumsum()[np.clip(relevant_count, 1, k) - 1]
 
 
-def ranking_metrics(ranked: Sequence[Hashable], relevant: Collection[Hashable]) -> dict[str, float]:
-    """Recall divides by the number of relevant items, precision by k."""
+def ranking_metrics(
+    ranked: Sequence[Hashable], relevant: Collection[Hashable], cutoffs: Sequence[int] = CUTOFFS
+) -> dict[str, float]:
+    """Recall divides by the number of relevant items, precision by k. MRR is 1 / the rank of the first hit."""
     hits = [item in relevant for item in ranked]
     metrics = {}
-    for k in CUTOFFS:
+    for k in cutoffs:
+        found = sum(hits[:k])
         metrics[f"ndcg@{k}"] = float(ndcg(hits, len(relevant), k))
-        metrics[f"recall@{k}"] = sum(hits[:k]) / len(relevant)
-        metrics[f"precision@{k}"] = sum(hits[:k]) / k
+        metrics[f"recall@{k}"] = found / len(relevant)
+        metrics[f"precision@{k}"] = found / k
+        metrics[f"hit_rate@{k}"] = float(found > 0)
+        metrics[f"mrr@{k}"] = 1 / (hits.index(True) + 1) if found else 0.0
     return metrics
 
 

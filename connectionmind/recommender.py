@@ -107,9 +107,7 @@ class Recommender:
         from connectionmind.training.pipeline import Method
         from connectionmind.training.settings import Settings
 
-        if not isinstance(settings, Settings):
-            source = settings or ("small-llm" if isinstance(policy, str) and policy != "compact" else None)
-            settings = Settings.read(source) if source else Settings()
+        settings = Settings.of(settings, policy)
         overrides: dict[str, Any] = {"budget": budget, "depth": depth, "predict": predict}
         settings = replace(settings, **{name: value for name, value in overrides.items() if value is not None})
         if wrong := set(as_list(drop)) - (set(TASKS) - set(as_list(stages))):

@@ -16,6 +16,7 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat
 from connectionmind.policies import Policy, play
 from connectionmind.progress import log
+from connectionmind.results import Answer
 
 Route = Literal["auto", "policy", "student"]
 ROUTES: tuple[Route, ...] = get_args(Route)
@@ -48,6 +49,12 @@ def activity_ranks(graph: Graph) -> Array:
 
 class PolicyUnavailable(ModelError):
     """The message is fit to put in an answer."""
+
+
+def require_route(answer: Answer, route: Route) -> None:
+    """A score or a file that was asked of the policy by name must not hold the student's answers."""
+    if route == "policy" and answer.fallback:
+        raise PolicyUnavailable(f"user {answer.user} was asked of the policy, but {answer.fallback}")
 
 
 class Finished(NamedTuple):

@@ -37,7 +37,7 @@ def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypa
     train, plan = optional.train_all, training.train_planner
     monkeypatch.setattr(optional, "train_all", lambda data, method, _, *rest: train(data, method, QUICK, *rest))
     monkeypatch.setattr(training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BRIEFLY, seed))
-    monkeypatch.setattr(runner, "Settings", lambda: QUICK)
+    monkeypatch.setattr(runner.Settings, "of", lambda *_: QUICK)
     monkeypatch.setattr(runner, "BASELINES", {})
     exec(code, {})
     assert ("print(" in code) == bool(capsys.readouterr().out)

@@ -1,7 +1,9 @@
 """`connectionmind bench`: plain recommendations against their peers, or one optional stage."""
 
+import runpy
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from connectionmind.cli.opening import settings_of
 from connectionmind.cli.reading import open_dataset, read_options
@@ -10,16 +12,33 @@ from connectionmind.errors import OptionError, require_extra
 
 def bench_recommendations(arguments: Namespace) -> None:
     require_extra("matplotlib", "bench")
-    from connectionmind.datasets import Split, read_interactions, split_dataset
+    from connectionmind.datasets import Split, split_dataset
     from connectionmind.evaluation.benchmarks.runner import run_benchmark
+    from connectionmind.evaluation.scoring import read_test
 
-    dataset = open_dataset(arguments)
+    own, dataset = dict(map(_own_baseline, arguments.baseline)), open_dataset(arguments)
     if arguments.test:
-        parts = Split(dataset, read_interactions(arguments.test, read_options(arguments)))
+        parts = Split(dataset, read_test(arguments.test, dataset, read_options(arguments)).liked_pairs())
     else:
         parts = split_dataset(dataset)
-    run_benchmark(parts, arguments.out, settings_of(arguments), arguments.seeds, skip=arguments.skip)
+    run_benchmark(
+        parts,
+        arguments.out,
+        arguments.settings,
+        arguments.seeds,
+        arguments.skip,
+        baselines=own,
+        rectools=arguments.rectools,
+        policy=arguments.policy,
+    )
     print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
+
+
+def _own_baseline(named: str) -> tuple[str, Any]:
+    file, _, name = named.rpartition(":")
+    if not callable(baseline := runpy.run_path(file).get(name) if Path(file).is_file() else None):
+        raise OptionError(f"--baseline {named}: expected a Python file and a function in it, as mine.py:my_baseline")
+    return name, baseline
 
 
 def bench_stage(arguments: Namespace) -> None:

@@ -44,12 +44,18 @@ def split(arguments: Namespace) -> None:
     train_folder, test_file = arguments.out / "train", arguments.out / "test.csv"
     if taken := [path for path in (train_folder, test_file) if path.exists()]:
         raise DataError(f"{taken[0]}: already exists; choose another --out, or remove it")
-    parts = split_dataset(open_dataset(arguments), arguments.test_share, arguments.seed)
+    how = {name: getattr(arguments, name) for name in ("test_share", "seed", "protocol", "cutoff", "core")}
+    parts = split_dataset(open_dataset(arguments), **how)
     if parts.test.is_empty():
         raise DataError(f"{arguments.data}: too small to split; no user has a new item to hold out")
     parts.train.write_csv(train_folder)
     write_csv(parts.test, test_file)
     print(f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item")
+    if (unscorable := parts.test.join(parts.train.interactions, on="user", how="anti")).height:
+        print(
+            f"{unscorable['user'].n_unique():,} of its {parts.test['user'].n_unique():,} users, with "
+            f"{unscorable.height:,} pairs, have no history in train/, and evaluate will leave them out"
+        )
 
 
 def train(arguments: Namespace) -> None:
@@ -179,10 +185,8 @@ def train_planner(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     from connectionmind.evaluation import scoring
 
-    model, options = open_model(arguments), read_options(arguments)
-    scores = scoring.evaluate(
-        model, arguments.test, arguments.route, repeats=arguments.repeats, budget=arguments.budget, options=options
-    )
+    how = {name: getattr(arguments, name) for name in ("route", "k", "repeats", "budget", "per_user")}
+    scores = scoring.evaluate(open_model(arguments), arguments.test, options=read_options(arguments), **how)
     print(json.dumps(scores, indent=2))
 
 

@@ -52,7 +52,7 @@ def run_demo(out: Path | None, stages: Sequence[str]) -> None:
         print(f"\n{answer_text(model.recommend(graph.nodes.own_id(user), k=3), graph.nodes.title_of)}")
 
     popular = []
-    for user, wanted in scorable(graph, split.test).items():
+    for user, wanted in scorable(graph, split.test).relevant.items():
         met = graph.met_items(graph.nodes.number(f"user:{user}"))
         popular.append(ranking_metrics([graph.nodes.own_id(item) for item in graph.popular if item not in met], wanted))
     results = {

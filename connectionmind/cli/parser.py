@@ -22,7 +22,14 @@ def build_parser() -> argparse.ArgumentParser:
     split = command("split", "hold out a test set: writes train/ and test.csv")
     add_data(split)
     split.add_argument("--out", type=Path, required=True, metavar="FOLDER")
-    split.add_argument("--test-share", type=float, default=0.2, metavar="SHARE", help="default: 0.2")
+    split.add_argument(
+        "--protocol",
+        choices=["cutoff", "leave-one-out", "per-user", "random"],
+        help="default: cutoff with dates, per-user (in time order) with positions, and otherwise random",
+    )
+    split.add_argument("--test-share", type=float, metavar="SHARE", help="default: 0.2")
+    split.add_argument("--cutoff", metavar="TIME", help="hold out everything from this time on")
+    split.add_argument("--core", type=positive, metavar="K", help="first keep only users and items with K likings")
     split.add_argument("--seed", type=natural, default=0, metavar="N")
 
     train = command("train", "build the graph, and train the policy and the student")
@@ -41,8 +48,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     train.add_argument(
         "--predict",
-        choices=["later", "next"],
-        help="all that users choose after a date (default with dates), or each one's next item",
+        choices=["later", "next", "rest", "any"],
+        help="all after a date, each user's next item, the rest of their history, or any part of it "
+        "(default: what the split asks, if `split` made DATA)",
     )
     train.add_argument("--budget", type=positive, metavar="N", help="lists that a walk may read (default: 64)")
     train.add_argument(
@@ -117,6 +125,8 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "score a model against held-out interactions")
     _add_model(evaluate)
     evaluate.add_argument("--test", type=Path, required=True, metavar="FILE")
+    evaluate.add_argument("-k", type=positive, nargs="+", default=[5, 10, 20, 50], metavar="N", help="the cutoffs")
+    evaluate.add_argument("--per-user", type=Path, metavar="FILE", help="write each user's scores to this .csv file")
     _add_route(evaluate, repeats=True)
     add_reading(evaluate)
 
@@ -136,6 +146,11 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument("--settings", metavar="FILE", help="training settings, as for train")
     bench.add_argument(
         "--skip", action="append", default=[], choices=["ablations", "hybrid", "explanations"], help="leave a part out"
+    )
+    bench.add_argument("--policy", default="compact", help="as for train")
+    bench.add_argument("--rectools", type=Path, metavar="PYTHON", help="a Python with RecTools, for SASRec")
+    bench.add_argument(
+        "--baseline", action="append", default=[], metavar="FILE.py:NAME", help="a function of yours; may be repeated"
     )
     stages = bench.add_argument_group("an optional stage instead")
     stages.add_argument("--task", choices=["viewing", "query", "plans"], help="with its own kind of --test file")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,13 @@ import polars as pl
 from connectionmind.datasets.assembly import Source, assemble
 from connectionmind.datasets.frames import raw_frame
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import TABLES, ReadOptions
+from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOptions
 from connectionmind.datasets.strengths import with_strength
 from connectionmind.errors import DataError
+
+ID_COLUMNS = {"user": ("user", "friend"), "item": ("item",)}
+# What a spreadsheet would run as a formula. A plain negative number is none, and may well be an id.
+FORMULA = r"^([=@\t\r]|[+-].*[^\d.])"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,8 @@ class Dataset:
     dropped: Mapping[str, int] = field(default_factory=dict)
     sources: Mapping[str, Source] = field(default_factory=dict)
     unused_files: tuple[str, ...] = ()
+    predict: Predict | None = None
+    """The question that the split which made this data asks. Training takes its labels from it."""
 
     @classmethod
     def from_frames(
@@ -50,7 +57,7 @@ class Dataset:
     @classmethod
     def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions, strict: bool = True) -> Dataset:
         frames, dropped, sources = assemble(raw, options, strict)
-        return cls(**frames, dropped=dropped, sources=sources, unused_files=())
+        return cls(**frames, dropped=dropped, sources=sources, unused_files=(), predict=None)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -84,6 +91,26 @@ class Dataset:
         interactions = self.interactions.filter(~_is_among(pairs, "user", "item"))
         return replace(self, interactions=interactions).without_traces(pairs, among=pl.lit(True))
 
+    def ids(self, node_type: str) -> pl.Series:
+        """Of every user, or every item, that any table names."""
+        columns = [
+            table.filter(pl.col(f"{column}_type") == node_type)[column] if name == "edges" else table[column]
+            for name, table in self.tables.items()
+            for column in (("source", "target") if name == "edges" else ID_COLUMNS[node_type])
+            if column in table.columns
+        ]
+        return pl.concat(column.unique() for column in columns).drop_nulls().unique()
+
+    def without_nodes(self, users: Collection[str], items: Collection[str]) -> Dataset:
+        """The data without any row that names one of these."""
+        gone, tables = {"user": list(users), "item": list(items)}, {}
+        for name, table in self.tables.items():
+            tests = [pl.col(c).is_in(gone[kind]) for kind in gone for c in ID_COLUMNS[kind] if c in table.columns]
+            for end in ("source", "target") if name == "edges" else ():
+                tests += [(pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for kind, ids in gone.items()]
+            tables[name] = table.filter(~pl.any_horizontal(tests).fill_null(False))
+        return self.with_tables(tables)
+
     def without_traces(self, pairs: pl.DataFrame, among: pl.Expr) -> Dataset:
         """A tag, a search or an edge such as `reviewed` between a user and an item would give the pair away."""
         links = [
@@ -106,6 +133,8 @@ class Dataset:
         for name, frame in tables.items():
             if not frame.is_empty():
                 write_csv(frame.select(*TABLES[name].dtypes), folder / f"{name}.csv")
+        if self.predict:
+            (folder / SPLIT_RECORD).write_text(json.dumps({"predict": self.predict}), encoding="utf-8")
 
     def write_parquet(self, folder: Path) -> None:
         folder.mkdir()
@@ -119,7 +148,7 @@ class Dataset:
         for name, empty in tables.items():
             if (path := folder / f"{name}.parquet").exists():
                 tables[name] = pl.concat([empty, pl.read_parquet(path, glob=False)], how="diagonal")
-        return cls(**tables, dropped={}, sources={}, unused_files=())
+        return cls(**tables, dropped={}, sources={}, unused_files=(), predict=None)
 
     def summary(self) -> str:
         return "; ".join(self.findings())
@@ -160,6 +189,11 @@ def write_csv(frame: pl.DataFrame, path: Path) -> None:
     if "time" in frame.columns:
         frame = frame.with_columns(pl.from_epoch("time", "ms"))
     frame.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S%.f")
+
+
+def without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    """For a CSV file that people will open in a spreadsheet."""
+    return frame.with_columns(pl.col(pl.String).str.replace(FORMULA, "'$1"))
 
 
 def _is_among(pairs: pl.DataFrame, user: str, item: str) -> pl.Expr:

@@ -30,9 +30,7 @@ def scale_of(ratings: pl.Series, options: ReadOptions) -> Scale:
     top = _top(given)
     strays = np.unique(given[np.abs(given) > top]).tolist()
     within = given[np.abs(given) <= top]
-    # The scale is not the observed range: a log of only fours and fives holds no dislike.
-    lowest = within.min(initial=1)
-    middle = 0.0 if lowest < 0 else float(lowest + top) / 2
+    lowest, middle = within.min(initial=1), _middle(within, top)
     # People mostly rate what they like, while most counts are small. A handful of stars shows neither.
     telling = top > 1 and lowest >= 0 and (top > 5 or bool(strays) or len(given) >= 20)
     mostly_low = telling and 3 * (within < middle).sum() > 2 * len(within)
@@ -44,6 +42,24 @@ def scale_of(ratings: pl.Series, options: ReadOptions) -> Scale:
             "and if they are ratings, the lowest liking with --min-rating"
         )
     return Scale(middle, (*unrated, *strays))
+
+
+def scale_behind(log: pl.DataFrame) -> Scale:
+    """The scale on which a log's strengths were given. An option may have set it, and only the strengths show that."""
+    liked, given = log.filter(pl.col("strength") > 0)["rating"].drop_nulls().to_numpy(), log["rating"].drop_nulls()
+    if not len(liked):
+        return Scale(None)
+    ratings = given.to_numpy()
+    usual, below = _middle(ratings, _top(ratings)), ratings[ratings < liked.min()]
+    lowest_liking = usual if below.max(initial=-np.inf) < usual <= liked.min() else float(liked.min())
+    marks = (-1, 0, *MISSING_CODES) if ratings.max() > 2 else MISSING_CODES
+    return Scale(lowest_liking, tuple(mark for mark in marks if not ratings.min() <= mark <= _top(ratings)))
+
+
+def _middle(ratings: np.ndarray, top: float) -> float:
+    """The scale is not the observed range: a log of only fours and fives holds no dislike."""
+    lowest = ratings.min(initial=1)
+    return 0.0 if lowest < 0 else float(lowest + top) / 2
 
 
 def _top(given: np.ndarray) -> float:

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import polars as pl
 
 from connectionmind.errors import OptionError
 
+Predict = Literal["later", "next", "rest", "any"]
+"""What training hides: all after a date, each user's last item, the end of each history, or a random share of each."""
+SPLIT_RECORD = "split.json"
 MOST_BYTES, MOST_ROWS, LONGEST_ID, MOST_OWN_RELATIONS = 8 * 10**9, 500_000_000, 1000, 1000
 NUMBER_COLUMNS = ("weight", "rating", "latitude", "longitude")
 BUILT_IN_RELATIONS = (

@@ -1,10 +1,12 @@
 """Whatever the user names as DATA, found and read."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+from pydantic import TypeAdapter
 
 from connectionmind.datasets.columns import has_required_columns
 from connectionmind.datasets.dataset import Dataset
@@ -12,7 +14,7 @@ from connectionmind.datasets.files import SUFFIXES, read_table_file
 from connectionmind.datasets.folders import Folder, opened
 from connectionmind.datasets.publishers import read_cities, read_publisher, refuse_bounding_box
 from connectionmind.datasets.raw import RawTables
-from connectionmind.datasets.schema import TABLES, ReadOptions
+from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOptions
 from connectionmind.datasets.toolkits import read_recbole, read_toolkit
 from connectionmind.errors import DataError
 
@@ -38,7 +40,8 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, *, stri
         return Dataset.from_raw(_read_file(path, options), options, strict)
     with opened(path) as folder:
         tables = read_publisher(folder, options) or _read_folder(folder, options)
-        return replace(Dataset.from_raw(tables, options, strict), unused_files=folder.unused())
+        dataset, predict = Dataset.from_raw(tables, options, strict), _predict_of(folder)
+        return replace(dataset, unused_files=folder.unused(), predict=predict)
 
 
 def read_interactions(path: str | Path, options: ReadOptions | None = None, *, strict: bool = False) -> pl.DataFrame:
@@ -47,6 +50,15 @@ def read_interactions(path: str | Path, options: ReadOptions | None = None, *, s
     A test file is read with the options of the training data, so by default it need not have all that they name.
     """
     return read_dataset(path, options, strict=strict).liked_pairs()
+
+
+def _predict_of(folder: Folder) -> Predict | None:
+    """A file of this name that `split` did not write is reported as unused."""
+    if SPLIT_RECORD in folder.entries:
+        with suppress(ValueError, KeyError):
+            return TypeAdapter(dict[str, Predict]).validate_json(folder.take(SPLIT_RECORD).read_bytes())["predict"]
+        folder.give_back(SPLIT_RECORD)
+    return None
 
 
 def _read_file(path: Path, options: ReadOptions) -> RawTables:

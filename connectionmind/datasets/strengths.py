@@ -1,8 +1,10 @@
 """What each interaction says: above zero a liking, zero merely seen, below zero a dislike."""
 
+from dataclasses import replace
+
 import polars as pl
 
-from connectionmind.datasets.ratings import scale_of
+from connectionmind.datasets.ratings import scale_behind, scale_of
 from connectionmind.datasets.schema import ReadOptions
 
 DISLIKES = ("dislike", "disliked", "downvote", "thumbs_down")
@@ -28,6 +30,26 @@ def with_strength(log: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame
     disliked = (rating < (scale.min_rating or 0)).fill_null(False) | ((of_kind < 0) & ~kind.is_in(RETURNS))
     amount = (weight * of_kind).abs() * pl.when((weight < 0) | (of_kind < 0)).then(-1.0).otherwise(1.0)
     return _net_of_returns(log.with_columns(strength=pl.when(~disliked).then(amount))), notes
+
+
+def read_alike(log: pl.DataFrame, options: ReadOptions) -> ReadOptions:
+    """`options`, completed so that further ratings and kinds mean what they did in `log`, which has its strengths."""
+    is_plain = (pl.col("weight").fill_null(1) > 0) & ~pl.col("kind").is_in(RETURNS)
+    scale = scale_behind(log)
+    by_kind = (
+        log.drop_nulls("kind")
+        .with_columns(pl.col("kind").str.to_lowercase())
+        .filter(is_plain & (pl.col("rating") >= (scale.min_rating or 0)).fill_null(True))
+        .group_by("kind")
+        # The greatest, because returns have been taken off some.
+        .agg((pl.col("strength") / pl.col("weight").fill_null(1)).max())
+    )
+    return replace(
+        options,
+        kinds=dict(by_kind.rows()) | dict(options.kinds),
+        min_rating=scale.min_rating if options.min_rating is None else options.min_rating,
+        unrated=scale.unrated if options.unrated is None and scale.min_rating is not None else options.unrated,
+    )
 
 
 def _net_of_returns(log: pl.DataFrame) -> pl.DataFrame:

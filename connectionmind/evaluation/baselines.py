@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -18,7 +18,8 @@ from connectionmind.graphs.schema import Kind, Relation, Stat
 Scorer = Callable[[Array], Array]
 """Users to [users, items] scores."""
 Trials = Iterator[tuple[dict[str, Any], Callable[[], Scorer]]]
-"""Settings, each with a function that fits them. Fitting is put off so that only the chosen one need be paid for."""
+"""Settings, each with a function that fits them. Fitting is put off so that only the chosen one need be paid for.
+Trials that differ only in rising "steps" are one run, which is followed until validation stops improving."""
 Baseline = Callable[[Graph], Trials]
 LARGEST_DENSE_SIDE = 12_000
 
@@ -47,27 +48,32 @@ def friends_items(graph: Graph) -> Trials:
     def fit(exponent: float) -> Scorer:
         return lambda users: (friends[users] @ likes).toarray() * degree**exponent + 1e-9 * degree
 
-    for exponent in (-0.5, 0, 0.25, 0.5, 1):
+    for exponent in (-0.5, 0, 0.25, 0.5, 1) if friends.nnz else ():
         yield {"popularity_exponent": exponent}, partial(fit, exponent)
 
 
 def item_knn(graph: Graph) -> Trials:
-    """Cosine neighbours of the user's items, each weighed by (1 + its steps back in their history)^-fade."""
+    """Neighbours of the user's items, each weighed by (1 + its steps back in their history)^-fade.
+
+    similarity(a, b) = shared users / ((users(a) + 2)^asymmetry · (users(b) + 2)^(1 - asymmetry)); a half is the cosine.
+    """
     likes = binary_likes(graph)
     own = graph.follow(graph.of_kind(Kind.USER), Relation.INTERACTED)[1]
-    steps_back = places_in_groups(own.source, own.time.astype(float))
-    scaled = likes @ sparse.diags((likes.getnnz(axis=0) + 2.0) ** -0.5)
+    steps_back, users_of = places_in_groups(own.source, own.time.astype(float)), likes.getnnz(axis=0) + 2.0
 
-    def fit(neighbours: int, fade: float) -> Scorer:
-        item, other, _, cosine = strongest_products(scaled.T.tocsr(), scaled.tocsr(), neighbours)
-        similar = sparse.csr_matrix((cosine, (item, other)), (likes.shape[1],) * 2)
-        history = sparse.csr_matrix(
-            ((1.0 + steps_back) ** -fade, (own.source, own.target - graph.first_item)), likes.shape
-        )
+    @lru_cache(1)
+    def similarities(neighbours: int, asymmetry: float) -> sparse.csr_matrix:
+        left, right = (likes @ sparse.diags(users_of**-power) for power in (asymmetry, 1 - asymmetry))
+        item, other, _, values = strongest_products(left.T.tocsr(), right.tocsr(), neighbours)
+        return sparse.csr_matrix((values, (item, other)), (likes.shape[1],) * 2)
+
+    def fit(neighbours: int, asymmetry: float, fade: float) -> Scorer:
+        similar, pulls = similarities(neighbours, asymmetry), (1.0 + steps_back) ** -fade
+        history = sparse.csr_matrix((pulls, (own.source, own.target - graph.first_item)), likes.shape)
         return lambda users: (history[users] @ similar).toarray()
 
-    for neighbours, fade in product((20, 100), (0, 0.5, 1, 2) if graph.is_ordered else (0,)):
-        yield {"neighbours": neighbours, "fade": fade}, partial(fit, neighbours, fade)
+    for values in product((50, 250), (0.5, 0.75, 1), (0, 0.5, 1) if graph.is_ordered else (0,)):
+        yield dict(zip(("neighbours", "asymmetry", "fade"), values, strict=True)), partial(fit, *values)
 
 
 def rp3beta(graph: Graph) -> Trials:
@@ -136,13 +142,14 @@ def lightgcn(graph: Graph) -> Trials:
     torch.manual_seed(0)
     model = LightGCN(user_count + item_count, 64, 3, normalize=False)
     optimizer, random = torch.optim.Adam(model.parameters(), 0.02, fused=True), np.random.default_rng(0)
-    trained = 0
+    # A step's cost is in spreading over the whole graph, so its batch may as well grow with the graph.
+    trained, batch = 0, max(likes.nnz // 8, 1024)
 
     def fit(steps: int) -> Scorer:
         nonlocal trained
         for _ in range(steps - trained):
-            pairs = random.integers(likes.nnz, size=8192)
-            ends = likes.row[pairs], user_count + likes.col[pairs], user_count + random.integers(item_count, size=8192)
+            pairs = random.integers(likes.nnz, size=batch)
+            ends = likes.row[pairs], user_count + likes.col[pairs], user_count + random.integers(item_count, size=batch)
             nodes = torch.from_numpy(np.concatenate(ends))
             user, liked, other = model.get_embedding(adjacency).index_select(0, nodes).chunk(3)
             model.recommendation_loss((user * liked).sum(1), (user * other).sum(1), nodes, 1e-4).backward()
@@ -152,7 +159,7 @@ def lightgcn(graph: Graph) -> Trials:
         vectors = model.get_embedding(adjacency).detach().numpy()
         return lambda users: vectors[users] @ vectors[user_count:].T
 
-    for steps in (10, 25, 50, 100, 200, 300):
+    for steps in sorted({round(10 * 1.4**check) for check in range(30)}):
         yield {"steps": steps}, partial(fit, steps)
 
 

@@ -1,57 +1,116 @@
 """A model's answers against held-out interactions."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from connectionmind.datasets import ReadOptions, read_interactions
-from connectionmind.errors import DataError
+from connectionmind.datasets import Dataset, ReadOptions, read_dataset
+from connectionmind.datasets.dataset import without_formulas
+from connectionmind.datasets.frames import raw_frame
+from connectionmind.datasets.strengths import read_alike
+from connectionmind.errors import DataError, OptionError
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.schema import Kind
 from connectionmind.metrics import CUTOFFS, mean_metrics, ranking_metrics, relevant_items
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route
+from connectionmind.router import Route, require_route
 
 
-def scorable(graph: Graph, test: pl.DataFrame) -> dict[str, set[str]]:
-    """The test items of each user who has history in the graph."""
-    numbers = graph.nodes.numbers
-    relevant = {
-        user: items
-        for user, items in relevant_items(test.select(pl.col("user", "item").cast(pl.String))).items()
-        if f"user:{user}" in numbers and len(graph.met_items(numbers[f"user:{user}"]))
-    }
+class Scorable(NamedTuple):
+    relevant: dict[str, set[str]]
+    """The items that each scored user should be offered."""
+    left_out: dict[str, int]
+    unknown_items: int
+    """Of the scored pairs, those that no model of this data can find."""
+
+
+def scorable(graph: Graph, test: pl.DataFrame, repeats: bool = False) -> Scorable:
+    """Of the liked pairs in `test`, those of users with history, and not those that answers leave out as met."""
+    nodes, relevant = graph.nodes, {}
+    left_out = dict.fromkeys(["users_without_history", "their_pairs", "pairs_in_training", "users_with_only_those"], 0)
+    for user, items in relevant_items(test.select(pl.col("user", "item").cast(pl.String))).items():
+        known = nodes.known("user", [user])
+        if not known or not len(graph.met_items(known[0])):
+            left_out["users_without_history"] += 1
+            left_out["their_pairs"] += len(items)
+            continue
+        new = items - set(map(nodes.own_id, graph.met_items(known[0], only_disliked=repeats).tolist()))
+        left_out["pairs_in_training"] += len(items) - len(new)
+        left_out["users_with_only_those"] += not new
+        relevant |= {user: new} if new else {}
     if not relevant:
-        raise DataError("no user of the test data has any history in the model")
-    return relevant
+        raise DataError(
+            "the test data leaves nothing to score: "
+            f"{left_out['users_without_history']:,} users have no history in the model, "
+            f"and {left_out['pairs_in_training']:,} pairs are in its training data"
+        )
+    unknown = sum(len(items) - len(nodes.known("item", list(items))) for items in relevant.values())
+    return Scorable(relevant, left_out, unknown)
+
+
+def read_test(test: Any, train: Dataset, options: ReadOptions | None = None) -> Dataset:
+    """A file or a frame, whose ratings and kinds mean what they did in `train`. It need not have all their columns."""
+    options = read_alike(train.interactions, options or ReadOptions())
+    if isinstance(test, str | Path):
+        return read_dataset(test, options, strict=False)
+    return Dataset.from_raw({"interactions": raw_frame(test, "test")}, options, strict=False)
 
 
 def evaluate(
     model: Recommender,
-    test: str | Path | pl.DataFrame,
+    test: Any,
     route: Route = "auto",
     *,
+    k: int | Sequence[int] = CUTOFFS,
     repeats: bool = False,
     budget: int | None = None,
     options: ReadOptions | None = None,
+    per_user: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Mean metrics over the test users who have history. Items that the model has never seen count as missed."""
-    pairs = test if isinstance(test, pl.DataFrame) else read_interactions(test, options)
+    """Mean metrics at each `k`, and who and what was left out. `test` is a file, or a polars or pandas frame.
+
+    `per_user` names a CSV file for each user's scores.
+    """
+    cutoffs = sorted({k} if isinstance(k, int) else set(k))
+    if not cutoffs or cutoffs[0] < 1:
+        raise OptionError(f"k must be one or more numbers from 1 up, not {k}")
+    if per_user and (Path(per_user).suffix != ".csv" or not Path(per_user).parent.is_dir()):
+        raise OptionError(f"{per_user}: not a .csv file in an existing folder")
+    if per_user and isinstance(test, str | Path) and Path(per_user).resolve() == Path(test).resolve():
+        raise OptionError(f"{per_user}: the scores would replace the test file")
+    held_out = read_test(test, model.model.dataset, options)
+    pairs = held_out.liked_pairs()
     with model.reading() as graph:
-        relevant = scorable(graph, pairs)
-    per_user, routes = [], Counter[str]()
-    shown = with_path = 0
-    answers = model.recommend_many(relevant, max(CUTOFFS), route, repeats=repeats, budget=budget)
+        relevant, left_out, unknown = scorable(graph, pairs, repeats)
+        catalogue = int(graph.has(graph.of_kind(Kind.ITEM)).sum())
+    left_out["pairs_not_liked"] = held_out.interactions.select("user", "item").n_unique() - pairs.height
+    left_out["unreadable_rows"] = sum(held_out.dropped.values())
+
+    scores, routes, fallbacks, best_ranks, with_path = [], [], Counter[str](), dict[str, int](), []
+    answers = model.recommend_many(relevant, max(*cutoffs, 10), route, repeats=repeats, budget=budget)
     for answer, wanted in zip(track(answers, "users", len(relevant)), relevant.values(), strict=True):
-        per_user.append(ranking_metrics([entry.item for entry in answer.items], wanted))
-        routes[answer.route] += 1
-        shown += len(answer.items[:10])
-        with_path += sum(bool(entry.paths) for entry in answer.items[:10])
+        require_route(answer, route)
+        scores.append(ranking_metrics([entry.item for entry in answer.items], wanted, cutoffs))
+        routes.append(answer.route)
+        fallbacks.update([answer.fallback] if answer.fallback else [])
+        with_path += [bool(entry.paths) for entry in answer.items[:10]]
+        for rank, entry in enumerate(answer.items):
+            best_ranks[entry.item] = min(rank, best_ranks.get(entry.item, rank))
+    if per_user:
+        users = pl.DataFrame({"user": list(relevant), "route": routes, "test_items": map(len, relevant.values())})
+        without_formulas(users.hstack(pl.DataFrame(scores))).write_csv(per_user)
+    coverage = {f"coverage@{k}": sum(rank < k for rank in best_ranks.values()) / catalogue for k in cutoffs}
     return {
         "users": len(relevant),
-        **{name: round(value, 4) for name, value in mean_metrics(per_user).items()},
-        "routes": dict(routes),
-        "top10_with_path": round(with_path / max(shown, 1), 4),
+        "pairs": sum(map(len, relevant.values())),
+        "pairs_of_unknown_items": unknown,
+        "left_out": left_out,
+        **{name: round(value, 4) for name, value in (mean_metrics(scores) | coverage).items()},
+        "routes": dict(Counter(routes)),
+        "fallbacks": dict(fallbacks),
+        "top10_with_path": round(sum(with_path) / max(len(with_path), 1), 4),
     }

@@ -49,7 +49,7 @@ def absorb(dataset: Dataset, entries: Sequence[Entry]) -> tuple[Dataset, frozens
         tables[name] = pl.concat([posted, table] if name == "items" else [table, posted])
     withdrawn = [entry.change.item for entry in entries if isinstance(entry.change, WithdrawItem)]
     keys = frozenset(e.key for e in entries if isinstance(e.change, Interaction | Friendship | NewItem))
-    return _without(dataset.with_tables(tables), {"user": deleted_users(entries), "item": withdrawn}), keys
+    return dataset.with_tables(tables).without_nodes(deleted_users(entries), withdrawn), keys
 
 
 def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
@@ -86,18 +86,7 @@ def deleted_users(entries: Sequence[Entry]) -> list[str]:
 
 def without_users(dataset: Dataset, users: Collection[str], items: Collection[str]) -> Dataset:
     """The data without any row of these users. Each of `items` stays known, even if only they had met it."""
-    rest = _without(dataset, {"user": list(users), "item": []})
+    rest = dataset.without_nodes(users, [])
     known = pl.concat([rest.interactions["item"], rest.items["item"]])
     lost = pl.DataFrame({"item": sorted(set(items) - set(known.unique()))}, {"item": str})
     return replace(rest, items=pl.concat([rest.items, lost], how="diagonal"))
-
-
-def _without(dataset: Dataset, gone: dict[str, list[str]]) -> Dataset:
-    types = {"user": "user", "friend": "user", "item": "item"}
-    tables = {}
-    for name, table in dataset.tables.items():
-        tests = [pl.col(column).is_in(gone[kind]) for column, kind in types.items() if column in table.columns]
-        for end in ("source", "target") if name == "edges" else ():
-            tests += [(pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for kind, ids in gone.items()]
-        tables[name] = table.filter(~pl.any_horizontal(tests).fill_null(False))
-    return dataset.with_tables(tables)

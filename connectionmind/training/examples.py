@@ -26,7 +26,7 @@ from connectionmind.policies import Policy, play
 from connectionmind.policies.baselines import ItemNeighbours
 from connectionmind.policies.examples import Example
 from connectionmind.progress import log, track
-from connectionmind.training.folds import Fold, label_folds
+from connectionmind.training.folds import Fold, label_folds, resolved
 from connectionmind.training.settings import Settings
 from connectionmind.training.tuning import tune_factors
 
@@ -79,7 +79,8 @@ def build_examples(
     def out_of_time() -> bool:
         return time.monotonic() > deadline and len(training) >= 4 * FEWEST_EXAMPLES and bool(validation)
 
-    for number, fold in enumerate(label_folds(dataset, catalogue.semantic, settings.predict, settings.folds, seed), 1):
+    folds = label_folds(dataset, catalogue.semantic, resolved(settings.predict, dataset), settings.folds, seed)
+    for number, fold in enumerate(folds, 1):
         log.info("Label fold %d: %s users have hidden interactions", number, f"{len(fold.hidden):,}")
         factors = factors or tuned(fold)
         environment = catalogue.environment(fold.graph, factors, budget)

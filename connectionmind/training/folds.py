@@ -3,20 +3,19 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.schema import Predict
 from connectionmind.datasets.splits import Split, has_dates, split_by_time, split_last, split_per_user
 from connectionmind.errors import OptionError
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
 
-Predict = Literal["later", "next"]
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06
 """With dates, each fold's cutoff lies this share of the log before the last one's."""
@@ -33,16 +32,19 @@ class Fold:
     """The hidden items of each user who has history left, in a shuffled order of users."""
 
 
-def resolved(predict: Predict | None, dataset: Dataset) -> Predict | None:
-    """What the labels ask: None, for a log without an order, is a random share of each user's items."""
-    if not dataset.has_times and predict:
-        raise OptionError(f"predicting what comes {predict} needs a time column, of dates or of positions")
-    return predict or ("later" if has_dates(dataset) else "next" if dataset.has_times else None)
+def resolved(predict: Predict | None, dataset: Dataset) -> Predict:
+    """What the labels ask: as told, or as the split that made the data does, or what its times allow."""
+    predict = predict or dataset.predict or ("later" if has_dates(dataset) else "next" if dataset.has_times else "any")
+    if not dataset.has_times and predict != "any":
+        raise OptionError(f"--predict {predict} needs a time column, of dates or of positions")
+    return predict
 
 
-def label_folds(dataset: Dataset, semantic: Edges, predict: Predict | None, count: int, seed: int) -> Iterator[Fold]:
-    is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & (pl.col("time").is_null() | (not predict))
-    for number, split in enumerate(itertools.islice(_splits(dataset, predict, seed), count)):
+def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int, seed: int) -> Iterator[Fold]:
+    is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & (
+        pl.col("time").is_null() | (predict == "any")
+    )
+    for number, split in enumerate(itertools.islice(label_splits(dataset, predict, seed), count)):
         edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
         graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)
         test = split.test.join(split.train.interactions, on="user", how="semi")
@@ -72,11 +74,11 @@ def _standing_relations(dataset: Dataset) -> list[str]:
     return shares.filter(pl.col("met") < TRACE_SHARE)["relation"].to_list()
 
 
-def _splits(dataset: Dataset, predict: Predict | None, seed: int) -> Iterator[Split]:
+def label_splits(dataset: Dataset, predict: Predict, seed: int) -> Iterator[Split]:
     for number in itertools.count():
         if predict == "next":
             yield split_last(dataset, 1, number)
-        elif predict == "later" and not has_dates(dataset):
+        elif predict == "rest" or (predict == "later" and not has_dates(dataset)):
             yield split_last(dataset, (HIDDEN_SHARE * pl.len().over("user")).ceil(), number)
         elif predict == "later":
             start = 1 - HIDDEN_SHARE / 2 - CUTOFF_STEP * number

@@ -36,7 +36,7 @@ def train_all(
         raise OptionError(f"minutes must be above zero, not {minutes}")
     check_tasks(tasks, dataset)
     share = math.inf if minutes is None else 60 * minutes / (1 + len(set(tasks)))
-    run = fingerprint(*dataset.tables.values(), method.policy, settings, seed, minutes) if work else ""
+    run = fingerprint(*dataset.tables.values(), dataset.predict, method.policy, settings, seed, minutes) if work else ""
     cache, deadline = Cache(work / run if work and method.is_built_in else None), time.monotonic() + share
     model = Training(dataset, method, settings, seed, cache, deadline).model()
     for name in (name for name in TASKS if name in tasks):

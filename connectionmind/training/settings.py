@@ -3,10 +3,11 @@
 import tomllib
 from dataclasses import asdict, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from connectionmind.datasets.schema import Predict
 from connectionmind.errors import OptionError
 from connectionmind.options import MOST_EXPANSIONS
 from connectionmind.tasks import TASKS
@@ -27,7 +28,7 @@ class Settings:
     """Its rounds. By default two if validation shows that the second pays, and otherwise one."""
     width: Annotated[int, Field(ge=1, le=1000)] = 64
     """The edges read from the head of each list."""
-    predict: Literal["later", "next"] | None = None
+    predict: Predict | None = None
 
     folds: PositiveInt = 8
     examples: PositiveInt = 12_000
@@ -74,6 +75,12 @@ class Settings:
 
     def of_plain_training(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in TASKS}
+
+    @classmethod
+    def of(cls, given: "Settings | str | Path | None", policy: object) -> "Settings":
+        """As given, or read from a file or preset, or those that suit the policy."""
+        source = given or ("small-llm" if isinstance(policy, str) and policy != "compact" else cls())
+        return source if isinstance(source, Settings) else cls.read(source)
 
     @classmethod
     def read(cls, source: str | Path) -> "Settings":

@@ -1,12 +1,15 @@
 """Every method's top 50 for the test users."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from connectionmind.compiled import strongest
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.schema import Predict
 from connectionmind.datasets.splits import Split
 from connectionmind.evaluation.baselines import Baseline, Scorer
 from connectionmind.evaluation.scoring import scorable
@@ -16,13 +19,16 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.metrics import CUTOFFS, ranking_metrics
 from connectionmind.policies.examples import Example
-from connectionmind.progress import track
+from connectionmind.progress import log, track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route
+from connectionmind.router import Route, require_route
+from connectionmind.training.folds import label_splits, resolved
 
 Rankings = list[list[str]]
 DEPTH = max(CUTOFFS)
-TUNING_USERS = 2000
+TUNING_USERS = 4000
+PATIENCE = 2
+"""A run ends after this many checks without a new best."""
 
 
 class HeldOut:
@@ -30,7 +36,8 @@ class HeldOut:
 
     def __init__(self, split: Split, most_users: int) -> None:
         self.graph = build_graph(split.train)
-        relevant = sorted(scorable(self.graph, split.test).items())
+        scored = scorable(self.graph, split.test)
+        relevant, self.left_out = sorted(scored.relevant.items()), scored.left_out
         sample = np.sort(np.random.default_rng(0).permutation(len(relevant))[:most_users])
         self.relevant: Mapping[str, set[str]] = dict(relevant[index] for index in sample)
         self.nodes = np.array(self.graph.nodes.known("user", list(self.relevant)))
@@ -51,15 +58,22 @@ class HeldOut:
         return np.array([metrics["ndcg@10"] for metrics in self.metrics(rankings)])
 
 
+def validation_of(train: Dataset, predict: Predict | None) -> HeldOut:
+    """It asks the question that the model is trained for."""
+    return HeldOut(next(label_splits(train, resolved(predict, train), seed=0)), TUNING_USERS)
+
+
 def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> dict[str, Any] | None:
     """The setting that does best on validation, fitted again on all the training data."""
-    tried = [
-        (float(validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()), settings)
-        for settings, fit in baseline(validation.graph)
-    ]
-    if not tried:
+    runs: dict[str, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
+    for settings, fit in baseline(validation.graph):
+        run = runs[repr(settings | {"steps": None})]
+        if not run or len(run) - np.argmax([score for score, _ in run]) <= PATIENCE:
+            run.append((float(validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()), settings))
+            log.info("  %s: validation NDCG@10 %.4f", settings, run[-1][0])
+    if not runs:
         return None
-    score, best = max(tried, key=lambda trial: trial[0])
+    score, best = max(chain(*runs.values()), key=lambda trial: trial[0])
     fits = [fit for settings, fit in baseline(test.graph) if settings == best]
     if not fits:
         return None
@@ -80,4 +94,8 @@ def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
 
 def model_rankings(model: Recommender, users: Sequence[str], route: Route) -> Rankings:
     answers = track(model.recommend_many(users, DEPTH, route), "users", len(users))
-    return [[entry.item for entry in answer] for answer in answers]
+    rankings = []
+    for answer in answers:
+        require_route(answer, route)
+        rankings.append([entry.item for entry in answer])
+    return rankings

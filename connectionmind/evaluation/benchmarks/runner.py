@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from connectionmind.cache import Cache, fingerprint
-from connectionmind.datasets.splits import Split, split_dataset, split_last
+from connectionmind.datasets.splits import Split
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.baselines import BASELINES, Baseline
 from connectionmind.evaluation.benchmarks.ablations import Ablations
@@ -22,16 +22,16 @@ from connectionmind.evaluation.benchmarks.explanations import measure_explanatio
 from connectionmind.evaluation.benchmarks.hybrid import ROUTES, budgets_around, measure_costs, mixes, sampled_users
 from connectionmind.evaluation.benchmarks.quality import compare, paired_difference
 from connectionmind.evaluation.benchmarks.rankings import (
-    TUNING_USERS,
     HeldOut,
     Rankings,
     model_rankings,
     tuned_baseline,
+    validation_of,
 )
 from connectionmind.evaluation.benchmarks.report import write_report
+from connectionmind.evaluation.sasrec import sasrec
 from connectionmind.progress import log
 from connectionmind.recommender import Recommender
-from connectionmind.training.folds import resolved
 from connectionmind.training.pipeline import Method, Training
 from connectionmind.training.settings import Settings
 
@@ -42,7 +42,7 @@ class Benchmark:
     def __init__(self, split: Split, out: Path, settings: Settings, method: Method) -> None:
         self.split, self.settings, self.method = split, settings, method
         self.held_out = HeldOut(split, MOST_TEST_USERS)
-        data = *split.train.tables.values(), split.test.sort("user", "item")
+        data = *split.train.tables.values(), split.train.predict, split.test.sort("user", "item")
         # Baselines depend on the data alone, and are not tuned again when only the settings change.
         self._for_data = Cache(out / "cache" / f"baselines-{fingerprint(*data, settings.predict)}")
         runs = out / "cache" / f"runs-{fingerprint(*data, settings, method.policy)}"
@@ -50,15 +50,13 @@ class Benchmark:
         self._for_method = Cache(runs if method.is_built_in else None)
         self._models: dict[int, Recommender] = {}
 
-    def baselines(self, own: Mapping[str, Baseline]) -> dict[str, Any]:
-        train = self.split.train
-        split = partial(split_last if resolved(self.settings.predict, train) == "next" else split_dataset, train)
-        validation = cache(lambda: HeldOut(split(), TUNING_USERS))
+    def baselines(self, known: Mapping[str, Baseline], own: Mapping[str, Baseline]) -> dict[str, Any]:
+        validation = cache(partial(validation_of, self.split.train, self.settings.predict))
 
         def tune(baseline: Baseline) -> dict[str, Any] | None:
             return tuned_baseline(baseline, validation(), self.held_out)
 
-        tuned = {name: _kept(self._for_data, name, partial(tune, each)) for name, each in BASELINES.items()}
+        tuned = {name: _kept(self._for_data, name, partial(tune, each)) for name, each in known.items()}
         tuned |= {name: tune(each) for name, each in own.items()}
         return {name: baseline for name, baseline in tuned.items() if baseline}
 
@@ -115,17 +113,22 @@ class Benchmark:
 def run_benchmark(
     split: Split,
     out: str | Path,
-    settings: Settings | None = None,
+    settings: Settings | str | Path | None = None,
     seeds: int = 1,
     skip: Collection[str] = (),
     *,
     baselines: Mapping[str, Baseline] | None = None,
+    rectools: str | Path | None = None,
     **method: Any,
 ) -> dict[str, Any]:
-    """Writes results.json and report.html into `out`. `method` takes `Recommender.train`'s swappable parts."""
+    """Writes results.json and report.html into `out`. `method` takes `Recommender.train`'s swappable parts.
+
+    `rectools` is a Python that has RecTools, for SASRec.
+    """
     out = Path(out)
-    benchmark = Benchmark(split, out, settings or Settings(), Method.of(**method))
-    held_out, tuned = benchmark.held_out, benchmark.baselines(baselines or {})
+    benchmark = Benchmark(split, out, Settings.of(settings, method.get("policy", "compact")), Method.of(**method))
+    known = BASELINES | ({"SASRec (RecTools)": partial(sasrec, rectools)} if rectools else {})
+    held_out, tuned = benchmark.held_out, benchmark.baselines(known, baselines or {})
     runs, models = [benchmark.rankings(seed) for seed in range(seeds)], list(map(benchmark.model, range(seeds)))
     methods = {name: [baseline["rankings"]] for name, baseline in tuned.items()} | {
         "Student": [run["student"] for run in runs],
@@ -138,6 +141,7 @@ def run_benchmark(
     results = {
         "data": split.train.summary(),
         "test_users": len(held_out.nodes),
+        "left_out": held_out.left_out,
         "machine": f"{platform.machine()}, {os.cpu_count()} cores",
         "baseline_settings": {name: baseline["settings"] for name, baseline in tuned.items()},
         "training": [model.report for model in models],

@@ -16,7 +16,7 @@ from connectionmind.errors import OptionError, UnknownIdError
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
 from connectionmind.results import Answer
-from connectionmind.router import Route
+from connectionmind.router import Route, require_route
 from connectionmind.serving.batch.writers import SUFFIXES, join_chunks, write_chunk
 
 USERS_PER_CHUNK = 128
@@ -40,7 +40,9 @@ class Job:
             removed = model.removed
             present = [user for user in users if f"user:{user}" not in removed]
             try:
-                answers = model.recommend_many(present, self.k, self.route, repeats=self.repeats, **options)
+                answers = list(model.recommend_many(present, self.k, self.route, repeats=self.repeats, **options))
+                for answer in answers:
+                    require_route(answer, self.route)
                 return [answer.for_end_user() if self.end_user else answer for answer in answers]
             except UnknownIdError:
                 if model.removed == removed:

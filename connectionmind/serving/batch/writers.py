@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import polars as pl
 
+from connectionmind.datasets.dataset import without_formulas
 from connectionmind.results import Answer
 
 SUFFIXES = (".jsonl", ".csv", ".parquet", ".trec")
@@ -16,8 +17,6 @@ COLUMNS = {
     "user": pl.String, "rank": pl.Int32, "item": pl.String, "title": pl.String, "score": pl.Float64,
     "route": pl.String, "fallback": pl.String, "reason": pl.String, "paths": pl.String,
 }  # fmt: skip
-# What a spreadsheet would run as a formula. A plain negative number is none, and may well be an id.
-FORMULA = r"^([=@\t\r]|[+-].*[^\d.])"
 
 
 def write_chunk(answers: Iterable[Answer], path: Path) -> None:
@@ -39,7 +38,7 @@ def write_chunk(answers: Iterable[Answer], path: Path) -> None:
     ]
     table = pl.DataFrame(rows, schema=COLUMNS, orient="row")
     if path.suffix == ".csv":
-        table.with_columns(pl.col(pl.String).str.replace(FORMULA, "'$1")).write_csv(path, include_header=False)
+        without_formulas(table).write_csv(path, include_header=False)
     else:
         table.write_parquet(path)
 
