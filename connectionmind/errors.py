@@ -15,6 +15,18 @@ class ModelError(ConnectionMindError):
     """A model cannot be opened, written or run."""
 
 
+class EndpointError(ModelError):
+    """A model's server failed. `cause` is fit to put in an answer; the message has the server's own words too."""
+
+    def __init__(self, url: str, cause: str, said: str = "", status: int | None = None) -> None:
+        super().__init__(url, cause, said, status)
+        self.cause, self.status = cause, status
+
+    def __str__(self) -> str:
+        url, cause, said, _ = self.args
+        return f"the model at {url} {cause}" + (f": {said}" if said else "")
+
+
 class UnknownIdError(ConnectionMindError, LookupError):
     """A user, item or other node is not in the graph."""
 

@@ -43,6 +43,7 @@ class Checkpoints:
         self._score = score
         self.scores: dict[str, float] = {}
         self.seconds_per_check = 0.0
+        self._final: str | None = None
         self.best: dict[str, torch.Tensor] = {}
         self.last: dict[str, torch.Tensor] = {}
         self.curves: dict[str, list[dict[str, float]]] = {}
@@ -50,7 +51,7 @@ class Checkpoints:
 
     @property
     def kept(self) -> str:
-        return max(self.scores, key=self.scores.__getitem__)
+        return self._final or max(self.scores, key=self.scores.__getitem__)
 
     def check(self, name: str, score: float | None = None) -> None:
         """Pass `score` where it is known already."""
@@ -63,6 +64,11 @@ class Checkpoints:
         self.last = {key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad}
         if self.kept == name:
             self.best = {key: value.clone() for key, value in self.last.items()}
+
+    def check_instead(self, name: str) -> None:
+        """For a model that has been changed for good, and is kept whatever it now scores."""
+        self._final = name
+        self.check(name)
 
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best, strict=False)

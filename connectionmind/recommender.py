@@ -20,7 +20,7 @@ from connectionmind.explanations import browsing
 from connectionmind.explanations.browsing import Node
 from connectionmind.explanations.citing import to_hops
 from connectionmind.explanations.listing import recommendations
-from connectionmind.explanations.replay import Decision, replay
+from connectionmind.explanations.replay import Replay, replay
 from connectionmind.explanations.why_not import explanation
 from connectionmind.exploration import Environment, Walk
 from connectionmind.exploration.features import Feature
@@ -33,12 +33,15 @@ from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
 from connectionmind.graphs.visits import History
 from connectionmind.options import Options, as_list
-from connectionmind.policies import Policy, play
+from connectionmind.policies import AnyPolicy, play
 from connectionmind.policies.baselines import BASELINES
+from connectionmind.policies.llm.agent import ChatAgent
+from connectionmind.policies.llm.chat import Chat
+from connectionmind.policies.llm.client import is_url
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
 from connectionmind.results import Answer, Explanation, Hop, Itinerary, Recommendation
-from connectionmind.router import DEADLINE_SECONDS, POLICY_SHARE, USERS_PER_BATCH, Route, Router
+from connectionmind.router import CHAT_DEADLINE_SECONDS, DEADLINE_SECONDS, POLICY_SHARE, USERS_PER_BATCH, Route, Router
 from connectionmind.storage import migrations, saving
 from connectionmind.storage.absorbing import absorb
 from connectionmind.storage.formats import read_model
@@ -60,19 +63,29 @@ class Recommender:
         model: Model,
         *,
         policy_share: float | None = None,
-        deadline: float = DEADLINE_SECONDS,
+        deadline: float | None = None,
         backend: str = "transformers",
+        backend_model: str | None = None,
         plan_backend: str = "transformers",
     ) -> None:
         """`deadline` is the policy's seconds for each user. A back end is "transformers", "vllm" or a URL.
 
+        With `backend_model`, that chat model at the URL `backend` is the policy.
         By default the policy gets the heaviest tenth of the users, or none if it validated below the fixed rule.
         """
-        self.backend, self.plan_backend = backend, plan_backend
+        self.backend, self.backend_model, self.plan_backend = backend, backend_model, plan_backend
+        if backend_model and not is_url(backend):
+            raise OptionError("a back end's model goes with the URL of its chat endpoint, as http://127.0.0.1:8001/v1")
+        if deadline is None:
+            deadline = CHAT_DEADLINE_SECONDS if backend_model else DEADLINE_SECONDS
         self._live = LiveState(model, Journal(model.stored.folder if model.stored else None))
-        share = POLICY_SHARE * model.report["policy_learned"] if policy_share is None else policy_share
+        share = (
+            POLICY_SHARE * bool(backend_model or model.report["policy_learned"])
+            if policy_share is None
+            else policy_share
+        )
         self.router = Router(model.activity_ranks, share, deadline)
-        self._policy: Policy | None = None
+        self._policy: AnyPolicy | None = None
         self._own_parts: dict[str, Any] = {}
         self._loading_lock, self._posting_lock = threading.Lock(), threading.Lock()
         self._unsaved_name = uuid.uuid4().hex
@@ -82,7 +95,7 @@ class Recommender:
         cls,
         dataset: Dataset,
         *,
-        policy: str | Policy = "compact",
+        policy: str | AnyPolicy = "compact",
         student: Student | None = None,
         rewards: Mapping[Reward, float] = REWARDS,
         features: Mapping[str, Feature] | None = None,
@@ -132,7 +145,7 @@ class Recommender:
         folder: str | Path,
         *,
         features: Mapping[str, Feature] | None = None,
-        policy: Policy | None = None,
+        policy: AnyPolicy | None = None,
         student: Student | None = None,
         **options: Any,
     ) -> Recommender:
@@ -182,7 +195,7 @@ class Recommender:
     def options(self) -> dict[str, Any]:
         """With which another process opens the model to give the same answers."""
         routing = {"policy_share": self.router.policy_share, "deadline": self.router.deadline}
-        return routing | {"backend": self.backend} | self._own_parts
+        return routing | {"backend": self.backend, "backend_model": self.backend_model} | self._own_parts
 
     @property
     def version(self) -> str:
@@ -252,14 +265,21 @@ class Recommender:
             return explanation(walk, walk.graph.nodes.number(f"item:{item}"), by, fallback)
 
     def replay(
-        self, user: str, k: int = 10, *, without: Collection[Part] = (), budget: int | None = None
-    ) -> list[list[Decision]]:
-        """What the policy was offered and read in each round, and then the leading items."""
-        (walk,) = self.router.walk(
-            self.load_policy(), [self._reset(str(user), Options(without=without, budget=budget))]
-        )
+        self,
+        user: str,
+        k: int = 10,
+        *,
+        route: Route = "policy",
+        without: Collection[Part] = (),
+        budget: int | None = None,
+    ) -> Replay:
+        """What the model was offered and read in each round, and then the leading items."""
+        walk = self._reset(str(user), Options(without=without, budget=budget))
+        ((walk, by, fallback),) = self.router.finish([walk], route, self.load_policy, self.model.student)
         with walk.graph.lock:
-            return replay(walk, k)
+            replayed = replay(walk, k)
+        replayed.route, replayed.fallback = by, fallback
+        return replayed
 
     def paths(
         self, source: str, target: str, limit: int = 10, relations: Collection[str] | None = None
@@ -301,24 +321,31 @@ class Recommender:
         for name in self.model.tasks:
             self.model.task(name, self.plan_backend)
 
-    def load_policy(self) -> Policy:
+    def load_policy(self) -> AnyPolicy:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""
         with self._loading_lock:
             self._policy = self._policy or self._open_policy()
             return self._policy
 
-    def _open_policy(self) -> Policy:
+    def _open_policy(self) -> AnyPolicy:
+        timeout = self.router.deadline * USERS_PER_BATCH
+        if self.backend_model:
+            chat = Chat(self.backend, self.backend_model, timeout, retries=2)
+            return ChatAgent(chat, self.report["settings"]["titles"])
         if self.backend == "transformers":
             return BASELINES.get(self.report["kept"]["policy"]) or self.model.policy
         from connectionmind.policies.llm.engines import check_backend
-        from connectionmind.policies.llm.pretrained import VllmPolicy
+        from connectionmind.policies.llm.pretrained import TokenAgent
 
         check_backend(self.backend)
         if self.report["policy"] == "compact":
-            raise ModelError("vLLM serves pretrained policies only, and this model has the compact one")
+            raise ModelError(
+                "vLLM serves pretrained policies only, and this model has the compact one; "
+                "for a chat model as its policy, give --backend-model too"
+            )
         if self.model.stored is None:
             raise OptionError("save the model before serving its policy with vLLM")
-        return VllmPolicy.load(self.model.part("policy"), self.backend, self.router.deadline * USERS_PER_BATCH)
+        return TokenAgent.on_vllm(self.model.part("policy"), self.backend, timeout)
 
     def _task(self, name: str) -> Any:
         require_learned(name, self.report.get(name, {}))
@@ -346,7 +373,7 @@ class Recommender:
     ) -> list[Answer]:
         finished = self.router.finish(walks, "student" if options.task else route, self.load_policy, self.model.student)
         return [
-            Answer(user, options.task or by, self._items(walk, k, by, options), fallback)
+            Answer(user, options.task or by, self._items(walk, k, by, options), fallback, *walk.action_counts)
             for user, (walk, by, fallback) in zip(users, finished, strict=True)
         ]
 

@@ -82,6 +82,10 @@ class Answer:
     items: list[Recommendation]
     fallback: str | None = None
     """Why the student answered in the policy's place."""
+    actions: int = 0
+    """That the policy wrote."""
+    bad_actions: int = 0
+    """Those of them in whose place the student chose."""
 
     def __iter__(self) -> Iterator[Recommendation]:
         return iter(self.items)
@@ -90,8 +94,8 @@ class Answer:
         return replace(self, items=[item.for_end_user() for item in self.items])
 
     def to_dict(self) -> dict[str, Any]:
-        fallback = {"fallback": self.fallback} if self.fallback else {}
-        return {"user": self.user, "route": self.route, **fallback, "items": [item.to_dict() for item in self.items]}
+        notes = {name: value for name in ("fallback", "actions", "bad_actions") if (value := getattr(self, name))}
+        return {"user": self.user, "route": self.route, **notes, "items": [item.to_dict() for item in self.items]}
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,18 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from connectionmind.compiled import Array
-from connectionmind.errors import ModelError, OptionError
+from connectionmind.errors import EndpointError, ModelError, OptionError
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat
-from connectionmind.policies import Policy, play
+from connectionmind.policies import AnyPolicy, Policy, play
 from connectionmind.progress import log
 from connectionmind.results import Answer
 
 Route = Literal["auto", "policy", "student"]
 ROUTES: tuple[Route, ...] = get_args(Route)
 POLICY_SHARE = 0.1
-DEADLINE_SECONDS = 10.0
+DEADLINE_SECONDS, CHAT_DEADLINE_SECONDS = 10.0, 60.0
 USERS_PER_BATCH = 32
 MOST_WAITING = 8
 """Calls queued for the policy. Beyond this the student answers, so that callers' threads stay free."""
@@ -84,7 +84,7 @@ class Router:
         return bool((self.ranks[user] if user < len(self.ranks) else 1) <= self.policy_share)
 
     def finish(
-        self, walks: Sequence[Walk], route: Route, policy: Callable[[], Policy], student: Policy
+        self, walks: Sequence[Walk], route: Route, policy: Callable[[], AnyPolicy], student: Policy
     ) -> list[Finished]:
         """Each fresh walk taken to its end, by the model whose turn it is. `policy` is called only if it is needed."""
         heavy, fallback = [walk for walk in walks if self.wants_policy(walk.user, route)], None
@@ -103,7 +103,7 @@ class Router:
 
         return list(map(finished, walks))
 
-    def walk(self, policy: Policy, walks: Sequence[Walk]) -> Sequence[Walk]:
+    def walk(self, policy: AnyPolicy, walks: Sequence[Walk]) -> Sequence[Walk]:
         """The walks as the policy finishes them, within the deadline for each user, or PolicyUnavailable."""
         if (self._overdue and not self._overdue.done()) or not self._places.acquire(blocking=False):
             raise PolicyUnavailable("the policy is busy")
@@ -116,6 +116,6 @@ class Router:
                 self._overdue = call
             raise PolicyUnavailable(f"the policy took over {self.deadline:g} s") from None
         except Exception as error:  # whatever a model or its server does, the user still gets an answer
-            log.warning("The policy failed, and the student answers: %r", error)
-            what = "could not be reached" if isinstance(error, OSError) else "gave no usable answer"
+            log.warning("The policy failed: %s", error if isinstance(error, EndpointError) else repr(error))
+            what = error.cause if isinstance(error, EndpointError) else "gave no usable answer"
             raise PolicyUnavailable(f"the policy {what}") from error

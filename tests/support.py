@@ -148,7 +148,7 @@ def write_tiny_llm(folder, context=2048):
     trainer = trainers.BpeTrainer(
         special_tokens=["<|end|>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
     )
-    text = f'{INSTRUCTION} yes no " reversed interacted friend similar user co item next semantic'
+    text = f'{INSTRUCTION} Allowed: Their items, latest first. Lists: Similar users Friends " co item next semantic'
     words.train_from_iterator([text, *generate_demo(20).items["title"]], trainer)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|end|>")
     config = LlamaConfig(

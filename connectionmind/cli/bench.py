@@ -16,21 +16,16 @@ def bench_recommendations(arguments: Namespace) -> None:
     from connectionmind.evaluation.benchmarks.runner import run_benchmark
     from connectionmind.evaluation.scoring import read_test
 
+    if bool(arguments.backend) != bool(arguments.backend_model):
+        raise OptionError("a chat model takes both --backend URL and --backend-model NAME")
     own, dataset = dict(map(_own_baseline, arguments.baseline)), open_dataset(arguments)
     if arguments.test:
         parts = Split(dataset, read_test(arguments.test, dataset, read_options(arguments)).liked_pairs())
     else:
         parts = split_dataset(dataset)
-    run_benchmark(
-        parts,
-        arguments.out,
-        arguments.settings,
-        arguments.seeds,
-        arguments.skip,
-        baselines=own,
-        rectools=arguments.rectools,
-        policy=arguments.policy,
-    )
+    chat = (arguments.backend, arguments.backend_model) if arguments.backend else None
+    how = {"baselines": own, "rectools": arguments.rectools, "chat": chat, "policy": arguments.policy}
+    run_benchmark(parts, arguments.out, arguments.settings, arguments.seeds, arguments.skip, **how)
     print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
 
 
@@ -44,7 +39,7 @@ def _own_baseline(named: str) -> tuple[str, Any]:
 def bench_stage(arguments: Namespace) -> None:
     from connectionmind.evaluation.benchmarks import plans, queries, viewing
     from connectionmind.evaluation.benchmarks.stage import StageBenchmark, write_results
-    from connectionmind.tasks.plans.chat import Chat
+    from connectionmind.policies.llm.chat import Chat
 
     settings, judge = settings_of(arguments), arguments.judge and Chat(*arguments.judge)
     if arguments.tools:

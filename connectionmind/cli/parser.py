@@ -148,6 +148,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--skip", action="append", default=[], choices=["ablations", "hybrid", "explanations"], help="leave a part out"
     )
     bench.add_argument("--policy", default="compact", help="as for train")
+    bench.add_argument("--backend", metavar="URL", help="a chat endpoint, whose --backend-model is to be the policy")
+    bench.add_argument("--backend-model", metavar="NAME")
     bench.add_argument("--rectools", type=Path, metavar="PYTHON", help="a Python with RecTools, for SASRec")
     bench.add_argument(
         "--baseline", action="append", default=[], metavar="FILE.py:NAME", help="a function of yours; may be repeated"
@@ -183,12 +185,13 @@ def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
     policy.add_argument(
         "--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
     )
+    policy.add_argument("--backend-model", metavar="NAME", help="a chat model at the URL --backend, to be the policy")
+    parser.set_defaults(usual_deadline=deadline)
     policy.add_argument(
         "--deadline",
         type=float,
-        default=deadline,
         metavar="SECONDS",
-        help=f"for each user, after which the student answers (default: {deadline})",
+        help=f"for each user, after which the student answers (default: {deadline}; 60 for a chat model)",
     )
 
 

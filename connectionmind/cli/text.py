@@ -18,6 +18,7 @@ def printable(text: str) -> str:
 def answer_text(answer: Answer, titles: Titles | None = None) -> str:
     """With `titles`, each item's paths are drawn too."""
     route = f"{answer.route}, because {answer.fallback}" if answer.fallback else answer.route
+    route += f"; {answer.bad_actions} of its {answer.actions} actions fell to the student" if answer.bad_actions else ""
     route += " ranker" if route in ("viewing", "query") else ""
     lines = [f"For user {answer.user} (answered by the {route}):"]
     for rank, entry in enumerate(answer.items, 1):

@@ -30,7 +30,7 @@ class Scorable(NamedTuple):
 
 def scorable(graph: Graph, test: pl.DataFrame, repeats: bool = False) -> Scorable:
     """Of the liked pairs in `test`, those of users with history, and not those that answers leave out as met."""
-    nodes, relevant = graph.nodes, {}
+    nodes, relevant = graph.nodes, dict[str, set[str]]()
     left_out = dict.fromkeys(["users_without_history", "their_pairs", "pairs_in_training", "users_with_only_those"], 0)
     for user, items in relevant_items(test.select(pl.col("user", "item").cast(pl.String))).items():
         known = nodes.known("user", [user])
@@ -91,10 +91,12 @@ def evaluate(
     left_out["unreadable_rows"] = sum(held_out.dropped.values())
 
     scores, routes, fallbacks, best_ranks, with_path = [], [], Counter[str](), dict[str, int](), []
+    actions = bad_actions = 0
     answers = model.recommend_many(relevant, max(*cutoffs, 10), route, repeats=repeats, budget=budget)
     for answer, wanted in zip(track(answers, "users", len(relevant)), relevant.values(), strict=True):
         require_route(answer, route)
         scores.append(ranking_metrics([entry.item for entry in answer.items], wanted, cutoffs))
+        actions, bad_actions = actions + answer.actions, bad_actions + answer.bad_actions
         routes.append(answer.route)
         fallbacks.update([answer.fallback] if answer.fallback else [])
         with_path += [bool(entry.paths) for entry in answer.items[:10]]
@@ -112,5 +114,6 @@ def evaluate(
         **{name: round(value, 4) for name, value in (mean_metrics(scores) | coverage).items()},
         "routes": dict(Counter(routes)),
         "fallbacks": dict(fallbacks),
+        **({"valid_actions": round(1 - bad_actions / actions, 4)} if actions else {}),
         "top10_with_path": round(sum(with_path) / max(len(with_path), 1), 4),
     }

@@ -18,7 +18,7 @@ def ranking(walk: Walk, restrictions: Restrictions, k: int) -> tuple[Array, Arra
         only = np.array(restrictions.only, np.int32)
         walk.reach(only[restrictions.allows(walk.graph, walk.user, only)])
     allowed = np.flatnonzero(restrictions.allows(walk.graph, walk.user, walk.items))
-    scores = walk.scores[allowed].astype(np.float64)
+    scores = walk.served_scores[allowed].astype(np.float64)
     best, odds = strongest(scores, k), np.exp(scores - scores.max(initial=-np.inf))
     return allowed[best], odds[best] / odds.sum()
 

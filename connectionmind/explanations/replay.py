@@ -1,12 +1,15 @@
-"""A policy's walk, round by round."""
+"""A walk, round by round."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from connectionmind.compiled import Array
 from connectionmind.explanations.citing import supports_of
 from connectionmind.explanations.listing import ranking
-from connectionmind.exploration import Walk
+from connectionmind.exploration import Frontier, Walk
 from connectionmind.graphs.schema import is_reversed
 from connectionmind.options import Restrictions
 
@@ -30,28 +33,33 @@ class Decision:
     """Whether that relation is followed against its record."""
 
 
-def replay(walk: Walk, k: int) -> list[list[Decision]]:
-    """Each round's frontier, and then the leading candidates: the top `k`, and as many again."""
-    names, relations, rounds = walk.graph.nodes.names, walk.graph.relations, []
+class Exchange(NamedTuple):
+    prompt: str
+    reply: str
+    fault: str | None
+    """What was wrong with the reply, if the student had to choose instead."""
+
+
+class Replay(list[list[Decision]]):
+    """Each round's frontier, and then the leading candidates."""
+
+    route = "policy"
+    fallback: str | None = None
+    turns: Sequence[Exchange] = ()
+    """The very text that a policy which writes its actions read and wrote."""
+    leading: Sequence[list[str]] = ()
+    """The top items as they stood after each round."""
+
+
+def replay(walk: Walk, k: int) -> Replay:
+    """The leading candidates are the top `k`, and as many again."""
+    names, rounds, again = walk.graph.nodes.names, Replay(), Walk(walk.environment, walk.start)
+    rounds.turns, rounds.leading = [Exchange(*turn[:3]) for turn in walk.turns], []
     for offered, chosen, logits in walk.rounds:
-        assert logits is not None
-        odds = np.exp(logits - logits.max(initial=-1e9))
-        sources, shares = walk.edges.source[offered.way], (odds / max(odds.sum(), 1e-9)).astype(float).round(6).tolist()
-        rounds.append(
-            [
-                Decision(
-                    names[node],
-                    False,
-                    names[sources[line]],
-                    relations[offered.arrival[line]],
-                    shares[line],
-                    line in chosen,
-                    relations[code],
-                    is_reversed(code),
-                )
-                for line, (node, code) in enumerate(zip(offered.node.tolist(), offered.relation.tolist(), strict=True))
-            ]
-        )
+        rounds.append(_decisions(walk, offered, chosen, logits))
+        again.step(chosen)
+        rounds.leading.append([names[item] for item in again.items[ranking(again, Restrictions(), k)[0]].tolist()])
+    relations = walk.graph.relations
     places, scores = ranking(walk, Restrictions(), 2 * k)
     items = []
     for rank, (paths, _) in enumerate(supports_of(walk, places)):
@@ -59,4 +67,24 @@ def replay(walk: Walk, k: int) -> list[list[Decision]]:
         items.append(
             Decision(names[walk.items[places[rank]]], True, source, relation, round(float(scores[rank]), 6), rank < k)
         )
-    return [*rounds, items]
+    rounds.append(items)
+    return rounds
+
+
+def _decisions(walk: Walk, offered: Frontier, chosen: Array, logits: Array | None) -> list[Decision]:
+    names, relations, is_read = walk.graph.nodes.names, walk.graph.relations, np.isin(np.arange(offered.size), chosen)
+    odds = is_read * 1.0 if logits is None else np.exp(logits - logits.max(initial=-1e9))
+    sources, shares = walk.edges.source[offered.way], (odds / max(odds.sum(), 1e-9)).astype(float).round(6).tolist()
+    return [
+        Decision(
+            node=names[offered.node[line]],
+            is_item=False,
+            source=names[sources[line]],
+            relation=relations[offered.arrival[line]],
+            probability=shares[line],
+            kept=bool(is_read[line]),
+            follow=relations[code],
+            reversed=is_reversed(code),
+        )
+        for line, code in enumerate(offered.relation.tolist())
+    ]

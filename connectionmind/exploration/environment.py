@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from connectionmind.graphs.schema import Kind
 
 ROUND_SHARE = 0.75
 """Of what is left of the budget, for every round but the last."""
+LEAD = 0.01
 OFFERED_PER_EXPANSION, FEWEST_OFFERED = 4, 64
 
 
@@ -71,7 +72,17 @@ class Round(NamedTuple):
     offered: Frontier
     chosen: Array
     logits: Array | None
-    """The policy's, kept for distillation and for the replay."""
+    """The policy's, kept for distillation and for the replay. A written action has none."""
+
+
+class Turn(NamedTuple):
+    """What a policy that writes its actions read and wrote."""
+
+    prompt: str
+    reply: str
+    fault: str | None
+    """What was wrong with the reply, if the student had to choose instead."""
+    draws: Any = None
 
 
 class Walk:
@@ -85,6 +96,9 @@ class Walk:
         self.items = start.popular
         """The candidates: every item that was reached, those that the user has met included."""
         empty = np.empty(0, np.int64)
+        self.turns: list[Turn] = []
+        self.put_forward = empty
+        """The places of the candidates that the policy wants first, in order."""
         self.into_items = empty
         """For each edge of `evidence`, its place in `edges`."""
         self._read_lists, self._waiting = start.frontier.take(empty), start.frontier
@@ -103,6 +117,11 @@ class Walk:
     @property
     def is_over(self) -> bool:
         return not self.allowed
+
+    @property
+    def action_counts(self) -> tuple[int, int]:
+        """How many actions were written, and how many of them were bad."""
+        return len(self.turns), sum(bool(turn.fault) for turn in self.turns)
 
     def step(self, lines: Array, logits: Array | None = None) -> None:
         """Read these lines of `frontier`: `allowed` of them at most. None at all ends the walk."""
@@ -150,10 +169,19 @@ class Walk:
             self._scores = self.environment.ranker.scores(self)
         return self._scores
 
+    @property
+    def served_scores(self) -> Array:
+        """The ranker's, with the candidates that were put forward just above the best new one."""
+        if not len(self.put_forward):
+            return self.scores
+        scores = self.scores.copy()
+        scores[self.put_forward] = scores[self.is_new].max() + LEAD * np.arange(len(self.put_forward), 0, -1)
+        return scores
+
     def top(self, k: int) -> Array:
         """The places of the `k` best new candidates."""
         new = np.flatnonzero(self.is_new)
-        return new[strongest(self.scores[new], k)]
+        return new[strongest(self.served_scores[new], k)]
 
     def _read(self, lines: Frontier) -> Array:
         """Returns the line that each new edge is of."""

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from connectionmind.exploration import LINE_FEATURES, Frontier, Taste
+from connectionmind.compiled import Array
+from connectionmind.exploration import LINE_FEATURES, Frontier, Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import is_reversed
 from connectionmind.hardware import best_device
+from connectionmind.policies.examples import Example
 from connectionmind.policies.language_models import pad_right, word_tokenizer
-from connectionmind.policies.learning import LanguagePolicy, Prompt
+from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.policies.protocol import TEMPERATURE
 
-BINS, KNOTS = 64, 8
+BINS, KNOTS, BATCH_SIZE, ABSENT = 64, 8, 32, -1e4
 NAMES = 3
 """A line is its node's type, how the node was reached and the relation to follow; then a bin for each feature."""
 SIZE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 1}
@@ -49,8 +53,16 @@ class CompactLanguageModel(LlamaForCausalLM):
         return self.lm_head(self.model(inputs_embeds=lines, use_cache=False).last_hidden_state)
 
 
+class Prompt(NamedTuple):
+    tokens: Array
+    """[lines, tokens]"""
+    prior: Array
+
+
 class CompactPolicy(LanguagePolicy):
-    batch_size = 32
+    """A line's logit is the rule's, plus the model's logit for yes less that for no once it has read the line."""
+
+    temperature = TEMPERATURE
 
     def __init__(self, model: CompactLanguageModel, graph: Graph) -> None:
         self.model, self._words = model.to(best_device()).eval(), _vocabulary(graph)
@@ -73,18 +85,57 @@ class CompactPolicy(LanguagePolicy):
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
 
-    def prompt(self, taste: Taste, frontier: Frontier) -> Prompt:
+    def prompt(self, frontier: Frontier) -> Prompt:
         names = np.column_stack([frontier.kind, frontier.arrival, frontier.relation]) + self._firsts
         tokens = np.column_stack([names, (frontier.features * (BINS - 1)).round()]).astype(np.int32)
-        return Prompt(tokens, np.arange(frontier.size), frontier.prior)
+        return Prompt(tokens, frontier.prior)
 
-    def margins(self, forward: Callable[..., Any], prompts: Sequence[Prompt]) -> list[Tensor]:
+    @torch.inference_mode()
+    def logits(self, walks: Sequence[Walk]) -> list[Array]:
+        prompts, places = _distinct([self.prompt(walk.frontier) for walk in walks])
+        batches = (prompts[start : start + BATCH_SIZE] for start in range(0, len(prompts), BATCH_SIZE))
+        logits = [each.cpu().numpy() for batch in batches for each in self._logits(self.model, batch)]
+        return [logits[place] for place in places]
+
+    def demonstrations(self, example: Example, walk: Walk, random: np.random.Generator) -> Iterator[Draws]:
+        for offered, chosen, _ in walk.rounds:
+            if len(lines := random.permutation(np.flatnonzero(example.on_shortest_paths(offered)))[: len(chosen)]):
+                yield Draws(self.prompt(offered), lines)
+
+    def draws_of(self, walk: Walk) -> list[Draws]:
+        return [Draws(self.prompt(offered), chosen) for offered, chosen, _ in walk.rounds]
+
+    def log_probabilities(self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float) -> Tensor:
+        """Each draw is a softmax over the lines that were still there (Plackett-Luce)."""
+        prompts, places = _distinct([each.prompt for each in turns])
+        table = pad_sequence(self._logits(forward, prompts), batch_first=True, padding_value=ABSENT)[places]
+        # With the drawn lines put first, what was still there at each draw is the rest of the row.
+        drawn_at = np.full(table.shape, table.shape[1])
+        for row, each in zip(drawn_at, turns, strict=True):
+            row[each.drawn] = np.arange(len(each.drawn))
+        in_order, order = torch.from_numpy(drawn_at).to(table.device).sort(dim=1, stable=True)
+        table = table.gather(1, order) / temperature
+        return (table - table.flip(1).logcumsumexp(1).flip(1))[in_order < table.shape[1]]
+
+    def transcript(self, draws: Draws) -> dict[str, Any]:
+        lines = [" ".join(self._words[token] for token in line) for line in draws.prompt.tokens.tolist()]
+        return {"prompt": lines, "chosen": draws.drawn.tolist()}
+
+    def _logits(self, forward: Callable[..., Any], prompts: Sequence[Prompt]) -> list[Tensor]:
         answers = forward(input_ids=pad_right([prompt.tokens for prompt in prompts], 0).to(self.model.device))
-        margins = (answers[..., 0] - answers[..., 1]).float().unbind()
-        return [row[: len(prompt.ends)] for row, prompt in zip(margins, prompts, strict=True)]
+        margins = (answers[..., 0] - answers[..., 1]).unbind()
+        return [
+            row[: len(prompt.prior)] + torch.from_numpy(prompt.prior).to(row)
+            for row, prompt in zip(margins, prompts, strict=True)
+        ]
 
-    def text(self, prompt: Prompt) -> str:
-        return "\n".join(" ".join(self._words[token] for token in line) for line in prompt.tokens.tolist())
+
+def _distinct(prompts: Sequence[Prompt]) -> tuple[list[Prompt], list[int]]:
+    """The different prompts, and each one's place among them: the rollouts of a group all begin with the same."""
+    keys = [prompt.tokens.tobytes() + prompt.prior.tobytes() for prompt in prompts]
+    by_key = dict(zip(keys, prompts, strict=True))
+    places = {key: place for place, key in enumerate(by_key)}
+    return list(by_key.values()), [places[key] for key in keys]
 
 
 def _vocabulary(graph: Graph) -> list[str]:

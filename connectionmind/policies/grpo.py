@@ -12,14 +12,14 @@ from trl import GRPOConfig, GRPOTrainer
 
 from connectionmind.fitting import Phase
 from connectionmind.policies.examples import Example
-from connectionmind.policies.learning import Draws, LanguagePolicy
-from connectionmind.policies.protocol import TEMPERATURE, Policy, play
+from connectionmind.policies.learning import Draws
+from connectionmind.policies.protocol import AnyPolicy, play
 from connectionmind.policies.rewards import Reward
 from connectionmind.policies.trainers import draws_forward, run_trainer
 
 
 def train_grpo(
-    policy: LanguagePolicy,
+    policy: Any,
     examples: Sequence[Example],
     phase: Phase,
     rewards: Mapping[Reward, float],
@@ -27,12 +27,13 @@ def train_grpo(
     group_size: int,
     groups: int,
     batch_size: int,
-    sampler: Callable[[], Policy] | None = None,
+    sampler: Callable[[], AnyPolicy] | None = None,
     observe: Callable[[Sequence[Draws], dict[str, float]], None] = lambda *_: None,
 ) -> None:
-    """Each step samples `group_size` walks for each of `groups` users, and learns from `batch_size` at a time.
+    """`policy` is a LanguagePolicy. Each step samples `group_size` walks for each of `groups` users.
 
-    `sampler` gives a faster copy of the policy as it now is, such as vLLM's. `observe` sees each rollout.
+    It learns from `batch_size` of them at a time. `sampler` gives a faster copy of the policy as it now is,
+    such as vLLM's. `observe` sees each rollout.
     """
     random = np.random.default_rng([phase.seed, int(os.environ.get("RANK", "0"))])
     rollouts: list[list[Draws]] = []
@@ -41,18 +42,15 @@ def train_grpo(
         # A "prompt" is an example's number; TRL has already repeated each one for its group.
         asked = [examples[int(prompt)] for prompt in prompts]
         walks = play(sampler() if sampler else policy, [example.reset() for example in asked], random)
-        rollouts[:] = [
-            [Draws(policy.prompt(walk.start.taste, offered), chosen) for offered, chosen, _ in walk.rounds]
-            for walk in walks
-        ]
+        rollouts[:] = map(policy.draws_of, walks)
         earned = [
             {reward.__name__: reward(walk, example.hidden) for reward in rewards}
             for walk, example in zip(walks, asked, strict=True)
         ]
         for rollout, values in zip(rollouts, earned, strict=True):
             observe(rollout, values)
-        # As in SFT, TRL sees a number and then the drawn lines, and `draws_forward` gives their log-probabilities.
-        drawn = [np.concatenate([each.lines for each in rollout]).tolist() for rollout in rollouts]
+        # As in SFT, TRL sees a number and then what was drawn, and `draws_forward` gives their log-probabilities.
+        drawn = [np.concatenate([each.drawn for each in rollout]).tolist() for rollout in rollouts]
         numbers = [[number] for number in range(len(rollouts))]
         return {"prompt_ids": numbers, "completion_ids": drawn, "logprobs": None, "earned": earned}  # type: ignore[dict-item]
 
@@ -77,7 +75,7 @@ def train_grpo(
             phase,
             policy.tokenizer,
             config,
-            draws_forward(policy, rollouts.__getitem__, TEMPERATURE),
+            draws_forward(policy, rollouts.__getitem__, policy.temperature),
             train_dataset=Dataset.from_dict({"prompt": prompts}),
             reward_funcs=[_as_trl_takes_it(reward.__name__) for reward in rewards],
             rollout_func=roll_out,

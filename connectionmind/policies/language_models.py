@@ -1,5 +1,6 @@
 """Loading and adapting causal language models, for the policy and the planner alike."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as transformers_logging
 
 from connectionmind.compiled import Array
@@ -16,6 +18,8 @@ from connectionmind.errors import ModelError, require_extra
 from connectionmind.hardware import best_device, best_dtype
 
 transformers_logging.disable_progress_bar()
+
+ROUTER = re.compile(r"\.(gate|router)(\.|$)")
 
 
 def word_tokenizer(vocabulary: Sequence[str], blank: str, end: str) -> PreTrainedTokenizerFast:
@@ -25,18 +29,27 @@ def word_tokenizer(vocabulary: Sequence[str], blank: str, end: str) -> PreTraine
     return PreTrainedTokenizerFast(tokenizer_object=words, pad_token=blank, eos_token=end)
 
 
-def load_causal_lm(source: str | Path) -> tuple[Any, Any]:
-    """A model and its tokenizer, by Hugging Face id or folder. No code is loaded with them."""
+def load_causal_lm(source: str | Path, as_saved: bool = False) -> tuple[Any, Any]:
+    """A model and its tokenizer, by Hugging Face id or folder. No code is loaded with them.
+
+    `as_saved` keeps the precision in which a trained model was validated.
+    """
     try:
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        tokenizer = load_tokenizer(source)
         model = AutoModelForCausalLM.from_pretrained(
-            source, dtype=best_dtype(), use_safetensors=True, trust_remote_code=False
+            source, dtype="auto" if as_saved else best_dtype(), use_safetensors=True, trust_remote_code=False
         )
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise ModelError(f"{source}: cannot be loaded as a causal language model: {cause}") from error
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return model.to(best_device()), tokenizer
+
+
+def load_tokenizer(source: str | Path) -> Any:
+    # Mistral's own back end for its tekken files can neither add tokens nor read a special one as plain text.
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, mistral_format=False)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
 
 
 def with_lora(model: Any, rank: int, seed: int, new_tokens: Sequence[int] = ()) -> Any:
@@ -51,11 +64,21 @@ def with_lora(model: Any, rank: int, seed: int, new_tokens: Sequence[int] = ()) 
     config = LoraConfig(
         r=rank,
         lora_alpha=2 * rank,
-        target_modules="all-linear",
+        target_modules=_text_projections(model),
         task_type="CAUSAL_LM",
         trainable_token_indices=trainable or None,
     )
     return get_peft_model(model, config)
+
+
+def _text_projections(model: Any) -> list[str]:
+    """PEFT's "all-linear" would also adapt a vision tower, which gets no gradient here, and a mixture's routers."""
+    decoder = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
+    return [
+        name
+        for name, module in model.named_modules()
+        if module in decoder and isinstance(module, nn.Linear | Conv1D) and not ROUTER.search(name)
+    ]
 
 
 def has_lora(model: Any) -> bool:

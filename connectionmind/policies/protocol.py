@@ -1,5 +1,6 @@
 """What a policy is, and the one rule that turns its logits into actions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,6 +20,16 @@ class Policy(Protocol):
         ...
 
 
+class Actor(ABC):
+    """A policy that takes the steps itself, as one that writes its actions does."""
+
+    @abstractmethod
+    def play(self, walks: Sequence[Walk], random: np.random.Generator | None = None) -> None: ...
+
+
+AnyPolicy = Policy | Actor
+
+
 class Rule:
     """The first of each relation: the latest item's lists, the closest user's, and so on down."""
 
@@ -34,8 +45,11 @@ def choose(logits: Array, count: int, random: np.random.Generator | None = None)
     return lines[logits[lines] > -np.inf]
 
 
-def play(policy: Policy, walks: Sequence[Walk], random: np.random.Generator | None = None) -> Sequence[Walk]:
+def play(policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator | None = None) -> Sequence[Walk]:
     """Take the walks to their end side by side, with one call to the policy for each round."""
+    if isinstance(policy, Actor):
+        policy.play(walks, random)
+        return walks
     while going := [walk for walk in walks if not walk.is_over]:
         for walk, logits in zip(going, policy.logits(going), strict=True):
             if np.shape(logits) != (walk.frontier.size,) or np.isnan(logits).any():

@@ -14,7 +14,12 @@ SHOWN, RANKED = 10, 20
 
 
 def format_reward(walk: Walk, hidden: Array) -> float:
-    """The share of a top 10 that could be filled with new items that have a path. It fails a walk that finds few."""
+    """The share of a top 10 that could be filled with new items that have a path. It fails a walk that finds few.
+
+    A written action that is malformed, or names a list or an item that is not there, earns nothing.
+    """
+    if any(turn.fault for turn in walk.turns):
+        return 0.0
     with_path = np.bincount(walk.evidence.target, minlength=len(walk.items)) > 0
     return min(int((with_path & walk.is_new).sum()) / SHOWN, 1.0)
 

@@ -7,29 +7,18 @@ from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
 
-from connectionmind.exploration import Walk
 from connectionmind.fitting import Phase
-from connectionmind.policies.examples import Example
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.trainers import IGNORED, draws_forward, run_trainer
-
-
-def labelled_rounds(policy: LanguagePolicy, example: Example, walk: Walk, random: np.random.Generator) -> list[Draws]:
-    """The walk must not have followed the labels: it would see frontiers that no walk in serving does."""
-    labelled = []
-    for offered, chosen, _ in walk.rounds:
-        lines = random.permutation(np.flatnonzero(example.on_shortest_paths(offered)))[: len(chosen)]
-        labelled += [Draws(policy.prompt(walk.start.taste, offered), lines)] if len(lines) else []
-    return labelled
 
 
 def train_sft(
     policy: LanguagePolicy, rounds: Sequence[Draws], phase: Phase, batch_size: int, accumulation: int
 ) -> None:
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
-        # TRL sees the round's number, then its lines as tokens. `draws_forward` looks the prompt up by that number.
-        tokens = [np.append(row["round"], rounds[row["round"]].lines) for row in rows]
+        # TRL sees the round's number, then its draws as tokens. `draws_forward` looks the prompt up by that number.
+        tokens = [np.append(row["round"], rounds[row["round"]].drawn) for row in rows]
         return {
             "input_ids": pad_right(tokens, 0),
             "attention_mask": pad_right([np.ones(len(row)) for row in tokens], 0),

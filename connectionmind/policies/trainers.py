@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -49,7 +49,7 @@ def labelled_tokens(forward: Callable[..., Any], input_ids: Tensor, labels: Tens
 
 
 def draws_forward(policy: LanguagePolicy, rounds_of: Callable[[int], Sequence[Draws]], temperature: float) -> Scoring:
-    """To TRL a sequence is its own number, and then one token for each line drawn. Its prompts are looked up here."""
+    """To TRL a sequence is its own number, and then a token for each draw. Its prompts are looked up here."""
 
     def scored(forward: Callable[..., Any], input_ids: Tensor, labels: Tensor) -> FusedCausalLMOutput:
         rounds = [each for number in input_ids[:, 0].tolist() for each in rounds_of(number)]
@@ -81,6 +81,7 @@ def run_trainer(
     causal_lm = model.get_base_model() if has_lora(model) else model
     plain = causal_lm.forward
 
+    @wraps(plain)  # `generate` checks its arguments against the signature
     def forward(**inputs: Any) -> Any:
         return scoring(plain, inputs["input_ids"], inputs["labels"]) if inputs.get("fused_lm_head") else plain(**inputs)
 
@@ -95,7 +96,10 @@ def run_trainer(
             max_steps=phase.steps,
             seed=phase.seed,
             use_cpu=not on_gpu,
-            bf16=on_gpu and torch.cuda.is_bf16_supported(),
+            # A float32 model is served as such, and must be validated so.
+            bf16=on_gpu and model.dtype == torch.bfloat16,
+            # LoRA leaves a mixture's routers frozen, so there is no load to balance.
+            router_aux_loss_coef=0.0,
             pad_to_multiple_of=None,
             save_strategy="no",
             logging_steps=phase.logging_steps,
@@ -108,6 +112,8 @@ def run_trainer(
             **{checkpointing: on_gpu and has_lora(model)},
             **config,
         )
+        # With several GPUs in sight, the trainer would wrap the model in nn.DataParallel, which TRL refuses.
+        arguments._n_gpu = min(arguments.n_gpu, 1)
         trainer = quiet_class(
             model=model,
             args=arguments,

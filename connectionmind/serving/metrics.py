@@ -23,6 +23,9 @@ class Metrics:
         self._fallbacks = Counter(
             "connectionmind_fallbacks", "Answers that the student gave for the policy.", registry=registry
         )
+        self._actions = Counter(
+            "connectionmind_actions", "Actions that the policy wrote.", ["valid"], registry=registry
+        )
         self.changes = Counter("connectionmind_changes", "Changes stored.", ["type"], registry=registry)
         self.errors = Counter(
             "connectionmind_errors", "Requests that the model refused or failed.", ["status"], registry=registry
@@ -32,5 +35,7 @@ class Metrics:
         for answer in answers:
             self._answers.labels(answer.route).inc()
             self._fallbacks.inc(bool(answer.fallback))
+            self._actions.labels("true").inc(answer.actions - answer.bad_actions)
+            self._actions.labels("false").inc(answer.bad_actions)
             if seconds is not None:
                 self._seconds.labels(answer.route).observe(seconds)

@@ -116,6 +116,8 @@ class AnswerOut(BaseModel):
     user: str | None
     route: Literal["policy", "student", "viewing", "query"]
     fallback: str | None = Field(None, description="Why the student answered in the policy's place.")
+    actions: int = Field(0, description="That the policy wrote.")
+    bad_actions: int = Field(0, description="Those of them in whose place the student chose.")
     items: list[ItemOut]
 
 

@@ -22,7 +22,7 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import Stat, relation_names
 from connectionmind.graphs.weights import Clock
-from connectionmind.policies import Policy
+from connectionmind.policies import AnyPolicy
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.storage.mapping import map_arrays
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
@@ -88,7 +88,10 @@ def _write(model: Model, parts: Path) -> None:
 
 
 def read_model(
-    stored: StoredParts, features: Mapping[str, Feature], policy: Policy | None = None, student: Student | None = None
+    stored: StoredParts,
+    features: Mapping[str, Feature],
+    policy: AnyPolicy | None = None,
+    student: Student | None = None,
 ) -> Model:
     """No code is stored, so a user's own `features`, `policy` or `student` must be given again."""
     arrays = map_arrays(stored.checked("graph.safetensors"))

@@ -25,10 +25,12 @@ class Demonstration(NamedTuple):
 def demonstrations_of(walks: Iterable[Walk]) -> list[Demonstration]:
     """A line's target is sigmoid(SHARPNESS · its logit's lead over the last line read): the side of the cut counts."""
     return [
-        Demonstration(offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2))
+        Demonstration(offered, np.isin(np.arange(offered.size), chosen).astype(float))
+        if logits is None  # a written action says only which side each line is on
+        else Demonstration(offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2))
         for walk in walks
         for offered, chosen, logits in walk.rounds
-        if logits is not None and len(chosen)
+        if len(chosen)
     ]
 
 

@@ -22,7 +22,7 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph, build_nodes
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.words import Words
-from connectionmind.policies import Policy, play
+from connectionmind.policies import AnyPolicy, play
 from connectionmind.policies.baselines import ItemNeighbours
 from connectionmind.policies.examples import Example
 from connectionmind.progress import log, track
@@ -112,7 +112,10 @@ def too_little_data(found: str) -> DataError:
 
 
 def walked(
-    policy: Policy, examples: Sequence[Example], random: np.random.Generator | None = None, deadline: float = math.inf
+    policy: AnyPolicy,
+    examples: Sequence[Example],
+    random: np.random.Generator | None = None,
+    deadline: float = math.inf,
 ) -> Iterator[tuple[Example, Walk]]:
     """The policy's finished walks, on as many of the examples as there is time for, and on a few at least."""
     for start in track(
@@ -124,7 +127,7 @@ def walked(
         yield from zip(batch, play(policy, [example.reset() for example in batch], random), strict=True)
 
 
-def scores_of(policy: Policy, examples: Sequence[Example], deadline: float = math.inf) -> Array:
+def scores_of(policy: AnyPolicy, examples: Sequence[Example], deadline: float = math.inf) -> Array:
     """Each example's NDCG@10."""
     return np.array([example.ndcg(walk) for example, walk in walked(policy, examples, deadline=deadline)])
 

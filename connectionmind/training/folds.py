@@ -41,9 +41,8 @@ def resolved(predict: Predict | None, dataset: Dataset) -> Predict:
 
 
 def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int, seed: int) -> Iterator[Fold]:
-    is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & (
-        pl.col("time").is_null() | (predict == "any")
-    )
+    is_timeless = pl.col("time").is_null() | (predict == "any")
+    is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & is_timeless
     for number, split in enumerate(itertools.islice(label_splits(dataset, predict, seed), count)):
         edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
         graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)

@@ -14,7 +14,7 @@ from connectionmind.errors import NotTrainedError
 from connectionmind.exploration import Environment
 from connectionmind.folders import StoredParts
 from connectionmind.graphs.visits import Visits
-from connectionmind.policies import Policy
+from connectionmind.policies import AnyPolicy
 from connectionmind.students.inference import Student
 from connectionmind.tasks import TASKS, task_named
 
@@ -27,7 +27,7 @@ class Model:
     student: Student
     activity_ranks: Array
     report: dict[str, Any]
-    loaded_policy: Policy | None = None
+    loaded_policy: AnyPolicy | None = None
     loaded_dataset: Dataset | None = None
     stored: StoredParts | None = None
     absorbed: frozenset[str] = frozenset()
@@ -36,7 +36,7 @@ class Model:
     _task_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> AnyPolicy:
         if self.loaded_policy is None:
             self.loaded_policy = self._read_policy(self.part("policy"))
         return self.loaded_policy
@@ -73,7 +73,7 @@ class Model:
         assert self.stored
         return self.stored.checked(name)
 
-    def _read_policy(self, folder: Path) -> Policy:
+    def _read_policy(self, folder: Path) -> AnyPolicy:
         if self.report["policy"] == "compact":
             from connectionmind.policies.compact import CompactPolicy
 

@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +14,13 @@ from connectionmind.compiled import Array
 from connectionmind.exploration import Frontier, Walk
 from connectionmind.exploration.frontier import DETOUR_COST
 from connectionmind.fitting import Checkpoints, Phase, is_past, share_of, step_count
-from connectionmind.policies import Policy
+from connectionmind.policies import AnyPolicy
 from connectionmind.policies.examples import Example
 from connectionmind.policies.grpo import train_grpo
 from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.rewards import Reward
-from connectionmind.policies.sft import labelled_rounds, train_sft
+from connectionmind.policies.sft import train_sft
 from connectionmind.progress import log
 from connectionmind.students import distillation, ranking
 from connectionmind.students.distillation import Demonstration
@@ -97,7 +96,7 @@ def run_sft(
 ) -> None:
     random = np.random.default_rng(seed)
     walks = walked(Wanderer(random), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
-    rounds = [each for example, walk in walks for each in labelled_rounds(policy, example, walk, random)]
+    rounds = [each for example, walk in walks for each in policy.demonstrations(example, walk, random)]
     log.info("SFT on shortest paths: %s frontiers", f"{len(rounds):,}")
     if not rounds:
         return
@@ -160,7 +159,7 @@ def run_grpo(
         )
 
 
-def taught_by(teacher: Policy, examples: Sequence[Example], deadline: float = math.inf) -> list[Demonstration]:
+def taught_by(teacher: AnyPolicy, examples: Sequence[Example], deadline: float = math.inf) -> list[Demonstration]:
     return distillation.demonstrations_of(walk for _, walk in walked(teacher, examples, deadline=deadline))
 
 
@@ -191,8 +190,6 @@ class Transcript:
 
     def __call__(self, rounds: Sequence[Draws], rewards: Mapping[str, float]) -> None:
         if self._path:
-            written: list[Any] = [
-                {"prompt": self._policy.text(prompt).split("\n"), "chosen": lines.tolist()} for prompt, lines in rounds
-            ]
+            written = list(map(self._policy.transcript, rounds))
             with self._path.open("a", encoding="utf-8") as file:
                 print(json.dumps({"rounds": written, **rewards}, ensure_ascii=False), file=file)

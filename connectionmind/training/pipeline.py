@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
+import torch
 from threadpoolctl import threadpool_limits
 
 from connectionmind.cache import Cache
@@ -21,12 +22,12 @@ from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.fitting import Checkpoints, share_of
 from connectionmind.hardware import agreed, describe_hardware
-from connectionmind.policies import Policy, Rule
+from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.compact import CompactPolicy
-from connectionmind.policies.language_models import merged, with_lora
+from connectionmind.policies.language_models import has_lora, merged, with_lora
 from connectionmind.policies.learning import LanguagePolicy
-from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.llm.pretrained import PretrainedPolicy, check_rollouts
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
 from connectionmind.router import activity_ranks
@@ -50,7 +51,7 @@ FEWEST_COMPARED = 30
 class Method:
     """The parts that a researcher can swap."""
 
-    policy: str | Policy = "compact"
+    policy: str | AnyPolicy = "compact"
     student: Student | None = None
     rewards: Mapping[Reward, float] = field(default_factory=REWARDS.copy)
     features: Mapping[str, Feature] = field(default_factory=FEATURES.copy)
@@ -157,7 +158,7 @@ class Training:
         self._compared = self.validation[: self.settings.policy_validation_examples]
         return rule
 
-    def policy(self, rule: Array, until: str = "grpo") -> tuple[Policy, Checkpoints]:
+    def policy(self, rule: Array, until: str = "grpo") -> tuple[AnyPolicy, Checkpoints]:
         """The best of the checkpoints. The compact policy's first is the rule itself."""
         given = self._pretrained or self.method.policy
         policy = CompactPolicy.new(self._whole.graph, self.seed) if isinstance(given, str) else given
@@ -179,10 +180,13 @@ class Training:
             if not checkpoints.scores:
                 checkpoints.check("untrained")
             checkpoints.restore_best()
+            is_rounded = has_lora(policy.model) and policy.model.dtype != torch.float32
             policy.model = merged(policy.model)
+            if is_rounded:  # merging has changed the model, and what is saved is what counts
+                checkpoints.check_instead(f"{checkpoints.kept}, merged")
         return policy, checkpoints
 
-    def student(self, teacher: Policy, rule: Array) -> tuple[Student, Checkpoints]:
+    def student(self, teacher: AnyPolicy, rule: Array) -> tuple[Student, Checkpoints]:
         if not isinstance(self.ranker, GraphRanker):
             own = self.ranker
             checkpoints = self.checkpoints(None, lambda: own)
@@ -198,7 +202,7 @@ class Training:
             phases.distil(checkpoints, taught, self.settings, self.seed, end)
         return GraphStudent(self.ranker, ExpansionHead(weights_of(head))), checkpoints
 
-    def checkpoints(self, network: Any, current: Callable[[], Policy]) -> Checkpoints:
+    def checkpoints(self, network: Any, current: Callable[[], AnyPolicy]) -> Checkpoints:
         return Checkpoints(network, lambda: float(scores_of(current(), self._compared).mean()))
 
     def _mean(self, scores: Array) -> float:
@@ -209,7 +213,9 @@ class Training:
             if self.settings.vllm_rollouts:
                 raise OptionError("vllm_rollouts needs a pretrained policy; name one with --policy")
             return None
-        policy = PretrainedPolicy(self.method.policy, self.settings.titles)
+        if self.settings.vllm_rollouts and self.settings.grpo_steps:
+            check_rollouts(self.settings.lora_rank)
+        policy = PretrainedPolicy(self.method.policy, self.settings.titles, self.settings.last_turn)
         policy.model = with_lora(policy.model, self.settings.lora_rank, self.seed)
         return policy
 

@@ -65,6 +65,8 @@ class Settings:
     lora_rank: PositiveInt = 8
     titles: bool = True
     """Whether a pretrained policy sees titles and tags."""
+    last_turn: bool = True
+    """Whether it is asked once more after its last read, and may then put items forward."""
     vllm_rollouts: bool = False
     vllm_options: dict[str, Any] = field(default_factory=dict)
     """Passed to `vllm.LLM` for those rollouts."""

@@ -1,7 +1,10 @@
 import polars as pl
+import pytest
 
-from connectionmind import Dataset, split_dataset
+from connectionmind import Dataset, read_dataset, split_dataset
 from connectionmind.datasets.splits import split_last, split_per_user
+from connectionmind.errors import DataError, OptionError
+from connectionmind.training.folds import resolved
 from tests.support import pairs, rich_dataset
 
 
@@ -53,3 +56,48 @@ def test_the_last_item_is_hidden_with_all_that_its_user_did_from_then_on():
 def test_positions_are_split_within_each_history():
     log = pairs("long:a,b,c,d,e,f,g,h,i,j short:a,b,c").with_columns(time=pl.int_range(pl.len()).over("user"))
     assert sorted(split_dataset(Dataset.from_frames(log)).test.rows()) == [("long", "i"), ("long", "j"), ("short", "c")]
+
+
+def dated():
+    log = pairs("ann:a,b,c,d,e bob:a,b,c cy:a,b,z solo:a")
+    return Dataset.from_frames(log.with_columns(time=pl.Series([f"2024-01-{day:02}" for day in range(1, 13)])))
+
+
+@pytest.mark.parametrize(
+    ("how", "hidden", "predict"),
+    [
+        ({"protocol": "leave-one-out"}, "ann:e bob:c cy:z", "next"),
+        ({"protocol": "per-user", "test_share": 0.4}, "ann:d,e bob:c cy:z", "rest"),
+        ({"cutoff": "2024-01-11"}, "cy:z solo:a", "later"),
+        ({"protocol": "leave-one-out", "core": 3}, None, None),
+        ({"protocol": "leave-one-out", "core": 2}, "ann:c bob:c cy:b", "next"),
+    ],
+)
+def test_each_protocol_hides_its_own_and_tells_training_its_question(how, hidden, predict, tmp_path):
+    if hidden is None:
+        with pytest.raises(DataError, match="no 3-core"):  # a and b have three users, but then nobody has three items
+            split_dataset(dated(), **how)
+        return
+    split = split_dataset(dated(), **how)
+    assert sorted(split.test.rows()) == pairs(hidden).rows()
+    split.train.write_csv(tmp_path)
+    stored = read_dataset(tmp_path)
+    assert (resolved(None, stored), resolved("any", stored), stored.unused_files) == (predict, "any", ())
+
+
+def test_leave_one_out_without_an_order_hides_one_item_of_each():
+    split = split_dataset(Dataset.from_frames(pairs("ann:a,b,c bob:a,b solo:a")), protocol="leave-one-out")
+    assert split.test["user"].to_list() == ["ann", "bob"] and split.train.interactions.height == 4
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"cutoff": "2020-01-01"}, "nothing in the log precedes"),
+        ({"cutoff": "2024-01-05", "test_share": 0.1}, "neither a given cutoff"),
+        ({"cutoff": "2024-01-05", "protocol": "random"}, "does not go with"),
+    ],
+)
+def test_a_split_that_cannot_be_meant_is_refused(how, cause):
+    with pytest.raises(OptionError, match=cause):
+        split_dataset(dated(), **how)

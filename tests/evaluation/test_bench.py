@@ -1,17 +1,25 @@
 import json
+import os
+import sys
+from functools import partial
 from itertools import islice
 
 import numpy as np
+import polars as pl
 import pytest
 
-from connectionmind import Dataset, Hop, cache
+from connectionmind import Dataset, Hop, cache, split_dataset
+from connectionmind.errors import ModelError
 from connectionmind.evaluation import baselines
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.benchmarks import runner
 from connectionmind.evaluation.benchmarks.hybrid import mixes
 from connectionmind.evaluation.benchmarks.quality import paired_difference
+from connectionmind.evaluation.benchmarks.rankings import HeldOut, tuned_baseline
+from connectionmind.evaluation.sasrec import sasrec
 from connectionmind.graphs import build_graph
 from connectionmind.metrics import ranking_metrics
+from tests.chat_server import chat_server
 from tests.support import QUICK_TOML, pairs, rich_dataset
 
 
@@ -87,3 +95,58 @@ def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_source_digest", lambda: "after an edit to a reward")
     with pytest.raises(pytest.fail.Exception, match="done again"):
         cli(*command)
+
+
+def test_a_run_is_followed_until_validation_stops_improving(split):
+    held_out, fitted = HeldOut(split, 50), []
+    right = np.zeros((len(held_out.graph.kinds),) * 2)
+    for user, wanted in zip(held_out.nodes, held_out.relevant.values(), strict=True):
+        right[user, held_out.graph.nodes.known("item", list(wanted))] = 1
+    right = right[:, held_out.graph.of_kind(1)]
+
+    def peaking(graph):
+        def fit(steps):
+            fitted.append(steps)
+            return lambda users: right[users] * (np.arange(len(users)) < 50 - 5 * abs(steps - 7))[:, None]
+
+        return (({"steps": steps}, partial(fit, steps)) for steps in range(1000))
+
+    assert tuned_baseline(peaking, held_out, held_out)["settings"] == {"steps": 7}
+    assert fitted == [*range(10), 7]
+
+
+def test_sasrec_learns_an_order_that_popularity_cannot():
+    if "CONNECTIONMIND_RECTOOLS" not in os.environ:
+        pytest.skip("CONNECTIONMIND_RECTOOLS names no Python with RecTools")
+    rows = [(user, (user + turn) % 40, turn) for user in range(200) for turn in range(6)]
+    log = Dataset.from_frames(pl.DataFrame(rows, ["user", "item", "time"], orient="row"))
+    held_out = HeldOut(split_dataset(log, protocol="leave-one-out"), 200)
+    (_, fit), *_ = islice(sasrec(os.environ["CONNECTIONMIND_RECTOOLS"], held_out.graph), 1, 2)
+    firsts = held_out.graph.of_kind(1)[fit()(held_out.nodes).argmax(axis=1)]
+    hits = [
+        held_out.graph.nodes.own_id(item) in wanted
+        for item, wanted in zip(firsts, held_out.relevant.values(), strict=True)
+    ]
+    assert np.mean(hits) > 0.8
+
+
+def test_a_python_without_rectools_is_named(split):
+    with pytest.raises(ModelError, match="must have RecTools"):
+        next(sasrec(sys.executable, build_graph(split.train)))[1]()
+
+
+def test_bench_takes_a_chat_model_and_a_baseline_of_ones_own(cli, tmp_path, monkeypatch):
+    rich_dataset(60).write_csv(tmp_path / "log")
+    (tmp_path / "quick.toml").write_text(QUICK_TOML)
+    (tmp_path / "mine.py").write_text(
+        "from connectionmind.evaluation.baselines import popular\ndef mine(graph):\n    return popular(graph)\n"
+    )
+    monkeypatch.setattr(runner, "BASELINES", {})
+    command = ["bench", tmp_path / "log", "--out", tmp_path, "--settings", tmp_path / "quick.toml"]
+    command += ["--skip=ablations", "--skip=hybrid", "--skip=explanations", "--baseline", f"{tmp_path}/mine.py:mine"]
+    with chat_server(lambda prompt: "stop") as (url, requests):
+        assert cli(*command, "--backend", url, "--backend-model", "any")[0] == 0
+    results = json.loads((tmp_path / "results.json").read_text())
+    methods = results["quality"]["methods"]
+    assert len(requests) == results["test_users"] and results["quality"]["best_baseline"] == "mine"
+    assert methods["Policy"]["ndcg@10"] < methods["Student"]["ndcg@10"]

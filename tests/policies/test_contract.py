@@ -10,26 +10,19 @@ from connectionmind.explanations.listing import recommendations
 from connectionmind.options import Restrictions
 from connectionmind.policies import Rule, play
 from connectionmind.policies.baselines import BASELINES
-from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.protocol import choose
-from tests.support import check_paths, write_tiny_llm
+from tests.support import check_paths
 
 USERS = ["member-1", "newcomer", "member-5", "member-1"]
 STUDENTS = ["student", *BASELINES]
 
 
 @pytest.fixture(scope="module")
-def shipped(model, tmp_path_factory):
-    pretrained = PretrainedPolicy(write_tiny_llm(tmp_path_factory.mktemp("llm")))
-    return BASELINES | {
-        "rule": Rule(),
-        "compact": model.model.policy,
-        "pretrained": pretrained,
-        "student": model.model.student,
-    }
+def shipped(model):
+    return BASELINES | {"rule": Rule(), "compact": model.model.policy, "student": model.model.student}
 
 
-@pytest.mark.parametrize("name", ["rule", "compact", "pretrained", *STUDENTS])
+@pytest.mark.parametrize("name", ["rule", "compact", *STUDENTS])
 def test_a_policy_gives_each_line_a_logit_whatever_else_is_in_the_batch(shipped, model, name):
     walks = [model.environment.with_budget(8).reset(user) for user in USERS]
     for _ in range(2):

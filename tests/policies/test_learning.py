@@ -131,7 +131,7 @@ def test_training_scores_the_draws_by_the_distribution_that_they_came_from(trust
     logits = policy.logits([walk])[0]
     draws = [tuple(choose(logits, 2, random)) for _ in range(4000)]
     commonest = sorted(set(draws), key=draws.count)[-3:]
-    prompt = policy.prompt(walk.start.taste, walk.frontier)
+    prompt = policy.prompt(walk.frontier)
     scored = policy.log_probabilities(policy.model, [Draws(prompt, np.array(each)) for each in commonest], TEMPERATURE)
     assert scored.view(-1, 2).sum(dim=1).exp().tolist() == pytest.approx(
         [draws.count(d) / 4000 for d in commonest], abs=0.025

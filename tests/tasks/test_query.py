@@ -19,7 +19,7 @@ from connectionmind.tasks.query.matching import FEATURES
 from connectionmind.tasks.query.ranker import BUCKETS, COSINE, HAS_VECTOR, INJECTIONS, QueryRanker
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import TEMPERATURE, embedding_loss
-from tests.support import check_paths, pairs
+from tests.support import check_paths, pairs, write_tiny_encoder
 
 
 def test_a_query_finds_its_category_with_true_paths(city_model, city):
@@ -222,3 +222,30 @@ def test_semantic_edges_join_close_vectors_both_ways(block, monkeypatch):
     close = {(a, b) for a in range(1, 200) for b in range(1, 200) if a != b and a // 4 == b // 4}
     assert found == {(b, a) for a, b in found} and found <= close
     assert len(found) == len(close) if block == 1000 else len(found) > 0.7 * len(close)
+
+
+def test_an_encoder_keeps_its_prompts_and_dense_layers(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
+
+    modules = [Transformer(str(write_tiny_encoder(tmp_path / "bert"))), Pooling(32), Dense(32, 12), Normalize()]
+    source = SentenceTransformer(modules=modules, prompts={"query": "pub ", "passage": "bar "})
+    source.save(str(tmp_path / "source"))
+    Encoder.pretrained(str(tmp_path / "source")).save(tmp_path / "kept")
+    encoder = Encoder.load(tmp_path / "kept")
+    for side, prompt in (("query", "query"), ("item", "passage")):
+        assert encoder.encode(["home"], side) == pytest.approx(source.encode(["home"], prompt_name=prompt), abs=1e-5)
+
+
+def test_an_encoder_with_one_matrix_for_query_key_and_value_is_tuned(tmp_path):
+    from transformers import AutoTokenizer, ModernBertConfig, ModernBertModel
+
+    tokenizer = AutoTokenizer.from_pretrained(write_tiny_encoder(tmp_path))
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ids = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
+    encoder = Encoder(
+        ModernBertModel(ModernBertConfig(vocab_size=len(tokenizer), **sizes, **ids)), tokenizer, "mean", False, 32
+    )
+    encoder.prepare_tuning(with_markers=False)
+    encoder(["pub"], "query").square()[:, 0].sum().backward()
+    assert any("Wqkv" in name and p.grad is not None and p.grad.any() for name, p in encoder.named_parameters())

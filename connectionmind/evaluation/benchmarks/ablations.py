@@ -10,7 +10,7 @@ import numpy as np
 from connectionmind.compiled import Array
 from connectionmind.evaluation.benchmarks.rankings import HeldOut
 from connectionmind.exploration import Walk
-from connectionmind.policies import Policy, Rule
+from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.examples import Example
 from connectionmind.policies.learning import LanguagePolicy
 from connectionmind.policies.rewards import Reward, f1_reward, recommendation_reward
@@ -90,7 +90,7 @@ class Ablations:
                 best, quality = trial, score
         return self._scored(best) | {"left out": [self.model.environment.graph.relations[r] for r in best.relations]}
 
-    def _after_sft(self) -> Policy:
+    def _after_sft(self) -> AnyPolicy:
         training, rule = self._prepared
         return training.policy(rule, until="sft")[0]
 
@@ -117,7 +117,7 @@ class Ablations:
         phases.distil(checkpoints, labelled, training.settings, training.seed)
         return self._scored(ExpansionHead(weights_of(head)))
 
-    def _scored(self, policy: Policy) -> Result:
+    def _scored(self, policy: AnyPolicy) -> Result:
         training = self._prepared[0]
         test = changed(self._test, ranker=training.ranker)
         return {

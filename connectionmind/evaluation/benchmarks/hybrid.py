@@ -44,16 +44,12 @@ def measure_costs(model: Recommender, held_out: HeldOut, budget: int) -> Costs:
             answer = model.recommend(user, 10, route, budget=budget)
             seconds, wanted, policy = time.perf_counter() - started, held_out.relevant[user], policies[route]
             (walk,) = play(policy, [environment.reset(user)])
-            prompts = (
-                [policy.prompt(walk.start.taste, r.offered) for r in walk.rounds]
-                if isinstance(policy, LanguagePolicy)
-                else []
-            )
+            turns = policy.draws_of(walk) if isinstance(policy, LanguagePolicy) else []
             measured = {
                 "ndcg@10": float(ndcg([entry.item in wanted for entry in answer], len(wanted))),
                 "seconds": seconds,
                 "edges": len(walk.edges.target),
-                "tokens": sum(prompt.tokens.size for prompt in prompts),
+                "tokens": sum(getattr(turn.prompt, "tokens", turn.prompt).size for turn in turns),
             }
             for name, value in measured.items():
                 costs[route].setdefault(name, []).append(value)

@@ -18,8 +18,8 @@ from connectionmind.evaluation.benchmarks.stage import SEED, Results, StageBench
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.visits import HOUR, Visits
 from connectionmind.metrics import mean_metrics
+from connectionmind.policies.llm.chat import Chat
 from connectionmind.progress import log
-from connectionmind.tasks.plans.chat import Chat
 from connectionmind.tasks.plans.days import day_examples, part_of_day, require_check_ins
 from connectionmind.tasks.plans.examples import PlanExample, read_examples
 from connectionmind.tasks.plans.judge import judge_plans

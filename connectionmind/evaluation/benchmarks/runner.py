@@ -39,13 +39,14 @@ MOST_TEST_USERS = 25_000
 
 
 class Benchmark:
-    def __init__(self, split: Split, out: Path, settings: Settings, method: Method) -> None:
+    def __init__(self, split: Split, out: Path, settings: Settings, method: Method, backend: Mapping[str, Any]) -> None:
         self.split, self.settings, self.method = split, settings, method
+        self._serving = {"deadline": math.inf, **backend}
         self.held_out = HeldOut(split, MOST_TEST_USERS)
         data = *split.train.tables.values(), split.train.predict, split.test.sort("user", "item")
         # Baselines depend on the data alone, and are not tuned again when only the settings change.
         self._for_data = Cache(out / "cache" / f"baselines-{fingerprint(*data, settings.predict)}")
-        runs = out / "cache" / f"runs-{fingerprint(*data, settings, method.policy)}"
+        runs = out / "cache" / f"runs-{fingerprint(*data, settings, method.policy, backend)}"
         # No cache can tell whether a function of the caller's has changed.
         self._for_method = Cache(runs if method.is_built_in else None)
         self._models: dict[int, Recommender] = {}
@@ -69,9 +70,9 @@ class Benchmark:
         if seed not in self._models:
             self._models[seed] = self._for_method.get(
                 f"model-{seed}",
-                lambda: Recommender(self.training(seed).model(), deadline=math.inf),
+                lambda: Recommender(self.training(seed).model(), **self._serving),
                 lambda model, folder: Recommender(replace(model.model)).save(folder),
-                partial(Recommender.load, deadline=math.inf),
+                partial(Recommender.load, **self._serving),
             )
         return self._models[seed]
 
@@ -119,14 +120,17 @@ def run_benchmark(
     *,
     baselines: Mapping[str, Baseline] | None = None,
     rectools: str | Path | None = None,
+    chat: tuple[str, str] | None = None,
     **method: Any,
 ) -> dict[str, Any]:
     """Writes results.json and report.html into `out`. `method` takes `Recommender.train`'s swappable parts.
 
-    `rectools` is a Python that has RecTools, for SASRec.
+    `rectools` is a Python that has RecTools, for SASRec. `chat` is the URL and name of a chat model to be the policy.
     """
     out = Path(out)
-    benchmark = Benchmark(split, out, Settings.of(settings, method.get("policy", "compact")), Method.of(**method))
+    settings = Settings.of(settings, method.get("policy", "compact"))
+    backend = {"backend": chat[0], "backend_model": chat[1]} if chat else {}
+    benchmark = Benchmark(split, out, settings, Method.of(**method), backend)
     known = BASELINES | ({"SASRec (RecTools)": partial(sasrec, rectools)} if rectools else {})
     held_out, tuned = benchmark.held_out, benchmark.baselines(known, baselines or {})
     runs, models = [benchmark.rankings(seed) for seed in range(seeds)], list(map(benchmark.model, range(seeds)))

@@ -1,1 +1,1 @@
-"""A pretrained language model as the policy: its prompt, and the back ends that run it."""
+"""A language model that writes its actions: the prompt, the agent's loop, and the back ends that run it."""

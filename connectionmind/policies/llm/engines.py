@@ -1,8 +1,8 @@
 """What runs a language model on token ids: transformers, vLLM in this process, or `vllm serve`."""
 
+import json
 import math
 import os
-from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,19 +10,21 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from connectionmind.errors import ModelError, OptionError, require_extra
+from connectionmind.errors import EndpointError, OptionError, require_extra
 from connectionmind.policies.language_models import pad_right
-from connectionmind.policies.llm.endpoints import post_json
+from connectionmind.policies.llm.client import asking, is_url, open_client
 
-PROMPTS_PER_BATCH, PROMPTS_PER_REQUEST = 64, 1024
+PROMPTS_PER_BATCH, PROMPTS_PER_REQUEST = 32, 1024
 """`vllm serve` refuses a request with more."""
-NextToken = tuple[int, dict[int, float]]
-"""The token that came next, and the log-probabilities of it and of those asked about."""
+PROBE, PROBE_TOKENS, PROBE_TOLERANCE = "probe.json", 48, 0.15
+"""The mean difference in log-probability that rounding to bfloat16 stays within."""
+WORKING_BYTES = 8 * 2**30
+"""The GPU memory that vLLM gets beyond the weights, for activations and its cache."""
 
 
 class Engine(Protocol):
-    def complete(self, prompts: list[list[int]], most: int, stop: int) -> list[list[int]]:
-        """Each prompt's likeliest next tokens, up to and including `stop`, or `most` of them."""
+    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+        """Each prompt's next tokens, up to and including `stop`, or `most` of them. At 0 the likeliest."""
         ...
 
 
@@ -31,66 +33,53 @@ class TorchEngine:
         self.model = model
 
     @torch.inference_mode()
-    def complete(self, prompts: list[list[int]], most: int, stop: int) -> list[list[int]]:
-        completions = []
+    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+        # Each is given, or the model's own defaults would bend the distribution that GRPO assumes.
+        sampling = {"temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
+        ends = {"max_new_tokens": most, "eos_token_id": stop, "pad_token_id": stop}
+        config = GenerationConfig(do_sample=bool(sampling), repetition_penalty=1.0, use_cache=True, **ends, **sampling)
+        completions, was_training = {}, self.model.training
+        self.model.eval()  # in training, activation checkpointing would switch the cache off
+        by_length = np.argsort(list(map(len, prompts)), kind="stable").tolist()
         for start in range(0, len(prompts), PROMPTS_PER_BATCH):
-            batch = [np.array(prompt[::-1]) for prompt in prompts[start : start + PROMPTS_PER_BATCH]]
+            numbers = by_length[start : start + PROMPTS_PER_BATCH]
+            batch = [np.array(prompts[number][::-1]) for number in numbers]
             tokens, mask = pad_right(batch, stop).flip(1), pad_right([np.ones(len(row)) for row in batch], 0).flip(1)
-            greedy = GenerationConfig(
-                max_new_tokens=most,
-                eos_token_id=stop,
-                pad_token_id=stop,
-                do_sample=False,
-                repetition_penalty=1.0,
-                use_cache=True,
-            )
             device = self.model.device
             written = self.model.generate(
-                input_ids=tokens.to(device), attention_mask=mask.to(device), generation_config=greedy
+                input_ids=tokens.to(device), attention_mask=mask.to(device), generation_config=config
             )
-            completions += [
-                row[: row.index(stop) + 1] if stop in row else row for row in written[:, tokens.shape[1] :].tolist()
-            ]
-        return completions
+            for number, row in zip(numbers, written[:, tokens.shape[1] :].tolist(), strict=True):
+                completions[number] = row[: row.index(stop) + 1] if stop in row else row
+        self.model.train(was_training)
+        return [completions[number] for number in range(len(prompts))]
 
 
-class VllmEngine(ABC):
-    @abstractmethod
-    def generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[NextToken]]: ...
-
-    def complete(self, prompts: list[list[int]], most: int, stop: int) -> list[list[int]]:
-        greedy = {"temperature": 0.0, "repetition_penalty": 1.0, "logprobs": 0}
-        written = self.generate(prompts, greedy | {"max_tokens": most, "stop_token_ids": [stop]})
-        return [[token for token, _ in tokens] for tokens in written]
+def _sampling(most: int, stop: int, temperature: float) -> dict[str, Any]:
+    plain = {"top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
+    return plain | {"max_tokens": most, "stop_token_ids": [stop], "temperature": temperature}
 
 
-class VllmInProcess(VllmEngine):
-    def __init__(self, model: str | Path, **engine_options: Any) -> None:
+class VllmInProcess:
+    def __init__(self, model: str | Path, weight_bytes: int, **engine_options: Any) -> None:
         require_extra("vllm", "vllm")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         from vllm import LLM
 
-        defaults = {"enable_prefix_caching": True, "skip_tokenizer_init": True}
+        defaults = {"enable_prefix_caching": True, "skip_tokenizer_init": True, **gpu_share(weight_bytes)}
         self._engine = LLM(str(model), **defaults | engine_options)
         self._adapter: Any = None
 
-    def generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[NextToken]]:
+    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
         from vllm import SamplingParams
 
         results = self._engine.generate(
             [{"prompt_token_ids": prompt} for prompt in prompts],
-            SamplingParams(detokenize=False, **sampling),
+            SamplingParams(detokenize=False, **_sampling(most, stop, temperature)),
             use_tqdm=False,
             lora_request=self._adapter,
         )
-        outputs = (result.outputs[0] for result in results)
-        return [
-            [
-                (token, {asked: score.logprob for asked, score in scores.items()})
-                for token, scores in zip(out.token_ids, out.logprobs, strict=True)
-            ]
-            for out in outputs
-        ]
+        return [list(result.outputs[0].token_ids) for result in results]
 
     def use_adapter(self, folder: Path) -> None:
         """Answer with this LoRA adapter from now on, as GRPO's rollouts need."""
@@ -101,40 +90,68 @@ class VllmInProcess(VllmEngine):
         self._adapter = LoRARequest(f"policy-{number}", number, str(folder))
 
 
-class VllmEndpoint(VllmEngine):
+def gpu_share(weight_bytes: int) -> dict[str, float]:
+    """By default an engine claims nine tenths of the GPU, and leaves no room for a planner, a trainer or a twin."""
+    if not torch.cuda.is_available():
+        return {}
+    total = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
+    return {"gpu_memory_utilization": min(math.ceil(100 * (weight_bytes + WORKING_BYTES) / total) / 100, 0.9)}
+
+
+class VllmEndpoint:
     """A key for the server is read from VLLM_API_KEY."""
 
-    def __init__(self, url: str, timeout: float = math.inf) -> None:
-        self._url = url.rstrip("/").removesuffix("/v1")
-        self._timeout = None if math.isinf(timeout) else timeout
+    def __init__(self, url: str, folder: Path, timeout: float = math.inf) -> None:
+        """The server must hold the weights in `folder`."""
+        self._url = url.rstrip("/").removesuffix("/v1") + "/v1"
+        self._client = open_client(self._url, "VLLM_API_KEY", timeout, retries=0)
+        self._probe = json.loads((folder / PROBE).read_text()) if (folder / PROBE).exists() else None
+        self._is_checked = False
 
-    def generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[NextToken]]:
-        choices = []
-        for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
-            body = {"prompt": prompts[start : start + PROMPTS_PER_REQUEST], "return_tokens_as_token_ids": True}
-            reply = post_json(f"{self._url}/v1/completions", body | sampling, "VLLM_API_KEY", self._timeout)
-            choices += sorted(reply["choices"], key=lambda choice: choice["index"])
-        if len(choices) != len(prompts):
-            raise ModelError(f"{len(choices)} answers came back for {len(prompts)} prompts")
-        scores = (choice["logprobs"] for choice in choices)
-        return [
-            [
-                (_number(token), {_number(asked): value for asked, value in top.items()})
-                for token, top in zip(score["tokens"], score["top_logprobs"], strict=True)
-            ]
-            for score in scores
-        ]
+    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+        # A server that has failed may come back with other weights.
+        was_checked, self._is_checked, completions = self._is_checked, False, []
+        if not was_checked:
+            self._check_weights()
+        with asking(self._url):
+            for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
+                batch = prompts[start : start + PROMPTS_PER_REQUEST]
+                choices = self._choices(batch, return_token_ids=True, **_sampling(most, stop, temperature))
+                completions += [choice.token_ids for _, choice in zip(batch, choices, strict=True)]
+        self._is_checked = True
+        return completions
+
+    def _check_weights(self) -> None:
+        if self._probe:
+            with asking(self._url):
+                (choice,) = self._choices([self._probe["tokens"]], echo=True, logprobs=0, max_tokens=1)
+                theirs = choice.logprobs.token_logprobs[1:PROBE_TOKENS]
+                difference = np.abs(np.subtract(theirs, self._probe["log_probabilities"])).mean()
+            if difference > PROBE_TOLERANCE:
+                raise EndpointError(self._url, "is served with other weights than the model's own")
+
+    def _choices(self, prompts: list[list[int]], **parameters: Any) -> list[Any]:
+        # An empty name stands for the server's one model.
+        reply = self._client.completions.create(model="", prompt=prompts, extra_body=parameters)
+        return sorted(reply.choices, key=lambda choice: choice.index)
 
 
-def open_engine(backend: str, folder: Path, longest: int, timeout: float) -> VllmEngine:
+@torch.inference_mode()
+def write_probe(model: Any, text: list[int], folder: Path) -> None:
+    """How likely the model finds some tokens like those that it was trained on, which tells its weights from others."""
+    tokens = torch.from_numpy(np.resize(text, PROBE_TOKENS)).to(model.device)
+    scores = model(input_ids=tokens[None]).logits[0, :-1].float().log_softmax(dim=1)
+    probe = {"tokens": tokens.tolist(), "log_probabilities": scores.gather(1, tokens[1:, None])[:, 0].tolist()}
+    (folder / PROBE).write_text(json.dumps(probe))
+
+
+def open_engine(backend: str, folder: Path, longest: int, timeout: float) -> Engine:
     """`backend` is "vllm", which loads `folder` for sequences of up to `longest` tokens, or a server's URL."""
-    return VllmInProcess(folder, max_model_len=longest) if backend == "vllm" else VllmEndpoint(backend, timeout)
+    if backend != "vllm":
+        return VllmEndpoint(backend, folder, timeout)
+    return VllmInProcess(folder, sum(f.stat().st_size for f in folder.glob("*.safetensors")), max_model_len=longest)
 
 
 def check_backend(backend: str) -> None:
-    if backend not in ("transformers", "vllm") and not backend.startswith(("http://", "https://")):
+    if backend not in ("transformers", "vllm") and not is_url(backend):
         raise OptionError(f"the back end must be transformers, vllm or the URL of `vllm serve`, not {backend!r}")
-
-
-def _number(token: str) -> int:
-    return int(token.removeprefix("token_id:"))

@@ -1,97 +1,191 @@
-"""Any causal language model as the policy, on transformers or on vLLM."""
+"""Any causal language model as the agent, on transformers or on vLLM; and how it learns from its own tokens."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from jinja2 import TemplateError
 from torch import Tensor
-from transformers import AutoTokenizer
 
-from connectionmind.compiled import Array
-from connectionmind.exploration import Frontier, Taste, Walk
-from connectionmind.policies.language_models import load_causal_lm, logits_at, pad_right
-from connectionmind.policies.learning import LanguagePolicy, Prompt, distinct
-from connectionmind.policies.llm.engines import VllmEngine, VllmInProcess, open_engine
-from connectionmind.policies.llm.prompt import TextPrompt
+from connectionmind.compiled import among
+from connectionmind.errors import ModelError, OptionError, require_extra
+from connectionmind.exploration import Walk
+from connectionmind.policies.examples import Example
+from connectionmind.policies.language_models import load_causal_lm, load_tokenizer, logits_at, pad_right
+from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.policies.llm.actions import written
+from connectionmind.policies.llm.agent import Agent, Reply, conversation
+from connectionmind.policies.llm.engines import Engine, TorchEngine, VllmInProcess, open_engine, write_probe
+from connectionmind.policies.llm.prompt import LINES_PER_EXPANSION, Question, as_data, question
 
 FACTS, LONGEST_PROMPT = "prompt.json", 4096
+TOKENS_PER_LIST, FEWEST_WRITTEN = 4, 16
+VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+PROBED = Question("Allowed: 8", {}, {}), "read A1 A2 A3 A4 B1 B2 E1 I1"
 
 
-class PretrainedPolicy(LanguagePolicy):
-    def __init__(self, source: str | Path, titles: bool = True, context: int = LONGEST_PROMPT) -> None:
+class TokenAgent(Agent):
+    """It speaks through its tokenizer's chat template, to any engine."""
+
+    temperature = 0.7
+
+    def __init__(
+        self, engine: Engine, tokenizer: Any, context: int, titles: bool = True, last_turn: bool = True
+    ) -> None:
+        self.engine, self.tokenizer, self.context = engine, tokenizer, context
+        self.titles, self.last_turn = titles, last_turn
+        special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
+        if forgeable := [token for token in special if token.strip() and as_data(token) == token]:
+            raise ModelError(f"a title could hold this model's special token {forgeable[0]!r}; choose another model")
+        try:
+            self.prompt(PROBED[0])
+        except TemplateError as error:
+            raise ModelError(f"this model's chat template refuses an instruction: {error}") from error
+
+    @classmethod
+    def on_vllm(cls, folder: Path, backend: str, timeout: float) -> TokenAgent:
+        facts = json.loads((folder / FACTS).read_text())
+        return cls(open_engine(backend, folder, facts["context"], timeout), load_tokenizer(folder), **facts)
+
+    def question(self, walk: Walk) -> Question:
+        """With fewer lines, if the context has no room for all."""
+        most_lines = max(LINES_PER_EXPANSION * walk.allowed, 1)
+        while most_lines:
+            asked = question(walk, self.titles, most_lines)
+            if len(self.prompt(asked)) + _longest_reply(asked) <= self.context:
+                return asked
+            most_lines //= 2
+        raise ModelError(f"a context of {self.context} tokens is too short for a turn")
+
+    def prompt(self, asked: Question) -> list[int]:
+        messages = conversation(asked)
+        if not self.tokenizer.chat_template:
+            return self.tokenizer.encode("".join(f"{message['content']}\n\n" for message in messages))
+        text = self.tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def write(self, questions: Sequence[Question], random: np.random.Generator | None) -> list[Reply]:
+        if random:
+            torch.manual_seed(random.integers(2**31))
+        prompts = list(map(self.prompt, questions))
+        most = min(max(map(_longest_reply, questions)), self.context - max(map(len, prompts)))
+        replies = self.engine.complete(prompts, most, self.tokenizer.eos_token_id, self.temperature * bool(random))
+        return [
+            Reply(self.tokenizer.decode(reply, skip_special_tokens=True), Draws(np.array(prompt), np.array(reply)))
+            for prompt, reply in zip(prompts, replies, strict=True)
+        ]
+
+
+def _longest_reply(asked: Question) -> int:
+    return FEWEST_WRITTEN + TOKENS_PER_LIST * len(asked.lists) // LINES_PER_EXPANSION
+
+
+class PretrainedPolicy(TokenAgent, LanguagePolicy):
+    def __init__(
+        self,
+        source: str | Path,
+        titles: bool = True,
+        last_turn: bool = True,
+        context: int = LONGEST_PROMPT,
+        as_saved: bool = False,
+    ) -> None:
         """By its Hugging Face id or folder."""
-        self.model, self.tokenizer = load_causal_lm(source)
-        longest = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or context
-        self.language = TextPrompt(self.tokenizer, min(context, longest), titles)
-        self.batch_size = 1 if self.model.device.type == "cpu" else 8
+        model, tokenizer = load_causal_lm(source, as_saved)
+        longest = getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
+        self._on_torch = TorchEngine(model)
+        super().__init__(self._on_torch, tokenizer, min(context, longest), titles, last_turn)
+
+    @property
+    def model(self) -> Any:
+        return self._on_torch.model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._on_torch.model = model
 
     @classmethod
     def load(cls, folder: Path) -> PretrainedPolicy:
-        return cls(folder, **json.loads((folder / FACTS).read_text()))
+        return cls(folder, as_saved=True, **json.loads((folder / FACTS).read_text()))
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        (folder / FACTS).write_text(json.dumps({"context": self.language.context, "titles": self.language.titles}))
+        facts = {"context": self.context, "titles": self.titles, "last_turn": self.last_turn}
+        (folder / FACTS).write_text(json.dumps(facts))
+        probed = self._demonstration(*PROBED)
+        write_probe(self.model, [*probed.prompt[-16:], *probed.drawn], folder)
 
-    def prompt(self, taste: Taste, frontier: Frontier) -> Prompt:
-        return self.language(taste, frontier)
+    def demonstrations(self, example: Example, walk: Walk, random: np.random.Generator) -> Iterator[Draws]:
+        """The lists on shortest paths, and the rule's for the rest of the allowance; at the end, any hidden item."""
+        again = example.reset()
+        for offered, chosen, _ in walk.rounds:
+            asked = self.question(again)
+            shown, leads = np.array(sorted(asked.lists.values()), int), example.on_shortest_paths(offered)
+            lines = shown[np.argsort(~leads[shown], kind="stable")][: again.allowed]
+            yield self._demonstration(asked, written(asked, lines.tolist()))
+            again.step(chosen)
+        if self.last_turn and walk.rounds:
+            asked, hidden = self.question(again), np.flatnonzero(among(again.items, example.hidden))
+            yield self._demonstration(asked, written(asked, offered=hidden.tolist()))
 
-    def margins(self, forward: Callable[..., Any], prompts: Sequence[Prompt]) -> list[Tensor]:
-        tokens = pad_right([prompt.tokens for prompt in prompts], self.language.no).to(self.model.device)
-        sizes, ends = [len(prompt.ends) for prompt in prompts], np.concatenate([prompt.ends for prompt in prompts])
-        logits = logits_at(forward, tokens, np.repeat(np.arange(len(prompts)), sizes), ends.clip(0))
-        margins = logits[:, self.language.yes] - logits[:, self.language.no]
-        return list((margins * margins.new_tensor(ends >= 0)).split(sizes))
+    def _demonstration(self, asked: Question, reply: str) -> Draws:
+        tokens = [*self.tokenizer.encode(reply, add_special_tokens=False), self.tokenizer.eos_token_id]
+        return Draws(np.array(self.prompt(asked)), np.array(tokens))
 
-    def text(self, prompt: Prompt) -> str:
-        return self.tokenizer.decode(prompt.tokens)
+    def draws_of(self, walk: Walk) -> list[Draws]:
+        return [turn.draws for turn in walk.turns]
 
-    def vllm_sampler(self, scratch: Path, seed: int, options: Mapping[str, Any]) -> Callable[[], VllmPolicy]:
+    def log_probabilities(self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float) -> Tensor:
+        """Of every token of every reply, in order. The rollouts of a group often agree, and those are read once."""
+        rows = [(*turn.prompt.tolist(), *turn.drawn.tolist()) for turn in turns]
+        places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
+        tokens = pad_right(list(map(np.array, places)), self.tokenizer.eos_token_id).to(self.model.device)
+        row = np.repeat([places[row] for row in rows], [len(turn.drawn) for turn in turns])
+        before = np.concatenate([len(turn.prompt) - 1 + np.arange(len(turn.drawn)) for turn in turns])
+        scores = (logits_at(forward, tokens, row, before) / temperature).log_softmax(dim=1)
+        return scores.gather(1, tokens[row, before + 1, None])[:, 0]
+
+    def transcript(self, draws: Draws) -> dict[str, Any]:
+        return {"prompt": self.tokenizer.decode(draws.prompt).split("\n"), "reply": self.tokenizer.decode(draws.drawn)}
+
+    def vllm_sampler(self, scratch: Path, seed: int, options: Mapping[str, Any]) -> Callable[[], TokenAgent]:
         """For GRPO's rollouts. Each call hands vLLM the LoRA adapter as it then is."""
-        defaults = {
+        defaults: dict[str, Any] = {
             "enable_lora": True,
-            "max_lora_rank": max(self.model.active_peft_config.r, 8),
-            "max_model_len": self.language.context,
+            "max_lora_rank": vllm_rank(self.model.active_peft_config.r),
+            "max_model_len": self.context,
             "seed": seed + int(os.environ.get("RANK", "0")),
         }
         if "LOCAL_RANK" in os.environ:
             # Under `accelerate launch` each process keeps an engine of its own, on its own GPU.
             defaults["distributed_executor_backend"] = "external_launcher"
-        engine = VllmInProcess(self.model.config.name_or_path, **defaults | dict(options))
+        weights = self.model.get_memory_footprint()
+        engine = VllmInProcess(self.model.config.name_or_path, weights, **defaults | dict(options))
 
-        def current() -> VllmPolicy:
+        def current() -> TokenAgent:
             self.model.save_pretrained(scratch)
             engine.use_adapter(scratch)
-            return VllmPolicy(engine, self.language)
+            return TokenAgent(engine, self.tokenizer, self.context, self.titles, self.last_turn)
 
         return current
 
 
-@dataclass(frozen=True)
-class VllmPolicy:
-    """Each line is one request for one token. They are prefixes of each other, so vLLM reads a prompt about once."""
+def vllm_rank(rank: int) -> int:
+    """The least of the limits that vLLM takes which holds an adapter of this rank."""
+    if rank > VLLM_RANKS[-1]:
+        raise OptionError(f"vLLM's rollouts take a lora_rank of {VLLM_RANKS[-1]} at most")
+    return next(limit for limit in VLLM_RANKS if limit >= rank)
 
-    engine: VllmEngine
-    language: TextPrompt
 
-    @classmethod
-    def load(cls, folder: Path, backend: str, timeout: float) -> VllmPolicy:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        language = TextPrompt(tokenizer, **json.loads((folder / FACTS).read_text()))
-        return cls(open_engine(backend, folder, language.context, timeout), language)
-
-    def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        prompts, places = distinct([self.language(walk.start.taste, walk.frontier) for walk in walks])
-        prefixes = [prompt.tokens[: end + 1].tolist() for prompt in prompts for end in prompt.ends if end >= 0]
-        yes, no = self.language.yes, self.language.no
-        sampling = {"max_tokens": 1, "temperature": 0.0, "logprobs": 2, "logprob_token_ids": [yes, no]}
-        margins = iter([scores[yes] - scores[no] for ((_, scores),) in self.engine.generate(prefixes, sampling)])
-        logits = [prompt.prior + [next(margins) if end >= 0 else 0 for end in prompt.ends] for prompt in prompts]
-        return [logits[place] for place in places]
+def check_rollouts(rank: int) -> None:
+    """Before the hours that come before GRPO."""
+    vllm_rank(rank)
+    require_extra("vllm", "vllm")

@@ -88,7 +88,9 @@ def write_answers(
         model.graph.nodes.number(name)  # an unknown one is reported before any work
     waiting = out.with_name(f".{out.name}.chunks")
     trained, _, posted = model.version.partition("+")
-    folder = waiting / fingerprint(trained, model.router.policy_share, astuple(job), USERS_PER_CHUNK)
+    folder = waiting / fingerprint(
+        trained, model.router.policy_share, model.backend_model, astuple(job), USERS_PER_CHUNK
+    )
     for other in set(waiting.glob("*")) - {folder}:
         shutil.rmtree(other)
     cache = Cache(folder)

@@ -3,6 +3,7 @@
 A row is one chunk. The students answer its light users, the policies the rest, and the driver gets a finished file.
 """
 
+import math
 import os
 import pickle
 import site
@@ -50,6 +51,10 @@ class _Actor:
 
 
 class StudentActor(_Actor):
+    def __init__(self, *arguments: Any) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # it was given no GPU, and its query encoder would take the first
+        super().__init__(*arguments)
+
     def __call__(self, row: Row) -> Row:
         return row | {"chunk": pickle.dumps(self.fill_in(row, for_policy=False))}
 
@@ -79,7 +84,7 @@ class RayScorer:
             resources = ray.cluster_resources()
             # An actor that found no CPU would wait for ever, so on a small cluster they share.
             cpus = min(1.0, resources.get("CPU", 0) / (self.student_actors + self.policy_actors))
-            gpus = int(resources.get("GPU", 0) >= self.policy_actors)
+            gpus = gpu_per_actor(int(resources.get("GPU", 0)), self.policy_actors)
             data = ray.data.from_items(rows, override_num_blocks=len(rows))
             data.context.enable_progress_bars = False
             for actor, size, gpu in ((StudentActor, self.student_actors, 0), (PolicyActor, self.policy_actors, gpus)):
@@ -89,6 +94,11 @@ class RayScorer:
                 )
             for row in data.iter_rows():
                 yield row["name"], pickle.loads(row["chunk"])
+
+
+def gpu_per_actor(gpus: int, actors: int) -> float:
+    """A share that spreads the actors over the GPUs. With none at all, Ray would show each of them the first."""
+    return math.floor(100 / math.ceil(actors / gpus)) / 100 if gpus else 0
 
 
 @contextmanager

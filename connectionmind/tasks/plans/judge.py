@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from connectionmind.tasks.plans.chat import Chat
+from connectionmind.policies.llm.chat import Chat
 from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 

@@ -9,19 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transformers import AutoTokenizer
-
-from connectionmind.errors import DataError, ModelError, OptionError
+from connectionmind.errors import DataError, OptionError
 from connectionmind.folders import PLANNER, open_parts, write_parts
-from connectionmind.policies.language_models import load_causal_lm
-from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine
+from connectionmind.policies.language_models import load_causal_lm, load_tokenizer
+from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine, write_probe
 from connectionmind.tasks import require_learned
 from connectionmind.tasks.plans.examples import Context, PlanExample, checked_context
 from connectionmind.tasks.plans.language import CompactLanguage, Language, TextLanguage
-from connectionmind.tasks.plans.library import Call, Calls, ToolLibrary
+from connectionmind.tasks.plans.library import MOST_STEPS, Call, Calls, ToolLibrary
 from connectionmind.tasks.plans.rules import fault_in, repaired
 from connectionmind.tasks.plans.settings import PlanSettings, Reasoning
-from connectionmind.tasks.plans.wording import parse_plan
+from connectionmind.tasks.plans.wording import parse_plan, plan_words
 
 FACTS = "planner.json"
 LONGEST_SEQUENCE, TIMEOUT_SECONDS, EXAMPLES_CHECKED = 2048, 60, 32
@@ -77,13 +75,8 @@ class Planner:
     def write(self, contexts: Sequence[Context]) -> list[list[str]]:
         """The model's own words, thought and plan, before any guard."""
         engine = self.engine or TorchEngine(self.model)
-        try:
-            with self._lock:
-                written = engine.complete(
-                    list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end
-                )
-        except OSError as error:
-            raise ModelError(f"the planner's server could not be reached: {error}") from error
+        with self._lock:
+            written = engine.complete(list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end)
         return [self.language.decode(tokens) for tokens in written]
 
     def guarded(self, words: Sequence[str], library: ToolLibrary) -> Plan:
@@ -110,6 +103,8 @@ class Planner:
             raise OptionError("a planner on a vLLM back end holds no weights to save")
         self.model.save_pretrained(folder)
         self.language.tokenizer.save_pretrained(folder)
+        plan = self.language.encode(plan_words(self.common_calls[:MOST_STEPS], self.library), to_be_parsed=True)
+        write_probe(self.model, plan, folder)
         facts = {name: getattr(self, name) for name in ("reasoning", "most_tokens", "common_calls", "report")}
         facts |= {"compact": isinstance(self.language, CompactLanguage), "fields": self.language.fields}
         (folder / FACTS).write_text(json.dumps(facts | {"library": self.library.model_dump()}), encoding="utf-8")
@@ -120,9 +115,9 @@ class Planner:
         facts = json.loads((folder / FACTS).read_text(encoding="utf-8"))
         library = ToolLibrary.model_validate(facts.pop("library"))
         if backend == "transformers":
-            (model, tokenizer), engine = load_causal_lm(folder), None
+            (model, tokenizer), engine = load_causal_lm(folder, as_saved=True), None
         else:
-            model, tokenizer = None, AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            model, tokenizer = None, load_tokenizer(folder)
             engine = open_engine(backend, folder, LONGEST_SEQUENCE, TIMEOUT_SECONDS)
         language = (CompactLanguage if facts.pop("compact") else TextLanguage)(tokenizer, facts.pop("fields"), library)
         return cls(model, language, library, engine=engine, **facts)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from connectionmind.tasks.plans.chat import Chat
+from connectionmind.policies.llm.chat import Chat
 from connectionmind.tasks.plans.examples import PlanExample, Text
 from connectionmind.tasks.plans.library import ToolLibrary
 

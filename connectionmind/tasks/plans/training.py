@@ -11,8 +11,8 @@ import numpy as np
 from connectionmind.errors import DataError
 from connectionmind.fitting import share_of
 from connectionmind.policies.language_models import merged, with_lora
+from connectionmind.policies.llm.chat import Chat
 from connectionmind.progress import log
-from connectionmind.tasks.plans.chat import Chat
 from connectionmind.tasks.plans.examples import PlanExample, valid_examples
 from connectionmind.tasks.plans.language import new_compact, new_pretrained
 from connectionmind.tasks.plans.library import ToolLibrary

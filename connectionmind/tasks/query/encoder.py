@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,20 +22,33 @@ from connectionmind.progress import track
 transformers_logging.disable_progress_bar()
 Side = Literal["query", "item"]
 MARKERS: dict[Side, str] = {"query": "<|query|>", "item": "<|item|>"}
+PROMPTS = {"query": ("query",), "item": ("document", "passage", "corpus")}
+"""The names under which sentence-transformers looks for each side's prompt."""
+QUERY_AND_VALUE = re.compile(r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)")
 MOST_TOKENS, BATCH_SIZE = 64, 128
 
 
 class Encoder(nn.Module):
     """Pools as its source does, unless it is `marked`: then each text gets a marker token, and is pooled there."""
 
-    def __init__(self, backbone: Any, tokenizer: Any, pooling: str, marked: bool, width: int) -> None:
-        """`width` is where `encode` cuts its vectors."""
+    def __init__(
+        self,
+        backbone: Any,
+        tokenizer: Any,
+        pooling: str,
+        marked: bool,
+        width: int,
+        prompts: Mapping[str, str] | None = None,
+        projections: Sequence[Any] = (),
+    ) -> None:
+        """`width` is where `encode` cuts its vectors. `prompts` open each side's texts, and Dense layers end it."""
         super().__init__()
         require_extra("sentence_transformers", "query")
         from sentence_transformers.sentence_transformer.modules import Pooling
 
         self.backbone, self.tokenizer, self.marked, self.width = backbone.to(best_device()), tokenizer, marked, width
-        self.pooling = Pooling(backbone.config.hidden_size, pooling)
+        self.pooling, self.prompts = Pooling(backbone.config.hidden_size, pooling), dict(prompts or {})
+        self.projections = nn.Sequential(*projections).float().to(best_device()).requires_grad_(False)
         self.eval()
 
     @classmethod
@@ -48,14 +62,30 @@ class Encoder(nn.Module):
             raise ModelError(
                 f"{source}: cannot be loaded as an embedding model: {str(error).splitlines()[0]}"
             ) from error
-        backbone = model[0].auto_model.float()
-        return cls(backbone, model.tokenizer, model[1].pooling_mode, False, backbone.config.hidden_size)
+        modules, kinds = list(model), " ".join(type(module).__name__ for module in model)
+        if not re.fullmatch("Transformer Pooling( Dense)*( Normalize)?", kinds) or not modules[1].include_prompt:
+            raise ModelError(f"{source}: only a transformer, plain pooling and Dense layers are supported, not {kinds}")
+        usual = model.prompts.get(model.default_prompt_name)
+        prompts = {
+            side: next(filter(None, map(model.prompts.get, names)), usual) or "" for side, names in PROMPTS.items()
+        }
+        return cls(
+            model[0].auto_model.float(),
+            model.tokenizer,
+            model[1].pooling_mode,
+            False,
+            model.get_embedding_dimension(),
+            prompts,
+            modules[2 : 2 + kinds.count("Dense")],
+        )
 
     def prepare_tuning(self, with_markers: bool) -> None:
         from peft import LoraConfig, get_peft_model
 
         markers = self._add_markers() if with_markers else None
-        projections = r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)"
+        # ModernBERT and others hold query, key and value in one matrix, under names of their own.
+        has_them = any(QUERY_AND_VALUE.fullmatch(name) for name, _ in self.backbone.named_modules())
+        projections = QUERY_AND_VALUE.pattern if has_them else "all-linear"
         lora = LoraConfig(r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers)
         self.backbone = get_peft_model(self.backbone, lora)
 
@@ -75,9 +105,8 @@ class Encoder(nn.Module):
     def tokens(self, texts: Sequence[str], side: Side) -> list[list[int]]:
         """A marker ends a decoder's text, and takes the place of an encoder's [CLS], where its summary forms."""
         # A marker typed by a user is split into ordinary tokens.
-        rows = self.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS, split_special_tokens=True)[
-            "input_ids"
-        ]
+        texts = [self.prompts.get(side, "") + text for text in texts]
+        rows = self.tokenizer(texts, truncation=True, max_length=MOST_TOKENS, split_special_tokens=True)["input_ids"]
         if not self.marked:
             return rows
         marker, opening = self.tokenizer.convert_tokens_to_ids(MARKERS[side]), self.tokenizer.cls_token_id
@@ -90,9 +119,8 @@ class Encoder(nn.Module):
         batch = self.tokenizer.pad({"input_ids": self.tokens(texts, side)}, padding_side="right", return_tensors="pt")
         batch = batch.to(self.backbone.device)
         states = self.backbone(**batch).last_hidden_state
-        return self.pooling({"token_embeddings": states, "attention_mask": batch["attention_mask"]})[
-            "sentence_embedding"
-        ]
+        pooled = self.pooling({"token_embeddings": states, "attention_mask": batch["attention_mask"]})
+        return self.projections(pooled)["sentence_embedding"]
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str], side: Side) -> Array:
@@ -108,14 +136,29 @@ class Encoder(nn.Module):
     def save(self, folder: Path) -> None:
         self.backbone.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        facts = {"pooling": self.pooling.pooling_mode, "marked": self.marked, "width": self.width}
+        facts = {
+            "pooling": self.pooling.pooling_mode,
+            "marked": self.marked,
+            "width": self.width,
+            "prompts": self.prompts,
+        }
+        projections: Any = self.projections
+        for number, projection in enumerate(projections):
+            (folder / f"dense-{number}").mkdir()
+            projection.save(str(folder / f"dense-{number}"))
         (folder / "encoder.json").write_text(json.dumps(facts), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Encoder:
+        require_extra("sentence_transformers", "query")
+        from sentence_transformers.sentence_transformer.modules import Dense
+
         backbone = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
         facts = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
-        return cls(backbone, AutoTokenizer.from_pretrained(folder, trust_remote_code=False), **facts)
+        projections = [Dense.load(str(path)) for path in sorted(folder.glob("dense-*"))]
+        return cls(
+            backbone, AutoTokenizer.from_pretrained(folder, trust_remote_code=False), **facts, projections=projections
+        )
 
 
 def cut(vectors: Tensor, width: int) -> Tensor:

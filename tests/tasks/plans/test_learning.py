@@ -7,16 +7,17 @@ import torch
 
 from connectionmind import Planner, PlanSettings, Recommender
 from connectionmind.errors import DataError, ModelError, NotTrainedError
+from connectionmind.policies.llm.chat import Chat
 from connectionmind.tasks.plans import picd, preference
-from connectionmind.tasks.plans.chat import Chat
 from connectionmind.tasks.plans.judge import judge_plans
 from connectionmind.tasks.plans.picd import PLAN, PROMPT, THOUGHT, compressed_blocks, rate_schedule, two_part_loss
 from connectionmind.tasks.plans.preference import counterfactual_pairs, pair_scores, sc_dpo_loss, train_preference
 from connectionmind.tasks.plans.rules import fault_in
 from connectionmind.tasks.plans.training import prepare, supervised
 from connectionmind.tasks.plans.wording import is_latent_valid, parse_plan, plan_words
+from tests.chat_server import chat_server
 from tests.support import write_tiny_llm
-from tests.tasks.plans.support import ERRANDS, PLANS, WEATHER, chat_server, errands
+from tests.tasks.plans.support import ERRANDS, PLANS, WEATHER, errands
 
 SHORT = PlanSettings(fewest_steps=130, batch_size=8, learning_rate=6e-3, field_dropout=0)
 BARELY = replace(SHORT, epochs=2, fewest_steps=0)
@@ -143,7 +144,7 @@ def test_a_pretrained_model_goes_through_every_stage(tmp_path):
     assert Planner.load(tmp_path / "planner").write(contexts) == planner.write(contexts)
 
 
-def test_a_teachers_replies_are_filtered(monkeypatch):
+def test_a_teachers_replies_are_filtered(monkeypatch, tmp_path):
     def reply(question):
         plan, age = question["plan"], question["context"]["age"]
         if question["context"]["hour"] == "morning" and age != "0":
@@ -156,22 +157,23 @@ def test_a_teachers_replies_are_filtered(monkeypatch):
             {"context": "It is late.", "strategy": "Rest <END>", "steps": ["Go on."] * len(plan), "plan": plan}
         )
 
-    monkeypatch.setattr("connectionmind.tasks.plans.chat.PAUSES_BEFORE_RETRY", (0,))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("CONNECTIONMIND_LLM_KEY", "secret")
-    with chat_server(reply) as (url, requests):
+    with chat_server(lambda text: reply(json.loads(text))) as (url, requests):
         settings = replace(SHORT, teacher_url=url, teacher_model="teacher")
         traces, _, report = prepare(errands(24), ERRANDS, settings, 0)
     assert len(traces) == 16 and traces[0].rationale[0] == ["It", "is", "late."]
     assert report["rationales"] == "model-labelled by teacher" and list(report["dropped"].values()) == [8]
-    path, key, body = requests[0]
+    path, headers, body = requests[0]
+    key = headers["Authorization"]
     assert (path, key, body["model"], len(body["messages"])) == ("/v1/chat/completions", "Bearer secret", "teacher", 8)
-    with pytest.raises(ModelError, match="no reply from teacher"):
-        prepare(errands(2), ERRANDS, settings, 0)
+    with pytest.raises(ModelError, match="could not be reached"):
+        Chat(url, "teacher", retries=0).replies("", [], ["anything"])
 
 
 def test_the_judge_sees_no_label_and_unreadable_marks_are_left_out():
     marks = {"morning": '{"flow": 5, "logic": 4, "fit": 2}', "night": '{"flow": 9}'}
-    with chat_server(lambda question: marks[question["context"]["hour"]]) as (url, requests):
+    with chat_server(lambda text: marks[json.loads(text)["context"]["hour"]]) as (url, requests):
         scores = judge_plans(Chat(url, "judge"), [{"hour": hour} for hour in marks], [[WEATHER]] * 2, ERRANDS)
     assert scores == {"judged flow": 5, "judged logic": 4, "judged fit": 2, "judged": 0.5}
     assert json.loads(requests[0][2]["messages"][-1]["content"]).keys() == {"context", "plan"}
