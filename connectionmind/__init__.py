@@ -7,7 +7,15 @@ if TYPE_CHECKING:
     from connectionmind.datasets import Dataset, ReadOptions, read_dataset, split_dataset
     from connectionmind.errors import ConnectionMindError
     from connectionmind.evaluation.scoring import evaluate
-    from connectionmind.graphs.changes import DeleteUser, Friendship, Interaction, NewItem, NewUser, WithdrawItem
+    from connectionmind.graphs.changes import (
+        Availability,
+        DeleteUser,
+        Friendship,
+        Interaction,
+        NewItem,
+        NewUser,
+        WithdrawItem,
+    )
     from connectionmind.recommender import Recommender
     from connectionmind.results import Answer, Explanation, Hop, Itinerary, Recommendation
     from connectionmind.tasks.plans.examples import PlanExample, read_examples
@@ -18,10 +26,10 @@ if TYPE_CHECKING:
     from connectionmind.training.settings import Settings
 
 __all__ = [
-    "Answer", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship", "Hop", "Interaction",
-    "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings", "Planner", "QuerySettings", "ReadOptions",
-    "Recommendation", "Recommender", "Settings", "ToolLibrary", "ViewingSettings", "WithdrawItem", "evaluate",
-    "read_dataset", "read_examples", "split_dataset",
+    "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship", "Hop",
+    "Interaction", "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings", "Planner", "QuerySettings",
+    "ReadOptions", "Recommendation", "Recommender", "Settings", "ToolLibrary", "ViewingSettings", "WithdrawItem",
+    "evaluate", "read_dataset", "read_examples", "split_dataset",
 ]  # fmt: skip
 
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.

@@ -1,6 +1,9 @@
 """The decorator for loops that an answer's latency depends on, and the few such loops that many modules share."""
 
+import atexit
 import hashlib
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +23,15 @@ def _cache_folder() -> str:
     """numba notices edits to a loop's own file only, and would keep what the loop took from another."""
     sources = (file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
     digest = hashlib.sha256(b"".join(source for source in sources if b"@compiled" in source)).hexdigest()[:16]
-    return str(Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind")) / f"compiled-{digest}")
+    folder = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind")) / f"compiled-{digest}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        # As for a user without a home. It is this process's alone: others could plant code in a shared one.
+        folder = Path(tempfile.mkdtemp(prefix="connectionmind-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return str(folder)
 
 
 CACHE_FOLDER = _cache_folder()

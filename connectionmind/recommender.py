@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,17 +10,17 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from connectionmind import answering
+from connectionmind.catalogue.audience import likely_users
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.values import as_ids, read_time
 from connectionmind.errors import ModelError, OptionError
 from connectionmind.explanations import browsing
-from connectionmind.explanations.browsing import Node
+from connectionmind.explanations.browsing import Found, Matches, Node
 from connectionmind.explanations.citing import to_hops
-from connectionmind.explanations.listing import recommendations
 from connectionmind.explanations.replay import Replay, replay
-from connectionmind.explanations.why_not import explanation
 from connectionmind.exploration import Environment, Walk
 from connectionmind.exploration.features import Feature
 from connectionmind.folders import open_parts
@@ -31,8 +30,7 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
-from connectionmind.graphs.visits import History
-from connectionmind.options import Options, as_list
+from connectionmind.options import Options, Restrictions, as_list
 from connectionmind.policies import AnyPolicy, play
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.llm.agent import ChatAgent
@@ -40,9 +38,17 @@ from connectionmind.policies.llm.chat import Chat
 from connectionmind.policies.llm.client import is_url
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
-from connectionmind.results import Answer, Explanation, Hop, Itinerary, Recommendation
-from connectionmind.router import CHAT_DEADLINE_SECONDS, DEADLINE_SECONDS, POLICY_SHARE, USERS_PER_BATCH, Route, Router
-from connectionmind.storage import migrations, saving
+from connectionmind.results import Answer, Explanation, Hop, Itinerary, nodes_on
+from connectionmind.router import (
+    CHAT_DEADLINE_SECONDS,
+    DEADLINE_SECONDS,
+    POLICY_SHARE,
+    USERS_PER_BATCH,
+    Finished,
+    Route,
+    Router,
+)
+from connectionmind.storage import migrations, refreshing, saving
 from connectionmind.storage.absorbing import absorb
 from connectionmind.storage.formats import read_model
 from connectionmind.storage.journal import Journal
@@ -50,9 +56,13 @@ from connectionmind.storage.live import LiveState
 from connectionmind.students.inference import Student
 from connectionmind.tasks import TASKS, require_learned
 from connectionmind.training.model import Model
+from connectionmind.wording import Wording
 
 if TYPE_CHECKING:
     from connectionmind.training.settings import Settings
+
+FEWEST_ASKED, ASKED_FOR_EACH = 200, 3
+"""`users_for` walks for so many users: at least, and for each one that it returns."""
 
 
 class Recommender:
@@ -67,10 +77,12 @@ class Recommender:
         backend: str = "transformers",
         backend_model: str | None = None,
         plan_backend: str = "transformers",
+        wording: str | Path | None = None,
     ) -> None:
         """`deadline` is the policy's seconds for each user. A back end is "transformers", "vllm" or a URL.
 
         With `backend_model`, that chat model at the URL `backend` is the policy.
+        `wording` is a TOML file of sentences for the reasons.
         By default the policy gets the heaviest tenth of the users, or none if it validated below the fixed rule.
         """
         self.backend, self.backend_model, self.plan_backend = backend, backend_model, plan_backend
@@ -78,7 +90,7 @@ class Recommender:
             raise OptionError("a back end's model goes with the URL of its chat endpoint, as http://127.0.0.1:8001/v1")
         if deadline is None:
             deadline = CHAT_DEADLINE_SECONDS if backend_model else DEADLINE_SECONDS
-        self._live = LiveState(model, Journal(model.stored.folder if model.stored else None))
+        self._live = LiveState(model, Journal(model.stored.folder if model.stored else None), Wording(wording))
         share = (
             POLICY_SHARE * bool(backend_model or model.report["policy_learned"])
             if policy_share is None
@@ -172,6 +184,28 @@ class Recommender:
             self._live = saving.save(self._live, Path(folder))
             self.router.ranks = self.model.activity_ranks
 
+    def refresh(self) -> int:
+        """Fold what was posted into the stored graph, without training. Returns how many changes that was."""
+        if self.model.stored is None:
+            raise OptionError("save the model first: a refresh rewrites its folder")
+        folder, wording = self.model.stored.folder, self._live.environment.wording
+        if count := refreshing.refresh(self.model, self._live.journal):
+            own = self._own_parts
+            model = read_model(
+                open_parts(folder),
+                own.get("features") or self.environment.features,
+                own.get("policy"),
+                own.get("student"),
+            )
+            with self._posting_lock, self.graph.lock:
+                self._live, self.router.ranks = LiveState(model, self._live.journal, wording), model.activity_ranks
+        return count
+
+    @property
+    def changes_due(self) -> list[Change]:
+        """Those that a refresh would fold in."""
+        return [entry.change for entry in refreshing.due(self.model, self._live.journal)]
+
     @property
     def model(self) -> Model:
         return self._live.model
@@ -194,15 +228,34 @@ class Recommender:
     @property
     def options(self) -> dict[str, Any]:
         """With which another process opens the model to give the same answers."""
-        routing = {"policy_share": self.router.policy_share, "deadline": self.router.deadline}
-        return routing | {"backend": self.backend, "backend_model": self.backend_model} | self._own_parts
+        routing: dict[str, Any] = {"policy_share": self.router.policy_share, "deadline": self.router.deadline}
+        routing["plan_backend"] = self.plan_backend
+        return (
+            routing
+            | {
+                "backend": self.backend,
+                "backend_model": self.backend_model,
+                "wording": self._live.environment.wording.file,
+            }
+            | self._own_parts
+        )
 
     @property
     def version(self) -> str:
         """Differs whenever the answers might: after retraining, and after each posted change."""
         with self.reading():
-            trained = self.model.stored.manifest["parts"] if self.model.stored else self._unsaved_name
-            return f"{trained}+{self._live.entries_read}"
+            return f"{self.model_version}+{self._live.entries_read}"
+
+    @property
+    def model_version(self) -> str:
+        """Differs after each training and each refresh."""
+        return self.model.stored.manifest["parts"] if self.model.stored else self._unsaved_name
+
+    @property
+    def filters(self) -> list[str]:
+        """What `where` and `cap` can name."""
+        with self.reading():
+            return self._live.attributes.names
 
     @property
     def removed(self) -> frozenset[str]:
@@ -224,45 +277,76 @@ class Recommender:
         with self.reading() as graph:
             return self.router.wants_policy(graph.nodes.number(f"user:{user}"), route)
 
-    def recommend(self, user: str, k: int = 10, route: Route = "auto", **options: Any) -> Answer:
-        """The user's best `k` items. `options` are the fields of `Options`."""
-        return next(self.recommend_many([user], k, route, **options))
+    def recommend(
+        self, user: str, k: int = 10, route: Route = "auto", *, allow_unknown: bool = False, **options: Any
+    ) -> Answer:
+        """The user's best `k` items. `options` are the fields of `Options`.
+
+        With `allow_unknown`, a user whom the model does not know gets trending items, and is no error.
+        """
+        asked = self._checked(k, options)
+        return self._answers([self._request(str(user), asked, allow_unknown=allow_unknown)], k, route, asked)[0]
 
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Iterator[Answer]:
-        """One answer for each user, in order, computed in batches as they are asked for."""
+        """One answer for each user, in order, computed in batches as they are asked for. An unknown one is named."""
         asked, remaining = self._checked(k, options), map(str, users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
-            yield from self._answers(batch, [self._reset(user, asked) for user in batch], k, route, asked)
+            yield from self._answers(
+                [self._request(user, asked, allow_unknown=True) for user in batch], k, route, asked
+            )
 
     def recommend_for_history(
         self, items: Collection[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Answer:
         """For someone known only by the items that they like, oldest first. Nothing is stored."""
         asked = self._checked(k, options)
+        return self._answers([self._request(None, asked, as_ids(as_list(items)))], k, route, asked)[0]
+
+    def similar(self, item: str, k: int = 10, **options: Any) -> Answer:
+        """The items most like one, for no user; paths start from it. `options` are exclude, only, where and cap."""
+        if others := options.keys() - {"exclude", "only", "where", "cap"}:
+            raise OptionError(f"{min(others)} does not apply to the items like an item")
+        asked = self._checked(k, options)
+        with self.reading():
+            return self._signed(Answer(None, "similar", answering.similar_to(self._live, str(item), k, asked)))
+
+    def users_for(self, item: str, k: int = 10) -> list[Answer]:
+        """The users whose next new item is likeliest to be this one. That chance is each answer's one score."""
+        self._checked(k, {})
         with self.reading() as graph:
-            liked = [graph.nodes.number(f"item:{item}") for item in as_ids(as_list(items))]
-            visitor = self._live.editor.visitor()
-            walk = self._reset(visitor, asked, GraphWithVisitor(graph, visitor, liked))
-        return self._answers([None], [walk], k, route, asked)[0]
+            node = graph.nodes.number(f"item:{item}")
+            users = list(map(graph.nodes.own_id, likely_users(graph, node, max(FEWEST_ASKED, ASKED_FOR_EACH * k))))
+        answers = []
+        for user in users:
+            live, _, walk, unknown = self._request(user, Options(), allow_unknown=True)
+            play(live.model.student, [walk])
+            with walk.graph.lock:
+                if not unknown and (entry := answering.chance_of(walk, str(item))):
+                    answers.append(self._signed(Answer(user, "student", [entry])))
+        return sorted(answers, key=lambda answer: -answer[0].score)[:k]
 
     def plan(self, user: str, at: datetime | str | None = None, near: str | None = None) -> Itinerary:
         """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
         planner, time = self._task("plans"), read_time(datetime.now() if at is None else at)
         from connectionmind.tasks.plans.itinerary import plan_day
 
-        (walk,) = play(self.model.student, [self._reset(str(user), Options())])
-        return plan_day(planner, walk, self._history(walk), time, near)
-
-    def explain(
-        self, user: str, item: str, route: Route = "auto", *, without: Collection[Part] = (), budget: int | None = None
-    ) -> Explanation:
-        """Why any item is, or is not, recommended to the user."""
-        walk = self._reset(str(user), Options(without=without, budget=budget))
-        ((walk, by, fallback),) = self.router.finish([walk], route, self.load_policy, self.model.student)
+        live, _, walk, _ = self._request(str(user), Options())
+        play(live.model.student, [walk])
         with walk.graph.lock:
-            return explanation(walk, walk.graph.nodes.number(f"item:{item}"), by, fallback)
+            restrictions = answering.with_repeats(live, walk, Restrictions(repeats=True))
+        return plan_day(planner, walk, restrictions, answering.history_of(live, walk), time, near)
+
+    def explain(self, user: str, item: str, route: Route = "auto", *, k: int = 10, **options: Any) -> Explanation:
+        """Why any item is, or is not, among the user's best `k`. `options` are without, budget, and a context."""
+        if others := options.keys() - {"without", "budget", "viewing", "related", "at", "query"}:
+            raise OptionError(f"{min(others)} does not apply to an explanation")
+        asked = self._checked(k, options)
+        request = self._request(str(user), asked)
+        ((walk, by, fallback),) = self._finish([request], route, asked)
+        with walk.graph.lock:
+            return answering.explained(request.live, self._stage(asked), walk, str(item), k, by, fallback, asked)
 
     def replay(
         self,
@@ -274,8 +358,8 @@ class Recommender:
         budget: int | None = None,
     ) -> Replay:
         """What the model was offered and read in each round, and then the leading items."""
-        walk = self._reset(str(user), Options(without=without, budget=budget))
-        ((walk, by, fallback),) = self.router.finish([walk], route, self.load_policy, self.model.student)
+        asked = Options(without=without, budget=budget)
+        ((walk, by, fallback),) = self._finish([self._request(str(user), asked)], route, asked)
         with walk.graph.lock:
             replayed = replay(walk, k)
         replayed.route, replayed.fallback = by, fallback
@@ -292,17 +376,35 @@ class Recommender:
             ends = graph.nodes.number(source), graph.nodes.number(target)
             return to_hops(graph, shortest_paths(graph, *ends, limit, relations=allowed))
 
-    def search(self, text: str, node_type: str | None = None, limit: int = 20) -> list[Node]:
-        """Nodes whose id or title holds `text`, best match first."""
+    def match(
+        self,
+        start: str,
+        pattern: str | Sequence[str],
+        end: str | None = None,
+        as_of: datetime | str | None = None,
+        limit: int = 20,
+    ) -> Matches:
+        """The nodes that a pattern such as "friend > friend > interacted" leads to from `start`, by their paths.
+
+        With a fixed `end`, the nodes just before it. With `as_of`, in the graph as it stood before that time.
+        """
+        if as_of is not None:
+            past, dataset = self._live.as_of(read_time(as_of))
+            return browsing.matches(past, start, pattern, end, limit, lambda: dataset.tags)
+        with self.reading() as graph:
+            return browsing.matches(graph, start, pattern, end, limit, lambda: self.model.dataset.tags)
+
+    def search(self, text: str, node_type: str | None = None, limit: int = 20, offset: int = 0) -> Found:
+        """Nodes whose id or title holds `text`, whatever their case and accents; best match first."""
         self._live.catch_up()
         # Not under the graph's lock: this reads every name, and must not hold up other threads' answers.
-        return browsing.search(self.graph, text, node_type, limit)
+        return browsing.search(self.graph, text, node_type, limit, offset)
 
-    def neighbours(self, name: str, limit: int = 50) -> tuple[Node, list[Hop]]:
-        """A node, and its strongest edges: up to `limit` of each relation."""
+    def neighbours(self, name: str, limit: int = 50, offset: int = 0) -> tuple[Node, list[Hop]]:
+        """A node, and its strongest edges: up to `limit` of each relation, after the first `offset`."""
         with self.reading() as graph:
             node = graph.nodes.number(name)
-            return browsing.node_at(graph, node), browsing.neighbours(graph, node, limit)
+            return browsing.node_at(graph, node), browsing.neighbours(graph, node, limit, offset)
 
     def post(self, *changes: Change) -> int:
         """Store the changes, all or none, and show them in the very next answer.
@@ -355,43 +457,63 @@ class Recommender:
         if k < 1:
             raise OptionError(f"k must be at least 1, not {k}")
         options = Options(**given)
-        if options.task:
-            self._task(options.task)  # opened here, where no other thread waits for the graph
+        self._stage(options)  # opened here, where no other thread waits for the graph
+        if options.repeats and not options.context:
+            assert self.model.repeats
         return options
 
-    def _reset(self, user: str | int, options: Options, view: Graph | None = None) -> Walk:
-        with self.reading() as graph:
-            environment = self._live.environment
-            if options.without:
-                view = GraphWithout(view or graph, as_list(options.without))
-            environment = replace(environment, graph=view) if view else environment
+    def _stage(self, options: Options) -> Any:
+        return self._task(options.context) if options.context in TASKS else None
+
+    def _request(
+        self, user: str | None, options: Options, history: Sequence[str] = (), allow_unknown: bool = False
+    ) -> _Request:
+        """A fresh walk from the user; or from a visitor with this history, if there is no such user."""
+        with (live := self._live).reading() as graph:
+            view: Graph = graph
+            if user is not None and not (allow_unknown and not graph.nodes.known("user", [user])):
+                node, unknown = graph.nodes.number(f"user:{user}"), []
+            else:
+                node = live.editor.visitor()
+                unknown = [f"item:{item}" for item in dict.fromkeys(history) if not graph.nodes.known("item", [item])]
+                unknown += [] if user is None else [f"user:{user}"]
+                view = GraphWithVisitor(graph, node, graph.nodes.known("item", history))
+            view = GraphWithout(view, as_list(options.without)) if options.without else view
+            environment = live.environment if view is graph else replace(live.environment, graph=view)
             environment = environment.with_budget(options.budget) if options.budget else environment
-            return environment.reset(user)
+            return _Request(live, user, environment.reset(node), unknown)
 
-    def _answers(
-        self, users: Sequence[str | None], walks: Sequence[Walk], k: int, route: Route, options: Options
-    ) -> list[Answer]:
-        finished = self.router.finish(walks, "student" if options.task else route, self.load_policy, self.model.student)
-        return [
-            Answer(user, options.task or by, self._items(walk, k, by, options), fallback, *walk.action_counts)
-            for user, (walk, by, fallback) in zip(users, finished, strict=True)
-        ]
+    def _finish(self, requests: Sequence[_Request], route: Route, options: Options) -> list[Finished]:
+        walks = [request.walk for request in requests]
+        return self.router.finish(walks, "student" if options.context else route, self.load_policy, self.model.student)
 
-    def _items(self, walk: Walk, k: int, ranked_by: str, options: Options) -> list[Recommendation]:
-        with walk.graph.lock:
-            restrictions = options.restrictions(walk.graph)
-            if options.query is not None:
-                from connectionmind.tasks.query.answers import for_query
+    def _answers(self, requests: Sequence[_Request], k: int, route: Route, options: Options) -> list[Answer]:
+        answers = []
+        for (live, user, _, unknown), (walk, by, fallback) in zip(
+            requests, self._finish(requests, route, options), strict=True
+        ):
+            with walk.graph.lock:
+                items = answering.items_for(live, self._stage(options), walk, k, by, options)
+            note, answered_by = None, options.context or by
+            if options.query is not None and not any(entry.matches for entry in items):
+                note = "Nothing matches the search; these are only suggestions."
+            elif unknown and not options.context and not len(walk.start.taste.history.target):
+                note, answered_by = (
+                    "The model knows nothing of this visitor, so these are the trending items.",
+                    "trending",
+                )
+            answers.append(self._signed(Answer(user, answered_by, items, fallback, *walk.action_counts, unknown, note)))
+        return answers
 
-                return for_query(self._task("query"), walk, restrictions, options.query, k)
-            if options.viewing is not None:
-                from connectionmind.tasks.viewing.answers import for_viewing
+    def _signed(self, answer: Answer) -> Answer:
+        names, title_of = nodes_on(path for entry in answer for path in entry.paths), self.graph.nodes.title_of
+        titles = {name: title for name in names if (title := title_of(name))}
+        return replace(answer, model_version=self.model_version, model_trained=self.model.trained, titles=titles)
 
-                trigger = walk.graph.nodes.number(f"item:{options.viewing}")
-                time = math.nan if options.at is None else read_time(options.at)
-                return for_viewing(self._task("viewing"), walk, restrictions, self._history(walk), trigger, time, k)
-            return recommendations(walk, restrictions, k, ranked_by)
 
-    def _history(self, walk: Walk) -> History:
-        with walk.graph.lock:
-            return self.model.visits.history(walk.graph, walk.user, self._live.editor.visits.get(walk.user, ()))
+class _Request(NamedTuple):
+    live: LiveState
+    """A refresh may put another in its place while the walk goes on."""
+    user: str | None
+    walk: Walk
+    unknown: list[str]

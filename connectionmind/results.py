@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+
+from connectionmind.drawing import entries_html
+
+if TYPE_CHECKING:
+    import polars as pl
 
 STRANGER = "user:?"
+IF_KNOWN = ("matches", "category", "km")
+NOTES = ("fallback", "note", "unknown", "actions", "bad_actions", "model_version", "model_trained")
 
 
 class Hop(NamedTuple):
@@ -45,7 +52,7 @@ def path_for_end_user(path: list[Hop]) -> list[Hop]:
 
     return [
         hop
-        if hop.source == user and shown(hop.target) == hop.target
+        if hop.source == user and user.startswith("user:") and shown(hop.target) == hop.target
         else Hop(shown(hop.source), hop.relation, shown(hop.target), reversed=hop.reversed)
         for hop in path
     ]
@@ -63,9 +70,19 @@ class Recommendation:
     path_shares: list[float]
     """Each path's share of what the edges into the item add to its score; empty where not measured."""
     ranked_by: str
-    """"policy", "student", "viewing" or "query"; "popularity" for an item beyond those that the walk reached."""
+    """"policy", "student", "viewing", "query" or "likeness"; "traits" or "popularity" beyond what the walk reached."""
     shareable: tuple[bool, ...] = field(default=(), repr=False)
     """For each path, whether the user may see it."""
+    named: list[str] = field(default_factory=list, repr=False)
+    """The nodes that the reason speaks of, for linking to them."""
+    matches: bool | None = None
+    """For a query: whether the item matches it, or is only a suggestion."""
+    category: str | None = None
+    km: float | None = None
+    """From the viewed item."""
+
+    def __repr__(self) -> str:
+        return f"<{self.title or self.item}: {self.reason}>"
 
     def for_end_user(self) -> Self:
         return replace(_shared(self), path_shares=list(compress(self.path_shares, self.shareable)))
@@ -75,9 +92,9 @@ class Recommendation:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer(Sequence[Recommendation]):
     user: str | None
-    """None for an anonymous history."""
+    """None for an anonymous history, and for the items like an item."""
     route: str
     items: list[Recommendation]
     fallback: str | None = None
@@ -86,16 +103,61 @@ class Answer:
     """That the policy wrote."""
     bad_actions: int = 0
     """Those of them in whose place the student chose."""
+    unknown: list[str] = field(default_factory=list)
+    """The user or the items of the request that the model does not know, named like "item:52"."""
+    note: str | None = None
+    """What a reader must know before the list, such as that nothing matches."""
+    model_version: str | None = field(default=None, compare=False)
+    model_trained: str | None = field(default=None, compare=False)
+    """When, in ISO 8601."""
+    titles: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Of the nodes on the paths."""
 
     def __iter__(self) -> Iterator[Recommendation]:
         return iter(self.items)
 
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __bool__(self) -> bool:
+        return True  # an answer without items is still an answer
+
+    @overload
+    def __getitem__(self, place: int) -> Recommendation: ...
+    @overload
+    def __getitem__(self, place: slice) -> Answer: ...
+    def __getitem__(self, place: int | slice) -> Recommendation | Answer:
+        return replace(self, items=self.items[place]) if isinstance(place, slice) else self.items[place]
+
+    def __repr__(self) -> str:
+        first = ", ".join((entry.title or entry.item)[:30] for entry in self.items[:3])
+        return f"<{self._heading}: {first}{', …' * (len(self) > 3)}>"
+
+    def _repr_html_(self) -> str:
+        return entries_html(". ".join(filter(None, [self._heading, self.note])), self, self.titles)
+
+    @property
+    def _heading(self) -> str:
+        return f"{len(self)} items{'' if self.user is None else f' for user {self.user}'} ({self.route})"
+
     def for_end_user(self) -> Answer:
-        return replace(self, items=[item.for_end_user() for item in self.items])
+        items = [item.for_end_user() for item in self.items]
+        shown = nodes_on(path for item in items for path in item.paths)
+        return replace(self, items=items, titles={name: self.titles[name] for name in self.titles.keys() & shown})
 
     def to_dict(self) -> dict[str, Any]:
-        notes = {name: value for name in ("fallback", "actions", "bad_actions") if (value := getattr(self, name))}
+        notes = {name: value for name in NOTES if (value := getattr(self, name))}
         return {"user": self.user, "route": self.route, **notes, "items": [item.to_dict() for item in self.items]}
+
+    def to_frame(self) -> pl.DataFrame:
+        """A row for each item. `.to_pandas()` takes it on from there."""
+        import polars as pl
+
+        rows = [{"user": self.user, "rank": rank, **entry.to_dict()} for rank, entry in enumerate(self, 1)]
+        paths = [[[hop._asdict() for hop in path] for path in entry.paths] for entry in self]
+        hop = pl.Struct(dict.fromkeys(Hop._fields, pl.String) | {"weight": pl.Float64, "reversed": pl.Boolean})
+        frame = pl.DataFrame([row | {"paths": None} for row in rows], infer_schema_length=None)
+        return frame.with_columns(paths=pl.Series(paths, dtype=pl.List(pl.List(hop))))
 
 
 @dataclass(frozen=True)
@@ -155,5 +217,12 @@ def _shared(cited: Any) -> Any:
 
 def _as_dict(cited: Recommendation | Explanation) -> dict[str, Any]:
     known = vars(cited) | {"paths": [[hop.to_dict() for hop in path] for path in cited.paths]}
-    del known["shareable"]
-    return known
+    return {
+        name: value
+        for name, value in known.items()
+        if name != "shareable" and (name not in IF_KNOWN or value is not None)
+    }
+
+
+def nodes_on(paths: Iterable[Sequence[Hop]]) -> set[str]:
+    return {name for path in paths for hop in path for name in (hop.source, hop.target)}

@@ -3,6 +3,7 @@
 import math
 import threading
 import zlib
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Literal, NamedTuple, get_args
@@ -73,6 +74,7 @@ class Router:
         self.ranks, self.policy_share, self.deadline = ranks, policy_share, deadline
         self._worker = ThreadPoolExecutor(1, "policy")
         self._places = threading.Semaphore(MOST_WAITING)
+        self._waiting: deque[tuple[Sequence[Walk], Future[Sequence[Walk]]]] = deque()
         self._overdue: Future[Sequence[Walk]] | None = None
 
     def wants_policy(self, user: int, route: Route) -> bool:
@@ -107,8 +109,10 @@ class Router:
         """The walks as the policy finishes them, within the deadline for each user, or PolicyUnavailable."""
         if (self._overdue and not self._overdue.done()) or not self._places.acquire(blocking=False):
             raise PolicyUnavailable("the policy is busy")
-        call = self._worker.submit(play, policy, walks)
+        call: Future[Sequence[Walk]] = Future()
         call.add_done_callback(lambda _: self._places.release())
+        self._waiting.append((walks, call))
+        self._worker.submit(self._play_waiting, policy)
         try:
             return call.result(None if math.isinf(self.deadline) else self.deadline * len(walks))
         except TimeoutError:
@@ -119,3 +123,20 @@ class Router:
             log.warning("The policy failed: %s", error if isinstance(error, EndpointError) else repr(error))
             what = error.cause if isinstance(error, EndpointError) else "gave no usable answer"
             raise PolicyUnavailable(f"the policy {what}") from error
+
+    def _play_waiting(self, policy: AnyPolicy) -> None:
+        """The calls that came while the policy was busy share one batch."""
+        calls, walks = [], list[Walk]()
+        while self._waiting and len(walks) < USERS_PER_BATCH:
+            own, call = self._waiting.popleft()
+            if call.set_running_or_notify_cancel():
+                calls.append((own, call))
+                walks += own
+        try:
+            play(policy, walks)
+        except Exception as error:
+            for _, call in calls:
+                call.set_exception(error)
+        else:
+            for own, call in calls:
+                call.set_result(own)

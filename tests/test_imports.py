@@ -10,9 +10,10 @@ from numba.core.dispatcher import Dispatcher
 
 PACKAGE = Path(__file__).parent.parent / "connectionmind"
 ORDER = [
-    "errors", "progress", "hardware", "compiled", "validation", "metrics", "fitting", "folders", "cache", "results",
-    "datasets", "graphs", "options", "exploration", "policies", "students", "explanations", "router", "tasks",
-    "training", "storage", "recommender", "evaluation", "serving", "cli", "__main__",
+    "errors", "progress", "hardware", "compiled", "validation", "metrics", "fitting", "folders", "cache", "wording",
+    "drawing", "results", "datasets", "graphs", "options", "exploration", "policies", "students", "explanations",
+    "catalogue", "router", "tasks", "training", "storage", "answering", "recommender", "evaluation", "serving", "cli",
+    "__main__",
 ]  # fmt: skip
 
 

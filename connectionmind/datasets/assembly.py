@@ -6,11 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
+from connectionmind.datasets.attributes import MARK, further_names, trait_edges
 from connectionmind.datasets.cleaning import clean_table
 from connectionmind.datasets.columns import asked_columns, has_required_columns
 from connectionmind.datasets.edges import move_built_in_edges
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import TABLES, ReadOptions, Table
+from connectionmind.datasets.schema import RECBOLE_TYPE, TABLES, ReadOptions, Table
 from connectionmind.datasets.strengths import with_strength
 from connectionmind.errors import DataError, OptionError
 
@@ -34,9 +35,12 @@ def assemble(
     """Every table, the count of dropped rows for each reason, and the source of each table that was given."""
     raw, dropped, columns = dict(raw), {}, {}
     frames = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
-    if "queries" in raw and not has_required_columns(raw["queries"], TABLES["queries"], options):
-        # A common name for files of other kinds, and a table that plain training does not need.
-        dropped["queries: it lacks a user, query or item column"] = raw.pop("queries").cells.height
+    for name in ("queries", "users", "entities"):
+        # Common names for files of other kinds, and tables that plain training does not need.
+        if name in raw and not has_required_columns(raw[name], TABLES[name], options):
+            *others, last = TABLES[name].required
+            needed = f"{', '.join(others)} or {last}" if others else last
+            dropped[f"{name}: it lacks a {needed} column"] = raw.pop(name).cells.height
     for name, given in raw.items():
         frames[name], left_out, columns[name] = clean_table(given, TABLES[name], options)
         dropped |= left_out
@@ -47,7 +51,13 @@ def assemble(
         items = replace(log, cells=log.cells.select(**{ours: log.cells[theirs] for ours, theirs in named.items()}))
         frames["items"] = clean_table(items, TABLES["items"], ReadOptions()).frame.unique(maintain_order=True)
         columns["interactions"] |= details
-    frames = move_built_in_edges(frames)
+    frames, traits = move_built_in_edges(frames), trait_edges(frames["users"])
+    frames["edges"] = pl.concat([frames["edges"], *traits.values()], how="diagonal")
+    frames["users"] = frames["users"].select("user", "title")  # no address or the like enters a model
+    further = {
+        "items": ("kept for filters", [name.removeprefix(MARK) for name in further_names(frames["items"])]),
+        "users": ("made relations", list(traits)),
+    }
     if frames["interactions"].is_empty():
         raise DataError(f"{log.origin}: the table is empty; no row has both a user and an item")
     if strict:
@@ -57,13 +67,19 @@ def assemble(
     except DataError as error:
         raise DataError(f"{log.origin}, column {columns['interactions']['rating']!r}: {error}") from error
     raw["interactions"] = replace(log, notes=(*log.notes, *assumed))
-    return frames, dropped, {name: _source(given, columns[name]) for name, given in raw.items()}
+    return (
+        frames,
+        dropped,
+        {name: _source(given, columns[name], *further.get(name, ("", []))) for name, given in raw.items()},
+    )
 
 
-def _source(raw: RawTable, columns: Mapping[str, str]) -> Source:
-    unused = [cells.name for cells in raw.cells if cells.name not in columns.values() and cells.count()]
-    notes = (*raw.notes, f"columns not used: {', '.join(unused)}") if unused else raw.notes
-    return Source(Path(raw.origin).name, columns, notes)
+def _source(raw: RawTable, columns: Mapping[str, str], use: str, further: list[str]) -> Source:
+    """`further` are the columns that are none of ours, and have this `use`."""
+    others = (cells.name for cells in raw.cells if cells.name not in columns.values() and cells.count())
+    unused = [name for name in others if RECBOLE_TYPE.sub("", name).removeprefix(MARK) not in further]
+    notes = [f"columns {what}: {', '.join(names)}" for what, names in ((use, further), ("not used", unused)) if names]
+    return Source(Path(raw.origin).name, columns, (*raw.notes, *notes))
 
 
 def _check_options_took_effect(

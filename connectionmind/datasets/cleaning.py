@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from connectionmind.datasets.attributes import further_columns
 from connectionmind.datasets.columns import choose_columns, clock_column, missing_column
 from connectionmind.datasets.edges import check_edges, with_built_in_types
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table
+from connectionmind.datasets.schema import KEYS, LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table
 from connectionmind.datasets.strengths import VERDICT_WORDS
 from connectionmind.datasets.values import as_numbers, as_text, as_times
 from connectionmind.errors import DataError
@@ -41,6 +42,8 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
             for column, dtype in table.dtypes.items()
         }
     )
+    if table.name in dict(KEYS):
+        frame = frame.with_columns(**further_columns(raw, set(found.values())))
     rules = {"an id is missing": pl.all_horizontal(pl.col(*table.required).is_not_null())}
     for column in (column for column in table.required if frame[column].dtype == pl.String):
         too_long = frame[column].str.len_chars() > LONGEST_ID

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from connectionmind.datasets.assembly import Source, assemble
+from connectionmind.datasets.attributes import further_names
 from connectionmind.datasets.frames import raw_frame
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOptions
@@ -32,6 +33,8 @@ class Dataset:
     tags: pl.DataFrame
     edges: pl.DataFrame
     queries: pl.DataFrame
+    users: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=TABLES["users"].dtypes), kw_only=True)
+    entities: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=TABLES["entities"].dtypes), kw_only=True)
     dropped: Mapping[str, int] = field(default_factory=dict)
     sources: Mapping[str, Source] = field(default_factory=dict)
     unused_files: tuple[str, ...] = ()
@@ -48,9 +51,11 @@ class Dataset:
         edges: Any = None,
         options: ReadOptions | None = None,
         queries: Any = None,
+        users: Any = None,
+        entities: Any = None,
     ) -> Dataset:
         """From polars or pandas frames, or anything else that `polars.DataFrame` takes."""
-        given = zip(TABLES, (interactions, friends, items, tags, edges, queries), strict=True)
+        given = zip(TABLES, (interactions, friends, items, tags, edges, queries, users, entities), strict=True)
         raw = {name: raw_frame(frame, name) for name, frame in given if frame is not None}
         return cls.from_raw(raw, options or ReadOptions())
 
@@ -132,7 +137,7 @@ class Dataset:
         folder.mkdir(parents=True, exist_ok=True)
         for name, frame in tables.items():
             if not frame.is_empty():
-                write_csv(frame.select(*TABLES[name].dtypes), folder / f"{name}.csv")
+                write_csv(frame.select(*TABLES[name].dtypes, *further_names(frame)), folder / f"{name}.csv")
         if self.predict:
             (folder / SPLIT_RECORD).write_text(json.dumps({"predict": self.predict}), encoding="utf-8")
 
@@ -143,7 +148,7 @@ class Dataset:
 
     @classmethod
     def read_parquet(cls, folder: Path) -> Dataset:
-        """Exactly what `write_parquet` wrote, strengths included. What format 1 did not have comes back empty."""
+        """Exactly what `write_parquet` wrote, strengths included. What an earlier format lacked comes back empty."""
         tables = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
         for name, empty in tables.items():
             if (path := folder / f"{name}.parquet").exists():

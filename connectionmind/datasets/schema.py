@@ -18,6 +18,8 @@ BUILT_IN_RELATIONS = (
     "interacted", "friend", "tagged", "uses_tag", "in_category",
     "similar_user", "co_item", "nearby", "next", "semantic", "seen",
 )  # fmt: skip
+KEYS = (("items", "item"), ("users", "user"))
+"""These tables have a row for each of their ids, and keep their further columns."""
 LISTED_ITEMS = "2-"
 """The place of the items where each line is a user and then their items."""
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?\s*$", re.I)
@@ -32,7 +34,9 @@ OTHER_NAMES = {
     "weight": ("count", "plays", "playcount", "quantity", "qty"),
     "rating": ("stars",),
     "kind": ("event", "eventtype", "action", "eventname", "actiontype", "type"),
-    "title": ("name", "booktitle", "movietitle"),
+    "title": ("displayname", "name", "booktitle", "movietitle"),
+    "entity_type": ("type",),
+    "entity": ("entityid", "id"),
     "text": ("description",),
     "category": ("categories", "genre", "genres"),
     "latitude": ("lat",),
@@ -105,11 +109,7 @@ class Table:
         given = {plain_name(name): name for name in reversed(list(header))}
         found = {}
         for column in self.dtypes:
-            names = [
-                column,
-                *OTHER_NAMES.get(column, ()),
-                *(["id"] if (self.name, column) == ("items", "item") else []),
-            ]
+            names = [column, *OTHER_NAMES.get(column, ()), *(["id"] if (self.name, column) in KEYS else [])]
             # A place is never looked for in the text, or a row of ids would pass for the header.
             if not (wanted := self.wanted(column, options)).isdecimal():
                 names.insert(0, wanted)
@@ -134,5 +134,7 @@ TABLES = {
         Table("tags", ("item", "tag"), ("user", "time")),
         Table("edges", ("source_type", "source", "relation", "target_type", "target"), ("time", "weight")),
         Table("queries", ("user", "query", "item"), ("time",)),
+        Table("users", ("user",), ("title",)),
+        Table("entities", ("entity_type", "entity", "title"), ()),
     )
 }

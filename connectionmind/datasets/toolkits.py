@@ -75,6 +75,8 @@ def read_recbole(folder: Folder, log: str, options: ReadOptions) -> RawTables:
     tables = {"interactions": read_table_file(folder.take(log), TABLES["interactions"], options)}
     if items := atomic(".item", TABLES["items"]):
         tables["items"] = _with_item_details(items, options)
+    if users := atomic(".user", TABLES["users"]):
+        tables["users"] = users
     if network := relations(".net", "source_id", "target_id"):
         tables["friends"] = replace(network, cells=network.cells.rename({"source_id": "user", "target_id": "friend"}))
     if facts := relations(".kg", "head_id", "relation_id", "tail_id"):

@@ -42,6 +42,7 @@ class Audit:
             self._add(f"item:{item}", "tagged", f"tag:{tag}")
             if user is not None:
                 self._add(f"user:{user}", "uses_tag", f"tag:{tag}")
+                self.directed.add((f"user:{user}", "gave_tag", f"item:{item}"))
         for item, category, north, east in dataset.items.select("item", "category", "latitude", "longitude").rows():
             if category is not None:
                 self._add(f"item:{item}", "in_category", f"category:{category}")

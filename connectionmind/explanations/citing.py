@@ -8,7 +8,7 @@ import numpy as np
 
 from connectionmind.compiled import Array, among
 from connectionmind.datasets.splits import LEAST_DATE
-from connectionmind.explanations.reasons import reason
+from connectionmind.explanations.reasons import PATHS_CITED, Reasons
 from connectionmind.exploration import Walk
 from connectionmind.exploration.start import NO_WAY
 from connectionmind.graphs.graph import Graph
@@ -17,7 +17,7 @@ from connectionmind.graphs.privacy import Discretion
 from connectionmind.graphs.schema import NO_TIME, is_reversed
 from connectionmind.results import Hop, Recommendation
 
-PATHS_CITED, PATHS_WEIGHED = 3, 5
+PATHS_WEIGHED = 8
 
 
 class Support(NamedTuple):
@@ -66,30 +66,30 @@ def _paths_to(walk: Walk, edges: Array) -> list[Path]:
     ]
 
 
-class Citer:
-    """Words one user's items."""
-
-    def __init__(self, graph: Graph, user: int) -> None:
-        self._graph, self._discretion = graph, Discretion(graph, user)
-
-    def __call__(self, item: int, score: float, support: Support, ranked_by: str) -> Recommendation:
-        graph, allowed = self._graph, self._discretion.allows(support.paths[:PATHS_CITED])
-        if not all(allowed):
-            allowed = self._discretion.allows(support.paths)
-        cited = list(range(min(len(allowed), PATHS_CITED)))
-        if any(allowed) and not any(allowed[:PATHS_CITED]):
-            cited[-1] = allowed.index(True)  # so that the user can be given a reason
-        paths = [support.paths[number] for number in cited]
-        return Recommendation(
+def cited(walk: Walk, items: Array, scores: Array, supports: Sequence[Support], ranked_by: str) -> list[Recommendation]:
+    """Each item with its reason. It cites its best path, those that the reason rests on, and the next strongest."""
+    if not len(items):
+        return []
+    graph, listed = walk.graph, []
+    every_path = [path for support in supports for path in support.paths]
+    discretion, reasons = Discretion(graph, walk.user), Reasons(graph, walk.user, walk.environment.wording, every_path)
+    for item, score, (paths, shares) in zip(items.tolist(), scores.tolist(), supports, strict=True):
+        allowed = discretion.allows(paths)
+        reason = reasons.of(item, paths, shares, allowed)
+        numbers = sorted(list(dict.fromkeys([*range(len(paths))[:1], *reason.paths, *range(len(paths))]))[:PATHS_CITED])
+        entry = Recommendation(
             item=graph.nodes.own_id(item),
             title=graph.nodes.titles[item],
             score=round(score, 6),
-            reason=reason(graph, item, [support.paths[number] for number in cited if allowed[number]], bool(paths)),
-            paths=to_hops(graph, paths),
-            path_shares=[support.shares[number] for number in cited] if support.shares else [],
+            reason=reason.text,
+            paths=to_hops(graph, [paths[number] for number in numbers]),
+            path_shares=[shares[number] for number in numbers] if shares else [],
             ranked_by=ranked_by,
-            shareable=tuple(allowed[number] for number in cited),
+            shareable=tuple(allowed[number] for number in numbers),
+            named=[graph.nodes.names[node] for node in reason.named],
         )
+        listed.append(entry)
+    return listed
 
 
 def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:

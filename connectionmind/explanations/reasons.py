@@ -1,93 +1,207 @@
-"""Paths as one plain sentence, which names no user but a friend."""
+"""Paths as a sentence or two, which name what the user knows, and no other user but a friend."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from connectionmind.graphs.graph import POPULAR_RANKS, Graph
+import numpy as np
+
+from connectionmind.compiled import among
+from connectionmind.graphs.graph import POPULAR_RANKS, SHARED_ITEMS_SEARCHED, Graph
+from connectionmind.graphs.names import display_name, shortened
 from connectionmind.graphs.paths import Path
-from connectionmind.graphs.schema import QUERY, REQUEST_RELATIONS, VIEWING, Kind, Relation, Stat
+from connectionmind.graphs.privacy import FEWEST_PEOPLE
+from connectionmind.graphs.schema import REQUEST_RELATIONS, Kind, Relation, Stat, is_reversed
+from connectionmind.wording import Sentence, Sentences, Wording
 
-R = Relation
-Shape = tuple[int, ...]
-# {0} is the node after the first hop, {1} the one after the second.
-CLAUSES: dict[Shape, str] = {
-    (R.INTERACTED,): "you have chosen it before",
-    (R.FRIEND, R.INTERACTED): "your friend {0} likes it",
-    (R.SIMILAR_USER, R.INTERACTED): "people with similar taste like it",
-    (R.INTERACTED, R.CO_ITEM): "people who share your liking for {0} like it too",
-    (R.INTERACTED, R.NEXT): "people have chosen it soon after {0}, which you like",
-    (R.INTERACTED, R.PREVIOUS): "people have chosen it shortly before {0}, which you like",
-    (R.INTERACTED, R.NEARBY): "it is near {0}, which you like",
-    (R.INTERACTED, R.SEMANTIC): "its description is close to that of {0}, which you like",
-    (R.USES_TAG, R.TAGGED): "it has the tag “{0}”, which you use",
-    (R.INTERACTED, R.TAGGED, R.TAGGED): "it shares the tag “{1}” with {0}, which you like",
-    (R.INTERACTED, R.IN_CATEGORY, R.IN_CATEGORY): "it shares the category “{1}” with {0}, which you like",
-    (R.INTERACTED, R.INTERACTED, R.INTERACTED): "people who share your liking for {0} like it too",
-    (R.FRIEND, R.FRIEND, R.INTERACTED): "friends of your friend {0} like it",
-    (R.SIMILAR_USER, R.FRIEND, R.INTERACTED): "friends of people with similar taste like it",
-    (R.USES_TAG, R.USES_TAG, R.INTERACTED): "people who also use the tag “{0}” like it",
-    (VIEWING, R.NEXT): "people have chosen it soon after {0}",
-    (VIEWING, R.PREVIOUS): "people have chosen it shortly before {0}",
-    (VIEWING, R.CO_ITEM): "people who like {0} like it too",
-    (VIEWING, R.NEARBY): "it is near {0}",
-    (VIEWING, R.SEMANTIC): "its description is close to that of {0}",
-    (VIEWING, R.TAGGED, R.TAGGED): "it shares the tag “{1}” with {0}",
-    (VIEWING, R.IN_CATEGORY, R.IN_CATEGORY): "it shares the category “{1}” with {0}",
-    (QUERY,): "its description fits your search",
-    (QUERY, R.TAGGED): "its tag “{0}” fits your search",
-    (QUERY, R.IN_CATEGORY): "its category “{0}” fits your search",
-}
-PLURALS: dict[Shape, str] = {(R.FRIEND, R.INTERACTED): "your friends {0} like it"}
-ONWARD: dict[int, str] = {
-    shape[1]: clause for shape, clause in CLAUSES.items() if shape[0] == VIEWING and len(shape) == 2
-}
-"""The last hop of a longer path, from an item that the walk found."""
-MOST_CLAUSES = 2
-BEST_KNOWN_RANKS = 5
+USER, ITEM, FRIEND, OWN = Kind.USER.value, Kind.ITEM.value, Relation.FRIEND.value, Relation.OTHER.value
+BY_SIMILAR_USER = (Relation.SIMILAR_USER.value, Relation.INTERACTED.value)
+LONGEST_REASON, PATHS_CITED, BEST_KNOWN_RANKS, LIKES_COMPARED = 160, 3, 5, 2000
+MATTERS = 0.1
+"""A sentence is said only if its paths add this share of what the strongest sentence's paths add."""
 
 
-def reason(graph: Graph, item: int, paths: Sequence[Path], has_others: bool = False) -> str:
-    """From the `paths` that the user may see. `has_others` says that there are some that they may not."""
-    popular = "Popular now" if graph.clock else "Popular with others"
-    if not paths and is_popular(graph, item):
-        return popular
-    if not paths:
-        return "Suggested by your history" if has_others else "Nothing in your history stands out for it"
-    by_shape: dict[Shape, list[Path]] = {}
-    for number, path in enumerate(paths):
-        # A second clause about the same item of the user's would only repeat its title.
-        if path[0].relation != R.INTERACTED or all(path[0].target != each[0].target for each in paths[:number]):
-            by_shape.setdefault(tuple(step.relation for step in path), []).append(path)
-    clauses = dict.fromkeys(_clause(graph, shape, alike) for shape, alike in by_shape.items())
-    # The best-known items rank high with any evidence at all, and the paths alone would hide that.
-    opening = (
-        [popular] if paths[0][0].relation not in REQUEST_RELATIONS and is_popular(graph, item, BEST_KNOWN_RANKS) else []
-    )
-    sentence = ", and ".join([*opening, *clauses][:MOST_CLAUSES])
-    return sentence[0].upper() + sentence[1:]
+class Clause(NamedTuple):
+    text: str
+    named: tuple[int, ...]
+    paths: tuple[int, ...]
+    """The numbers of the paths that show it to be true."""
+    is_vague: bool = False
+
+
+class Reasons:
+    """For one user."""
+
+    def __init__(self, graph: Graph, user: int, wording: Wording, paths: Collection[Path]) -> None:
+        """`paths` are all that will be asked about, so that their similar users are looked up at once."""
+        self._graph, self._user, self._wording = graph, user, wording
+        self._similar = list({path[0].target for path in paths if path[0].relation == BY_SIMILAR_USER[0]})
+        self._names: dict[int, str | None] = {}
+        self._sentences: dict[tuple[int, ...], Sentences] = {}
+
+    def of(self, item: int, paths: Sequence[Path], shares: Sequence[float], allowed: Sequence[bool]) -> Clause:
+        """From the `allowed` paths that matter. Without `shares`, all matter, in their order."""
+        say = self._wording.say
+        popular = Clause(say("popular_now" if self._graph.clock else "popular"), (), ())
+        clauses = self._clauses(paths, shares, allowed)
+        if not (first := next(clauses, None)):
+            lacking = Clause(say("private_paths" if paths else "no_path"), (), ())
+            return popular if is_popular(self._graph, item) else lacking
+        # The best-known items rank high with any evidence at all, and the paths alone would hide that.
+        if paths[0][0].relation not in REQUEST_RELATIONS and is_popular(self._graph, item, BEST_KNOWN_RANKS):
+            return self._joined(popular, first) or first
+        for clause in clauses if len({0, *first.paths}) < PATHS_CITED else ():
+            second = self._as_second(first, clause, paths)
+            if both := second and self._joined(first, second):
+                return both
+        return first
+
+    def _as_second(self, first: Clause, clause: Clause, paths: Sequence[Path]) -> Clause | None:
+        """The clause as it can follow the first, without naming anything again."""
+        if not set(clause.named) & set(first.named):
+            return clause if clause.named and not clause.is_vague else None
+        path = paths[clause.paths[0]]
+        if first.named != (path[0].target,):
+            return None
+        sentences = self._sentences_for(tuple(step.relation for step in path)).also
+        return self._first_said([(sentences, {"second": (path[1].target,)}, clause.paths[:1])])
+
+    def _joined(self, first: Clause, second: Clause) -> Clause | None:
+        text, paths = (
+            self._wording.say("two_sentences", first=first.text, second=second.text),
+            first.paths + second.paths,
+        )
+        fits = len(text) <= LONGEST_REASON and len({0, *paths}) <= PATHS_CITED
+        return Clause(text, first.named + second.named, paths) if fits else None
+
+    def _clauses(self, paths: Sequence[Path], shares: Sequence[float], allowed: Sequence[bool]) -> Iterator[Clause]:
+        """Strongest first, but those that name all that they speak of before the vaguer ones."""
+        is_measured = bool(shares) and shares[0] > 0
+        weights = shares if is_measured else [4.0**-number for number in range(len(paths))]
+        groups, totals, vague = defaultdict[tuple, list[int]](list), defaultdict[tuple, float](float), []
+        for number, path in enumerate(paths):
+            kind = (allowed[number], *(step.relation for step in path))
+            groups[kind].append(number)
+            totals[kind] += weights[number]
+        least = MATTERS * max(totals.values()) if is_measured else 0
+        for kind in sorted((kind for kind in groups if kind[0] and totals[kind] >= least), key=lambda k: -totals[k]):
+            shape, numbers = kind[1:], groups[kind]
+            if is_measured and shape != BY_SIMILAR_USER:
+                numbers = [number for number in numbers if weights[number] >= MATTERS * weights[numbers[0]]]
+            clause = self._clause(shape, {number: paths[number] for number in numbers}, weights)
+            if clause and (not clause.is_vague or not is_measured):
+                yield clause
+            elif clause:
+                vague.append(clause)
+        yield from sorted(vague, key=lambda clause: not clause.named)
+
+    def _clause(self, shape: tuple[int, ...], paths: dict[int, Path], weights: Sequence[float]) -> Clause | None:
+        (number, path), *others = paths.items()
+        of_one, of_two, _ = self._sentences_for(shape)
+        if shape == BY_SIMILAR_USER:
+            shared, witnesses = self._shared(paths, weights)
+            attempts = [(of_one, {"shared": shared[:count]}, witnesses) for count in (2, 1)]
+            return self._first_said(attempts)
+        stops = [(step.target,) if self._may_be_named(path, place) else () for place, step in enumerate(path[:-1])]
+        nodes = dict(zip(("first", "second"), stops, strict=False)) | ({"last": stops[-1]} if stops else {})
+        attempts = [(of_one, nodes, (number,))]
+        if of_two and (other := next((n for n, each in others if each[0].target != path[0].target), None)):
+            attempts.insert(0, (of_two, {"first": (path[0].target, paths[other][0].target)}, (number, other)))
+        return self._first_said(attempts)
+
+    def _first_said(self, attempts: Sequence[tuple[list[Sentence], dict, tuple[int, ...]]]) -> Clause | None:
+        """Each attempt has sentences, the nodes of each placeholder, and its paths. One that names something wins."""
+        nameless = None
+        for sentences, nodes, paths in attempts:
+            for choice, sentence in enumerate(sentences):
+                # An item is not described by a label where the sentence names one too.
+                may_describe = "second" not in sentence.needs
+                names = {need: self._listed(nodes.get(need, ()), may_describe) for need in sentence.needs}
+                if all(names.values()) and len(text := sentence.substitute(names)) <= LONGEST_REASON:
+                    named = tuple(node for need in names for node in nodes[need])
+                    if named:
+                        return Clause(text, named, paths, is_vague=choice > 0)
+                    nameless = nameless or Clause(text, (), paths, is_vague=True)
+                    break
+        return nameless
+
+    def _listed(self, nodes: Sequence[int], may_describe: bool) -> str | None:
+        """Two nodes need names of their own."""
+        if len(nodes) == 1:
+            return self._name(nodes[0]) or (self._described(nodes[0]) if may_describe else None)
+        first, second = map(self._name, nodes) if nodes else (None, None)
+        return self._wording.say("and", first=first, second=second) if first and second and first != second else None
+
+    def _name(self, node: int) -> str | None:
+        if node not in self._names:
+            name = display_name(self._graph, node)
+            is_label = self._graph.kinds.item(node) in (Kind.TAG.value, Kind.CATEGORY.value)
+            self._names[node] = name and (
+                self._wording.say("label", name=shortened(name)) if is_label else shortened(name)
+            )
+        return self._names[node]
+
+    def _described(self, item: int) -> str | None:
+        """An item without a name, by its category or by a tag that the user uses."""
+        graph = self._graph
+        if graph.kinds.item(item) != ITEM:
+            return None
+        relations = np.array([Relation.IN_CATEGORY.value, Relation.TAGGED.value])
+        for label in graph.read(np.full(2, item), relations, np.array([1, 8]))[1].target.tolist():
+            is_tag = graph.kinds.item(label) == Kind.TAG.value
+            if (not is_tag or label in self._own_tags) and (name := display_name(graph, label)):
+                return self._wording.say("item_with_tag" if is_tag else "item_in_category", name=shortened(name))
+        return None
+
+    def _may_be_named(self, path: Path, place: int) -> bool:
+        return self._graph.kinds.item(path[place].target) != USER or (place == 0 and path[0].relation == FRIEND)
+
+    def _sentences_for(self, shape: tuple[int, ...]) -> Sentences:
+        if shape not in self._sentences:
+            steps = tuple("~" * is_reversed(code) + self._graph.hop_names[code] for code in shape)
+            general = tuple("*" if code >= OWN else step for code, step in zip(shape, steps, strict=True))
+            self._sentences[shape] = self._wording.sentences(steps, general)
+        return self._sentences[shape]
+
+    def _shared(self, paths: dict[int, Path], weights: Sequence[float]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The most telling of the user's items that two of these similar users both like, and those two paths."""
+        sharing = defaultdict[int, list[int]](list)
+        for number, path in paths.items():
+            for item in self._shared_with[path[0].target]:
+                sharing[item].append(number)
+        pulls = {
+            item: self._telling[item] * sum(weights[number] for number in numbers)
+            for item, numbers in sharing.items()
+            if len(numbers) >= FEWEST_PEOPLE
+        }
+        if not pulls:
+            return (), tuple(paths)[:FEWEST_PEOPLE]
+        best, *others = sorted(pulls, key=lambda item: -pulls[item])
+        witnesses = sharing[best][:FEWEST_PEOPLE]
+        also = next(((item,) for item in others if set(witnesses) <= set(sharing[item])), ())
+        return (best, *also), tuple(witnesses)
+
+    @cached_property
+    def _telling(self) -> dict[int, float]:
+        """Each item's pull in the likeness of two users. Homes and the like are left out."""
+        likes = self._graph.likes(self._user, SHARED_ITEMS_SEARCHED)
+        likes = likes.take(self._graph.stats[likes.target, Stat.PRIVATE.value] == 0)
+        pulls = likes.strength / (self._graph.stats[likes.target, Stat.DEGREE.value] + 1) ** 0.25
+        return dict(zip(likes.target.tolist(), pulls.tolist(), strict=True))
+
+    @cached_property
+    def _shared_with(self) -> dict[int, list[int]]:
+        owner, items = self._graph.neighbours(np.array(self._similar), Relation.INTERACTED, LIKES_COMPARED)
+        is_shared, shared = among(items, np.fromiter(self._telling, np.int32)), defaultdict(list)
+        for place, item in zip(owner[is_shared].tolist(), items[is_shared].tolist(), strict=True):
+            shared[self._similar[place]].append(item)
+        return shared
+
+    @cached_property
+    def _own_tags(self) -> set[int]:
+        return set(self._graph.follow(np.array([self._user]), Relation.USES_TAG)[1].target.tolist())
 
 
 def is_popular(graph: Graph, item: int, ranks: int = POPULAR_RANKS) -> bool:
     return item in graph.best_known[:ranks] and bool(graph.stats[item, Stat.DEGREE] > 1)
-
-
-def _clause(graph: Graph, shape: Shape, paths: Sequence[Path]) -> str:
-    label, path = graph.nodes.label, paths[0]
-    if len(paths) > 1 and shape in PLURALS:
-        *others, last = (label(each[0].target) for each in paths)
-        return PLURALS[shape].format(f"{', '.join(others)} and {last}")
-    if shape in CLAUSES:
-        return CLAUSES[shape].format(*(label(step.target) for step in path))
-    if shape[0] == R.INTERACTED and len(shape) == 3 and graph.kinds[path[1].target] > Kind.ITEM:
-        return f"it shares “{label(path[1].target)}” with {label(path[0].target)}, which you like"
-    if shape[-1] in ONWARD and len(shape) > 2 and graph.kinds[path[-1].source] == Kind.ITEM:
-        return ONWARD[shape[-1]].format(f"{label(path[-1].source)} (another match for you)")
-    stops = [
-        label(step.target)
-        if graph.kinds[step.target] != Kind.USER
-        else f"your friend {label(step.target)}"
-        if step is path[0] and step.relation == R.FRIEND
-        else "other users"
-        for step in path[:-1]
-    ]
-    relations = ", ".join(dict.fromkeys(graph.hop_names[relation].replace("_", " ") for relation in shape))
-    return f"it is linked to you{' through ' if stops else ''}{' and '.join(stops)} ({relations})"

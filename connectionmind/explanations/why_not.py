@@ -1,50 +1,80 @@
-"""Why an item is, or is not, in a user's answer."""
+"""Why an item is, or is not, in a user's answer, and what would change that."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from connectionmind.explanations.citing import PATHS_WEIGHED, Citer, Support, supports_of
+from connectionmind.compiled import Array
+from connectionmind.explanations.citing import PATHS_WEIGHED, Support, cited, supports_of
 from connectionmind.explanations.listing import ranking
 from connectionmind.explanations.reasons import is_popular
-from connectionmind.exploration import Walk
+from connectionmind.exploration import Frontier, Walk
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.names import shortened
 from connectionmind.graphs.paths import MAX_HOPS, shortest_paths
 from connectionmind.graphs.privacy import off_limits
-from connectionmind.graphs.schema import Kind
+from connectionmind.graphs.schema import UNCAPPED, Kind, Relation
 from connectionmind.options import Restrictions
 from connectionmind.results import Explanation
 
+LISTS: dict[int, str] = {
+    Relation.INTERACTED: "the items of {}",
+    Relation.CO_ITEM: "what the fans of {} like",
+    Relation.NEXT: "what is chosen after {}",
+    Relation.PREVIOUS: "what is chosen before {}",
+    Relation.NEARBY: "what is near {}",
+    Relation.SEMANTIC: "what is described like {}",
+    Relation.TAGGED: "what is tagged {}",
+    Relation.IN_CATEGORY: "what is in {}",
+}
 
-def explanation(walk: Walk, item: int, route: str, fallback: str | None) -> Explanation:
+
+def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None) -> Explanation:
     graph, user = walk.graph, walk.user
-    ids = graph.nodes.own_id(user), graph.nodes.own_id(item)
-    blank = Explanation(*ids, graph.nodes.titles[item], route, None, "", "", [], fallback)
-    if off_limits(graph, user, np.array([item]))[0]:
+    blank = Explanation(
+        *map(graph.nodes.own_id, (user, item)), graph.nodes.titles[item], route, None, "", "", [], fallback
+    )
+    if barred := why_barred(walk, item, blank):
+        return barred
+    ranked, chances = _ranked(walk)
+    rank, support = _rank_of(item, walk.items[ranked]), Support([], [])
+    if rank:
+        (support,), standing = supports_of(walk, ranked[rank - 1 : rank]), f"The {route} ranks it number {rank}."
+        if rank > k:
+            gap = chances[k - 1] / max(chances[rank - 1], 1e-12)
+            times = f"{gap:.2f}" if gap < 10 else f"{gap:,.0f}"
+            last = _label(graph, walk.items[ranked[k - 1]])
+            standing += f" It would need {times} times its score to pass number {k}, {last}."
+        if not support.paths and is_popular(graph, item):
+            standing += " It is there for its popularity, not for a path."
+    elif item in graph.met_items(user):
+        standing = "The user already has it, and answers leave out repeats unless they are asked for."
+    else:
+        standing = "The walk did not reach it."
+    is_new, has_paths = item not in graph.met_items(user), bool(support.paths)
+    support = support if has_paths else nearest_support(graph, user, item)
+    if is_new and (not has_paths or (rank or 0) > k):
+        standing += _what_was_not_read(walk, item, rank) or ("" if rank else _beyond_the_start(walk, support))
+    (entry,) = cited(walk, np.array([item]), np.zeros(1), [support], route)
+    return replace(
+        blank, rank=rank, standing=standing, reason=entry.reason, paths=entry.paths, shareable=entry.shareable
+    )
+
+
+def why_barred(walk: Walk, item: int, blank: Explanation) -> Explanation | None:
+    """For an item that no kind of answer would offer this user."""
+    graph, node = walk.graph, np.array([item])
+    if off_limits(graph, walk.user, node)[0]:
         standing = "It is a private place that the user does not regularly go to, so it is never offered."
         return replace(blank, title=None, standing=standing, reason="Not offered")
-    if item in graph.met_items(user, only_disliked=True):
+    if not graph.has(node)[0]:
+        return replace(blank, standing="This what-if switches it off.", reason="Not offered")
+    if not graph.offers(node)[0]:
+        return replace(blank, standing="It is marked as not available.", reason="Not offered")
+    if item in graph.met_items(walk.user, only_disliked=True):
         standing = "The user has met it without liking it, so it is not recommended."
         return replace(blank, standing=standing, reason="You have seen it")
-
-    places = ranking(walk, Restrictions(), len(walk.items))[0]
-    ranks, support = np.flatnonzero(walk.items[places] == item), Support([], [])
-    rank = int(ranks[0]) + 1 if len(ranks) else None
-    if rank:
-        (support,), standing = supports_of(walk, places[ranks]), f"The {route} ranks it number {rank}."
-    elif item in graph.met_items(user):
-        standing = "The user already has it, and answers leave out repeats."
-    else:
-        standing = _why_unreached(walk, item)
-    if rank and not support.paths and is_popular(graph, item):
-        standing += " It is there for its popularity, not for a path."
-    elif not support.paths:
-        support = nearest_support(graph, user, item)
-        standing += "" if support.paths else f" No path of up to {MAX_HOPS} hops was found."
-    cited = Citer(graph, user)(item, 0.0, support, route)
-    return replace(
-        blank, rank=rank, standing=standing, reason=cited.reason, paths=cited.paths, shareable=cited.shareable
-    )
+    return None
 
 
 def nearest_support(graph: Graph, user: int, item: int) -> Support:
@@ -56,15 +86,79 @@ def nearest_support(graph: Graph, user: int, item: int) -> Support:
     )
 
 
-def _why_unreached(walk: Walk, item: int) -> str:
-    graph, lines = walk.graph, walk.start.frontier
-    if not graph.has(np.array([item]))[0]:
-        return "It is switched off."
-    line, edges = graph.read(lines.node, lines.relation, np.full(lines.size, walk.environment.budget.width))
-    holders = line[edges.target == item]
-    if not len(holders):
-        return "The walk did not reach it: it is not near the head of any list that starts from the user."
-    best = holders[lines.prior[holders].argmax()]
-    owner = "another user" if lines.kind[best] == Kind.USER else graph.nodes.label(lines.node[best])
-    relation = graph.relations[lines.relation[best]]
-    return f"The walk did not reach it: it is in the {relation} list of {owner}, which was not read."
+def _ranked(walk: Walk) -> tuple[Array, Array]:
+    return ranking(walk, Restrictions(), len(walk.items))
+
+
+def _rank_of(item: int, ranked: Array) -> int | None:
+    return next((int(place) + 1 for place in np.flatnonzero(ranked == item)), None)
+
+
+def _what_was_not_read(walk: Walk, item: int, rank: int | None) -> str:
+    """Of the lists that the walk could have read: those that it passed over, or else one that it cut short."""
+    graph, budget, read = walk.graph, walk.environment.budget, walk.evidence.lists
+    lines = Frontier.join([walk.start.frontier, *(each.offered for each in walk.rounds[1:])])
+    lines = lines.take(np.unique(_keys(lines), return_index=True)[1])
+    lines = lines.take(np.flatnonzero(~lines.is_detour))
+    line, edges = graph.read(lines.node, lines.relation, np.full(lines.size, UNCAPPED))
+    found = np.flatnonzero(edges.target == item)
+    holders, places = line[found], found - line.searchsorted(line[found]) + 1
+    passed_over = holders[(places <= budget.width) & ~np.isin(_keys(lines)[holders], _keys(read))]
+    if len(passed_over):
+        wider = walk.with_also_read(lines.take(passed_over))
+        then = _rank_of(item, wider.items[_ranked(wider)[0]])
+        best = _list_name(walk, lines, passed_over[lines.prior[passed_over].argmax()])
+        which = (
+            f"{best}, a list" if len(passed_over) == 1 else f"{best}, one of {len(passed_over)} lists that hold it and"
+        )
+        outcome = f"it would rank number {then}" if then != rank else "its rank would be the same"
+        return (
+            f" It is among {which} that the budget of {budget.expansions} was not spent on."
+            f" With {'that' if len(passed_over) == 1 else 'those'} read as well, {outcome}."
+        )
+    if len(cut := np.flatnonzero(places > budget.width)):
+        nearest = cut[places[cut].argmin()]
+        return (
+            f" It is number {places[nearest]:,} among {_list_name(walk, lines, holders[nearest])}, and only the first"
+            f" {budget.width} of a list are read; the setting `width` is that cap."
+        )
+    return ""
+
+
+def _beyond_the_start(walk: Walk, support: Support) -> str:
+    """For an item that is in no list of the walk's frontier."""
+    if not support.paths:
+        return f" No path of up to {MAX_HOPS} hops leads to it, so it needs users, tags or text that link it."
+    path, graph = support.paths[0], walk.graph
+    if path[0].target not in walk.start.frontier.node:
+        count = len(set(walk.start.frontier.node[walk.start.frontier.arrival == path[0].relation].tolist()))
+        origin = _person_or_label(walk, path[0].target, path[0].relation)
+        return f" Its shortest path goes through {origin}, and a walk starts from only the first {count} of those."
+    if len(path) == 2:
+        return f" It is not among the strongest edges that {_label(graph, path[0].target)} keeps."
+    rounds = "a second round (`--depth 2` in training)" if walk.environment.budget.depth == 1 else "a larger budget"
+    return f" Its shortest path has {len(path)} hops, and is in no list that a round was offered; that takes {rounds}."
+
+
+def _keys(lines: Frontier) -> Array:
+    return lines.node.astype(np.int64) << 16 | lines.relation
+
+
+def _list_name(walk: Walk, lines: Frontier, line: int) -> str:
+    arrival = lines.arrival[line] if lines.hops[line] == 1 else Relation.OTHER
+    return LISTS.get(lines.relation[line], "what is linked to {}").format(
+        _person_or_label(walk, lines.node[line], arrival)
+    )
+
+
+def _person_or_label(walk: Walk, node: int, arrival: int) -> str:
+    """A standing may be shown to the user, so it names no stranger."""
+    if walk.graph.kinds[node] != Kind.USER:
+        return _label(walk.graph, node)
+    if arrival == Relation.FRIEND:
+        return f"their friend {_label(walk.graph, node)}"
+    return "a similar user" if arrival == Relation.SIMILAR_USER else "another user"
+
+
+def _label(graph: Graph, node: int) -> str:
+    return f"“{shortened(graph.nodes.label(node))}”"

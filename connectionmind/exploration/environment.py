@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import Kind
+from connectionmind.wording import Wording
 
 ROUND_SHARE = 0.75
 """Of what is left of the budget, for every round but the last."""
@@ -55,6 +57,7 @@ class Environment:
     features: Mapping[str, Feature]
     ranker: Ranker
     budget: Budget
+    wording: Wording = field(default_factory=Wording)
 
     def with_budget(self, expansions: int) -> Environment:
         return replace(self, budget=self.budget._replace(expansions=expansions))
@@ -139,6 +142,13 @@ class Walk:
                 unread = np.delete(np.arange(self._waiting.size), self._offered[lines])
                 self._waiting = Frontier.join([self._found(first_new_edge, line_of_edge), self._waiting.take(unread)])
             self._offer()
+
+    def with_also_read(self, lines: Frontier) -> Walk:
+        """A copy of this finished walk that has read these lines too, whatever its budget."""
+        wider = copy.copy(self)
+        wider._features = list(self._features)
+        wider._read(lines)
+        return wider
 
     def reach(self, items: Array) -> Array:
         """Make these items candidates, with or without an edge. Returns their places among `items`."""

@@ -9,12 +9,12 @@ from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges
 from connectionmind.graphs.derived import co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.names import STAND_IN_ID_LENGTH
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
 from connectionmind.graphs.privacy import private_nodes
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock, like_strengths, node_stats, within_range
 
-STAND_IN_ID_LENGTH = 8
 UNUSED_ITEMS_LISTED, LISTED_AS_PLACE = 4, 16
 """A long list of an attribute's items lends a few places near its head to items that nobody has used yet."""
 
@@ -105,7 +105,15 @@ def _node_table(dataset: Dataset, types: list[str] | None = None) -> tuple[pl.Da
         kind=pl.col("type").replace_strict(types, range(len(types)), return_dtype=pl.Int32),
         name=pl.format("{}:{}", "type", "id"),
     ).join(details.with_columns(name="item:" + pl.col("item")), on="name", how="left")
-    return table.sort("kind", "name"), types
+    entities = dataset.entities.filter(~pl.col("entity_type").str.to_lowercase().is_in(["user", "item"]))
+    titles = pl.concat(
+        [
+            dataset.users.select(name="user:" + pl.col("user"), given="title"),
+            entities.select(name=pl.format("{}:{}", "entity_type", "entity"), given="title"),
+        ]
+    )
+    table = table.join(titles.drop_nulls().unique("name", keep="first"), on="name", how="left")
+    return table.with_columns(pl.col("title").fill_null(pl.col("given"))).sort("kind", "name"), types
 
 
 def _between(frame: pl.DataFrame, nodes: Nodes, source: str, target: str) -> pl.DataFrame:

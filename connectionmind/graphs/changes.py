@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
 
 from connectionmind.datasets.schema import LONGEST_ID
-from connectionmind.datasets.values import read_time
+from connectionmind.datasets.values import as_id, read_time
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -30,6 +30,19 @@ Id = Annotated[
 ]
 
 
+Title = Annotated[str, StringConstraints(max_length=2000)]
+
+
+def _as_text(value: Any) -> Any:
+    """As a table's cell holds it."""
+    if isinstance(value, list):
+        return "|".join(str(_as_text(each)) for each in value)
+    return str(value).lower() if isinstance(value, bool) else as_id(value) if isinstance(value, int | float) else value
+
+
+Values = Annotated[dict[Id, Annotated[Title | None, BeforeValidator(_as_text)]], Field(max_length=100)]
+
+
 class _Change(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -40,6 +53,8 @@ class Interaction(_Change):
     item: Id
     time: Time | None = Field(None, description="When it happened; by default, when it is stored.")
     weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a dislike.")
+    kind: Id | None = Field(default=None, description="Means what it does in the training data.")
+    rating: float | None = Field(default=None, description="On the training data's scale.")
     id: Id | None = Field(None, description="Tells a repeat from a retry when user, item and time are alike.")
 
 
@@ -59,6 +74,8 @@ class Friendship(_Change):
 class NewUser(_Change):
     type: Literal["user"] = "user"
     user: Id
+    title: Title | None = Field(default=None, description="The name under which their friends know them.")
+    attributes: Values = Field(default={}, description="By the columns of the training data's users table.")
 
 
 class NewItem(_Change):
@@ -66,18 +83,27 @@ class NewItem(_Change):
 
     type: Literal["item"] = "item"
     item: Id
-    title: Annotated[str, StringConstraints(max_length=2000)] | None = None
+    title: Title | None = None
     text: Annotated[str, StringConstraints(max_length=20_000)] | None = None
     category: Id | None = None
     tags: Annotated[list[Id], Field(max_length=100)] = []
     latitude: float | None = Field(default=None, ge=-90, le=90)
     longitude: float | None = Field(default=None, ge=-180, le=180)
+    attributes: Values = Field(default={}, description="Any others, for filters. Each replaces its earlier value.")
 
     @model_validator(mode="after")
     def _has_whole_place(self) -> "NewItem":
         if (self.latitude is None) != (self.longitude is None):
             raise ValueError("give both latitude and longitude, or neither")
         return self
+
+
+class Availability(_Change):
+    """An item that is switched off is offered to nobody until it is switched on. Paths may still pass through it."""
+
+    type: Literal["availability"] = "availability"
+    item: Id
+    available: bool
 
 
 class DeleteUser(_Change):
@@ -91,7 +117,7 @@ class WithdrawItem(_Change):
 
 
 Change = Annotated[
-    Interaction | Friendship | NewUser | NewItem | DeleteUser | WithdrawItem, Field(discriminator="type")
+    Interaction | Friendship | NewUser | NewItem | Availability | DeleteUser | WithdrawItem, Field(discriminator="type")
 ]
 CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
 

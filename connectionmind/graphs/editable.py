@@ -27,7 +27,7 @@ class EditableGraph(Graph):
         self.stand_ins: dict[int, int] = {}
         """For an item that came after training, the trained item that it is most like."""
         self._edited = False
-        self._present = self._rewritten = np.empty(0, bool)
+        self._present = self._available = self._rewritten = np.empty(0, bool)
         self._side, self._side_used = Adjacency(np.empty(0, np.int64), np.empty(0, np.int64), *NO_EDGES[1:]), 0
 
     def lists(self, nodes: Array) -> Lists:
@@ -58,6 +58,13 @@ class EditableGraph(Graph):
 
     def has(self, nodes: Array) -> Array:
         return self._present[nodes] if self._edited else super().has(nodes)
+
+    def offers(self, items: Array) -> Array:
+        return self._present[items] & self._available[items] if self._edited else super().offers(items)
+
+    def set_available(self, item: int, available: bool) -> None:
+        self.make_writable()
+        self._available[item] = available
 
     def described_by(self, items: Array) -> Array:
         if not self.stand_ins:
@@ -111,13 +118,14 @@ class EditableGraph(Graph):
             return
         known, room = len(self.kinds), node_count + node_count // 8 + 16
         if not self._edited:
-            self._present, self._rewritten = np.ones(known, bool), np.zeros(known, bool)
+            self._present, self._available = np.ones((2, known), bool)
+            self._rewritten = np.zeros(known, bool)
 
         def grown(array: Array, filler: float) -> Array:
             return np.concatenate([array, np.full((room - len(array), *array.shape[1:]), filler, array.dtype)])
 
         self.kinds, self.stats = grown(self.kinds, Kind.OTHER), grown(self.stats, 0)
-        self.places = grown(self.places, np.nan)
+        self.places, self._available = grown(self.places, np.nan), grown(self._available, True)
         self._present, self._rewritten = grown(self._present, False), grown(self._rewritten, True)
         self._side = self._side._replace(starts=grown(self._side.starts, 0), ends=grown(self._side.ends, 0))
         self._edited = True

@@ -1,14 +1,17 @@
 """Journal entries as edits to a graph."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from connectionmind.compiled import Array, strongest
-from connectionmind.datasets.splits import LEAST_DATE
+from connectionmind.compiled import Array, among, strongest
+from connectionmind.datasets.attributes import TRAIT, trait_of, trait_relation
 from connectionmind.graphs.adjacency import NO_EDGES, Edges
+from connectionmind.graphs.attributes import Attributes
 from connectionmind.graphs.changes import (
+    Availability,
+    Change,
     DeleteUser,
     Entry,
     Friendship,
@@ -16,52 +19,68 @@ from connectionmind.graphs.changes import (
     NewItem,
     NewUser,
     WithdrawItem,
+    is_removal,
     nodes_named,
 )
 from connectionmind.graphs.derived import MIN_SHARED_USERS, NEARBY_KM, NEARBY_PER_ITEM, nearness, to_places
 from connectionmind.graphs.editable import EditableGraph
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.paths import steps_of
 from connectionmind.graphs.privacy import BY_WITNESSES, has_private_name
-from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat
-from connectionmind.graphs.weights import LATEST, POSITION, RECENT, like_strengths, newest_first, within_range
+from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, inverse
+from connectionmind.graphs.weights import LATEST, RECENT, like_strengths, newest_first, next_position, within_range
 
 VISITOR = "user:(visitor)"
 LISTED_AS_PLACE = 4
 """A posted item joins its category's and its tags' lists as strongly as the item at this place."""
+COUNTS = [Stat.DEGREE.value, Stat.RECENT.value, Stat.LATEST.value]
+
+Strengths = Callable[[Sequence[Interaction]], list[float]]
 Alike = Callable[[int, NewItem], tuple[Array, Array]]
 """Takes an item and what was posted of it, and gives its semantic neighbours and their cosines, closest first."""
 
 
 class Editor:
-    def __init__(self, graph: EditableGraph, alike: Alike) -> None:
-        self.graph, self._alike = graph, alike
+    def __init__(self, graph: EditableGraph, alike: Alike, attributes: Attributes, strengths: Strengths) -> None:
+        self.graph, self._alike, self._attributes, self._strengths = graph, alike, attributes, strengths
         self.visits: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """Each user's posted likings, as items and times."""
         self.removed: set[str] = set()
         """The names of the deleted users and withdrawn items."""
         self._visitor: int | None = None
 
-    def apply(self, entry: Entry) -> None:
-        change, named = entry.change, nodes_named(entry.change)
-        if self.removed.intersection(named):
-            return
-        time = entry.given_time
-        if time is None:
-            time = entry.stored if self.graph.clock else NO_TIME
+    def apply(self, entries: Iterable[Entry]) -> None:
+        """Interactions wait for each other, so that a row is written once however many there are of it."""
+        waiting: list[tuple[Interaction, int]] = []
+        for entry in entries:
+            change, time = entry.change, entry.given_time
+            if self.removed.intersection(nodes_named(change)):
+                continue
+            if time is None:
+                time = entry.stored if self.graph.clock else NO_TIME
+            if isinstance(change, Interaction):
+                self._node(Kind.USER, change.user), self._node(Kind.ITEM, change.item)
+                waiting.append((change, time))
+                continue
+            if is_removal(change):
+                self._interact(waiting)
+                waiting = []
+            self._change(change, time)
+        self._interact(waiting)
+
+    def _change(self, change: Change, time: int) -> None:
         match change:
-            case Interaction():
-                self._interact(
-                    self._node(Kind.USER, change.user), self._node(Kind.ITEM, change.item), change.weight, time
-                )
             case Friendship():
-                self._link(
-                    self._node(Kind.USER, change.user), Relation.FRIEND, self._node(Kind.USER, change.friend), time
-                )
+                user, friend = self._node(Kind.USER, change.user), self._node(Kind.USER, change.friend)
+                self._link(user, Relation.FRIEND, friend, time)
             case NewUser():
-                self._node(Kind.USER, change.user)
+                self._describe_user(self._node(Kind.USER, change.user), change)
             case NewItem():
                 self._describe(self._node(Kind.ITEM, change.item), change)
+            case Availability():
+                self.graph.set_available(self._node(Kind.ITEM, change.item), change.available)
             case DeleteUser() | WithdrawItem():
-                self._remove(named[0])
+                self._remove(nodes_named(change)[0])
 
     def visitor(self) -> int:
         """A nameless user without edges."""
@@ -74,55 +93,100 @@ class Editor:
         known = self.graph.nodes.numbers.get(name)
         return self.graph.add_node(name, kind) if known is None else known
 
-    def _interact(self, user: int, item: int, weight: float, time: int) -> None:
+    def _interact(self, posts: list[tuple[Interaction, int]]) -> None:
+        if not posts:
+            return
+        number, by_user = self.graph.nodes.number, defaultdict(list)
+        for (post, time), strength in zip(posts, self._strengths([post for post, _ in posts]), strict=True):
+            by_user[number(f"user:{post.user}")].append((number(f"item:{post.item}"), strength, time))
+        pairs = Edges.join([self._extend_history(user, events) for user, events in by_user.items()]).reversed()
+        pairs = pairs.take(np.argsort(pairs.source, kind="stable"))
+        items, firsts = np.unique(pairs.source, return_index=True)
+        for item, rows in zip(items.tolist(), np.split(np.arange(len(pairs.source)), firsts[1:]), strict=True):
+            row, changed = self.graph.row(item), pairs.take(rows)
+            is_old = (row.relation == Relation.INTERACTED.value) & among(row.target, changed.target)
+            self.graph.set_row(item, Edges.join([changed.take(changed.weight > 0), row.take(~is_old)]))
+
+    def _extend_history(self, user: int, events: list[tuple[int, float, int]]) -> Edges:
+        """Takes items, strengths and times. Returns the user's new edges to those items."""
         graph, row = self.graph, self.graph.row(user)
-        if not graph.clock and (time == NO_TIME or (graph.is_ordered and abs(time) >= LEAST_DATE)):
-            # Without dates, what a user has just done is the next step of their own history.
-            time = int(row.time[np.isin(row.relation, [Relation.INTERACTED, Relation.SEEN])].max(initial=0)) + POSITION
-        if weight > 0 and time != NO_TIME:
-            self.visits[user].append((item, time))
-        is_pair = (row.target == item) & np.isin(row.relation, [Relation.INTERACTED, Relation.SEEN])
-        before = float(row.weight[is_pair].sum())
-        total = -1.0 if weight < 0 or before < 0 else float(within_range(np.array(before + weight)))
-        time = int(row.time[is_pair].max(initial=time))
-        relation = Relation.INTERACTED if total > 0 else Relation.SEEN
-        if before > 0 > total:
+        is_record = (row.relation == Relation.INTERACTED.value) | (row.relation == Relation.SEEN.value)
+        is_old = is_record & among(row.target, np.array([item for item, _, _ in events], np.int32))
+        before = {step.target: (step.weight, step.time) for step in steps_of(row.take(is_old))}
+        latest, after = int(row.time[is_record].max(initial=0)), dict[int, tuple[float, int]]()
+        for item, strength, time in events:
+            if not graph.clock and (time == NO_TIME or graph.is_ordered):
+                time = next_position(latest, None if time == NO_TIME else time)
+            latest = max(latest, time)
+            if strength > 0 and time != NO_TIME:
+                self.visits[user].append((item, time))
+            total, last = after.pop(item, None) or before.get(item, (0.0, time))
+            after[item] = -1.0 if strength < 0 or total < 0 else total + strength, max(last, time)
+        items, (totals, times) = (
+            np.array(list(after))[::-1],
+            (np.array(c)[::-1] for c in zip(*after.values(), strict=True)),
+        )
+        was_liked = np.array([before.get(item, (0,))[0] > 0 for item in items.tolist()])
+        for item in items[was_liked & (totals < 0)].tolist():
             self._retract_support(user, only=item)
-        row = Edges.join([_edge(user, relation, item, total, time), row.take(~is_pair)])
-        likes = row.take(row.relation == Relation.INTERACTED)
+        relations = np.where(totals > 0, Relation.INTERACTED.value, Relation.SEEN.value)
+        row = Edges.join(
+            [Edges.of(np.array(user), relations, items, within_range(totals), 1, times), row.take(~is_old)]
+        )
+        likes = row.take(is_like := row.relation == Relation.INTERACTED.value)
         steps_back = newest_first(likes.time).argsort() if graph.is_ordered else 0
-        row.strength[row.relation == Relation.INTERACTED] = like_strengths(0 * likes.source, likes.weight, steps_back)
+        row.strength[is_like] = like_strengths(0 * likes.source, likes.weight, steps_back)
         graph.set_row(user, row)
-        back = _edge(item, Relation.INTERACTED, user, total, time, row.strength[0])
-        self._replace(item, Relation.INTERACTED, user, back.take(np.array([total > 0])))
-        if gained := int(total > 0) - int(before > 0):
-            self._count(np.array([user, item]), gained, time, total)
+        changed = row.take(np.arange(len(items)))
+        self._gain(changed.take((totals > 0) & ~was_liked))
+        for item in items[was_liked & (totals <= 0)].tolist():
+            self._lose(np.array([user, item]))
+        return changed
 
-    def _count(self, nodes: Array, gained: int, time: int, weight: float = 0) -> None:
+    def _gain(self, likes: Edges) -> None:
+        """The statistics of one user and of the items that they newly like."""
         stats, clock = self.graph.stats, self.graph.clock
-        recent, latest = (clock.fade(np.array(time), share) if clock else 1 for share in (RECENT, LATEST))
-        counts = nodes[:, None], [Stat.DEGREE, Stat.RECENT, Stat.LATEST]
-        if gained > 0:
-            fresh = nodes[stats[nodes, Stat.DEGREE] == 0]
-            stats[fresh[:, None], [Stat.MEAN_WEIGHT, Stat.MEAN_STRENGTH]] = np.log1p(weight), 1
+        ones = np.ones(len(likes.time))
+        recent, latest = (clock.fade(likes.time, share) if clock else ones for share in (RECENT, LATEST))
+        for nodes in (likes.source, likes.target):
+            is_first = stats[nodes, Stat.DEGREE] == 0
+            stats[nodes[is_first], Stat.MEAN_WEIGHT] = np.log1p(likes.weight[is_first])
+            stats[nodes[is_first], Stat.MEAN_STRENGTH] = 1
             if clock:
-                stats[fresh, Stat.FIRST_USE] = recent
-                stats[nodes, Stat.LAST_USE] = np.maximum(stats[nodes, Stat.LAST_USE], recent)
-            stats[counts] += [1, recent, latest]
-        else:
-            degree = np.maximum(stats[nodes, Stat.DEGREE], 1)
-            stats[counts] *= 1 - 1 / degree[:, None]
-            stats[nodes, Stat.DEGREE] = degree - 1  # exactly: it is shown as a count
+                stats[nodes[is_first], Stat.FIRST_USE] = recent[is_first]
+                np.maximum.at(stats[:, Stat.LAST_USE], nodes, recent)
+            np.add.at(stats, (nodes[:, None], COUNTS), np.column_stack([ones, recent, latest]))
 
-    def _link(self, a: int, relation: Relation, b: int, time: int = NO_TIME) -> None:
-        row = self.graph.row(a)
+    def _lose(self, nodes: Array) -> None:
+        stats = self.graph.stats
+        degree = np.maximum(stats[nodes, Stat.DEGREE], 1)
+        stats[nodes[:, None], COUNTS] *= 1 - 1 / degree[:, None]
+        stats[nodes, Stat.DEGREE] = degree - 1  # exactly: it is shown as a count
+
+    def _describe_user(self, user: int, details: NewUser) -> None:
+        graph = self.graph
+        if details.title:
+            graph.nodes.titles[user] = details.title
+        for column, value in details.attributes.items():
+            if trait_relation(column) not in graph.relations:  # the model was trained again without that column
+                continue
+            code = graph.relations.index(trait_relation(column))
+            row = graph.row(user)
+            for trait in row.target[row.relation == code].tolist():
+                self._replace(trait, code + 1, user, NO_EDGES)
+            self._replace(user, code, None, NO_EDGES)
+            for trait in graph.nodes.known(TRAIT, posted_traits(graph, column, value)):
+                self._link(user, code, trait)
+
+    def _link(self, a: int, relation: int, b: int, time: int = NO_TIME) -> None:
+        row, back = self.graph.row(a), int(inverse(np.array(relation)))
         if not ((row.target == b) & (row.relation == relation)).any():
             self._replace(a, relation, b, _edge(a, relation, b, 1, time))
-            head = self.graph.follow(np.array([b]), relation, LISTED_AS_PLACE)[1].strength
-            self._replace(b, relation, a, _edge(b, relation, a, 1, time, head.min(initial=1)))
+            head = self.graph.read(np.array([b]), np.array([back]), np.array([LISTED_AS_PLACE]))[1].strength
+            self._replace(b, back, a, _edge(b, back, a, 1, time, head.min(initial=1)))
             self.graph.stats[b, Stat.DEGREE] += self.graph.kinds[b] > Kind.ITEM
 
-    def _replace(self, node: int, relation: Relation, target: int | None, edges: Edges) -> None:
+    def _replace(self, node: int, relation: int, target: int | None, edges: Edges) -> None:
         """Put `edges` in place of the node's edge to `target`, or of all its edges of that relation."""
         row = self.graph.row(node)
         old = (row.relation == relation) & (True if target is None else row.target == target)
@@ -135,6 +199,7 @@ class Editor:
             self._link(item, Relation.IN_CATEGORY, self._node(Kind.CATEGORY, details.category))
         for tag in details.tags:
             self._link(item, Relation.TAGGED, self._node(Kind.TAG, tag))
+        self._attributes.post(item, details.attributes)
         if details.latitude is not None:
             self._move(item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0])
         graph, categories = self.graph, self.graph.follow(np.array([item]), Relation.IN_CATEGORY)[1].target
@@ -178,7 +243,9 @@ class Editor:
     def _move(self, item: int, place: Array) -> None:
         graph = self.graph
         graph.make_writable()
-        for neighbour in np.flatnonzero(np.linalg.norm(graph.places - graph.places[item], axis=1) <= 2).tolist():
+        for neighbour in np.flatnonzero(
+            np.linalg.norm(graph.places - graph.places[item], axis=1) <= NEARBY_KM + 0.02
+        ).tolist():
             row = graph.row(neighbour)
             if (stale := (row.relation == Relation.NEARBY) & (row.target == item)).any():
                 graph.set_row(neighbour, row.take(~stale))
@@ -196,7 +263,7 @@ class Editor:
             row = self.graph.row(node)
             if self.graph.kinds[node] == Kind.USER:
                 self._retract_support(node)
-            self._count(row.target[row.relation == Relation.INTERACTED], -1, NO_TIME)
+            self._lose(row.target[row.relation == Relation.INTERACTED])
             self.graph.remove_node(node)
 
     def _retract_support(self, user: int, only: int | None = None) -> None:
@@ -216,5 +283,12 @@ class Editor:
                 self.graph.set_row(item, row.take(~touched | (row.weight >= least)))
 
 
-def _edge(source: int, relation: Relation, target: int, weight: float, time: int, strength: float = 1) -> Edges:
+def posted_traits(graph: Graph, column: str, value: str | None) -> list[str]:
+    """The ids of the traits that a posted value stands for."""
+    ids = map(graph.nodes.own_id, np.flatnonzero(graph.kinds == graph.types.index(TRAIT)).tolist())
+    known = [own_id for own_id in ids if own_id.startswith(f"{column}: ")]
+    return [trait_of(column, each.strip(), known) for each in (value or "").split("|") if each]
+
+
+def _edge(source: int, relation: int, target: int, weight: float, time: int, strength: float = 1) -> Edges:
     return Edges.of(np.array(source), relation, np.array([target]), weight, strength, time)

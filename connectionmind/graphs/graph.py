@@ -56,6 +56,10 @@ class Graph:
         """Which of the nodes are still there."""
         return np.ones(len(nodes), bool)
 
+    def offers(self, items: Array) -> Array:
+        """Which of the items are there, and are not switched off."""
+        return self.has(items)
+
     def described_by(self, items: Array) -> Array:
         """The items whose statistics stand for these. They differ only for an item that came after training."""
         return items

@@ -44,9 +44,9 @@ class Relation(IntEnum):
     OTHER = 12
 
 
-VIEWING, QUERY = -1, -2
+VIEWING, QUERY, GAVE_TAG = -1, -2, -3
 """Hops that a request supplies. No graph stores them."""
-REQUEST_RELATIONS = {VIEWING: "viewing", QUERY: "query"}
+REQUEST_RELATIONS = {VIEWING: "viewing", QUERY: "query", GAVE_TAG: "gave_tag"}
 FIRST_DIRECTED = Relation.NEXT.value
 
 

@@ -28,6 +28,9 @@ class _View(Graph):
     def has(self, nodes: Array) -> Array:
         return self._base.has(nodes)
 
+    def offers(self, items: Array) -> Array:
+        return self.has(items) & self._base.offers(items)
+
     def described_by(self, items: Array) -> Array:
         return self._base.described_by(items)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from connectionmind.compiled import Array
+from connectionmind.datasets.splits import LEAST_DATE
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Stat
 
@@ -34,6 +35,11 @@ class Clock:
     def fade(self, times: Array, share: float) -> Array:
         age = np.maximum(self.now - times.astype(np.float64), 0) / self.span
         return np.exp(-np.where(times == NO_TIME, 1.0, age) / share)
+
+
+def next_position(latest: int, time: int | None) -> int:
+    """In a log without dates, what a user has just done is the next step of their history, unless it names its own."""
+    return latest + POSITION if time is None or abs(time) >= LEAST_DATE else time
 
 
 def within_range(weights: Array) -> Array:

@@ -1,55 +1,82 @@
 """Journal entries as rows of the tables."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
+from connectionmind.datasets.attributes import MARK
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.splits import LEAST_DATE, has_dates
+from connectionmind.datasets.schema import ReadOptions
+from connectionmind.datasets.splits import has_dates
+from connectionmind.datasets.strengths import read_alike, with_strength
 from connectionmind.graphs.changes import DeleteUser, Entry, Friendship, Interaction, NewItem, WithdrawItem
-from connectionmind.graphs.weights import POSITION
+from connectionmind.graphs.weights import next_position
 
 SAME_INSTANT, SAME_MOMENT = 1000, 5 * 60_000
 """Milliseconds within which an exported row is a posted one: if the post gave a time, and if it took the server's."""
 
 
-def absorb(dataset: Dataset, entries: Sequence[Entry]) -> tuple[Dataset, frozenset[str]]:
+def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = True) -> tuple[Dataset, frozenset[str]]:
     """The data with the entries in it, and the keys of those that need not be replayed on top of it."""
     rows: dict[str, list[dict[str, Any]]] = {name: [] for name in dataset.tables}
-    exported, is_dated = already_exported(dataset, entries), has_dates(dataset)
-    has_positions = dataset.has_times and not is_dated
-    ends = (
-        dict(dataset.interactions.group_by("user").agg(pl.col("time").max()).rows())
-        if has_positions and entries
-        else {}
-    )
+    exported, is_dated = already_exported(dataset, entries) if may_be_exported else set(), has_dates(dataset)
+    has_positions, strengths = dataset.has_times and not is_dated, _strengths(dataset, entries)
+    latest = dataset.interactions.group_by("user").agg(pl.col("time").max()) if has_positions and entries else None
+    ends, attributes = dict(latest.rows()) if latest is not None else {}, defaultdict[str, dict[str, Any]](dict)
     for entry in entries:
         change, time = entry.change, entry.stored if entry.given_time is None and is_dated else entry.given_time
         match change:
-            case Interaction(user=user, item=item, weight=weight) if entry.key not in exported:
-                if has_positions and (time is None or abs(time) >= LEAST_DATE):
-                    time = ends[user] = (ends.get(user) or 0) + POSITION
-                strength = -1.0 if weight < 0 else weight
-                rows["interactions"].append(
-                    {"user": user, "item": item, "time": time, "weight": weight, "strength": strength}
-                )
+            case Interaction(user=user) if entry.key not in exported:
+                if has_positions:
+                    time = next_position(ends.get(user) or 0, time)
+                    ends[user] = max(ends.get(user) or 0, time)
+                given = change.model_dump(include={"user", "item", "weight", "kind", "rating"})
+                rows["interactions"].append(given | {"time": time, "strength": strengths[entry.key]})
             case Friendship(user=user, friend=friend):
                 rows["friends"].append({"user": user, "friend": friend, "time": time})
             case NewItem():
-                rows["items"].insert(0, change.model_dump(exclude={"type", "tags"}) | {"title": change.title or None})
+                rows["items"].append(
+                    change.model_dump(include=set(dataset.items.columns)) | {"title": change.title or None}
+                )
                 rows["tags"] += [{"item": change.item, "tag": tag} for tag in change.tags]
-
+                for name, value in change.attributes.items():
+                    attributes[MARK + name][change.item] = value
     tables = {}
     for name, table in dataset.tables.items():
         posted = pl.DataFrame(rows[name], schema=table.schema)
         # An item's first title and place count, so the newest go on top.
-        tables[name] = pl.concat([posted, table] if name == "items" else [table, posted])
+        tables[name] = pl.concat([posted.reverse(), table] if name == "items" else [table, posted])
+    tables["items"] = tables["items"].with_columns(
+        pl.col("item")
+        .replace_strict(values, default=pl.col(name) if name in tables["items"] else None, return_dtype=pl.String)
+        .alias(name)
+        for name, values in attributes.items()
+    )
     withdrawn = [entry.change.item for entry in entries if isinstance(entry.change, WithdrawItem)]
     keys = frozenset(e.key for e in entries if isinstance(e.change, Interaction | Friendship | NewItem))
     return dataset.with_tables(tables).without_nodes(deleted_users(entries), withdrawn), keys
+
+
+def posted_strengths(posts: Sequence[Interaction], options: Callable[[], ReadOptions]) -> list[float]:
+    """Each post stands alone, as a row of a table would: `options` say what its kind and rating mean."""
+    if not any(post.kind or post.rating is not None for post in posts):
+        return [-1.0 if post.weight < 0 else post.weight for post in posts]
+    rows = [(str(number), "", post.weight, post.rating, post.kind) for number, post in enumerate(posts)]
+    schema = {"user": str, "item": str, "weight": float, "rating": float, "kind": str}
+    known = options()
+    known = replace(known, min_rating=-math.inf, unrated=()) if known.min_rating is None else known
+    return with_strength(pl.DataFrame(rows, schema, orient="row"), known)[0]["strength"].to_list()
+
+
+def _strengths(dataset: Dataset, entries: Sequence[Entry]) -> dict[str, float]:
+    posts = {entry.key: entry.change for entry in entries if isinstance(entry.change, Interaction)}
+    options = partial(read_alike, dataset.interactions, ReadOptions())
+    return dict(zip(posts, posted_strengths(list(posts.values()), options), strict=True))
 
 
 def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
@@ -66,9 +93,9 @@ def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
         key = user, item, (strength > 0) - (strength < 0)
         times[key] += [] if time is None else [time]
         amounts[key] += abs(weight or 1)
-    exported = set()
+    exported, strengths = set(), _strengths(dataset, entries)
     for entry, post in posts:
-        key = post.user, post.item, (post.weight > 0) - (post.weight < 0)
+        key = post.user, post.item, (strengths[entry.key] > 0) - (strengths[entry.key] < 0)
         if is_dated:
             time, within = (entry.stored, SAME_MOMENT) if entry.given_time is None else (entry.given_time, SAME_INSTANT)
             if close := [each for each in times[key] if abs(each - time) < within]:

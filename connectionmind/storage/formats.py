@@ -16,7 +16,7 @@ from connectionmind.exploration.evidence import LIST_FEATURES
 from connectionmind.exploration.factors import Factors
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.exploration.terms import Terms
-from connectionmind.folders import StoredParts, write_parts
+from connectionmind.folders import MANIFEST, StoredParts, write_parts
 from connectionmind.graphs.adjacency import Adjacency
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
@@ -26,7 +26,7 @@ from connectionmind.policies import AnyPolicy
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.storage.mapping import map_arrays
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
-from connectionmind.training.model import Model
+from connectionmind.training.model import Model, in_iso
 
 BUILT_IN_NAMES = {
     "built-in relations": relation_names([]),
@@ -42,7 +42,9 @@ def save_model(model: Model, folder: Path, before_switching: Callable[[], None],
         before_switching()
 
     names = {"relations": model.environment.graph.relations, "features": list(model.environment.features)}
-    model.stored = write_parts(folder, write, {**names, "report": model.report}, keep_old=keep_old)
+    model.stored = write_parts(
+        folder, write, {**names, "trained": model.trained, "report": model.report}, keep_old=keep_old
+    )
 
 
 def _write(model: Model, parts: Path) -> None:
@@ -136,6 +138,8 @@ def read_model(
     )
     known = {name: feature for name, feature in chosen.items() if feature}
     environment = Environment(graph, factors, terms, known, student, Budget(*facts["budget"]))
+    trained = stored.manifest.get("trained") or in_iso((stored.folder / MANIFEST).stat().st_mtime)
+    absorbed = frozenset(facts["absorbed"])
     return Model(
-        environment, student, arrays["activity_ranks"], report, policy, None, stored, frozenset(facts["absorbed"])
+        environment, student, arrays["activity_ranks"], report, policy, None, stored, absorbed, trained=trained
     )

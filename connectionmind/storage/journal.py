@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,11 +59,16 @@ class Journal:
         self._write(insert)
 
     def entries(self, after: int = 0) -> list[Entry]:
+        return self.unread(after)[0]
+
+    def unread(self, after: int, known: Container[str] = ()) -> tuple[list[Entry], int]:
+        """The entries after a number, but for those whose keys are `known`; and the last number."""
         if self._connection is None and not (self.path and self.path.exists()):
-            return []
+            return [], after
         with self._database() as database:
             rows = database.execute("SELECT * FROM changes WHERE number > ? ORDER BY number", (after,)).fetchall()
-            return [Entry(number, key, stored, CHANGE.validate_json(change)) for number, key, stored, change in rows]
+            entries = [Entry(*row[:3], CHANGE.validate_json(row[3])) for row in rows if row[1] not in known]
+            return entries, rows[-1][0] if rows else after
 
     def _write(self, insert: Callable[[sqlite3.Connection], list[Change]]) -> int:
         """`insert` gives the changes that it stored. What a user among them deleted had posted is erased."""
@@ -184,6 +189,8 @@ def _key(change: Change) -> str:
         return f"delete_user:{change.user}"
     if change.type == "withdraw_item":
         return f"withdraw_item:{change.item}"
-    if change.type == "item":
-        return uuid.uuid4().hex  # harmless to repeat, and a title may well change back
-    return hashlib.sha256(change.model_dump_json().encode()).hexdigest()[:32]
+    if change.type in ("item", "availability") or (change.type == "user" and (change.title or change.attributes)):
+        return uuid.uuid4().hex  # harmless to repeat, and may well be changed back
+    # Without the fields that came after the first journals, so that a retry is known across an upgrade.
+    unused = {name for name in ("kind", "rating", "title", "attributes") if getattr(change, name, None) in (None, {})}
+    return hashlib.sha256(change.model_dump_json(exclude=unused).encode()).hexdigest()[:32]

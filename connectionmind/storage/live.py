@@ -5,53 +5,91 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array, relabel
-from connectionmind.errors import ConnectionMindError
-from connectionmind.graphs.changes import Change, NewItem, is_removal, nodes_named
+from connectionmind.datasets.attributes import trait_relation
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.schema import ReadOptions
+from connectionmind.datasets.strengths import read_alike
+from connectionmind.errors import ConnectionMindError, OptionError
+from connectionmind.graphs.attributes import Attributes
+from connectionmind.graphs.building import build_graph
+from connectionmind.graphs.changes import Availability, Change, Interaction, NewItem, NewUser, is_removal, nodes_named
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.editor import Editor
+from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Relation
 from connectionmind.progress import log
+from connectionmind.storage.absorbing import absorb, posted_strengths
 from connectionmind.storage.journal import Journal
 from connectionmind.training.model import Model
+from connectionmind.wording import Wording
 
 if TYPE_CHECKING:
     from connectionmind.graphs.words import Words
 
 
 class LiveState:
-    def __init__(self, model: Model, journal: Journal) -> None:
+    def __init__(self, model: Model, journal: Journal, wording: Wording) -> None:
         self.model, self.journal, self.graph = model, journal, EditableGraph(model.environment.graph)
-        self.environment = replace(model.environment, graph=self.graph)
-        self.editor = Editor(self.graph, self._alike)
+        self.environment = replace(model.environment, graph=self.graph, wording=wording)
+        self.attributes = Attributes(self.graph, lambda: model.dataset)
+        self.editor = Editor(self.graph, self._alike, self.attributes, partial(posted_strengths, options=self._reading))
         self.entries_read = 0
         self.applied = set(model.absorbed)
         """The keys of the entries that the graph shows."""
         self._posted_texts: dict[int, str] = {}
+        self._options: ReadOptions | None = None
+        self._as_of: tuple[tuple[int, int], Graph, Dataset] | None = None
 
     def post(self, changes: Sequence[Change]) -> int:
-        if any(map(is_removal, changes)):
+        for change in changes:
+            self._check(change)
+        if any(map(_must_exist, changes)):
             with self.reading() as graph:
                 known = set(self.editor.removed)
                 for change in changes:
-                    if is_removal(change) and (name := nodes_named(change)[0]) not in known:
+                    if _must_exist(change) and (name := nodes_named(change)[0]) not in known:
                         graph.nodes.number(name)  # a mistyped id would otherwise be barred for good, and delete nothing
                     known.update(nodes_named(change))
         return self.journal.append(changes)
 
     def catch_up(self) -> None:
         with self.graph.lock:
-            for entry in self.journal.entries(after=self.entries_read):
-                if entry.key not in self.applied:
-                    self.editor.apply(entry)
-                    self.applied.add(entry.key)
-                self.entries_read = entry.number
+            entries, last = self.journal.unread(self.entries_read, self.applied)
+            self.editor.apply(entries)
+            self.applied.update(entry.key for entry in entries)
+            self.entries_read = last
+
+    def as_of(self, time: int) -> tuple[Graph, Dataset]:
+        """As they stood just before an instant, built from the tables and the posts. The last one is kept."""
+        entries, last = self.journal.unread(0, self.model.absorbed)
+        if not (kept := self._as_of) or kept[0] != (time, last):
+            if not self.graph.clock:
+                raise OptionError("an as-of time needs a log with dates")
+            dataset = absorb(self.model.dataset, entries, may_be_exported=False)[0]
+            graph = build_graph(dataset, time, nodes_of=dataset)
+            kept = self._as_of = (time, last), graph, dataset.as_of(time)
+        return kept[1], kept[2]
+
+    def _check(self, change: Change) -> None:
+        """For what only the training data can give a meaning."""
+        if isinstance(change, Interaction) and change.rating is not None and self._reading().min_rating is None:
+            raise OptionError("the model's data has no ratings, so this one has no scale; post a weight instead")
+        for column in change.attributes if isinstance(change, NewUser) else ():
+            if trait_relation(column) not in self.graph.relations:
+                raise OptionError(f"the model's users table had no column {column!r} that groups its users")
+        if isinstance(change, NewItem) and (taken := change.attributes.keys() & {"category", "tag", "title"}):
+            raise OptionError(f"an item's {min(taken)} has a field of its own, and is no attribute")
+
+    def _reading(self) -> ReadOptions:
+        self._options = self._options or read_alike(self.model.dataset.interactions, ReadOptions())
+        return self._options
 
     @contextmanager
     def reading(self) -> Iterator[EditableGraph]:
@@ -82,3 +120,7 @@ class LiveState:
         items, cosines = map(np.concatenate, zip(*found, strict=True))
         distinct, places = relabel(items)
         return distinct, cosines[np.unique(places, return_index=True)[1]]
+
+
+def _must_exist(change: Change) -> bool:
+    return is_removal(change) or isinstance(change, Availability)

@@ -38,7 +38,7 @@ def save(live: LiveState, folder: Path) -> LiveState:
     _train_missing_tasks(model, stored_report(folder))
     save_model(model, folder, lambda: journal.adopt(own))
     if (model.environment, model.absorbed) != before:
-        return LiveState(model, journal)
+        return LiveState(model, journal, live.environment.wording)
     live.journal, live.entries_read = journal, 0
     return live
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from connectionmind.catalogue.repeats import Repeats
 from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import NotTrainedError
@@ -17,6 +19,10 @@ from connectionmind.graphs.visits import Visits
 from connectionmind.policies import AnyPolicy
 from connectionmind.students.inference import Student
 from connectionmind.tasks import TASKS, task_named
+
+
+def in_iso(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 @dataclass
@@ -33,6 +39,8 @@ class Model:
     absorbed: frozenset[str] = frozenset()
     """The keys of the journal entries that the tables already hold."""
     loaded_tasks: dict[str, Any] = field(default_factory=dict)
+    trained: str = field(default_factory=lambda: in_iso(time.time()))
+    """When its networks were trained."""
     _task_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -50,6 +58,11 @@ class Model:
     @cached_property
     def visits(self) -> Visits:
         return Visits.of(self.dataset, self.environment.graph)
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        """Fitted when repeats are first asked for, which takes a second or two."""
+        return Repeats.fit(self.visits, len(self.environment.graph.kinds))
 
     @property
     def tasks(self) -> list[str]:

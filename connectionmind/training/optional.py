@@ -98,6 +98,7 @@ def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
     fresh = Model(
         environment, model.student, activity_ranks(graph), model.report, model.policy, dataset, None, model.absorbed
     )
+    fresh.trained = model.trained
     for name in model.tasks:
         model.task(name).write_part(scratch / name)
         attach(fresh, name, Trained(task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]))

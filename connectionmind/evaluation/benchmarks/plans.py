@@ -21,6 +21,7 @@ from connectionmind.metrics import mean_metrics
 from connectionmind.policies.llm.chat import Chat
 from connectionmind.progress import log
 from connectionmind.tasks.plans.days import day_examples, part_of_day, require_check_ins
+from connectionmind.tasks.plans.decoding import shape_of
 from connectionmind.tasks.plans.examples import PlanExample, read_examples
 from connectionmind.tasks.plans.judge import judge_plans
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
@@ -30,7 +31,7 @@ from connectionmind.tasks.plans.preference import counterfactual_pairs, pair_sco
 from connectionmind.tasks.plans.rationales import Trace, from_template
 from connectionmind.tasks.plans.rules import fault_in
 from connectionmind.tasks.plans.settings import PlanSettings
-from connectionmind.tasks.plans.training import prepare, supervised
+from connectionmind.tasks.plans.training import prepare, supervised, train_planner
 from connectionmind.tasks.plans.wording import is_latent_valid
 
 FOLDS, MOST_TEST_EXAMPLES, TIMED_EXAMPLES = 5, 4000, 30
@@ -68,7 +69,11 @@ def on_check_ins(benchmark: StageBenchmark, judge: Chat | None) -> Results:
     )
     library = ToolLibrary.read("check-ins")
     markov = _accuracy(list(_markov_chain(every, test, library)), test, library) | {"cases": len(test)}
-    return {"Markov chain": markov} | _compare(training, test, library, benchmark.settings.plans, judge)
+    results = {"real days": shape_of([example.plan for example in test], library), "Markov chain": markov}
+    results |= _compare(training, test, library, benchmark.settings.plans, judge)
+    planner = train_planner(training, library, benchmark.settings.plans, SEED)
+    results["the default, step by step"] = score(planner, test, judge) | {"reasoning": planner.reasoning}
+    return results | {"the default, as whole plans": score(planner, test, judge, as_whole=True)}
 
 
 def check_in_examples(known: Dataset, later: Dataset, settings: PlanSettings) -> tuple[list[PlanExample], ...]:
@@ -84,10 +89,12 @@ def check_in_examples(known: Dataset, later: Dataset, settings: PlanSettings) ->
     return every[: settings.examples], every, test
 
 
-def score(planner: Planner, test: Sequence[PlanExample], judge: Chat | None = None) -> dict[str, float]:
+def score(
+    planner: Planner, test: Sequence[PlanExample], judge: Chat | None = None, as_whole: bool = False
+) -> dict[str, float]:
     """Accuracy is of the plans that a user would get; validity is from before the guard."""
     library, contexts = planner.library, [example.context for example in test]
-    written = planner.write(contexts)
+    written = planner.write_whole(contexts, library) if as_whole else planner.write(contexts)
     plans = [planner.guarded(words, library) for words in written]
     scores = _accuracy([plan.calls for plan in plans], test, library)
     scores["raw validity"] = sum(plan.repair is None for plan in plans) / len(plans)
@@ -134,7 +141,8 @@ def _planners(traces: Sequence[Trace], library: ToolLibrary, settings: PlanSetti
 
 
 def _accuracy(plans: Sequence[Calls], test: Sequence[PlanExample], library: ToolLibrary) -> dict[str, float]:
-    return mean_metrics([plan_metrics(plan, example.plan, library) for plan, example in zip(plans, test, strict=True)])
+    metrics = [plan_metrics(plan, example.plan, library) for plan, example in zip(plans, test, strict=True)]
+    return mean_metrics(metrics) | shape_of(plans, library)
 
 
 def _markov_chain(

@@ -23,7 +23,7 @@ from connectionmind.tasks.query.matching import Matching, understand
 from connectionmind.tasks.query.ranker import INJECTIONS
 from connectionmind.tasks.query.search import Search
 from connectionmind.tasks.query.texts import normalised
-from connectionmind.tasks.query.training import INJECTION, QueryTraining
+from connectionmind.tasks.query.training import QueryTraining
 from connectionmind.training.optional import attach
 
 RARE_BELOW = 5
@@ -41,7 +41,7 @@ def run(benchmark: StageBenchmark) -> Results:
     training = QueryTraining(model, benchmark.settings.query, SEED)
     encoder = training.encoder()
     lists = training.ranking_lists(encoder)
-    search = training.assemble(encoder, training.ranker(INJECTION, *lists))
+    search = training.assemble(encoder, training.ranker(benchmark.settings.query.injection, *lists))
     minutes, report = (time.monotonic() - started) / 60, copy.deepcopy(training.report)
     uses, validation = Counter(choice.query for choice in training.choices), training.report["validation_ndcg@10"]
     results: Results = {"training": {"minutes": minutes, **report}}
@@ -92,7 +92,7 @@ def run(benchmark: StageBenchmark) -> Results:
         untuned, replace(settings, markers=not settings.markers)
     )
     for label, other in others.items():
-        compare(label, training.assemble(other, search.ranker), [INJECTION], training.ranking_lists(other))
+        compare(label, training.assemble(other, search.ranker), [settings.injection], training.ranking_lists(other))
 
     attach(model, "query", Trained(search, report))
     recommender, audit = Recommender(model), Audit(benchmark.dataset, with_encoder=True)

@@ -27,8 +27,8 @@ from connectionmind.training.folds import label_splits, resolved
 Rankings = list[list[str]]
 DEPTH = max(CUTOFFS)
 TUNING_USERS = 4000
-PATIENCE = 2
-"""A run ends after this many checks without a new best."""
+PATIENCE, LEAST_GAIN = 2, 0.01
+"""A run ends when so many checks have not added this share to its best score."""
 
 
 class HeldOut:
@@ -68,7 +68,7 @@ def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> di
     runs: dict[str, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
     for settings, fit in baseline(validation.graph):
         run = runs[repr(settings | {"steps": None})]
-        if not run or len(run) - np.argmax([score for score, _ in run]) <= PATIENCE:
+        if _is_improving([score for score, _ in run]):
             run.append((float(validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()), settings))
             log.info("  %s: validation NDCG@10 %.4f", settings, run[-1][0])
     if not runs:
@@ -78,6 +78,10 @@ def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> di
     if not fits:
         return None
     return {"settings": best, "validation": score, "rankings": _ranked(test.graph, test.nodes, fits[0]())}
+
+
+def _is_improving(scores: Sequence[float]) -> bool:
+    return len(scores) <= PATIENCE or max(scores[-PATIENCE:]) > (1 + LEAST_GAIN) * max(scores[:-PATIENCE])
 
 
 def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:

@@ -54,8 +54,8 @@ def run(benchmark: StageBenchmark) -> Results:
     for name, top in _counting_rules(training, cases):
         record(name, top)
     lists = training.test_lists(cases, cascade.recall)
-    variants = {"plain sequence model": (), "CIDM": ADDITIONS}
-    variants |= {f"CIDM without its {left}": tuple(each for each in ADDITIONS if each != left) for left in ADDITIONS}
+    own = benchmark.settings.viewing.additions
+    variants = {"plain sequence model": (), "CIDM": own, "CIDM with every addition": ADDITIONS}
     for name, additions in variants.items():
         recall = cascade.recall if name == "CIDM" else training.matcher(name, partial(Cidm, catalogue, additions))
         record(name, catalogue.items(recall.top(lists.request, 10)))

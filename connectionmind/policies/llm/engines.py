@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -25,6 +26,10 @@ WORKING_BYTES = 8 * 2**30
 class Engine(Protocol):
     def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
         """Each prompt's next tokens, up to and including `stop`, or `most` of them. At 0 the likeliest."""
+        ...
+
+    def samples(self, prompt: list[int], count: int, most: int, stop: int) -> list[list[int]]:
+        """Completions drawn at temperature 1, and the same ones each time."""
         ...
 
 
@@ -54,13 +59,29 @@ class TorchEngine:
         self.model.train(was_training)
         return [completions[number] for number in range(len(prompts))]
 
+    def samples(self, prompt: list[int], count: int, most: int, stop: int) -> list[list[int]]:
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return self.complete([prompt] * count, most, stop, temperature=1)
+
 
 def _sampling(most: int, stop: int, temperature: float) -> dict[str, Any]:
     plain = {"top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
     return plain | {"max_tokens": most, "stop_token_ids": [stop], "temperature": temperature}
 
 
-class VllmInProcess:
+class _Vllm(ABC):
+    @abstractmethod
+    def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]: ...
+
+    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+        return self._generate(prompts, _sampling(most, stop, temperature))
+
+    def samples(self, prompt: list[int], count: int, most: int, stop: int) -> list[list[int]]:
+        return self._generate([prompt], _sampling(most, stop, 1) | {"n": count, "seed": 0})
+
+
+class VllmInProcess(_Vllm):
     def __init__(self, model: str | Path, weight_bytes: int, **engine_options: Any) -> None:
         require_extra("vllm", "vllm")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -70,16 +91,16 @@ class VllmInProcess:
         self._engine = LLM(str(model), **defaults | engine_options)
         self._adapter: Any = None
 
-    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+    def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]:
         from vllm import SamplingParams
 
         results = self._engine.generate(
             [{"prompt_token_ids": prompt} for prompt in prompts],
-            SamplingParams(detokenize=False, **_sampling(most, stop, temperature)),
+            SamplingParams(detokenize=False, **sampling),
             use_tqdm=False,
             lora_request=self._adapter,
         )
-        return [list(result.outputs[0].token_ids) for result in results]
+        return [list(output.token_ids) for result in results for output in result.outputs]
 
     def use_adapter(self, folder: Path) -> None:
         """Answer with this LoRA adapter from now on, as GRPO's rollouts need."""
@@ -98,7 +119,7 @@ def gpu_share(weight_bytes: int) -> dict[str, float]:
     return {"gpu_memory_utilization": min(math.ceil(100 * (weight_bytes + WORKING_BYTES) / total) / 100, 0.9)}
 
 
-class VllmEndpoint:
+class VllmEndpoint(_Vllm):
     """A key for the server is read from VLLM_API_KEY."""
 
     def __init__(self, url: str, folder: Path, timeout: float = math.inf) -> None:
@@ -108,7 +129,7 @@ class VllmEndpoint:
         self._probe = json.loads((folder / PROBE).read_text()) if (folder / PROBE).exists() else None
         self._is_checked = False
 
-    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+    def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]:
         # A server that has failed may come back with other weights.
         was_checked, self._is_checked, completions = self._is_checked, False, []
         if not was_checked:
@@ -116,8 +137,8 @@ class VllmEndpoint:
         with asking(self._url):
             for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
                 batch = prompts[start : start + PROMPTS_PER_REQUEST]
-                choices = self._choices(batch, return_token_ids=True, **_sampling(most, stop, temperature))
-                completions += [choice.token_ids for _, choice in zip(batch, choices, strict=True)]
+                choices = self._choices(batch, return_token_ids=True, **sampling)
+                completions += [choice.token_ids for choice in choices]
         self._is_checked = True
         return completions
 

@@ -13,8 +13,10 @@ from collections import defaultdict
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from connectionmind.datasets.attributes import TRAIT
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.names import display_name
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import Kind, Relation, is_reversed
 
@@ -100,10 +102,12 @@ def _relation(graph: Graph, code: int) -> str:
 
 
 def _name_of(graph: Graph, node: int) -> str | None:
-    """Never a user's name or id, nor an item's id."""
-    if graph.kinds[node] == Kind.USER:
+    """Never a user's name, id or trait, nor an item's id."""
+    if graph.nodes.type_name(node) in ("user", TRAIT):
         return None
-    return graph.nodes.titles[node] if graph.kinds[node] == Kind.ITEM else graph.nodes.label(node)
+    if graph.kinds[node] == Kind.ITEM:
+        return display_name(graph, node) if graph.nodes.titles[node] else None
+    return display_name(graph, node)
 
 
 def _letters(number: int) -> str:

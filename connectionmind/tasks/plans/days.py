@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -73,6 +73,19 @@ def day_context(graph: Graph, history: History, here: int, time: float) -> Conte
         "usually next in the": _commonest(visit[2] for visit in onward),
         "usually next": _commonest(visit[1] for visit in onward),
     }
+
+
+def habitual_calls(graph: Graph, history: History, parts: Sequence[str]) -> list[dict[str, str]]:
+    """The user's commonest category in each of these parts of the day, and then their next commonest in the last."""
+    items, times = (column[~np.isnan(history.times)][-VISITS_READ:] for column in history)
+    category, usual = categories_of(graph, items), defaultdict[str, Counter[str]](Counter)
+    for item, at in zip(items.tolist(), times.tolist(), strict=True):
+        usual[part_of_day(at)].update([category[item]] if item in category else [])
+    habits: dict[str, str] = {}
+    for part in [*parts, *parts[-1:] * 2]:
+        if others := [name for name, _ in usual[part].most_common() if name not in habits]:
+            habits[others[0]] = part
+    return [{"tool": "visit", "category": name, "time": part, "origin": "here"} for name, part in habits.items()]
 
 
 def day_examples(

@@ -1,12 +1,13 @@
 """A check-in plan with a real venue for each step."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from connectionmind.compiled import Array, among, strongest
 from connectionmind.errors import OptionError
-from connectionmind.explanations.citing import Citer, supports_of
+from connectionmind.explanations.citing import cited, supports_of
 from connectionmind.explanations.listing import ranking
 from connectionmind.explanations.why_not import nearest_support
 from connectionmind.exploration import Walk
@@ -16,25 +17,28 @@ from connectionmind.graphs.schema import Kind, Relation
 from connectionmind.graphs.visits import History
 from connectionmind.options import Restrictions
 from connectionmind.results import Itinerary, Recommendation, Stop
-from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, part_of_day
+from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, habitual_calls, part_of_day
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 from connectionmind.tasks.plans.planner import Planner
 
 WALK_KM, FEWEST_OFFERED = 1.5, 3
 
 
-def plan_day(planner: Planner, walk: Walk, history: History, time: int, near: str | None) -> Itinerary:
+def plan_day(
+    planner: Planner, walk: Walk, restrictions: Restrictions, history: History, time: int, near: str | None
+) -> Itinerary:
     """The graph's lock is let go while the planner writes, so that other answers do not wait."""
-    graph, user = walk.graph, walk.user
+    graph, user, parts = walk.graph, walk.user, list(PARTS_OF_DAY)
+    parts = parts[parts.index(part_of_day(time)) :]
     with graph.lock:
         here = _starting_place(graph, user, history, near)
         context = day_context(graph, history, here, time)
-    (words,) = planner.write([context])
+        possible = planner.library.with_values({"category": open_venues(graph, user), "time": parts})
+    (words,) = planner.write_whole([context], possible)
     with graph.lock:
-        venues, parts = open_venues(graph, user), list(PARTS_OF_DAY)
-        possible = planner.library.with_values({"category": venues, "time": parts[parts.index(part_of_day(time)) :]})
-        calls, repair = planner.guarded(words, possible)
-        stops = _fill(walk, here, calls, possible, venues)
+        possible = possible.with_values({"category": (venues := open_venues(graph, user))})
+        calls, repair = planner.guarded(words, possible, habitual_calls(graph, history, parts))
+        stops = _fill(walk, restrictions, here, calls, possible, venues)
     at = str(np.datetime64(time // 1000, "s"))
     return Itinerary(graph.nodes.own_id(user), at, graph.nodes.own_id(here), stops, repair)
 
@@ -60,10 +64,13 @@ def _starting_place(graph: Graph, user: int, history: History, near: str | None)
     return int(located[-1])
 
 
-def _fill(walk: Walk, here: int, calls: Calls, library: ToolLibrary, venues: dict[str, Array]) -> list[Stop]:
-    """Each step gets the student's choice among the venues within a walk of its origin, or else the nearest few.
+def _fill(
+    walk: Walk, restrictions: Restrictions, here: int, calls: Calls, library: ToolLibrary, venues: dict[str, Array]
+) -> list[Stop]:
+    """Each step gets the likeliest of the venues within a walk of its origin, or else of the nearest few.
 
-    Where the user has regular venues of the category, it is one of those: their own office, and not the next one.
+    Where the user has regular venues of the category, it is one of those, even if the day has been there already:
+    their own office, and not the next one.
     """
     graph, places, stops = walk.graph, [here], []
     likes = graph.likes(walk.user)
@@ -71,22 +78,24 @@ def _fill(walk: Walk, here: int, calls: Calls, library: ToolLibrary, venues: dic
     for call in calls:
         step, choices = library.references.get(call["origin"], 0), venues[call["category"]]
         assert isinstance(step, int)
-        for visited in ([*places[1:], places[-1]], places[-1:]):
-            if len(others := choices[~np.isin(choices, visited)]):
-                choices = others
-                break
-        choices = choices[among(choices, regular)] if among(choices, regular).any() else choices
+        choices = _if_any(choices, choices != places[-1])
+        is_regular = among(choices, regular)
+        choices = _if_any(choices, is_regular if is_regular.any() else ~np.isin(choices, places[1:]))
         km = graph.kilometres(places[step], choices)
         near = choices[km <= WALK_KM] if (km <= WALK_KM).any() else choices[strongest(-km, FEWEST_OFFERED)]
-        venue, recommendation = _best(walk, near)
+        venue, recommendation = _best(walk, replace(restrictions, only=tuple(near.tolist())))
         distance = round(float(km[choices == venue][0]), 2)
         stops.append(Stop(call["category"], call["time"], call["origin"], distance, recommendation))
         places.append(venue)
     return stops
 
 
-def _best(walk: Walk, venues: Array) -> tuple[int, Recommendation]:
-    places, scores = ranking(walk, Restrictions(repeats=True, only=tuple(venues.tolist())), 1)
+def _if_any(venues: Array, is_better: Array) -> Array:
+    return venues[is_better] if is_better.any() else venues
+
+
+def _best(walk: Walk, restrictions: Restrictions) -> tuple[int, Recommendation]:
+    places, scores = ranking(walk, restrictions, 1)
     venue, (support,) = int(walk.items[places[0]]), supports_of(walk, places)
     support = support if support.paths else nearest_support(walk.graph, walk.user, venue)
-    return venue, Citer(walk.graph, walk.user)(venue, float(scores[0]), support, "student")
+    return venue, cited(walk, np.array([venue]), scores, [support], "student")[0]

@@ -14,15 +14,16 @@ from connectionmind.folders import PLANNER, open_parts, write_parts
 from connectionmind.policies.language_models import load_causal_lm, load_tokenizer
 from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine, write_probe
 from connectionmind.tasks import require_learned
+from connectionmind.tasks.plans.decoding import typical
 from connectionmind.tasks.plans.examples import Context, PlanExample, checked_context
 from connectionmind.tasks.plans.language import CompactLanguage, Language, TextLanguage
 from connectionmind.tasks.plans.library import MOST_STEPS, Call, Calls, ToolLibrary
 from connectionmind.tasks.plans.rules import fault_in, repaired
 from connectionmind.tasks.plans.settings import PlanSettings, Reasoning
-from connectionmind.tasks.plans.wording import parse_plan, plan_words
+from connectionmind.tasks.plans.wording import NUMBERS, parse_plan, plan_words
 
 FACTS = "planner.json"
-LONGEST_SEQUENCE, TIMEOUT_SECONDS, EXAMPLES_CHECKED = 2048, 60, 32
+LONGEST_SEQUENCE, TIMEOUT_SECONDS, EXAMPLES_CHECKED, DRAWN = 2048, 60, 32, 24
 
 
 class Plan(NamedTuple):
@@ -74,19 +75,49 @@ class Planner:
 
     def write(self, contexts: Sequence[Context]) -> list[list[str]]:
         """The model's own words, thought and plan, before any guard."""
+        return list(map(self.language.decode, self._likeliest(contexts)))
+
+    def write_whole(self, contexts: Sequence[Context], library: ToolLibrary) -> list[list[str]]:
+        """The likeliest first step, and then the most typical of several drawn continuations that `library` allows."""
+        engine, second, written = self.engine or TorchEngine(self.model), self.language.encode([NUMBERS[1]])[0], []
+        for context, tokens in zip(contexts, self._likeliest(contexts), strict=True):
+            opening = tokens[: tokens.index(second)] if second in tokens else tokens[:-1]
+            with self._lock:
+                prompt, most = self.language.prompt(context) + opening, self.most_tokens - len(opening)
+                drawn = [
+                    self.language.decode(opening + rest)
+                    for rest in engine.samples(prompt, DRAWN, most, self.language.end)
+                ]
+            plans = [
+                plan
+                for words in drawn
+                if (plan := parse_plan(words, self.library)) and not fault_in(plan, self.library)
+            ]
+            if allowed := [plan for plan in plans if not fault_in(plan, library)] or plans:
+                thought = self.language.decode(opening)
+                thought = thought[: thought.index(NUMBERS[0])]
+                written.append(thought + plan_words(typical(allowed, plans, self.library), self.library))
+            else:
+                written.append(self.language.decode(tokens))
+        return written
+
+    def guarded(self, words: Sequence[str], library: ToolLibrary, habits: Sequence[Call] = ()) -> Plan:
+        """`habits` are the calls with which to top a plan up, before everybody's commonest."""
+        calls, usual = parse_plan(words, self.library), [*habits, *self.common_calls]
+        if not (fault := fault_in(calls, library)):
+            return Plan(calls or [], None)
+        cause, lenient = f"{fault.level}: {fault.cause}", library.model_copy(update={"fewest_steps": 1})
+        if repaired(calls, lenient, []) and (mended := repaired(calls, library, usual)):
+            return Plan(mended, cause)
+        if (mended := repaired([], library, usual)) is None:
+            raise OptionError("no valid plan can be made for this request")
+        instead = "the user's habits" if habits else "the commonest steps"
+        return Plan(mended, f"{cause}; nothing of the model's plan could be kept, so these are {instead}")
+
+    def _likeliest(self, contexts: Sequence[Context]) -> list[list[int]]:
         engine = self.engine or TorchEngine(self.model)
         with self._lock:
-            written = engine.complete(list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end)
-        return [self.language.decode(tokens) for tokens in written]
-
-    def guarded(self, words: Sequence[str], library: ToolLibrary) -> Plan:
-        calls = parse_plan(words, self.library)
-        fault = fault_in(calls, library)
-        if fault:
-            calls = repaired(calls, library, self.common_calls) or repaired([], library, self.common_calls)
-        if calls is None:
-            raise OptionError("no valid plan can be made for this request")
-        return Plan(calls, fault and f"{fault.level}: {fault.cause}")
+            return engine.complete(list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end)
 
     def save(self, folder: str | Path) -> None:
         """As a folder of its own. A planner of check-ins is saved with its Recommender."""

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from connectionmind.progress import log
 from connectionmind.tasks.plans.examples import PlanExample, valid_examples
 from connectionmind.tasks.plans.language import new_compact, new_pretrained
 from connectionmind.tasks.plans.library import ToolLibrary
+from connectionmind.tasks.plans.metrics import plan_metrics
 from connectionmind.tasks.plans.picd import train_picd
 from connectionmind.tasks.plans.planner import Planner
 from connectionmind.tasks.plans.preference import counterfactual_pairs, train_preference
@@ -23,7 +24,7 @@ from connectionmind.tasks.plans.rationales import Trace, from_teacher, from_temp
 from connectionmind.tasks.plans.settings import PlanSettings
 from connectionmind.tasks.plans.wording import MARKERS, plan_words, thought_words
 
-FEWEST_EXAMPLES = 8
+FEWEST_EXAMPLES, FEWEST_HELD_OUT, MOST_HELD_OUT = 8, 50, 800
 ROOM_TO_SPARE = 1.25
 """An answer is cut off at this multiple of the longest one in training."""
 
@@ -32,7 +33,8 @@ def train_planner(
     examples: Sequence[PlanExample], library: ToolLibrary, settings: PlanSettings, seed: int, deadline: float = math.inf
 ) -> Planner:
     traces, library, report = prepare(examples, library, settings, seed)
-    planner = supervised(traces, library, settings, seed, share_of(deadline, 0.85))
+    planner, report["validation"] = _best_reasoning(traces, library, settings, seed, share_of(deadline, 0.85))
+    report["reasoning"] = planner.reasoning
     pairs = counterfactual_pairs(traces, library, seed) if settings.preference != "none" else []
     if pairs:
         train_preference(planner, pairs, settings, seed, deadline)
@@ -44,6 +46,32 @@ def train_planner(
     planner.report = report | {"pairs": len(pairs), "settings": asdict(settings), "seed": seed}
     planner.check_learning([trace.example for trace in traces])
     return planner
+
+
+def _best_reasoning(
+    traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings, seed: int, deadline: float
+) -> tuple[Planner, dict[str, float]]:
+    """With the mean of Acc@1 and NES of each that was tried. Reasoning is slower, so it must win clearly."""
+    held_out = min(len(traces) // 10, MOST_HELD_OUT)
+    if (
+        settings.reasoning != "auto"
+        or settings.teacher_url
+        or settings.model != "compact"
+        or held_out < FEWEST_HELD_OUT
+    ):
+        return supervised(traces, library, settings, seed, deadline), {}
+    examples, planners, scores = [trace.example for trace in traces[:held_out]], {}, {}
+    trials = replace(settings, reasoning="none", schedule="cosine"), replace(settings, reasoning="latent")
+    for trial, share in zip(trials, (0.4, 1), strict=True):
+        reasoning: str = trial.reasoning
+        planner = planners[reasoning] = supervised(traces[held_out:], library, trial, seed, share_of(deadline, share))
+        plans = (planner.guarded(words, library).calls for words in planner.write([each.context for each in examples]))
+        metrics = [plan_metrics(plan, example.plan, library) for plan, example in zip(plans, examples, strict=True)]
+        scores[reasoning] = np.array([(each["acc@1"] + each["nes"]) / 2 for each in metrics])
+        log.info("  reasoning %s: validation %.4f", reasoning, scores[reasoning].mean())
+    gains = scores["latent"] - scores["none"]
+    best = "latent" if gains.mean() > gains.std() / math.sqrt(held_out) else "none"
+    return planners[best], {name: float(each.mean()) for name, each in scores.items()}
 
 
 def prepare(
@@ -69,6 +97,8 @@ def prepare(
 def supervised(
     traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings, seed: int, deadline: float = math.inf
 ) -> Planner:
+    reasoning = "latent" if settings.reasoning == "auto" else settings.reasoning
+    settings = replace(settings, reasoning=reasoning)
     if settings.model == "compact":
         model, language = new_compact(traces, library, seed)
     else:
@@ -82,4 +112,4 @@ def supervised(
     )
     uses = Counter(tuple(call.items()) for trace in traces for call in trace.example.plan)
     common = [dict(call) for call, _ in uses.most_common()]
-    return Planner(model, language, library, settings.reasoning, math.ceil(ROOM_TO_SPARE * longest), common)
+    return Planner(model, language, library, reasoning, math.ceil(ROOM_TO_SPARE * longest), common)

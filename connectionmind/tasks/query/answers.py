@@ -1,34 +1,60 @@
-"""Answers for a typed query, with paths that may open with the request's own hop."""
+"""Answers for a typed query: its matches, and then suggestions. Paths may open with the request's own hop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from connectionmind.catalogue.similar import leading, paths_from
 from connectionmind.explanations.listing import in_context
 from connectionmind.exploration import Walk
 from connectionmind.exploration.terms import LABELS
 from connectionmind.graphs.paths import Path, Step, steps_of
+from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import NO_TIME, QUERY
 from connectionmind.options import Restrictions
 from connectionmind.results import Recommendation
-from connectionmind.tasks.query.search import Search
+from connectionmind.tasks.query.search import Fit, Search
 
-TERMS_CITED = 2
+TERMS_CITED, STARTING_MATCHES, KIN_RANKED = 2, 5, 24
 
 
-def for_query(search: Search, walk: Walk, restrictions: Restrictions, text: str, k: int) -> list[Recommendation]:
+def for_query(
+    search: Search,
+    walk: Walk,
+    walk_from: Callable[[Sequence[int]], Walk],
+    restrictions: Restrictions,
+    text: str,
+    k: int,
+) -> list[Recommendation]:
+    """`walk_from` takes a walk that starts from some items: here the matches, where they are too few for a list."""
     graph, user = walk.graph, walk.user
     query = search.understand(graph, text, k)
-    items, scores = search.ranked(walk, restrictions, query, k)
+    matches = search.matches(walk, query)
+    few = (
+        matches.items[graph.has(matches.items) & ~off_limits(graph, user, matches.items)]
+        if len(matches.items) < k
+        else matches.items[:0]
+    )
+    onward = walk_from(few[:STARTING_MATCHES].tolist()) if len(few) else None
+    kin = leading(onward, KIN_RANKED) if onward else few
+    items, scores, fits = search.ranked(walk, restrictions, query, matches, kin, k)
     matched = {node: term.cosine for term in search.matched_terms(query) for node in term.nodes}
 
-    def paths(item: int, cosine: float) -> list[Path]:
-        labels = graph.stored_edges(np.array([item]), LABELS).reversed()
-        steps = sorted(
-            steps_of(labels.take(np.isin(labels.source, list(matched)))), key=lambda step: -matched[step.source]
-        )
-        found: list[Path] = [(Step(user, QUERY, step.source, matched[step.source], NO_TIME), step) for step in steps]
-        if item in query.titled or (not found and cosine >= search.matching_cosine):
-            found.insert(0, (Step(user, QUERY, item, cosine, NO_TIME),))
-        return found[:TERMS_CITED]
+    def hop(node: int) -> Step:
+        cosine = matched.get(node) or float(search.index.vectors_of(np.array([node]))[0] @ query.vector)
+        return Step(user, QUERY, node, cosine, NO_TIME)
 
-    cosines = search.index.vectors_of(items) @ query.vector
-    return in_context(walk, items, scores, list(map(paths, items.tolist(), cosines.tolist())), "query")
+    def of_match(item: int, fit: int) -> list[Path]:
+        labels = graph.stored_edges(np.array([item]), LABELS).reversed()
+        steps = steps_of(labels.take(np.isin(labels.source, list(matched))))
+        found: list[Path] = [(hop(step.source), step) for step in sorted(steps, key=lambda step: -matched[step.source])]
+        return ([(hop(item),), *found] if fit == Fit.NAME or not found else found)[:TERMS_CITED]
+
+    of_kin = paths_from(onward, items, hop) if onward else [([], [])] * len(items)
+    own = [
+        of_match(item, fit) if fit else paths[:1]
+        for item, fit, (paths, _) in zip(items.tolist(), fits, of_kin, strict=True)
+    ]
+    listed = in_context(walk, items, scores, own, "query")
+    return [replace(entry, matches=bool(fit)) for entry, fit in zip(listed, fits, strict=True)]

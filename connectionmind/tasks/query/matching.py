@@ -1,5 +1,6 @@
 """The candidates for one user's query, and their features."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ PLAIN = (
     "own_queries",
 )
 FEATURES = SEMANTIC + CROSS_COUNTS + PLAIN
+NO_ITEMS = np.empty(0, np.int32)
 FROM_EACH_SOURCE, OWN_CHOICES_READ = 96, 20
 LABELLED = fan_out({Kind.TAG: {R.TAGGED: 1000}, Kind.CATEGORY: {R.IN_CATEGORY: 1000}})
 CO_ITEMS = fan_out({Kind.ITEM: {R.CO_ITEM: 48}})
@@ -61,7 +63,8 @@ class Matching:
         self._ranked, self._scores = walk.items[order], walk.scores[order] - walk.scores[order[:1]]
         self._edges = np.bincount(walk.evidence.target, minlength=len(walk.items))[order]
 
-    def candidates(self, query: Query, k: int = 10) -> Candidates:
+    def candidates(self, query: Query, k: int = 10, more: Array = NO_ITEMS, met: Array = NO_ITEMS) -> Candidates:
+        """`more` join those that are found here, and `met` are allowed even if the user already likes them."""
         graph, restrictions, counted = self.walk.graph, self.restrictions, self._counted(query)
         if restrictions.only is None:
             sources = [
@@ -70,10 +73,11 @@ class Matching:
             # An item that fits both the query and the user may lead neither list.
             fitting = self._ranked[among(self._ranked, counted["close_terms"][0])][: FROM_EACH_SOURCE // 2]
             favoured = self._ranked[: max(FROM_EACH_SOURCE, k)]
-            items = relabel(np.concatenate([*sources, query.titled, query.nearest, favoured, fitting]))[0]
+            items = relabel(np.concatenate([*sources, query.titled, query.nearest, favoured, fitting, more]))[0]
         else:
             items = relabel(np.array(restrictions.only, np.int32))[0]
-        items = items[restrictions.allows(graph, self.user, items)]
+        is_asked_for = among(items, met) & replace(restrictions, repeats=True).allows(graph, self.user, items)
+        items = items[restrictions.allows(graph, self.user, items) | is_asked_for]
 
         values: dict[str, Array | float] = {
             name: np.log1p(sum_by_key(items, *source)) for name, source in counted.items()

@@ -1,14 +1,14 @@
 """The query ranker, and the three places where the semantic features can enter it."""
 
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
 from connectionmind.tasks.lists import Lists, Standardise
 from connectionmind.tasks.query.matching import CROSS_COUNTS, FEATURES, SEMANTIC
+from connectionmind.tasks.settings import Injection
 
-Injection = Literal["gate", "input", "output", "none"]
 INJECTIONS: tuple[Injection, ...] = get_args(Injection)
 BUCKETS, BUCKET_WIDTH, HIDDEN = 10, 12, 64
 COSINE, HAS_VECTOR = FEATURES.index("cosine"), FEATURES.index("has_vector")

@@ -4,34 +4,66 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import safetensors.numpy
 import safetensors.torch
 import torch
 
-from connectionmind.compiled import Array, strongest
+from connectionmind.compiled import Array, among, relabel, sum_by_key
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Kind, Relation, fan_out
+from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 from connectionmind.options import Restrictions
 from connectionmind.tasks.lists import Lists, scores_of
 from connectionmind.tasks.query.encoder import Encoder
-from connectionmind.tasks.query.index import Index, Term, numbered
-from connectionmind.tasks.query.matching import Matching, Query, understand
+from connectionmind.tasks.query.index import Index, Term, commonest_terms, numbered
+from connectionmind.tasks.query.matching import LABELLED, Matching, Query, understand
 from connectionmind.tasks.query.ranker import QueryRanker
 from connectionmind.tasks.query.semantic import LEAST_COSINE, PER_ITEM
 from connectionmind.tasks.query.texts import LABELS_IN_TEXT, item_text, normalised, query_log
+from connectionmind.tasks.query.words import WordIndex
 
 LABELS = fan_out({Kind.ITEM: {Relation.TAGGED: LABELS_IN_TEXT, Relation.IN_CATEGORY: 1}})
+
+
+MATCHES_RANKED = 200
+
+
+class Fit(IntEnum):
+    """How an item matches a query. A suggestion has 0."""
+
+    MEANING = 1
+    WORDS = 2
+    NAME = 3
+
+
+class Matches(NamedTuple):
+    items: Array
+    fits: Array
+
+
+def word_index(dataset: Dataset, graph: Graph) -> WordIndex:
+    texts = pl.concat(
+        [
+            dataset.items.select("item", words=pl.concat_str("category", "text", separator=" ", ignore_nulls=True)),
+            dataset.tags.select("item", words="tag").unique(maintain_order=True),
+        ]
+    )
+    rest = dict(graph.nodes.numbered(texts, "item").group_by("item").agg(pl.col("words").str.join(" ")).rows())
+    return WordIndex((item, graph.nodes.titles[item], rest.get(item, "")) for item in graph.of_kind(Kind.ITEM).tolist())
 
 
 @dataclass(frozen=True)
 class Search:
     encoder: Encoder
     index: Index
+    words: WordIndex
     ranker: QueryRanker
     matching_cosine: float
     """From here up an item's text counts as matching a query: half of the chosen items were this close."""
@@ -46,23 +78,62 @@ class Search:
         text = normalised(text)
         return understand(self.index, graph, text, self.encoder.encode([text], "query")[0], k)
 
-    def ranked(self, walk: Walk, restrictions: Restrictions, query: Query, k: int) -> tuple[Array, Array]:
-        """The best `k` items, and the probability of each being chosen among those that were ranked."""
-        candidates = Matching(walk, self.index, restrictions).candidates(query, k)
-        scores = scores_of(self.ranker, Lists.of([candidates]))[0, : len(candidates.items)]
-        # A title typed in full asks for that item. A log of tags has no such searches to learn this from.
-        is_titled = torch.from_numpy(np.isin(candidates.items, query.titled))
-        if is_titled.any():
-            scores = scores + is_titled * (scores.max() - scores[is_titled].min() + 1)
-        probabilities = scores.softmax(dim=0).numpy()
-        best = strongest(probabilities, k)
-        return candidates.items[best], probabilities[best]
+    def matches(self, walk: Walk, query: Query) -> Matches:
+        """By words and by vectors. The ranker has no say in it, so it holds however briefly that was trained."""
+        graph, words, terms = walk.graph, self.words, self.matched_terms(query)
+
+        def labelled(terms: list[Term]) -> Array:
+            return graph.stored_edges(
+                np.array([node for term in terms for node in term.nodes], np.int32), LABELLED
+            ).target
+
+        # A tag or a category asks for a kind of item, though some titles hold the same words.
+        named = query.titled if terms[0].nodes else np.append(query.titled, words.holding(query.text, in_title=True))
+        # Nonsense has a vector too, and some item is always near it.
+        least = max(self.matching_cosine, LEAST_COSINE) if words.knows_a_word_of(query.text) else self.synonym_cosine
+        close = query.nearest[self.index.vectors_of(query.nearest) @ query.vector > least]
+        found = [
+            (Fit.NAME, named),
+            (
+                Fit.WORDS,
+                np.concatenate([labelled(terms[:1]), self.index.chosen_for(query.text)[0], words.holding(query.text)]),
+            ),
+            (Fit.MEANING, np.append(labelled(terms[1:]), close)),
+        ]
+        items, places = relabel(np.concatenate([items for _, items in found]).astype(np.int32))
+        fits = np.concatenate([np.full(len(items), fit.value) for fit, items in found])
+        return Matches(items, fits[np.unique(places, return_index=True)[1]])
+
+    def ranked(
+        self, walk: Walk, restrictions: Restrictions, query: Query, matches: Matches, kin: Array, k: int
+    ) -> tuple[Array, Array, list[int]]:
+        """The best `k` items, matches first; each one's probability among those that were ranked; and how it fits."""
+        graph, named = walk.graph, matches.items[matches.fits == Fit.NAME]
+        is_open = restrictions.allows(graph, walk.user, matches.items) | (matches.fits == Fit.NAME)
+        # Of a great many matches: those that the user's walk reached or that they know, and then the best known.
+        is_theirs = among(matches.items, np.append(walk.items, walk.start.met))
+        order = np.lexsort((-graph.stats[matches.items, Stat.DEGREE], ~is_theirs, -matches.fits))
+        leading = matches.items[order[is_open[order]]][: max(MATCHES_RANKED, k)]
+        more = np.concatenate([leading, kin, restrictions.candidates(graph, walk.user)]).astype(np.int32)
+        candidates = Matching(walk, self.index, restrictions).candidates(query, k, more, named)
+        items, scores = (
+            candidates.items,
+            scores_of(self.ranker, Lists.of([candidates]))[0, : len(candidates.items)].double(),
+        )
+        fits = sum_by_key(items, *matches).astype(int)
+        # Each level is raised just above the one below it, so that the scores fall down the list.
+        for level in sorted(set(fits.tolist()))[1:]:
+            is_above = torch.from_numpy(fits >= level)
+            scores = scores + is_above * (scores[~is_above].max() - scores[is_above].min() + 1e-3).clamp(min=0)
+        best = restrictions.best(items, scores.numpy(), k)
+        return items[best], scores.softmax(dim=0).numpy()[best], fits[best].tolist()
 
     def embed_item(self, graph: Graph, item: int, text: str | None) -> tuple[Array, Array]:
         """Give a posted item its vector. Returns its semantic neighbours and their cosines."""
-        labels = map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist())
+        labels = list(map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist()))
         vector = self.encoder.encode([item_text(graph.nodes.titles[item], labels, text)], "item")[0]
         self.index.put(item, graph.nodes.titles[item], vector)
+        self.words.put(item, graph.nodes.titles[item], item_text(None, labels, text))
         items, cosines = self.index.nearest_items(vector, PER_ITEM + 1)
         close = (items != item) & graph.has(items) & (cosines >= LEAST_COSINE)
         return items[close], cosines[close]
@@ -84,5 +155,11 @@ class Search:
         facts = json.loads((folder / "search.json").read_text(encoding="utf-8"))
         vectors, ranker = safetensors.numpy.load_file(folder / "vectors.safetensors"), QueryRanker(facts["injection"])
         ranker.load_state_dict(safetensors.torch.load_file(folder / "ranker.safetensors"))
-        index = Index(graph, numbered(query_log(dataset)[1], graph), vectors["items"], facts["terms"], vectors["terms"])
-        return cls(Encoder.load(folder / "encoder"), index, ranker.eval(), *facts["cosines"])
+        choices = numbered(query_log(dataset)[1], graph)
+        # A deleted user's own searches and tags are gone from the tables, and must go from here too.
+        is_left = np.isin(facts["terms"], commonest_terms(graph, choices))
+        terms = [term for term, is_kept in zip(facts["terms"], is_left, strict=True) if is_kept]
+        index = Index(graph, choices, vectors["items"], terms, vectors["terms"][is_left])
+        return cls(
+            Encoder.load(folder / "encoder"), index, word_index(dataset, graph), ranker.eval(), *facts["cosines"]
+        )

@@ -31,11 +31,11 @@ from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import Encoder, Side
 from connectionmind.tasks.query.index import Index, commonest_terms, numbered
 from connectionmind.tasks.query.matching import Matching, understand
-from connectionmind.tasks.query.ranker import Injection, QueryRanker
-from connectionmind.tasks.query.search import Search
+from connectionmind.tasks.query.ranker import QueryRanker
+from connectionmind.tasks.query.search import Search, word_index
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import Choice, Retrieval, tune_encoder
-from connectionmind.tasks.settings import QuerySettings
+from connectionmind.tasks.settings import Injection, QuerySettings
 
 HIDDEN_SHARE, VALIDATION_SHARE = 0.25, 0.2
 MINED_ITEMS, FEWEST_CHOICES = 6000, 40
@@ -45,7 +45,6 @@ BORROWED = 0.5
 People log only what suits their taste. From that alone the ranker would learn to answer any query with their taste.
 """
 LEAST_SYNONYM_COSINE = 0.7
-INJECTION: Injection = "gate"
 Wanted = dict[int, dict[str, list[int]]]
 """The items that each user chose for each of their queries."""
 
@@ -99,9 +98,9 @@ class QueryTraining:
         """`encoder` is one that was tuned before."""
         encoder = encoder or self.encoder(share_of(deadline, 0.4))
         training, validation = self.ranking_lists(encoder, share_of(deadline, 0.5))
-        ranker = self.ranker(INJECTION, training, validation, share_of(deadline, 0.5))
+        ranker = self.ranker(self.settings.injection, training, validation, share_of(deadline, 0.5))
         self.report["learned"] = validation.is_beaten_by(
-            self.report["validation_ndcg@10"][f"query ranker, {INJECTION}"]
+            self.report["validation_ndcg@10"][f"query ranker, {self.settings.injection}"]
         )
         return self.assemble(encoder, ranker)
 
@@ -110,9 +109,11 @@ class QueryTraining:
         untuned, scores = Encoder.pretrained(self.settings.encoder), self.report["validation_ndcg@10"]
         scores["untuned encoder"] = self._retrieval.scores(untuned)[untuned.width]
         log.info("  untuned encoder: validation NDCG@10 %.4f", scores["untuned encoder"])
-        tuned, scores["tuned encoder"] = self.tuned(untuned, self.settings, deadline)
-        encoder = tuned if scores["tuned encoder"] >= scores["untuned encoder"] else untuned
-        self.report |= {"tuned": encoder is tuned, "width": encoder.width}
+        encoder, steps = untuned, self.settings.encoder_steps
+        if steps or (steps is None and not self.report["log"].endswith("of liked items")):
+            tuned, scores["tuned encoder"] = self.tuned(untuned, self.settings, deadline)
+            encoder = tuned if scores["tuned encoder"] >= scores["untuned encoder"] else untuned
+        self.report |= {"tuned": encoder is not untuned, "width": encoder.width}
         return encoder
 
     def tuned(self, untuned: Encoder, settings: QuerySettings, deadline: float = math.inf) -> tuple[Encoder, float]:
@@ -183,7 +184,7 @@ class QueryTraining:
         terms = self._random.permutation(index.term_vectors)[:1000]
         between = np.append((terms @ terms.T)[np.triu_indices(len(terms), 1)], LEAST_SYNONYM_COSINE)
         synonym = max(float(np.quantile(between, 0.99, method="higher")) + 1e-4, LEAST_SYNONYM_COSINE)
-        return Search(encoder, index, ranker, matching, synonym)
+        return Search(encoder, index, word_index(self.dataset, self.graph), ranker, matching, synonym)
 
     def _hidden_searches(self) -> Wanted:
         """Of users in a random order, until there are enough."""

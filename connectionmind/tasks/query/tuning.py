@@ -18,6 +18,7 @@ from connectionmind.tasks.query.texts import ItemTexts
 from connectionmind.tasks.settings import QuerySettings
 
 BATCH_SIZE, MARGIN, TEMPERATURE, GROUP_WEIGHT = 32, 0.5, 0.05, 0.5
+USUAL_STEPS = 200
 HARD_RANKS = (0.05, 0.3)
 VALIDATION_QUERIES, VALIDATION_ITEMS = 2000, 1200
 WIDTH_ALLOWANCE = 0.98
@@ -86,9 +87,10 @@ def tune_encoder(
         right[query].add(item)
         own_queries[user, item].add(query)
     right_groups = {query: {texts.groups.get(item) for item in items} for query, items in right.items()}
+    steps = settings.encoder_steps or USUAL_STEPS
     # Damped, or the few commonest queries would fill every batch.
     weights = np.array([len(right[choice.query]) ** -0.5 for choice in choices])
-    drawn = random.choice(len(choices), settings.encoder_steps * BATCH_SIZE, p=weights / weights.sum())
+    drawn = random.choice(len(choices), steps * BATCH_SIZE, p=weights / weights.sum())
     choices = [choices[number] for number in drawn]
     rivals = _hard_negatives(encoder, {choice.query: right[choice.query] for choice in choices}, untuned)
 
@@ -111,7 +113,7 @@ def tune_encoder(
     torch.manual_seed(seed)
     encoder.prepare_tuning(settings.markers)
     checkpoints = Checkpoints(encoder, lambda: validation.scores(encoder)[encoder.width])
-    steps, rate = settings.encoder_steps, settings.encoder_learning_rate
+    rate = settings.encoder_learning_rate
     phase = Phase("encoder", checkpoints, steps=steps, learning_rate=rate, seed=seed, checks=2, deadline=deadline)
     phase.run(loss_of, len(choices), BATCH_SIZE)
     encoder.finish_tuning()

@@ -1,56 +1,36 @@
-"""Answers for a viewed item, with paths that may open with the request's own hop."""
-
-from collections.abc import Iterator
-from itertools import islice
+"""Where a user goes next from a viewed item, with paths that may open with the request's own hop."""
 
 import numpy as np
 
-from connectionmind.explanations.citing import PATHS_CITED
+from connectionmind.catalogue.similar import leading, paths_from
 from connectionmind.explanations.listing import in_context
 from connectionmind.exploration import Walk
-from connectionmind.exploration.terms import LABELS
 from connectionmind.graphs.derived import NEARBY_KM
-from connectionmind.graphs.paths import Path, Step, steps_of
-from connectionmind.graphs.privacy import FEWEST_PEOPLE, off_limits
-from connectionmind.graphs.schema import NO_TIME, UNCAPPED, VIEWING, Kind, Relation, fan_out
+from connectionmind.graphs.paths import Path, Step
+from connectionmind.graphs.privacy import off_limits
+from connectionmind.graphs.schema import NO_TIME, VIEWING, Relation
 from connectionmind.graphs.visits import History
 from connectionmind.options import Restrictions
 from connectionmind.results import Recommendation
 from connectionmind.tasks.viewing.cascade import Cascade
 
-R = Relation
-BETWEEN_ITEMS = (R.NEXT, R.PREVIOUS, R.CO_ITEM, R.SEMANTIC)
-"""In the order in which they are cited."""
-FROM_TRIGGER = fan_out({Kind.ITEM: dict.fromkeys(BETWEEN_ITEMS, UNCAPPED)})
+FROM_EACH_WALK = 12
 
 
 def for_viewing(
-    cascade: Cascade, walk: Walk, restrictions: Restrictions, history: History, trigger: int, time: float, k: int
+    cascade: Cascade, walk: Walk, from_trigger: Walk, restrictions: Restrictions, history: History, time: float, k: int
 ) -> list[Recommendation]:
-    graph, user, origin = walk.graph, walk.user, np.array([trigger])
-    items, scores = cascade.ranked(graph, user, history, trigger, time, k, restrictions)
-    if off_limits(graph, user, origin)[0]:
-        return in_context(walk, items, scores, [[] for _ in items], "viewing")
-    viewing, likes = Step(user, VIEWING, trigger, np.nan, NO_TIME), graph.likes(user)
-    linked, its_own = graph.stored_edges(origin, FROM_TRIGGER), graph.stored_edges(origin, LABELS)
-    linked = linked.take((linked.relation == R.SEMANTIC) | (linked.weight >= FEWEST_PEOPLE))
+    """`walk` is the user's, and `from_trigger` started from the viewed item."""
+    graph, user, trigger = walk.graph, walk.user, int(from_trigger.start.taste.history.target[0])
+    reached = np.append(leading(from_trigger, FROM_EACH_WALK), walk.items[walk.top(FROM_EACH_WALK)])
+    items, scores = cascade.ranked(graph, user, history, trigger, time, k, restrictions, reached)
+    viewing, is_closed = Step(user, VIEWING, trigger, np.nan, NO_TIME), off_limits(graph, user, np.array([trigger]))[0]
 
-    def paths(item: int) -> Iterator[Path]:
-        direct = sorted(
-            steps_of(linked.take(linked.target == item)), key=lambda step: BETWEEN_ITEMS.index(R(step.relation))
-        )
-        if (km := float(graph.kilometres(trigger, np.array([item]))[0])) <= NEARBY_KM:
-            direct.insert(bool(direct), Step(trigger, R.NEARBY.value, item, km, NO_TIME))
-        through = [(viewing, step) for step in direct]
-        yield from through[:1]
-        yield from ((step,) for step in steps_of(likes.take(likes.target == item)))
-        yield from through[1:]
-        theirs = graph.stored_edges(np.array([item]), LABELS).reversed()
-        for last in steps_of(
-            theirs.take(np.isin(theirs.source, its_own.target) & (graph.kinds[theirs.source] > Kind.ITEM))
-        ):
-            yield viewing, steps_of(its_own.take(its_own.target == last.source))[0], last
+    def opening(item: int, km: float, paths: list[Path]) -> list[Path]:
+        """The strongest link to the viewed item. A list of nearby places is short, so any that is near counts."""
+        near: list[Path] = [(viewing, Step(trigger, Relation.NEARBY.value, item, km, NO_TIME))]
+        return (paths or near * (km <= NEARBY_KM and not is_closed))[:1]
 
-    return in_context(
-        walk, items, scores, [list(islice(paths(item), PATHS_CITED)) for item in items.tolist()], "viewing"
-    )
+    linked = paths_from(from_trigger, items, lambda _: viewing)
+    rows = zip(items.tolist(), graph.kilometres(trigger, items).tolist(), linked, strict=True)
+    return in_context(walk, items, scores, [opening(item, km, paths) for item, km, (paths, _) in rows], "viewing")

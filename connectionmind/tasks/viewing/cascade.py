@@ -34,9 +34,20 @@ class Cascade(nn.Module):
         self.eval()
 
     def ranked(
-        self, graph: Graph, user: int, history: History, trigger: int, time: float, k: int, restrictions: Restrictions
+        self,
+        graph: Graph,
+        user: int,
+        history: History,
+        trigger: int,
+        time: float,
+        k: int,
+        restrictions: Restrictions,
+        reached: Array,
     ) -> tuple[Array, Array]:
-        """The best `k` items, and the probability of each being the next among those that were ranked."""
+        """The best `k` items, and the probability of each being the next among those that were ranked.
+
+        `reached` are the leading items of the walks from the user and from the trigger.
+        """
         catalogue = self.habits.catalogue
         # What the networks learned of such a trigger is one person's habits, so they are shown an unknown one.
         discreet = tells_of_one_stranger(graph, user, trigger)
@@ -46,7 +57,8 @@ class Cascade(nn.Module):
             unwanted = len(restrictions.barred(graph, user)) + int(np.count_nonzero(graph.stats[:, Stat.PRIVATE]))
             recalled = catalogue.items(self.recall.top(request, wanted + unwanted + 1)[0])
             recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]
-            items = np.concatenate([graph_candidates(graph, history, trigger, discreet), recalled])
+            items = np.concatenate([graph_candidates(graph, history, trigger, discreet), recalled, reached])
+            items = np.append(items, restrictions.candidates(graph, user))
         else:
             items = np.array(restrictions.only, np.int32)
         items = relabel(items)[0]
@@ -59,7 +71,7 @@ class Cascade(nn.Module):
             [Candidates(items, self.habits.describe(graph, history, trigger, time, items, discreet))], request
         )
         probabilities = scores_of(self.rank, lists)[0, : len(items)].softmax(dim=0).numpy()
-        best = strongest(probabilities, k)
+        best = restrictions.best(items, probabilities, k)
         return items[best], probabilities[best]
 
     def write_part(self, folder: Path) -> None:

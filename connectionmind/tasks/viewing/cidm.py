@@ -1,15 +1,17 @@
 """Recall: CIDM, a sequence model with five additions that each bring in the trigger."""
 
 from collections.abc import Collection
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
 from connectionmind.tasks.lists import ABSENT
+from connectionmind.tasks.settings import Addition
 from connectionmind.tasks.viewing.catalogue import MOMENTS, Catalogue, ItemEmbedding, Requests, masked_mean
 from connectionmind.tasks.viewing.matching import Matcher
 
-ADDITIONS = ("trigger layer", "trigger attention", "trigger gate", "category histories", "VAE")
+ADDITIONS = get_args(Addition)
 WIDTH, SHORT_TERM = 64, 6
 VAE_WEIGHT = 0.05
 

@@ -75,12 +75,15 @@ class ViewingTraining:
         self.report: dict[str, Any] = {"cases": len(self._rows), "validation_ndcg@10": {}}
 
     def cascade(self, deadline: float = math.inf) -> Cascade:
-        recall = self.matcher("CIDM", lambda: Cidm(self.catalogue), deadline=share_of(deadline, 0.3))
+        recall = self.matcher("CIDM", self.new_recall, deadline=share_of(deadline, 0.3))
         prerank = self.matcher("three towers", lambda: Towers(self.catalogue), deadline=share_of(deadline, 0.2))
         self.make_ranking_lists(share_of(deadline, 0.6))
         rank = self.ranker("DTIN", True, deadline)
         self.report["learned"] = self._ranking_lists[1].is_beaten_by(self.report["validation_ndcg@10"]["DTIN"])
         return Cascade(Habits(self.visits, self.catalogue, self.within), recall, prerank, rank)
+
+    def new_recall(self) -> Cidm:
+        return Cidm(self.catalogue, self.settings.additions)
 
     def matcher(self, name: str, new: Callable[[], M], until: float | None = None, deadline: float = math.inf) -> M:
         """Trained on the cases before `until`: by default all but the validation cases, and then briefly on those."""
@@ -110,7 +113,7 @@ class ViewingTraining:
 
     def make_ranking_lists(self, deadline: float = math.inf) -> None:
         """For training and for validation. No count and no recall has seen the case that it serves."""
-        recall = self.matcher("early CIDM", lambda: Cidm(self.catalogue), self.cutoffs[0], share_of(deadline, 0.3))
+        recall = self.matcher("early CIDM", self.new_recall, self.cutoffs[0], share_of(deadline, 0.3))
         validation = self._lists(self.cutoffs[-1], self.validation, recall, 0, share_of(deadline, 0.2))
         stretches = list(pairwise(self.cutoffs))
         training = []

@@ -1,0 +1,51 @@
+"""Which items hold a query's words, by SQLite's full-text index. Case, accents and English endings do not count."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+
+import numpy as np
+
+from connectionmind.compiled import Array
+from connectionmind.graphs.names import folded
+
+MOST_FOUND = 5000
+
+
+class WordIndex:
+    """Hold the graph's lock to use it."""
+
+    def __init__(self, items: Iterable[tuple[int, str | None, str]]) -> None:
+        """Takes each item's graph number, title and other text."""
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.execute("CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'porter unicode61')")
+        for item in items:
+            self.put(*item)
+
+    def put(self, item: int, title: str | None, rest: str) -> None:
+        row = item, _plain(title or ""), _plain(rest)
+        self._database.execute("INSERT OR REPLACE INTO items (rowid, title, rest) VALUES (?, ?, ?)", row)
+
+    def holding(self, query: str, in_title: bool = False) -> Array:
+        """The items with every word of the query, best first."""
+        words = " AND ".join(_quoted(query))
+        return self._found(f"title: ({words})" if in_title and words else words, MOST_FOUND)
+
+    def knows_a_word_of(self, query: str) -> bool:
+        return bool(len(self._found(" OR ".join(_quoted(query)), 1)))
+
+    def _found(self, expression: str, most: int) -> Array:
+        sql = "SELECT rowid FROM items WHERE items MATCH ? ORDER BY rank LIMIT ?"
+        return np.array(
+            self._database.execute(sql, (expression, most)).fetchall() if expression else [], np.int32
+        ).ravel()
+
+
+def _plain(text: str) -> str:
+    """McDonald's is typed without its apostrophe as often as with it."""
+    return re.sub("['\u2019\0]", "", folded(text))
+
+
+def _quoted(query: str) -> list[str]:
+    """So that nothing typed is read as the index's own syntax."""
+    return [f'"{word}"' for word in re.findall(r"[^\W_]+", _plain(query))]
