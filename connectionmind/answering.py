@@ -72,8 +72,8 @@ def explained(
     graph, node = walk.graph, walk.graph.nodes.number(f"item:{item}")
     if not options.context:
         return explanation(walk, node, k, by, fallback)
-    own_ids = map(graph.nodes.own_id, (walk.user, node))
-    blank = Explanation(*own_ids, graph.nodes.titles[node], options.context, None, "", "Not offered", [])
+    user = graph.nodes.own_id(walk.user)
+    blank = Explanation(user, item, graph.nodes.titles[node], options.context, None, "", "Not offered", [])
     if barred := why_barred(walk, node, blank):
         return barred
     # The top k first: a longer list draws on more candidates, and may order these otherwise.

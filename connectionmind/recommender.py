@@ -97,6 +97,7 @@ class Recommender:
             else policy_share
         )
         self.router = Router(model.activity_ranks, share, deadline)
+        self._policy_share = policy_share
         self._policy: AnyPolicy | None = None
         self._own_parts: dict[str, Any] = {}
         self._loading_lock, self._posting_lock = threading.Lock(), threading.Lock()
@@ -178,6 +179,21 @@ class Recommender:
         recommender._own_parts = {"features": features, "policy": policy, "student": student}
         return recommender
 
+    def reopened(self) -> Recommender:
+        """The model that the folder now holds, with the same options. An unchanged policy is not loaded again."""
+        assert self.model.stored
+        options: dict[str, Any] = self.options | {"policy_share": self._policy_share}
+        new = self.load(self.model.stored.folder, **options)
+        assert new.model.stored
+        # After a refresh a second copy of the weights, or a second vLLM, would only fill the GPU.
+        ours, theirs = (
+            {n: file for n, file in m.manifest["files"].items() if n.startswith("policy/")}
+            for m in (self.model.stored, new.model.stored)
+        )
+        if ours == theirs and new.report["kept"] == self.report["kept"] and new.graph.relations == self.graph.relations:
+            new._policy = self._policy
+        return new
+
     def save(self, folder: str | Path) -> None:
         """What was posted to `folder` is kept, as are its optional stages. From now on this model's posts go there."""
         with self._posting_lock, self.graph.lock:
@@ -202,9 +218,9 @@ class Recommender:
         return count
 
     @property
-    def changes_due(self) -> list[Change]:
-        """Those that a refresh would fold in."""
-        return [entry.change for entry in refreshing.due(self.model, self._live.journal)]
+    def changes_due(self) -> int:
+        """How many a refresh would fold in."""
+        return len(refreshing.due(self.model, self._live.journal))
 
     @property
     def model(self) -> Model:
@@ -458,8 +474,8 @@ class Recommender:
             raise OptionError(f"k must be at least 1, not {k}")
         options = Options(**given)
         self._stage(options)  # opened here, where no other thread waits for the graph
-        if options.repeats and not options.context:
-            assert self.model.repeats
+        if options.repeats:
+            _ = self.model.repeats  # likewise fitted here
         return options
 
     def _stage(self, options: Options) -> Any:

@@ -28,7 +28,7 @@ class Repeats:
         followers = np.flatnonzero(np.diff(visits.users) == 0) + 1
         features, labels = [], []
         for row in np.random.default_rng(0).permutation(followers)[: MOMENTS * ((counts > 1).sum() >= FEWEST_REPEATS)]:
-            own = visits.rows_of(visits.users[row])
+            own = visits.rows_of(visits.users.item(row))
             items, described = counted._describe(
                 visits.items[max(own.start, row - VISITS_REMEMBERED) : row], visits.items[own]
             )

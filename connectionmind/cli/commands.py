@@ -5,6 +5,8 @@ import os
 import shutil
 from argparse import Namespace
 from dataclasses import fields
+from functools import partial
+from typing import Any
 
 from connectionmind.cli.bench import bench_recommendations, bench_stage
 from connectionmind.cli.check import check_data
@@ -12,9 +14,11 @@ from connectionmind.cli.opening import open_model, open_planner, settings_of
 from connectionmind.cli.reading import open_dataset, read_options
 from connectionmind.cli.text import (
     answer_text,
+    audience_text,
     calls_text,
     explanation_text,
     itinerary_text,
+    matches_text,
     report_text,
     unlearned_text,
 )
@@ -102,16 +106,26 @@ def upgrade(arguments: Namespace) -> None:
 def recommend(arguments: Namespace) -> None:
     from connectionmind.serving.batch.job import USERS_PER_CHUNK, Job, check_output, in_this_process, write_answers
 
+    if arguments.out and arguments.history:
+        raise OptionError("--out is for users; print a history's answer with --json")
     if arguments.out:
         check_output(arguments.out)
     elif arguments.ray:
         raise OptionError("--ray needs --out FILE")
     model = open_model(arguments)
-    users = model.users() if arguments.all else [arguments.user]
-    if not arguments.all:
-        with model.reading() as graph:
-            graph.nodes.number(f"user:{arguments.user}")  # a job would skip a deleted user in silence
     job = Job(**{field.name: getattr(arguments, field.name) for field in fields(Job)})
+    if arguments.history:
+        answer = model.recommend_for_history(arguments.history, **job.options)
+        _show(answer.for_end_user() if job.end_user else answer, arguments)
+        return
+    users = model.users() if arguments.all else [arguments.user]
+    if not arguments.all and not arguments.allow_unknown:
+        with model.reading() as graph:
+            graph.nodes.number(f"user:{arguments.user}")
+    if not arguments.all and not arguments.out:
+        answer = model.recommend(arguments.user, allow_unknown=True, **job.options)
+        _show(answer.for_end_user() if job.end_user else answer, arguments)
+        return
     if arguments.out:
         from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
         from connectionmind.serving.batch.on_ray import RayScorer
@@ -127,12 +141,47 @@ def recommend(arguments: Namespace) -> None:
         return
     for start in track(range(0, len(users), USERS_PER_CHUNK), "chunks of users", len(users) // USERS_PER_CHUNK + 1):
         for answer in job.answers(model, users[start : start + USERS_PER_CHUNK]):
-            print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
+            _show(answer, arguments)
+
+
+def similar(arguments: Namespace) -> None:
+    _show(
+        open_model(arguments).similar(arguments.item, arguments.k, where=arguments.where, cap=arguments.cap), arguments
+    )
+
+
+def users_for(arguments: Namespace) -> None:
+    answers = open_model(arguments).users_for(arguments.item, arguments.k)
+    print("\n".join(json.dumps(answer.to_dict()) for answer in answers) if arguments.json else audience_text(answers))
+
+
+def match(arguments: Namespace) -> None:
+    model = open_model(arguments)
+    found = model.match(arguments.start, arguments.pattern, arguments.end, arguments.as_of, arguments.limit)
+    print(json.dumps(found.to_dict()) if arguments.json else matches_text(found, model.graph.nodes.title_of))
+
+
+def post(arguments: Namespace) -> None:
+    from connectionmind.graphs.changes import read_changes
+
+    changes = read_changes(arguments.changes)
+    stored = open_model(arguments).post(*changes)
+    print(f"Stored {stored:,} changes; {len(changes) - stored:,} were there already.")
+
+
+def refresh(arguments: Namespace) -> None:
+    count = open_model(arguments).refresh()
+    print(f"Folded {count:,} changes into {arguments.model}." if count else f"{arguments.model} is up to date.")
+
+
+def _show(answer: Any, arguments: Namespace) -> None:
+    print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
 
 
 def explain(arguments: Namespace) -> None:
     model = open_model(arguments)
-    explanation = model.explain(arguments.user, arguments.item, arguments.route, budget=arguments.budget)
+    how = {name: getattr(arguments, name) for name in ("k", "budget", "viewing", "related", "at", "query")}
+    explanation = model.explain(arguments.user, arguments.item, arguments.route, **how)
     explanation = explanation.for_end_user() if arguments.end_user else explanation
     if arguments.out:
         from connectionmind.serving.exports import write_explanation
@@ -200,12 +249,14 @@ def serve(arguments: Namespace) -> None:
     require_extra("fastapi", "serve")
     require_extra("uvicorn", "serve")
     from connectionmind.folders import MODEL, PLANNER, read_manifest
-    from connectionmind.serving.server import listen, run_server
+    from connectionmind.serving.server import listen, run_server, run_workers
 
     token = os.environ.get("CONNECTIONMIND_TOKEN") or None
     with listen(arguments.host, arguments.port, token) as listener:
         is_planner = read_manifest(arguments.model, MODEL, PLANNER)["format"] == PLANNER
-        run_server(open_planner(arguments) if is_planner else open_model(arguments), listener, token)
+        run = partial(run_workers, arguments.workers) if arguments.workers > 1 else run_server
+        opening = partial(open_planner if is_planner else open_model, arguments)
+        run(opening, listener, token, 60 * max(arguments.refresh_minutes, 0))
 
 
 def bench(arguments: Namespace) -> None:

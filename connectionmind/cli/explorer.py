@@ -11,7 +11,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
-from connectionmind.cli.text import answer_text, explanation_text, itinerary_text, paths_text, printable
+from connectionmind.cli.text import answer_text, explanation_text, itinerary_text, matches_text, paths_text, printable
 from connectionmind.errors import ConnectionMindError, OptionError
 from connectionmind.recommender import Recommender
 from connectionmind.router import ROUTES, Route
@@ -19,16 +19,19 @@ from connectionmind.router import ROUTES, Route
 USAGE = {
     "recommend": ("USER [K] [ROUTE]", "the user's best items, with their paths"),
     "viewing": ("USER ITEM [TIME]", "their best items while they view this one"),
+    "related": ("USER ITEM", "new items for them that are like this one"),
     "query": ("USER TEXT", "their best items for a search"),
     "plan": ("USER [TIME [ITEM]]", "the rest of their day, from a venue"),
     "explain": ("USER ITEM", "why the item is, or is not, recommended"),
     "paths": ("NODE NODE [RELATION ...]", "shortest paths, as in: paths user:8 item:52 friend interacted"),
+    "match": ("NODE PATTERN [NODE] [TIME]", 'as in: match user:8 "friend > interacted > tagged" tag:jazz'),
+    "similar": ("ITEM", "the items most like it"),
     "show": ("NODE", "a node's strongest edges"),
     "search": ("TEXT", "find nodes by id or title"),
     "help": ("", "this list; Tab completes ids from their titles too"),
     "quit": ("", "leave"),
 }
-IDS_TAKEN = {"recommend": 1, "query": 1, "plan": 1, "explain": 2, "viewing": 2}
+IDS_TAKEN = {"recommend": 1, "query": 1, "plan": 1, "explain": 2, "viewing": 2, "related": 2}
 """A user, and then perhaps an item."""
 
 
@@ -63,7 +66,7 @@ class TerminalExplorer(Completer):
         elif len(given) < IDS_TAKEN.get(command, 0):
             nodes = self.model.search(typed, "item" if given else "user")
             options = [(node.name.partition(":")[2], node.title or "") for node in nodes]
-        elif command in ("paths", "show"):
+        elif command in ("paths", "show", "match"):
             node_type, _, text = typed.partition(":") if ":" in typed else ("", "", typed)
             options = [(node.name, node.title or "") for node in self.model.search(text, node_type)]
         for word, title in options:
@@ -87,8 +90,10 @@ class TerminalExplorer(Completer):
     def _answer(self, line: str) -> str:
         model, (command, _, rest) = self.model, line.strip().partition(" ")
         if command == "search":
-            found = [printable(f"{node.name}  {node.title or ''}") for node in model.search(rest)]
-            return "\n".join(found) or "Nothing matches."
+            found = model.search(rest)
+            lines = [printable(f"{node.name}  {node.title or ''}  {node.detail or ''}".rstrip()) for node in found]
+            lines += [f"and {found.total - len(found):,} more"] if found.total > len(found) else []
+            return "\n".join(lines) or "Nothing matches."
         try:
             words = shlex.split(rest)
         except ValueError as error:
@@ -100,6 +105,13 @@ class TerminalExplorer(Completer):
                 return answer_text(model.recommend(user, k, route), self._titles)
             case "viewing", [user, item, *time]:
                 return answer_text(model.recommend(user, 5, viewing=item, at=" ".join(time) or None), self._titles)
+            case "related", [user, item]:
+                return answer_text(model.recommend(user, 5, viewing=item, related=True), self._titles)
+            case "similar", [item]:
+                return answer_text(model.similar(item, 5), self._titles)
+            case "match", [start, pattern, *more] if len(more) <= 2:
+                end = more.pop(0) if more and not more[0][:1].isdecimal() else None
+                return matches_text(model.match(start, pattern, end, " ".join(more) or None, limit=5), self._titles)
             case "query", [user, *typed]:
                 return answer_text(model.recommend(user, 5, query=" ".join(typed)), self._titles)
             case "plan", [user, *start] if len(start) <= 2:
@@ -112,4 +124,4 @@ class TerminalExplorer(Completer):
                 edges = model.neighbours(node, limit=8)[1]
                 return paths_text([[edge] for edge in edges], self._titles) if edges else "It has no edges."
         shown = [command] if command in USAGE and command != "help" else USAGE
-        return "\n".join(f"  {f'{name} {USAGE[name][0]}':34}{USAGE[name][1]}" for name in shown)
+        return "\n".join(f"  {f'{name} {USAGE[name][0]}':36}{USAGE[name][1]}" for name in shown)

@@ -29,9 +29,9 @@ def open_model(arguments: Namespace) -> Recommender:
     read_manifest(arguments.model)  # a mistyped folder is reported before the slow imports
     from connectionmind.recommender import Recommender
 
-    if arguments.deadline is None and not arguments.backend_model:
+    if "deadline" in arguments and arguments.deadline is None and not arguments.backend_model:
         arguments.deadline = arguments.usual_deadline
-    options = ("policy_share", "deadline", "backend", "backend_model", "plan_backend")
+    options = ("policy_share", "deadline", "backend", "backend_model", "plan_backend", "wording")
     return Recommender.load(
         arguments.model, **{name: getattr(arguments, name) for name in options if name in arguments}
     )

@@ -70,6 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model(recommend)
     who = recommend.add_mutually_exclusive_group(required=True)
     who.add_argument("--user")
+    who.add_argument("--history", nargs="+", metavar="ITEM", help="someone known only by these items, oldest first")
     who.add_argument("--all", action="store_true", help="every user")
     recommend.add_argument("-k", type=positive, default=10, metavar="N", help="items for each user (default: 10)")
     _add_route(recommend, repeats=True)
@@ -84,10 +85,9 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="N",
         help="processes, with --out (default: up to 8 for --route student, else 1)",
     )
-    context = recommend.add_argument_group("in context")
-    context.add_argument("--viewing", metavar="ITEM", help="the item on the user's screen")
-    context.add_argument("--at", metavar="TIME", help="when they are viewing it, as 2024-05-17T18:30")
-    context.add_argument("--query", metavar="TEXT", help="what the user typed")
+    recommend.add_argument("--allow-unknown", action="store_true", help="give an unknown --user the trending items")
+    _add_filters(recommend)
+    _add_context(recommend)
     ray = recommend.add_argument_group("on Ray, with --out")
     ray.add_argument(
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="a cluster's address, or start a local one"
@@ -95,11 +95,41 @@ def build_parser() -> argparse.ArgumentParser:
     ray.add_argument("--student-actors", type=positive, default=1, metavar="N", help="default: 1")
     ray.add_argument("--policy-actors", type=positive, default=1, metavar="N", help="default: 1")
 
+    for name, purpose in (
+        ("similar", "the items most like one"),
+        ("users-for", "the users likeliest to choose an item"),
+    ):
+        about_item = command(name, purpose)
+        _add_model(about_item)
+        about_item.add_argument("--item", required=True)
+        about_item.add_argument("-k", type=positive, default=10, metavar="N", help="default: 10")
+        about_item.add_argument("--json", action="store_true")
+        if name == "similar":
+            _add_filters(about_item)
+
+    match = command("match", "count and rank the nodes that a pattern of relations leads to")
+    _add_model(match)
+    match.add_argument("start", metavar="NODE", help="as user:8")
+    match.add_argument("pattern", metavar="PATTERN", help="as 'friend > friend > interacted'; ~ reverses a relation")
+    match.add_argument("--end", metavar="NODE", help="where the paths must end; the nodes before it are listed")
+    match.add_argument("--as-of", metavar="TIME", help="in the graph as it stood before this time")
+    match.add_argument("--limit", type=positive, default=20, metavar="N", help="default: 20")
+    match.add_argument("--json", action="store_true")
+
+    post = command("post", "store changes: interactions, users, items, availability and deletions")
+    post.add_argument("model", type=Path, metavar="MODEL")
+    post.add_argument("changes", type=Path, metavar="FILE", help='JSON Lines, each with a "type"')
+
+    refresh = command("refresh", "fold what was posted into the graph, without training")
+    refresh.add_argument("model", type=Path, metavar="MODEL")
+
     explain = command("explain", "say why an item is, or is not, recommended to a user")
     _add_model(explain)
     explain.add_argument("--user", required=True)
     explain.add_argument("--item", required=True)
+    explain.add_argument("-k", type=positive, default=10, metavar="N", help="the length of the list (default: 10)")
     _add_route(explain)
+    _add_context(explain)
     explain.add_argument("--json", action="store_true")
     explain.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
     explain.add_argument("--out", type=Path, metavar="FILE", help="write a self-contained .html or .graphml file")
@@ -136,6 +166,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model(serve, deadline=2)
     _add_plan_backend(serve)
     serve.add_argument("--port", type=natural, default=8000, metavar="N")
+    serve.add_argument("--workers", type=positive, default=1, metavar="N", help="processes (default: 1)")
+    serve.add_argument(
+        "--refresh-minutes", type=float, default=60, metavar="N", help="between refreshes (default: 60; 0 for never)"
+    )
     serve.add_argument("--host", default="127.0.0.1", help="any address but loopback needs CONNECTIONMIND_TOKEN set")
 
     bench = command("bench", "compare with tuned peers, and measure what each part is worth")
@@ -172,6 +206,22 @@ def _add_stages(parser: argparse.ArgumentParser, *stages: str) -> None:
     )
 
 
+def _add_filters(parser: argparse.ArgumentParser) -> None:
+    filters = parser.add_argument_group("filters; each may be repeated")
+    filters.add_argument(
+        "--where", action="append", default=[], metavar="NAME=VALUE", help="as brand=A|B or price=5..20"
+    )
+    filters.add_argument("--cap", action="append", default=[], metavar="NAME=N", help="at most N items with one value")
+
+
+def _add_context(parser: argparse.ArgumentParser) -> None:
+    context = parser.add_argument_group("in context")
+    context.add_argument("--viewing", metavar="ITEM", help="the item on the user's screen")
+    context.add_argument("--related", action="store_true", help="new items like it, and not where they go next")
+    context.add_argument("--at", metavar="TIME", help="when they are viewing it, as 2024-05-17T18:30")
+    context.add_argument("--query", metavar="TEXT", help="what the user typed")
+
+
 def _add_plan_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plan-backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
@@ -180,6 +230,7 @@ def _add_plan_backend(parser: argparse.ArgumentParser) -> None:
 
 def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("--wording", type=Path, metavar="FILE", help="a TOML file of sentences for the reasons")
     policy = parser.add_argument_group("the policy")
     policy.add_argument("--policy-share", type=float, metavar="SHARE", help="of users (default: 0.1)")
     policy.add_argument(

@@ -8,6 +8,7 @@ from connectionmind.results import Answer, Explanation, Hop, Itinerary
 
 Titles = Callable[[str], str | None]
 """A node's title, by its name."""
+SOURCES = {"trending": "trending items", "similar": "similar items", "related": "items like the viewed one"}
 
 
 def printable(text: str) -> str:
@@ -20,11 +21,35 @@ def answer_text(answer: Answer, titles: Titles | None = None) -> str:
     route = f"{answer.route}, because {answer.fallback}" if answer.fallback else answer.route
     route += f"; {answer.bad_actions} of its {answer.actions} actions fell to the student" if answer.bad_actions else ""
     route += " ranker" if route in ("viewing", "query") else ""
-    lines = [f"For user {answer.user} (answered by the {route}):"]
+    source = SOURCES.get(route, f"answered by the {route}")
+    lines = [f"For user {answer.user} ({source}):" if answer.user is not None else f"{source.capitalize()}:"]
+    lines += [f"Not known: {', '.join(answer.unknown)}"] if answer.unknown else []
+    lines += [answer.note] if answer.note else []
     for rank, entry in enumerate(answer.items, 1):
-        lines += [f"{rank:3}. {_named(entry.item, entry.title)}", f"     {entry.reason}."]
+        if entry.matches is False and rank > 1 and answer[rank - 2].matches:
+            lines.append("Nothing else matches. Suggestions:")
+        details = "".join(f", {each}" for each in (entry.category, entry.km is not None and f"{entry.km:g} km") if each)
+        lines += [f"{rank:3}. {_named(entry.item, entry.title)}{details}", f"     {entry.reason}."]
         lines += [f"     {line}" for line in path_tree(entry.paths, titles)] if titles else []
     return _joined(lines if answer.items else [*lines, "  Nothing is left to recommend."])
+
+
+def audience_text(answers: Sequence[Answer]) -> str:
+    lines = [
+        f"{rank:3}. user {each.user}, {each[0].score:.2%}: {each[0].reason}." for rank, each in enumerate(answers, 1)
+    ]
+    return _joined(lines) or "Nothing links the item to anybody who lacks it."
+
+
+def matches_text(found: Any, titles: Titles) -> str:
+    at_least = "" if found.is_complete else "at least "
+    lines = [
+        f"Found {at_least}{found.nodes:,} nodes on {at_least}{found.paths:,} paths; {len(found.matches)} are shown."
+    ]
+    for rank, match in enumerate(found.matches, 1):
+        lines.append(f"{rank:3}. {_named(match.node.name, match.node.title)}, on {match.count:,}")
+        lines += [f"     {line}" for line in path_tree(match.paths, titles)]
+    return _joined(lines)
 
 
 def explanation_text(explanation: Explanation, titles: Titles) -> str:
@@ -44,7 +69,7 @@ def itinerary_text(itinerary: Itinerary, titles: Titles) -> str:
         venue = _named(step.venue.item, step.venue.title)
         lines += [f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {step.km:g} km from {step.origin}"]
         lines += [f"     {step.venue.reason}."]
-    return _joined(lines)
+    return _joined(lines + ([f"The model's own plan was mended ({itinerary.repair})."] if itinerary.repair else []))
 
 
 def calls_text(calls: Sequence[dict[str, str]]) -> str:

@@ -18,6 +18,7 @@ from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOp
 from connectionmind.datasets.strengths import with_strength
 from connectionmind.errors import DataError
 
+TYPED_COLUMNS = {"edges": ("source", "target"), "entities": ("entity",)}
 ID_COLUMNS = {"user": ("user", "friend"), "item": ("item",)}
 # What a spreadsheet would run as a formula. A plain negative number is none, and may well be an id.
 FORMULA = r"^([=@\t\r]|[+-].*[^\d.])"
@@ -111,7 +112,7 @@ class Dataset:
         gone, tables = {"user": list(users), "item": list(items)}, {}
         for name, table in self.tables.items():
             tests = [pl.col(c).is_in(gone[kind]) for kind in gone for c in ID_COLUMNS[kind] if c in table.columns]
-            for end in ("source", "target") if name == "edges" else ():
+            for end in TYPED_COLUMNS.get(name, ()):
                 tests += [(pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for kind, ids in gone.items()]
             tables[name] = table.filter(~pl.any_horizontal(tests).fill_null(False))
         return self.with_tables(tables)

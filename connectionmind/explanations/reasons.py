@@ -22,6 +22,10 @@ MATTERS = 0.1
 """A sentence is said only if its paths add this share of what the strongest sentence's paths add."""
 
 
+Attempt = tuple[list[Sentence], dict, tuple[int, ...]]
+"""Sentences to try, the nodes of each placeholder, and the paths."""
+
+
 class Clause(NamedTuple):
     text: str
     named: tuple[int, ...]
@@ -101,17 +105,16 @@ class Reasons:
         of_one, of_two, _ = self._sentences_for(shape)
         if shape == BY_SIMILAR_USER:
             shared, witnesses = self._shared(paths, weights)
-            attempts = [(of_one, {"shared": shared[:count]}, witnesses) for count in (2, 1)]
-            return self._first_said(attempts)
+            return self._first_said([(of_one, {"shared": shared[:count]}, witnesses) for count in (2, 1)])
         stops = [(step.target,) if self._may_be_named(path, place) else () for place, step in enumerate(path[:-1])]
         nodes = dict(zip(("first", "second"), stops, strict=False)) | ({"last": stops[-1]} if stops else {})
-        attempts = [(of_one, nodes, (number,))]
+        attempts: list[Attempt] = [(of_one, nodes, (number,))]
         if of_two and (other := next((n for n, each in others if each[0].target != path[0].target), None)):
             attempts.insert(0, (of_two, {"first": (path[0].target, paths[other][0].target)}, (number, other)))
         return self._first_said(attempts)
 
-    def _first_said(self, attempts: Sequence[tuple[list[Sentence], dict, tuple[int, ...]]]) -> Clause | None:
-        """Each attempt has sentences, the nodes of each placeholder, and its paths. One that names something wins."""
+    def _first_said(self, attempts: Sequence[Attempt]) -> Clause | None:
+        """The first that names something, or else the first that can be said."""
         nameless = None
         for sentences, nodes, paths in attempts:
             for choice, sentence in enumerate(sentences):

@@ -31,9 +31,8 @@ LISTS: dict[int, str] = {
 
 def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None) -> Explanation:
     graph, user = walk.graph, walk.user
-    blank = Explanation(
-        *map(graph.nodes.own_id, (user, item)), graph.nodes.titles[item], route, None, "", "", [], fallback
-    )
+    own_id = graph.nodes.own_id
+    blank = Explanation(own_id(user), own_id(item), graph.nodes.titles[item], route, None, "", "", [], fallback)
     if barred := why_barred(walk, item, blank):
         return barred
     ranked, chances = _ranked(walk)

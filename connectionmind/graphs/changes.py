@@ -1,12 +1,25 @@
 """The changes that a trained model takes without retraining."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, TypeAdapter, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
+from connectionmind.datasets.files import read_text
 from connectionmind.datasets.schema import LONGEST_ID
 from connectionmind.datasets.values import as_id, read_time
+from connectionmind.errors import DataError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -136,6 +149,17 @@ class Entry(NamedTuple):
         """In milliseconds."""
         given = getattr(self.change, "time", None)
         return given and read_time(given)
+
+
+def read_changes(path: Path) -> list[Change]:
+    changes = []
+    for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1):
+        try:
+            changes += [CHANGE.validate_json(line)] if line.strip() else []
+        except ValidationError as error:
+            cause = error.errors()[0]
+            raise DataError(f"{path}, line {number}: {' '.join(map(str, cause['loc'][1:]))} {cause['msg']}") from error
+    return changes
 
 
 def nodes_named(change: Change) -> list[str]:

@@ -120,7 +120,7 @@ class Editor:
             latest = max(latest, time)
             if strength > 0 and time != NO_TIME:
                 self.visits[user].append((item, time))
-            total, last = after.pop(item, None) or before.get(item, (0.0, time))
+            total, last = after.pop(item) if item in after else before.get(item, (0.0, time))
             after[item] = -1.0 if strength < 0 or total < 0 else total + strength, max(last, time)
         items, (totals, times) = (
             np.array(list(after))[::-1],
@@ -155,7 +155,8 @@ class Editor:
             if clock:
                 stats[nodes[is_first], Stat.FIRST_USE] = recent[is_first]
                 np.maximum.at(stats[:, Stat.LAST_USE], nodes, recent)
-            np.add.at(stats, (nodes[:, None], COUNTS), np.column_stack([ones, recent, latest]))
+            for stat, amounts in zip(COUNTS, (ones, recent, latest), strict=True):
+                np.add.at(stats[:, stat], nodes, amounts)
 
     def _lose(self, nodes: Array) -> None:
         stats = self.graph.stats

@@ -133,6 +133,7 @@ class Graph:
             raise UnknownIdError(f"unknown relation {name!r}: the graph has {', '.join(dict.fromkeys(self.relations))}")
         return [code for code, each in enumerate(self.relations) if each == name]
 
+    @cached_property
     def relations_in_use(self) -> list[str]:
         used = np.zeros(len(self.relations), bool)
         used[self.adjacency.relation] = True

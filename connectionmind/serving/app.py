@@ -8,11 +8,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from connectionmind.errors import ConflictError, ConnectionMindError, ModelError, UnknownIdError
 from connectionmind.recommender import Recommender
+from connectionmind.serving.browsing import browsing_routes
 from connectionmind.serving.guard import Guard
+from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
 from connectionmind.serving.reads import planner_routes, read_routes
 from connectionmind.serving.writes import write_routes
@@ -22,16 +24,17 @@ PAGE = Path(__file__).with_name("page")
 STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
 
 
-def create_app(model: Recommender | Planner, token: str | None = None) -> FastAPI:
+def create_app(model: Recommender | Keeper | Planner, token: str | None = None) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other hosts; /openapi.json stays.
     app = FastAPI(title="ConnectionMind", version=version("connectionmind"), docs_url=None, redoc_url=None)
-    metrics = Metrics()
+    served = Keeper(model) if isinstance(model, Recommender) else model
+    metrics = Metrics(served if isinstance(served, Keeper) else None)
     app.add_middleware(Guard, token=token)
-    if isinstance(model, Planner):
-        app.include_router(planner_routes(model), prefix="/api")
+    if isinstance(served, Planner):
+        app.include_router(planner_routes(served), prefix="/api")
     else:
-        app.include_router(read_routes(model, metrics), prefix="/api")
-        app.include_router(write_routes(model, metrics), prefix="/api")
+        for routes in (read_routes(served, metrics), browsing_routes(served), write_routes(served, metrics)):
+            app.include_router(routes, prefix="/api")
         app.mount("/page", StaticFiles(directory=PAGE))
 
         @app.get("/", include_in_schema=False)
@@ -39,12 +42,16 @@ def create_app(model: Recommender | Planner, token: str | None = None) -> FastAP
             return FileResponse(PAGE / "index.html")
 
     @app.get("/health", tags=["operate"])
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def health() -> dict[str, str | int | bool]:
+        if isinstance(served, Planner):
+            return {"status": "ok"}
+        current = served.model
+        of_model = {"model_version": current.model_version, "model_trained": current.model.trained}
+        return {"status": "ok", **of_model, "model_age_seconds": current.model.age, "is_newest": not served.refusal}
 
     @app.get("/metrics", tags=["operate"])
     async def prometheus_metrics() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(ConnectionMindError)
     async def refuse(request: Request, error: ConnectionMindError) -> JSONResponse:

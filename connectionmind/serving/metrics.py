@@ -1,16 +1,21 @@
 """Prometheus metrics. No label holds an id."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from connectionmind.results import Answer
+from connectionmind.serving.keeper import Keeper
 
 SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, keeper: Keeper | None) -> None:
+        self._keeper = keeper
         self.registry = registry = CollectorRegistry()
         self._answers = Counter("connectionmind_answers", "Answers given.", ["route"], registry=registry)
         self._seconds = Histogram(
@@ -30,6 +35,19 @@ class Metrics:
         self.errors = Counter(
             "connectionmind_errors", "Requests that the model refused or failed.", ["status"], registry=registry
         )
+
+    def text(self) -> bytes:
+        """Of all the service's processes, which count into files if there are several."""
+        counted = self.registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            MultiProcessCollector(counted := CollectorRegistry())
+        return generate_latest(counted) + generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        if self._keeper:
+            model = self._keeper.model
+            yield InfoMetricFamily("connectionmind_model", "The model being served.", {"version": model.model_version})
+            yield GaugeMetricFamily("connectionmind_model_age_seconds", "Since it was trained.", model.model.age)
 
     def answered(self, answers: Sequence[Answer], seconds: float | None = None) -> None:
         for answer in answers:

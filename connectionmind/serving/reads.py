@@ -1,15 +1,18 @@
-"""Endpoints that ask the model."""
+"""Endpoints that ask the model for answers."""
 
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body, Query, Response
 
-from connectionmind.explanations.browsing import Node
 from connectionmind.recommender import Recommender
-from connectionmind.results import Answer, Hop
+from connectionmind.results import Answer, Explanation, nodes_on
 from connectionmind.serving import schemas
+from connectionmind.serving.exports import write_explanation
+from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
 from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.planner import Planner
@@ -17,103 +20,105 @@ from connectionmind.tasks.plans.planner import Planner
 Json = dict[str, Any]
 
 
-def read_routes(model: Recommender, metrics: Metrics) -> APIRouter:
-    api = APIRouter(tags=["ask"])
-    relations = model.graph.relations_in_use()
+class Routes(APIRouter):
+    """Responses leave out the keys that an answer does not have."""
 
-    def get(path: str, response: Any) -> Callable[..., Any]:
-        return api.get(path, response_model=response, response_model_exclude_unset=True)
+    def on_get(self, path: str, response: Any) -> Callable[..., Any]:
+        return self.get(path, response_model=response, response_model_exclude_unset=True)
 
-    def post(path: str, response: Any) -> Callable[..., Any]:
-        return api.post(path, response_model=response, response_model_exclude_unset=True)
+    def on_post(self, path: str, response: Any) -> Callable[..., Any]:
+        return self.post(path, response_model=response, response_model_exclude_unset=True)
 
-    def titled(names: Iterable[str]) -> Json:
-        return {"titles": {name: title for name in names if (title := model.graph.nodes.title_of(name))}}
 
-    def timed(ask: Callable[[], Answer], request: schemas.Ranking) -> Json:
-        started = time.perf_counter()
-        answer = ask()
+def titled(model: Recommender, names: Iterable[str]) -> Json:
+    return {"titles": {name: title for name in names if (title := model.graph.nodes.title_of(name))}}
+
+
+def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
+    api = Routes(tags=["ask"])
+
+    def in_view(answer: Answer, view: str) -> Answer:
+        return answer.for_end_user() if view == "end_user" else answer
+
+    def timed(ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None) -> Json:
+        model, started = keeper.model, time.perf_counter()
+        answer = ask(model)
         seconds = time.perf_counter() - started
         metrics.answered([answer], seconds)
-        answer = answer.for_end_user() if request.view == "end_user" else answer
-        names = _names([path for entry in answer for path in entry.paths])
-        names |= {f"item:{request.viewing}"} if request.viewing and request.view == "operator" else set()
-        return answer.to_dict() | titled(names) | {"milliseconds": round(1000 * seconds, 2)}
+        answer = in_view(answer, request.view)
+        viewed = titled(model, [f"item:{viewing}"] if viewing and request.view == "operator" else [])["titles"]
+        return answer.to_dict() | {"titles": {**answer.titles, **viewed}, "milliseconds": round(1000 * seconds, 2)}
 
-    @post("/recommend", schemas.TimedAnswerOut)
+    @api.on_post("/recommend", schemas.TimedAnswerOut)
     def recommend(request: schemas.ForUser) -> Json:
         """One user's ranked items, with reasons and paths."""
-        return timed(lambda: model.recommend(request.user, **request.options()), request)
+        return timed(lambda model: model.recommend(request.user, **request.options()), request, request.viewing)
 
-    @get("/recommend", schemas.TimedAnswerOut)
-    def recommend_by_link(request: Annotated[schemas.ForUser, Query()]) -> Json:
+    @api.on_get("/recommend", schemas.TimedAnswerOut)
+    def recommend_by_link(request: Annotated[schemas.ForUserByLink, Query()]) -> Json:
         """The same, with the request in the query string."""
         return recommend(request)
 
-    @post("/recommend/history", schemas.TimedAnswerOut)
+    @api.on_post("/recommend/history", schemas.TimedAnswerOut)
     def recommend_for_history(request: schemas.ForHistory) -> Json:
         """For someone known only by the items that they like. Nothing is stored."""
-        return timed(lambda: model.recommend_for_history(request.history, **request.options()), request)
+        options = request.options()
+        return timed(lambda model: model.recommend_for_history(request.history, **options), request, request.viewing)
 
-    @post("/recommend/batch", list[schemas.AnswerOut])
+    @api.on_post("/recommend/batch", list[schemas.AnswerOut])
     def recommend_batch(request: schemas.ForUsers) -> list[Json]:
-        """One answer for each user, in order."""
-        answers = list(model.recommend_many(request.users, **request.options()))
+        """One answer for each user, in order. An unknown one gets trending items, and is named."""
+        answers = list(keeper.model.recommend_many(request.users, **request.options()))
         metrics.answered(answers)
-        return [(answer.for_end_user() if request.view == "end_user" else answer).to_dict() for answer in answers]
+        return [in_view(answer, request.view).to_dict() for answer in answers]
 
-    @post("/plan", schemas.ItineraryOut)
+    @api.on_post("/similar", schemas.TimedAnswerOut)
+    def similar(request: schemas.ForItem) -> Json:
+        """The items most like one, for no user."""
+        return timed(lambda model: model.similar(request.item, **request.options()), request)
+
+    @api.on_get("/similar", schemas.TimedAnswerOut)
+    def similar_by_link(request: Annotated[schemas.ForItemByLink, Query()]) -> Json:
+        """The same, with the request in the query string."""
+        return similar(request)
+
+    @api.on_get("/users-for", list[schemas.AnswerOut])
+    def users_for(item: str, k: schemas.K = 10) -> list[Json]:
+        """The users whose next new item is likeliest to be this one, each with that item alone."""
+        return [answer.to_dict() for answer in keeper.model.users_for(item, k)]
+
+    @api.on_post("/plan", schemas.ItineraryOut)
     def plan(request: schemas.Outing) -> Json:
         """The rest of the user's day, with a venue and its paths for each step."""
-        itinerary = model.plan(request.user, request.at, request.near)
+        itinerary = (model := keeper.model).plan(request.user, request.at, request.near)
         itinerary = itinerary.for_end_user() if request.view == "end_user" else itinerary
-        names = _names([path for step in itinerary.steps for path in step.venue.paths])
-        return itinerary.to_dict() | titled(
-            names | ({f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set())
-        )
+        names = nodes_on(path for step in itinerary.steps for path in step.venue.paths)
+        names |= {f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set()
+        return itinerary.to_dict() | titled(model, names)
 
-    @get("/plan", schemas.ItineraryOut)
+    @api.on_get("/plan", schemas.ItineraryOut)
     def plan_by_link(request: Annotated[schemas.Outing, Query()]) -> Json:
         """The same, with the request in the query string."""
         return plan(request)
 
-    @get("/explain", schemas.ExplanationOut)
+    def explanation_of(model: Recommender, request: schemas.Why) -> Explanation:
+        explanation = model.explain(**request.model_dump(exclude={"view", "format"}))
+        return explanation.for_end_user() if request.view == "end_user" else explanation
+
+    @api.on_get("/explain", schemas.ExplanationOut)
     def explain(request: Annotated[schemas.Why, Query()]) -> Json:
         """Why any item is, or is not, recommended to the user."""
-        explanation = model.explain(
-            request.user, request.item, request.route, without=request.without, budget=request.budget
-        )
-        explanation = explanation.for_end_user() if request.view == "end_user" else explanation
-        return explanation.to_dict() | titled(_names(explanation.paths))
+        explanation = explanation_of(model := keeper.model, request)
+        return explanation.to_dict() | titled(model, nodes_on(explanation.paths))
 
-    @get("/paths", schemas.PathsOut)
-    def paths(request: Annotated[schemas.Between, Query()]) -> Json:
-        """The shortest paths, of up to three hops, between any two nodes."""
-        found = model.paths(request.source, request.target, request.limit, request.relation)
-        return {"paths": [[hop.to_dict() for hop in path] for path in found]} | titled(_names(found))
-
-    @get("/replay", schemas.ReplayOut)
-    def replay(request: Annotated[schemas.Walk, Query()]) -> Json:
-        """What the policy was offered and read in each round, and then the leading items."""
-        hops = model.replay(request.user, request.k, without=request.without, budget=request.budget)
-        return {"hops": hops} | titled(
-            name for hop in hops for each in hop for name in (each.node, each.source) if name
-        )
-
-    @get("/search", list[Node])
-    def search(
-        text: Annotated[str, Query(max_length=200)] = "", type: str | None = None, limit: schemas.K = 20
-    ) -> list[Node]:
-        """Nodes whose id or title holds the text."""
-        return model.search(text, type, limit)
-
-    @get("/neighbours", schemas.NeighboursOut)
-    def neighbours(node: str, limit: schemas.K = 50) -> Json:
-        """A node's strongest edges, up to `limit` of each relation."""
-        found, edges = model.neighbours(node, limit)
-        return {"node": found, "edges": [hop.to_dict() for hop in edges], "relations": relations} | titled(
-            _names([edges])
-        )
+    @api.get("/explain/export")
+    def export(request: Annotated[schemas.Export, Query()]) -> Response:
+        """The same as a file that needs nothing else."""
+        with tempfile.TemporaryDirectory() as scratch:
+            model, path = keeper.model, Path(scratch) / f"why.{request.format}"
+            write_explanation(explanation_of(model, request), model.graph.nodes.title_of, path)
+            headers = {"content-disposition": f"attachment; filename={path.name}"}
+            return Response(path.read_bytes(), media_type="application/octet-stream", headers=headers)
 
     return api
 
@@ -127,7 +132,3 @@ def planner_routes(planner: Planner) -> APIRouter:
         return planner.plan(context)._asdict()
 
     return api
-
-
-def _names(paths: Sequence[Sequence[Hop]]) -> set[str]:
-    return {name for path in paths for hop in path for name in (hop.source, hop.target)}

@@ -24,31 +24,54 @@ Without = Annotated[
 Time = Annotated[Id, Field(examples=["2024-05-17T18:30"])]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
 Budget = Annotated[int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")]
+Few = Field(max_length=20)
+Texts = Annotated[list[Id], Few]
+Value = str | int | float | bool
+Where = Annotated[dict[Id, Value | Annotated[list[Value], Field(max_length=MAX_IDS)] | dict[str, float | None]], Few]
 
 
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Ranking(_Request):
+class Listing(_Request):
     k: K = 10
-    route: Route = "auto"
     view: View = "operator"
-    budget: Budget = None
-    repeats: bool = False
     exclude: Ids = []
     only: Ids | None = None
+    where: Where | Texts = Field([], examples=[{"brand": ["OPI", "Essie"], "price": {"max": 20}}])
+    cap: Annotated[dict[Id, int], Few] | Texts = Field([], examples=[{"brand": 2}])
+
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"view", "user", "users", "history", "item"})
+
+
+class _ByLink(_Request):
+    where: Texts = Field([], examples=[["brand=OPI|Essie", "price=..20"]])
+    cap: Texts = Field([], examples=[["brand=2"]])
+
+
+class _InContext(_Request):
+    route: Route = "auto"
+    budget: Budget = None
     viewing: Id | None = Field(None, description="The item on the user's screen.")
+    related: bool = Field(False, description="New items like the viewed one, and not where the user goes next.")
     at: Time | None = Field(None, description="When they are viewing it.")
     query: Annotated[str, Field(max_length=LONGEST_QUERY)] | None = Field(None, description="What the user typed.")
 
-    def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"view", "user", "users", "history"})
+
+class Ranking(Listing, _InContext):
+    repeats: bool = False
 
 
 class ForUser(Ranking):
     user: Id
     without: Without = []
+    allow_unknown: bool = Field(False, description="An unknown user gets trending items, and no 404.")
+
+
+class ForUserByLink(_ByLink, ForUser):  # type: ignore[misc]
+    pass
 
 
 class ForUsers(Ranking):
@@ -59,20 +82,40 @@ class ForHistory(Ranking):
     history: Ids
 
 
-class Why(_Request):
+class ForItem(Listing):
+    item: Id
+
+
+class ForItemByLink(_ByLink, ForItem):  # type: ignore[misc]
+    pass
+
+
+class Why(_InContext):
     user: Id
     item: Id
-    route: Route = "auto"
+    k: K = 10
     view: View = "operator"
-    budget: Budget = None
     without: Without = []
+
+
+class Export(Why):
+    format: Literal["html", "graphml"] = "html"
 
 
 class Walk(_Request):
     user: Id
     k: K = 10
+    route: Route = "policy"
     budget: Budget = None
     without: Without = []
+
+
+class Pattern(_Request):
+    start: str = Field(examples=["user:8"])
+    pattern: Id = Field(examples=["friend > friend > interacted > tagged"])
+    end: str | None = Field(None, examples=["tag:jazz"])
+    as_of: Time | None = None
+    limit: K = 20
 
 
 class Outing(_Request):
@@ -110,12 +153,20 @@ class ItemOut(BaseModel):
     paths: list[list[HopOut]]
     path_shares: list[float]
     ranked_by: str
+    named: list[str] = Field(description="The nodes that the reason speaks of.")
+    matches: bool | None = Field(None, description="For a query: a match, or only a suggestion.")
+    category: str | None = None
+    km: float | None = Field(None, description="From the viewed item.")
 
 
 class AnswerOut(BaseModel):
     user: str | None
-    route: Literal["policy", "student", "viewing", "query"]
+    route: Literal["policy", "student", "viewing", "related", "query", "similar", "trending"]
     fallback: str | None = Field(None, description="Why the student answered in the policy's place.")
+    note: str | None = Field(None, description="What a reader must know first, such as that nothing matches.")
+    unknown: list[str] = Field([], description="The ids of the request that the model does not know.")
+    model_version: str
+    model_trained: str
     actions: int = Field(0, description="That the policy wrote.")
     bad_actions: int = Field(0, description="Those of them in whose place the student chose.")
     items: list[ItemOut]
@@ -159,11 +210,37 @@ class PathsOut(Titled):
 
 class ReplayOut(Titled):
     hops: list[list[Decision]]
+    route: str
+    fallback: str | None
+    is_served: bool = Field(description="Whether this is the model that the router gives the user.")
+    leading: list[list[str]] = Field(description="The top items after each round.")
+    turns: list[dict[str, str | None]] = Field(description="Each prompt, reply and fault of a policy that writes.")
+
+
+class MatchOut(BaseModel):
+    node: Node
+    count: int
+    paths: list[list[HopOut]]
+
+
+class MatchesOut(Titled):
+    matches: list[MatchOut]
+    nodes: int
+    paths: int
+    is_complete: bool = Field(description="False if the search was cut off, so that the counts are lower bounds.")
+
+
+class ModelOut(BaseModel):
+    stages: list[str]
+    budget: int
+    relations: list[str]
+    filters: list[str]
 
 
 class NeighboursOut(Titled):
     node: Node
     edges: list[HopOut]
+    more: list[str] = Field(description="The relations that have more edges than these; ~ marks a reversed one.")
     relations: list[str] = Field(description="All that the graph has edges of.")
 
 

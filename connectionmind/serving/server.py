@@ -1,19 +1,27 @@
-"""Binding the address, and running the service on it."""
+"""Binding the address, and running the service on it in one process or in several."""
 
 from __future__ import annotations
 
 import ipaddress
+import logging
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
 import socket
+import tempfile
+import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from connectionmind.errors import OptionError
+from connectionmind.errors import ModelError, OptionError
 from connectionmind.progress import log
 
 if TYPE_CHECKING:
     from connectionmind.recommender import Recommender
     from connectionmind.tasks.plans.planner import Planner
 
-SHORTEST_TOKEN = 16
+SHORTEST_TOKEN, SECONDS_TO_FINISH = 16, 5
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
@@ -35,20 +43,77 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def run_server(model: Recommender | Planner, listener: socket.socket, token: str | None) -> None:
+def run_server(
+    open_model: Callable[[], Recommender | Planner], listener: socket.socket, token: str | None, refresh_seconds: float
+) -> None:
     import uvicorn
 
     from connectionmind.recommender import Recommender
     from connectionmind.serving.app import create_app
+    from connectionmind.serving.keeper import Keeper, warmed
 
-    if isinstance(model, Recommender):
-        # Loads the networks and compiles the kernels now, and not in the first user's request.
-        model.load_policy()
-        model.load_stages()
-        for user in model.users()[:1]:
-            model.recommend(user, route="student")
+    served: Keeper | Planner
+    served = Keeper(warmed(model)) if isinstance(model := open_model(), Recommender) else model
+    del model  # or it would stay in memory after another was taken up
     host, port = listener.getsockname()[:2]
     log.info("Serving at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     # No access log: request lines hold user ids.
-    config = uvicorn.Config(create_app(model, token), log_level="warning", access_log=False)
-    uvicorn.Server(config).run([listener])
+    options = {"log_level": "warning", "access_log": False, "timeout_graceful_shutdown": SECONDS_TO_FINISH}
+    server = uvicorn.Server(uvicorn.Config(create_app(served, token), **options))  # type: ignore[arg-type]
+    end = served.watch(refresh_seconds) if isinstance(served, Keeper) else lambda: None
+    # uvicorn raises the signal again when it has stopped, which by default would end the process before `end`.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        server.run([listener])
+    finally:
+        end()
+
+
+def run_workers(
+    count: int,
+    open_model: Callable[[], Recommender | Planner],
+    listener: socket.socket,
+    token: str | None,
+    refresh_seconds: float,
+) -> None:
+    """The processes share the address, the mapped graph and the journal. If one dies, all end."""
+    with tempfile.TemporaryDirectory() as counters:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
+        for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ.setdefault(threads, "1")
+        spawn = multiprocessing.get_context("spawn")
+        workers = [
+            spawn.Process(target=_work, args=(open_model, listener, token, refresh_seconds * (number == 0)))
+            for number in range(count)
+        ]
+        asked_to_stop = threading.Event()
+
+        def stop(*unused: object) -> None:
+            asked_to_stop.set()
+            for worker in workers:
+                worker.terminate()
+
+        for worker in workers:
+            worker.start()
+        signal.signal(signal.SIGTERM, stop)
+        try:
+            multiprocessing.connection.wait([worker.sentinel for worker in workers])
+            if not asked_to_stop.is_set():
+                raise ModelError("a worker process ended, and so has the service")
+        finally:
+            stop()
+            for worker in workers:
+                worker.join()
+
+
+def _work(*arguments: object) -> None:
+    def end_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    run_server(*arguments)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body, Path
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from connectionmind.graphs.changes import (
+    Availability,
     Change,
     DeleteUser,
     Friendship,
@@ -16,7 +17,7 @@ from connectionmind.graphs.changes import (
     NewUser,
     WithdrawItem,
 )
-from connectionmind.recommender import Recommender
+from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
 from connectionmind.serving.schemas import MAX_CHANGES, Stored
 
@@ -30,11 +31,11 @@ class AnyId(PathConvertor):
 register_url_convertor("id", AnyId())
 
 
-def write_routes(model: Recommender, metrics: Metrics) -> APIRouter:
+def write_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     api = APIRouter(tags=["change"])
 
     def store(changes: Sequence[Change]) -> Stored:
-        stored = model.post(*changes)
+        stored = keeper.model.post(*changes)
         metrics.changes.labels(changes[0].type).inc(stored)
         return Stored(stored=stored, duplicates=len(changes) - stored)
 
@@ -53,6 +54,11 @@ def write_routes(model: Recommender, metrics: Metrics) -> APIRouter:
 
     @api.post("/items")
     def add_items(items: Annotated[list[NewItem], Several]) -> Stored:
+        return store(items)
+
+    @api.post("/availability")
+    def set_availability(items: Annotated[list[Availability], Several]) -> Stored:
+        """Switch items off, or on again."""
         return store(items)
 
     @api.delete("/users/{user:id}")

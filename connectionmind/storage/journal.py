@@ -67,7 +67,9 @@ class Journal:
             return [], after
         with self._database() as database:
             rows = database.execute("SELECT * FROM changes WHERE number > ? ORDER BY number", (after,)).fetchall()
-            entries = [Entry(*row[:3], CHANGE.validate_json(row[3])) for row in rows if row[1] not in known]
+            entries = [
+                Entry(n, key, at, CHANGE.validate_json(change)) for n, key, at, change in rows if key not in known
+            ]
             return entries, rows[-1][0] if rows else after
 
     def _write(self, insert: Callable[[sqlite3.Connection], list[Change]]) -> int:

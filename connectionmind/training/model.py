@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,11 @@ class Model:
     @cached_property
     def visits(self) -> Visits:
         return Visits.of(self.dataset, self.environment.graph)
+
+    @property
+    def age(self) -> int:
+        """In seconds."""
+        return int(time.time() - datetime.fromisoformat(self.trained).timestamp())
 
     @cached_property
     def repeats(self) -> Repeats:

@@ -67,7 +67,10 @@ def page(browser):
     page, faults = browser.new_page(viewport={"width": 1440, "height": 900}), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda r: r.url.startswith(("http://127.0.0.1", "file:")) or faults.append(r.url))
+    page.on(
+        "request",
+        lambda r: r.url.startswith(("http://127.0.0.1", "file:", "blob:http://127.0.0.1")) or faults.append(r.url),
+    )
     yield page
     page.close()
     assert faults == []

@@ -69,3 +69,23 @@ def test_the_page_shows_a_plan_as_a_timeline(page, city_url, city_model, url):
 
     page.goto(f"{url}/#user=member-1&tab=plan")
     expect(page.get_by_role("alert")).to_contain_text("--with plans")
+
+
+def test_a_typed_time_outlives_choosing_a_venue_and_fits_its_field(page, city_url):
+    page.goto(f"{city_url}/#user=member-1&tab=plan&find=Pub 11")
+    page.get_by_label("The time").fill(AT)
+    page.locator("[id='ask-item:Pub-1-1']").click()
+    expect(page.locator(".answer")).to_contain_text(f"From Pub 11, at {AT.replace('T', ' ')}")
+    assert page.get_by_label("The time").bounding_box()["width"] > 230
+
+
+def test_the_page_offers_both_kinds_of_viewing_and_sets_suggestions_apart(page, city_url, city_model):
+    page.goto(f"{city_url}/#user=member-1&tab=viewing&viewing=Pub-1-1")
+    page.get_by_role("link", name="More like this").click()
+    page.get_by_label("A filter").fill("category=Pub")
+    page.keyboard.press("Enter")
+    answer = city_model.recommend("member-1", viewing="Pub-1-1", related=True, where={"category": "Pub"})
+    expect(page.locator(".ranking .details")).to_have_text([f"Pub · {entry.km:g} km" for entry in answer])
+    page.goto(f"{city_url}/#user=member-1&tab=query&query=zzqxv")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing matches")
+    expect(page.locator(".ranking h3")).to_have_text("Suggestions")

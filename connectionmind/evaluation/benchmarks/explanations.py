@@ -11,6 +11,7 @@ from connectionmind.progress import track
 from connectionmind.recommender import Recommender
 from connectionmind.results import Answer, Hop
 from connectionmind.router import Route
+from connectionmind.wording import Wording
 
 USERS, DELETION_USERS, DEEPEST = 1000, 200, 100
 Link = tuple[str, str, str]
@@ -33,6 +34,7 @@ def measure_explanations(model: Recommender, audit: Audit, users: Sequence[str],
         "paths": len(verdicts),
         "false_paths": verdicts.count(False),
         "items_with_path": _mean([bool(entry.paths) for _, entry in entries]),
+        **_wording(answers),
         "evidence_carried": _mean([sum(entry.path_shares) for _, entry in entries if entry.paths]),
         "distinct_first_hops": _mean([len({path[0].target for path in paths}) for paths in leading]),
         "distinct_shapes": _mean([len({tuple(hop.relation for hop in path) for path in paths}) for paths in leading]),
@@ -40,6 +42,17 @@ def measure_explanations(model: Recommender, audit: Audit, users: Sequence[str],
         "rank_drop": {
             name: _mean(drops.reshape(-1, 3)[:, n].tolist()) for n, name in enumerate(("cited", "others", "rivals"))
         },
+    }
+
+
+def _wording(answers: Sequence[Answer]) -> dict[str, float | None]:
+    """An item that is only called popular is not expected to name anything."""
+    entries = [entry for answer in answers for entry in answer]
+    popular = set(map(Wording().say, ("popular", "popular_now")))
+    return {
+        "distinct_reasons": _mean([len({entry.reason for entry in answer}) for answer in answers]),
+        "longest_reason": max((len(entry.reason) for entry in entries), default=None),
+        "reasons_with_a_name": _mean([bool(entry.named) for entry in entries if entry.reason not in popular]),
     }
 
 

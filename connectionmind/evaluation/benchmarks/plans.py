@@ -69,7 +69,7 @@ def on_check_ins(benchmark: StageBenchmark, judge: Chat | None) -> Results:
     )
     library = ToolLibrary.read("check-ins")
     markov = _accuracy(list(_markov_chain(every, test, library)), test, library) | {"cases": len(test)}
-    results = {"real days": shape_of([example.plan for example in test], library), "Markov chain": markov}
+    results: Results = {"real days": shape_of([example.plan for example in test], library), "Markov chain": markov}
     results |= _compare(training, test, library, benchmark.settings.plans, judge)
     planner = train_planner(training, library, benchmark.settings.plans, SEED)
     results["the default, step by step"] = score(planner, test, judge) | {"reasoning": planner.reasoning}

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from connectionmind.cache import Cache, fingerprint
-from connectionmind.errors import OptionError, UnknownIdError
+from connectionmind.errors import OptionError
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
 from connectionmind.results import Answer
@@ -32,21 +32,22 @@ class Job:
     at: str | None = None
     query: str | None = None
     budget: int | None = None
+    related: bool = False
+    where: Sequence[str] = ()
+    cap: Sequence[str] = ()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "end_user"}
 
     def answers(self, model: Recommender, users: Sequence[str]) -> list[Answer]:
         """Of those who have not been deleted since the run began."""
-        options = {"viewing": self.viewing, "at": self.at, "query": self.query, "budget": self.budget}
-        while True:
-            removed = model.removed
-            present = [user for user in users if f"user:{user}" not in removed]
-            try:
-                answers = list(model.recommend_many(present, self.k, self.route, repeats=self.repeats, **options))
-                for answer in answers:
-                    require_route(answer, self.route)
-                return [answer.for_end_user() if self.end_user else answer for answer in answers]
-            except UnknownIdError:
-                if model.removed == removed:
-                    raise
+        answers = list(model.recommend_many(users, **self.options))
+        for answer in answers:
+            require_route(answer, self.route)
+        removed = model.removed
+        answers = [answer for answer in answers if f"user:{answer.user}" not in removed]
+        return [answer.for_end_user() if self.end_user else answer for answer in answers]
 
 
 class Chunk(NamedTuple):
@@ -62,6 +63,7 @@ Scorer = Callable[[Recommender, Job, Mapping[str, Sequence[str]]], Iterator[tupl
 def chunk_of(answers: Sequence[Answer], name: str) -> Chunk:
     entries = [entry for answer in answers for entry in answer]
     named = {f"user:{answer.user}" for answer in answers} | {f"item:{entry.item}" for entry in entries}
+    named.update(name for entry in entries for name in entry.named)
     named.update(hop.target for entry in entries for path in entry.paths for hop in path)
     with tempfile.TemporaryDirectory() as scratch:
         write_chunk(answers, Path(scratch) / name)
@@ -84,12 +86,10 @@ def write_answers(
 ) -> int:
     """`out` appears only when it is whole. Returns how many users it holds: none who was deleted meanwhile."""
     check_output(out)
-    for name in {f"user:{user}" for user in users} - model.removed:
-        model.graph.nodes.number(name)  # an unknown one is reported before any work
     waiting = out.with_name(f".{out.name}.chunks")
     trained, _, posted = model.version.partition("+")
     folder = waiting / fingerprint(
-        trained, model.router.policy_share, model.backend_model, astuple(job), USERS_PER_CHUNK
+        trained, model.router.policy_share, model.backend_model, model.options["wording"], astuple(job), USERS_PER_CHUNK
     )
     for other in set(waiting.glob("*")) - {folder}:
         shutil.rmtree(other)

@@ -16,6 +16,7 @@ SUFFIXES = (".jsonl", ".csv", ".parquet", ".trec")
 COLUMNS = {
     "user": pl.String, "rank": pl.Int32, "item": pl.String, "title": pl.String, "score": pl.Float64,
     "route": pl.String, "fallback": pl.String, "reason": pl.String, "paths": pl.String,
+    "model_version": pl.String, "model_trained": pl.String,
 }  # fmt: skip
 
 
@@ -32,7 +33,19 @@ def write_chunk(answers: Iterable[Answer], path: Path) -> None:
         path.write_text("".join(lines), encoding="utf-8")
         return
     rows = [
-        (a.user, rank, e.item, e.title, e.score, a.route, a.fallback, e.reason, json.dumps(e.to_dict()["paths"]))
+        (
+            a.user,
+            rank,
+            e.item,
+            e.title,
+            e.score,
+            a.route,
+            a.fallback,
+            e.reason,
+            json.dumps(e.to_dict()["paths"]),
+            a.model_version,
+            a.model_trained,
+        )
         for a in answers
         for rank, e in enumerate(a.items, 1)
     ]

@@ -1,5 +1,6 @@
 // Which view the link names, and the views that are not about one user.
 
+const [NODES_LISTED, EDGES_LISTED] = [40, 20];
 const RELATION_HEADINGS = {
   interacted: "Liked by",
   co_item: "Liked by the same people",
@@ -21,38 +22,52 @@ async function homeView() {
   ];
 }
 
-async function searchView(text) {
-  const found = await ask("search", { text, limit: 40 });
-  return [html("h1", {}, `Results for “${text}”`), html("section", { class: "card" }, nodeList(found))];
+async function searchView(state) {
+  const offset = numberIn(state, "from");
+  const { nodes, total } = await askSearch({ text: state.search, limit: NODES_LISTED, offset });
+  const more = pager(state, "from", NODES_LISTED, offset + NODES_LISTED < total, total);
+  return [html("h1", {}, `Results for “${state.search}”`), html("section", { class: "card" }, nodeList(nodes), more)];
 }
 
 function nodeList(nodes) {
   if (!nodes.length) return empty("Nothing matches.");
-  const counted = { user: "item", item: "user" };
   return html("ul", { class: "plain" }, nodes.map((node) =>
     html("li", {}, nodeLink(node.name, { [node.name]: node.title }),
-      html("small", {}, `${typeOf(node.name)} · ${count(node.degree, counted[typeClass(node.name)] ?? "link")}`))));
+      html("small", {}, about(node)))));
 }
 
-async function nodeView(name) {
-  const { node, edges, titles } = await ask("neighbours", { node: name, limit: 20 });
+function about(node) {
+  const counted = { user: "item", item: "user" }[typeClass(node.name)] ?? "link";
+  return [node.detail ?? typeOf(node.name), count(node.degree, counted)].join(" · ");
+}
+
+async function nodeView(state) {
+  const name = state.node;
+  const [model, { node, edges, titles, more }] = await Promise.all([
+    ask("model"), ask("neighbours", { node: name, limit: EDGES_LISTED, offset: numberIn(state, "from") }),
+  ]);
   const cards = [...Map.groupBy(edges, (edge) => edge.relation + (edge.reversed ? ", reversed" : ""))].map(([relation, group]) =>
     card(Object.hasOwn(RELATION_HEADINGS, relation) ? RELATION_HEADINGS[relation] : spoken(relation),
       html("ul", { class: "plain" }, group.map((edge) => html("li", {}, nodeLink(edge.target, titles), html("small", {}, detailsOf(edge)))))));
   return [
     html("h1", {}, node.title || idOf(name)),
-    note(`${typeOf(name)} ${idOf(name)} · ${count(node.degree, typeOf(name) === "item" ? "user" : "link")}; the strongest 20 of each relation are listed.`),
+    note(`${idOf(name)} · ${about(node)}; the strongest ${EDGES_LISTED} of each relation are listed.`),
+    pager(state, "from", EDGES_LISTED, more.length > 0) ?? "",
     cards.length ? html("div", { class: "cards" }, cards) : empty("Nothing is linked to it yet."),
+    await patternView(name, state, model),
   ];
 }
 
 function errorView(error) {
   if (error.status === 401) {
     const onsubmit = onSubmit((token) => {
-      sessionStorage.setItem("token", token.replace(/[^ -~]/g, "").trim());
+      sessionStorage.setItem("token", token.replace(/\p{Cc}/gu, "").trim());
       render();
     });
+    const wasWrong = sessionStorage.getItem("token") != null;
+    sessionStorage.removeItem("token");
     return card("This service needs its token",
+      wasWrong && html("p", { role: "alert" }, "That is not its token."),
       html("form", { onsubmit }, html("input", { type: "password", "aria-label": "Token" }), html("button", {}, "Continue")));
   }
   return html("section", { class: "card error", role: "alert" },
@@ -69,7 +84,7 @@ async function render() {
   const [state, number] = [currentState(), ++latestRender];
   loading.hidden = false;
   view.setAttribute("aria-busy", "true");
-  const pending = state.user ? userView(state) : state.node ? nodeView(state.node) : state.search ? searchView(state.search) : homeView();
+  const pending = state.user ? userView(state) : state.node ? nodeView(state) : state.search ? searchView(state) : homeView();
   const content = await pending.catch(errorView);
   if (number !== latestRender) return;
 
@@ -89,10 +104,12 @@ async function render() {
   }
   shownSubject = subject;
   document.title = `${view.querySelector("h1")?.textContent ?? "Token"} · ConnectionMind`;
+  document.getElementById("sign-out").hidden = !sessionStorage.getItem("token");
   loading.hidden = true;
   view.setAttribute("aria-busy", "false");
 }
 
 document.getElementById("search").addEventListener("submit", onSubmit((search) => (location.hash = `#${toQuery({ search })}`)));
+document.getElementById("sign-out").addEventListener("click", () => (sessionStorage.removeItem("token"), render()));
 addEventListener("hashchange", render);
 render();

@@ -12,16 +12,30 @@ function toQuery(values) {
   return new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
 }
 
-async function ask(endpoint, values) {
+async function request(endpoint, values) {
   const token = sessionStorage.getItem("token");
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  // A header holds bytes, and the service compares the token's UTF-8.
+  const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
   const response = await fetch(`api/${endpoint}?${toQuery(values)}`, { headers }).catch(() => {
     throw new ServiceError(0, "The server cannot be reached.");
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
   throw new ServiceError(response.status, Array.isArray(detail) ? detail.map((cause) => cause.msg).join("; ") : detail);
 }
+
+const ask = async (endpoint, values = {}) => (await request(endpoint, values)).json();
+
+async function askSearch(values) {
+  const response = await request("search", values);
+  return { nodes: await response.json(), total: Number(response.headers.get("x-total-count")) };
+}
+
+// What the service refuses of one part of a view is reported in that part, and the rest stays.
+const askForPart = (endpoint, values) => ask(endpoint, values).catch((error) => {
+  if ([0, 401].includes(error.status)) throw error;
+  return { refusal: html("section", { class: "card", role: "alert" }, note(error.message)) };
+});
 
 function currentState() {
   const query = new URLSearchParams(location.hash.slice(1));
@@ -29,18 +43,42 @@ function currentState() {
 }
 
 const linkWith = (changes) => `#${toQuery({ ...currentState(), ...changes })}`;
+const go = (changes) => (location.hash = linkWith(changes));
 const linkToNode = (name) => `#${toQuery(typeOf(name) === "user" ? { user: idOf(name) } : { node: name })}`;
+
+// The state may have moved on since the link was drawn, so its address is worked out again when it is used.
+const link = (changes, attributes, ...children) =>
+  html("a", { ...attributes, href: linkWith(changes), onclick: (event) => (event.currentTarget.href = linkWith(changes)) }, children);
 
 const nodeLink = (name, titles) =>
   html("a", { href: linkToNode(name), class: `chip ${typeClass(name)}`, title: name }, labelOf(name, titles));
+
 const card = (heading, ...content) => html("section", { class: "card" }, html("h2", {}, heading), content);
 const note = (...text) => html("p", { class: "note" }, text);
 const empty = (text) => html("p", { class: "empty" }, text);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const numberIn = (state, key) => Math.max(Math.trunc(Number(state[key])) || 0, 0);
+
+// Links to the pages before and after this one. The state's `key` holds how many are skipped.
+function pager(state, key, size, hasMore, total) {
+  const skipped = numberIn(state, key);
+  if (!skipped && !hasMore) return null;
+  const last = total == null ? null : Math.min(skipped + size, total);
+  return html("p", { class: "note pager" },
+    last == null ? `From ${skipped + 1} on` : `${skipped + 1} to ${last} of ${total.toLocaleString("en")}`,
+    skipped > 0 && link({ [key]: Math.max(skipped - size, 0) || null }, { id: `${key}-back` }, "Back"),
+    hasMore && link({ [key]: skipped + size }, { id: `${key}-more` }, "More"));
+}
+
+function download(name, blob) {
+  const address = URL.createObjectURL(blob);
+  html("a", { href: address, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(address), 60_000);
+}
 
 function onSubmit(act) {
   return (event) => {
     event.preventDefault();
-    act(event.target.elements[0].value);
+    act(event.target.elements[0].value, event.target.elements);
   };
 }

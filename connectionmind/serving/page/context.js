@@ -1,34 +1,42 @@
 // One user in a context: viewing an item, typing a query, or planning the rest of their day.
 
-async function viewingTab({ user }, state) {
+async function viewingTab({ user }, state, model) {
+  const isTrained = model.stages.includes("viewing");
+  const related = state.mode === "related" || !isTrained;
+  const asked = { user, viewing: state.viewing, related, at: related ? null : state.at };
   const [chooser, answer] = await Promise.all([
     itemChooser("viewing", "The item on screen", state),
-    state.viewing ? askStage("recommend", { user, viewing: state.viewing, at: state.at }) : null,
+    state.viewing ? askForPart("recommend", { ...asked, where: state.where }) : null,
   ]);
   const heading = state.viewing ? `Viewing ${labelOf(`item:${state.viewing}`, answer?.titles ?? {})}` : "Choose an item to view";
-  return contextAnswer(card(heading, chooser, timeChooser(state)), answer, state);
+  const modes = html("nav", { "aria-label": "What to offer" },
+    isTrained ? link({ mode: null, item: null }, { id: "mode-next", "aria-current": !related && "true" }, "Where next")
+      : html("a", { class: "untrained" }, "Where next (not trained)"),
+    link({ mode: "related", item: null }, { id: "mode-related", "aria-current": related && "true" }, "More like this"));
+  return contextAnswer(card(heading, modes, chooser, !related && timeChooser(state), filterChooser(state, model)), answer, state, asked);
 }
 
-async function queryTab({ user }, state) {
-  const answer = state.query ? await askStage("recommend", { user, query: state.query }) : null;
-  const form = html("form", { onsubmit: onSubmit((query) => (location.hash = linkWith({ query: query.trim(), item: null }))) },
+async function queryTab({ user }, state, model) {
+  if (!model.stages.includes("query")) return untrained("query");
+  const asked = { user, query: state.query };
+  const answer = state.query ? await askForPart("recommend", { ...asked, where: state.where }) : null;
+  const form = html("form", { onsubmit: onSubmit((query) => go({ query: query.trim(), item: null })) },
     html("input", { id: "query", type: "search", maxlength: 500, value: state.query, "aria-label": "The user's query", placeholder: "What the user typed" }),
     html("button", { id: "query-button" }, "Rank"));
-  return contextAnswer(card("A typed query", form), answer, state);
+  return contextAnswer(card("A typed query", form, filterChooser(state, model)), answer, state, asked);
 }
 
-async function planTab({ user }, state) {
+async function planTab({ user }, state, model) {
+  if (!model.stages.includes("plans")) return untrained("plans");
   const [chooser, plan] = await Promise.all([
     itemChooser("near", "A venue to start from", state),
-    askStage("plan", { user, at: state.at, near: state.near }),
+    askForPart("plan", { user, at: state.at, near: state.near }),
   ]);
   const controls = card("Where and when", chooser, timeChooser({ at: state.at ?? plan.at?.slice(0, 16) }));
   if (plan.refusal) return html("div", { class: "answer" }, html("div", {}, controls, plan.refusal));
   const venues = plan.steps.map((step) => step.venue);
   const shown = venues.find((venue) => venue.item === state.item) ?? venues[0];
-  const stop = (step, number) => html("li", {}, html(
-    "a",
-    { href: linkWith({ item: step.venue.item }), id: `stop-${number + 1}`, "aria-current": step.venue === shown && "true" },
+  const stop = (step, number) => html("li", {}, link({ item: step.venue.item }, { id: `stop-${number + 1}`, "aria-current": step.venue === shown && "true" },
     html("span", { class: "rank" }, `${number + 1}`),
     html("span", { class: "what" },
       html("small", {}, `${step.time} · ${step.category}`),
@@ -38,36 +46,32 @@ async function planTab({ user }, state) {
     note("From ", nodeLink(`item:${plan.here}`, plan.titles), `, at ${plan.at.replace("T", " ").slice(0, 16)}.`),
     html("ol", { class: "ranking timeline" }, plan.steps.map(stop)),
     plan.repair && note(`The model's own plan was mended (${plan.repair}).`));
-  return html("div", { class: "answer" }, html("div", {}, controls, timeline), whyCard(venues, shown, plan.titles));
+  return html("div", { class: "answer" }, html("div", {}, controls, timeline), await evidence({ items: venues, titles: plan.titles }, shown.item));
 }
 
-// A stage that is not trained, or a request that it refuses, is reported inside its tab.
-const askStage = (endpoint, values) => ask(endpoint, values).catch((error) => {
-  if (error.status !== 422) throw error;
-  return { refusal: html("section", { class: "card", role: "alert" }, note(error.message)) };
-});
+const untrained = (stage) => html("section", { class: "card", role: "alert" },
+  note(`This model has no ${stage} stage that can answer. Train it with --with ${stage}.`));
 
-function contextAnswer(controls, answer, state) {
+async function contextAnswer(controls, answer, state, asked) {
   if (!answer || answer.refusal) return html("div", { class: "answer" }, html("div", {}, controls, answer?.refusal));
-  const shown = answer.items.find((entry) => entry.item === state.item) ?? answer.items[0];
+  const chosen = (answer.items.find((entry) => entry.item === state.item) ?? answer.items[0])?.item;
   return html("div", { class: "answer" },
-    html("div", {}, controls, card("Ranked items", routeNote(answer), ranking(answer, shown?.item))),
-    shown && whyCard(answer.items, shown, answer.titles));
+    html("div", {}, controls, card("Ranked items", routeNote(answer), ranking(answer, chosen))),
+    await evidence(answer, chosen, asked));
 }
 
-function whyCard(entries, shown, titles) {
-  const drawing = html("div", { id: "drawing" });
-  mountDrawing(drawing, entries, titles, shown.item, linkToNode);
-  return html("section", { class: "card evidence" },
-    html("h2", {}, `Why ${shown.title || shown.item}?`), html("p", { id: "standing" }, `${shown.reason}.`), drawing);
-}
+const itemChooser = (key, label, state) => itemFinder(label, state, (item) => ({ [key]: item, find: null, found: null, item: null }));
 
-async function itemChooser(key, label, state) {
-  const matches = state.find ? await ask("search", { text: state.find, type: "item", limit: 6 }) : null;
-  return itemFinder(label, state, matches, (item) => linkWith({ [key]: item, find: null, item: null }));
-}
-
+// What is typed goes into the address at once, so that it outlives any other change.
 const timeChooser = ({ at }) =>
-  html("form", { class: "when", onsubmit: onSubmit((time) => (location.hash = linkWith({ at: time, item: null }))) },
-    html("input", { id: "at", type: "datetime-local", value: at, "aria-label": "The time" }),
+  html("form", { class: "when", onsubmit: onSubmit(() => (history.replaceState(null, "", linkWith({ item: null })), render())) },
+    html("input", {
+      id: "at", type: "datetime-local", value: at, "aria-label": "The time",
+      oninput: (event) => history.replaceState(null, "", linkWith({ at: event.target.value })),
+    }),
     html("button", { id: "at-button" }, "Set the time"));
+
+const filterChooser = (state, model) =>
+  html("form", { class: "when", onsubmit: onSubmit((where) => go({ where: where.trim(), item: null })) },
+    html("input", { id: "where", value: state.where, "aria-label": "A filter", placeholder: "category=Museum", title: `By ${model.filters.join(", ")}` }),
+    html("button", { id: "where-button" }, "Filter"));

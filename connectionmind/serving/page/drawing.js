@@ -2,19 +2,20 @@
 
 const BOX = { width: 138, height: 34 };
 const ROW = 42;
-const NARROW = 560;
+const LEAST_SCALE = 0.92;
 
 // `items` have `item`, `paths` and perhaps `path_shares`. `linkTo(name)` makes the nodes links.
 function mountDrawing(container, items, titles, chosen, linkTo) {
   let drawnNarrow;
+  const paths = items.flatMap((entry) =>
+    entry.paths.map((hops, number) => ({ hops, lit: entry.item === chosen, share: entry.path_shares?.[number] })),
+  );
+  const lit = paths.filter((path) => path.lit);
   new ResizeObserver(() => {
-    const narrow = container.clientWidth < NARROW;
+    // Where the wide layout would have to shrink its labels, the paths run downwards.
+    const narrow = paths.length > 0 && container.clientWidth < LEAST_SCALE * across(paths).width;
     if (narrow === drawnNarrow || !container.clientWidth) return;
     drawnNarrow = narrow;
-    const paths = items.flatMap((entry) =>
-      entry.paths.map((hops, number) => ({ hops, lit: entry.item === chosen, share: entry.path_shares?.[number] })),
-    );
-    const lit = paths.filter((path) => path.lit);
     // In the next frame: resizing the container from inside its own observer is an error.
     requestAnimationFrame(() =>
       container.replaceChildren(
@@ -84,7 +85,7 @@ function across(paths) {
   return { width: (last + 1) * BOX.width + last * gap + 4, height, boxes, links: [...links.values()] };
 }
 
-// For a phone: only the chosen item's paths, side by side and running down the screen.
+// For a narrow place: only the chosen item's paths, side by side and running down the screen.
 function downwards(paths) {
   const [step, lane] = [104, BOX.width + 6];
   const last = Math.max(...paths.map((path) => path.hops.length));

@@ -5,7 +5,7 @@ function fill(element, attributes, children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false && child !== ""));
   return element;
 }
 
@@ -25,7 +25,7 @@ const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(10
 function detailsOf(hop) {
   let amount = hop.weight > 1 ? `×${Math.round(hop.weight).toLocaleString("en")}` : "";
   if (hop.relation === "nearby") amount = `${Math.round(1000 * hop.weight)} m`;
-  if (["similar_user", "co_item"].includes(hop.relation)) amount = `${hop.weight} shared`;
+  if (["similar_user", "co_item"].includes(hop.relation)) amount = `≥ ${hop.weight} shared`; // the search for them is capped
   if (["semantic", "query"].includes(hop.relation)) amount = `cosine ${hop.weight.toFixed(2)}`;
   return [amount, hop.time?.slice(0, 10)].filter(Boolean).join(" · ");
 }

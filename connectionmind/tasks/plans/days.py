@@ -82,7 +82,7 @@ def habitual_calls(graph: Graph, history: History, parts: Sequence[str]) -> list
     for item, at in zip(items.tolist(), times.tolist(), strict=True):
         usual[part_of_day(at)].update([category[item]] if item in category else [])
     habits: dict[str, str] = {}
-    for part in [*parts, *parts[-1:] * 2]:
+    for part in [*parts, parts[-1], parts[-1]]:
         if others := [name for name, _ in usual[part].most_common() if name not in habits]:
             habits[others[0]] = part
     return [{"tool": "visit", "category": name, "time": part, "origin": "here"} for name, part in habits.items()]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from connectionmind.catalogue.similar import leading, paths_from
+from connectionmind.explanations.citing import Support
 from connectionmind.explanations.listing import in_context
 from connectionmind.exploration import Walk
 from connectionmind.exploration.terms import LABELS
@@ -51,7 +52,7 @@ def for_query(
         found: list[Path] = [(hop(step.source), step) for step in sorted(steps, key=lambda step: -matched[step.source])]
         return ([(hop(item),), *found] if fit == Fit.NAME or not found else found)[:TERMS_CITED]
 
-    of_kin = paths_from(onward, items, hop) if onward else [([], [])] * len(items)
+    of_kin = paths_from(onward, items, hop) if onward else [Support([], [])] * len(items)
     own = [
         of_match(item, fit) if fit else paths[:1]
         for item, fit, (paths, _) in zip(items.tolist(), fits, of_kin, strict=True)

@@ -1,0 +1,91 @@
+"""Endpoints for looking around the graph and into a walk."""
+
+from collections import Counter
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from connectionmind.explanations.browsing import Node
+from connectionmind.results import nodes_on
+from connectionmind.serving import schemas
+from connectionmind.serving.keeper import Keeper
+from connectionmind.serving.reads import Json, Routes, titled
+
+Offset = Annotated[int, Query(ge=0, le=10**7)]
+
+
+def browsing_routes(keeper: Keeper) -> APIRouter:
+    api = Routes(tags=["explore"])
+
+    @api.on_get("/model", schemas.ModelOut)
+    def describe() -> Json:
+        """What this model can be asked."""
+        model = keeper.model
+        return {
+            "stages": [name for name in model.model.tasks if model.report[name].get("learned", True)],
+            "budget": model.model.environment.budget.expansions,
+            "relations": model.graph.relations_in_use,
+            "filters": model.filters,
+        }
+
+    @api.on_get("/paths", schemas.PathsOut)
+    def paths(request: Annotated[schemas.Between, Query()]) -> Json:
+        """The shortest paths, of up to three hops, between any two nodes."""
+        found = (model := keeper.model).paths(request.source, request.target, request.limit, request.relation)
+        return {"paths": [[hop.to_dict() for hop in path] for path in found]} | titled(model, nodes_on(found))
+
+    @api.on_get("/match", schemas.MatchesOut)
+    def match(request: Annotated[schemas.Pattern, Query()]) -> Json:
+        """The nodes that a pattern of relations leads to, counted and ranked by their paths."""
+        found = (model := keeper.model).match(**request.model_dump())
+        return found.to_dict() | titled(model, nodes_on(path for each in found.matches for path in each.paths))
+
+    @api.on_get("/replay", schemas.ReplayOut)
+    def replay(request: Annotated[schemas.Walk, Query()]) -> Json:
+        """What a model was offered and read in each round, and then the leading items."""
+        hops = (model := keeper.model).replay(**request.model_dump())
+        names = {name for hop in hops for each in hop for name in (each.node, each.source) if name}
+        return {
+            "hops": hops,
+            "route": hops.route,
+            "fallback": hops.fallback,
+            "leading": hops.leading,
+            "turns": [turn._asdict() for turn in hops.turns],
+            "is_served": model.goes_to_policy(request.user) == (hops.route == "policy"),
+        } | titled(model, names.union(*hops.leading))
+
+    @api.on_get("/search", list[Node])
+    def search(
+        response: Response,
+        text: Annotated[str, Query(max_length=200)] = "",
+        type: str | None = None,
+        limit: schemas.K = 20,
+        offset: Offset = 0,
+    ) -> list[Node]:
+        """Nodes whose id or title holds the text. The header X-Total-Count says how many there are in all."""
+        found = keeper.model.search(text, type, limit, offset)
+        response.headers["x-total-count"] = str(found.total)
+        return found
+
+    @api.on_get("/nodes", list[Node])
+    def nodes(name: Annotated[schemas.Without, Query()]) -> list[Node]:
+        """Those of these nodes that the graph has."""
+        with (model := keeper.model).reading() as graph:
+            return [model.neighbours(each, 0)[0] for each in name if each in graph.nodes.numbers]
+
+    @api.on_get("/neighbours", schemas.NeighboursOut)
+    def neighbours(node: str, limit: schemas.K = 50, offset: Offset = 0) -> Json:
+        """A node's strongest edges, up to `limit` of each relation."""
+        found, edges = (model := keeper.model).neighbours(node, limit + 1, offset)
+        shown, counts = [], Counter[str]()
+        for hop in edges:
+            counts[relation := "~" * hop.reversed + hop.relation] += 1
+            shown += [hop] if counts[relation] <= limit else []
+        return {
+            "node": found,
+            "edges": [hop.to_dict() for hop in shown],
+            "more": [relation for relation, count in counts.items() if count > limit],
+            "relations": model.graph.relations_in_use,
+        } | titled(model, nodes_on([shown]))
+
+    return api
