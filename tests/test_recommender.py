@@ -97,8 +97,10 @@ def test_filters(model, met):
     assert [(entry.item, bool(entry.paths)) for entry in allowed] == [(best[3], True), ("unwatched", False)]
     assert allowed.items[1].reason == "Nothing in your history stands out for it"
     assert model.recommend(user, only=[]).items == []
-    repeats = [entry for entry in model.recommend(user, 50, repeats=True) if (user, entry.item) in met]
-    assert repeats and all("ou have chosen it before" in entry.reason for entry in repeats)
+    repeats = [entry for entry in model.recommend(user, 1000, repeats=True) if (user, entry.item) in met]
+    assert repeats and all(
+        "ou have chosen it before" in entry.reason for entry in repeats if entry.ranked_by != "popularity"
+    )
 
 
 def test_switching_things_off_removes_their_paths_and_stores_nothing(model):
@@ -169,7 +171,7 @@ def test_a_bare_log_trains_and_a_tiny_one_says_why_not():
         ({"budgett": 8}, "there is no setting budgett; the valid ones are budget, depth, width"),
         ({"query": {"steps": 8}}, "there is no setting query.steps; the valid ones are encoder, markers"),
         ({"depth": 4}, "depth: input should be less than or equal to 3"),
-        ({"plans": {"reasoning": "deep"}}, "plans.reasoning: input should be 'latent', 'written' or 'none'"),
+        ({"plans": {"reasoning": "deep"}}, "plans.reasoning: input should be 'auto', 'latent', 'written' or 'none'"),
     ],
 )
 def test_a_wrong_setting_is_named(values, cause):

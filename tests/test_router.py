@@ -39,8 +39,8 @@ def test_a_policy_that_is_down(model_folder):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         port = ours.getsockname()[1]
         ours.shutdown(socket.SHUT_RDWR)  # still our port, and refusing connections
-        endpoint = VllmEndpoint(f"http://127.0.0.1:{port}", 5)
-        model = Recommender.load(model_folder, policy=Faulty(lambda n: endpoint.generate([[1]], {})))
+        endpoint = VllmEndpoint(f"http://127.0.0.1:{port}", model_folder, 5)
+        model = Recommender.load(model_folder, policy=Faulty(lambda n: endpoint.complete([[1]], 1, 0)))
         assert_student_stood_in(model, "the policy could not be reached")
 
 

@@ -87,7 +87,7 @@ class Attributes:
         """The items' edges to nodes of a type such as "category" or "brand", with each node's title or id."""
         graph = self._graph
         nodes = (
-            np.flatnonzero(graph.kinds == graph.types.index(node_type))
+            np.flatnonzero(graph.kinds[: len(graph.nodes)] == graph.types.index(node_type))
             if node_type in graph.types
             else np.empty(0, int)
         )

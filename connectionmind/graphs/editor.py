@@ -286,7 +286,7 @@ class Editor:
 
 def posted_traits(graph: Graph, column: str, value: str | None) -> list[str]:
     """The ids of the traits that a posted value stands for."""
-    ids = map(graph.nodes.own_id, np.flatnonzero(graph.kinds == graph.types.index(TRAIT)).tolist())
+    ids = map(graph.nodes.own_id, np.flatnonzero(graph.kinds[: len(graph.nodes)] == graph.types.index(TRAIT)).tolist())
     known = [own_id for own_id in ids if own_id.startswith(f"{column}: ")]
     return [trait_of(column, each.strip(), known) for each in (value or "").split("|") if each]
 

@@ -43,7 +43,7 @@ def shop_data():
 @pytest.fixture(scope="module")
 def shop_folder(shop_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
-    Recommender.train(shop_data, settings=replace(QUICK, grpo_steps=0, folds=2)).save(folder)
+    Recommender.train(shop_data, settings=replace(QUICK, grpo_steps=0, folds=2, depth=1)).save(folder)
     return folder
 
 
@@ -130,6 +130,8 @@ def test_posted_attributes_and_availability_count_at_once_and_after_a_refresh_or
 
 
 def test_repeats_are_learned_where_the_log_has_them(shop, model):
+    assert "milk-7" not in items(shop.recommend("u7", repeats=True))  # they have just bought it
+    shop.post(Interaction(user="u7", item="toy-69"))
     answer = shop.recommend("u7", repeats=True)
     owned = set(shop.model.dataset.liked_pairs().filter(user="u7")["item"])
     assert owned & set(items(answer)) == {"milk-7"} and answer[0].reason == "You have chosen it before"

@@ -82,12 +82,14 @@ def test_a_pattern_counts_what_the_tables_do(model, split, as_of):
 def test_a_pattern_with_a_direction_an_end_or_a_given_tag(model, split):
     assert counts(model.match("user:member-9", "follows")) == {"member-16": 1}
     assert counts(model.match("user:member-9", ["~follows"])) == {"member-2": 1}
-    others, tags = friends_of_friends(split.train, "member-5"), split.train.tags.filter(tag="t3")
+    others = friends_of_friends(split.train, "member-5")
+    tag = others.join(split.train.tags, on="user")["tag"].max()
+    tags = split.train.tags.filter(tag=tag)
     tagged = others.join(split.train.liked_pairs(), on="user").join(tags, on="item", how="semi")
     given = others.join(tags.select("user", "item").unique(), on="user")
     for expected, found in (
-        (tagged, model.match("user:member-5", "friend > friend > interacted > tagged", "tag:t3", limit=99)),
-        (given, model.match("user:member-5", "friend > friend > gave_tag=T3", limit=99)),
+        (tagged, model.match("user:member-5", "friend > friend > interacted > tagged", f"tag:{tag}", limit=99)),
+        (given, model.match("user:member-5", f"friend > friend > gave_tag={tag.upper()}", limit=99)),
     ):
         assert counts(found) == dict(expected["item"].value_counts().rows()) != {}
 

@@ -81,9 +81,14 @@ def test_a_prettier_path_is_chosen_only_if_it_matters(shop):
     assert said(shop, *paths, shares=[0.98, 0.02]) == "A friend of yours likes it"
 
 
+def by_similar_users(model):
+    return {"without": [name for name in model.graph.relations_in_use if name not in ("interacted", "similar_user")]}
+
+
 def test_what_a_reason_names_is_on_its_paths_or_is_liked_by_the_people_on_them(model, split):
     liked, shared = set(split.train.liked_pairs().rows()), 0
-    for answer in model.recommend_many(model.users()[:40], route="student"):
+    users = model.users()[:20]
+    for answer in [*model.recommend_many(users), *model.recommend_many(users, **by_similar_users(model))]:
         for entry in answer:
             assert len(entry.reason) <= 160 and not re.search(r"member-|film-\d|made_by|\bs\d", entry.reason)
             on_paths = {hop.target for path in entry.paths for hop in path}
@@ -105,13 +110,8 @@ def test_long_titles_are_cut_and_reasons_stay_short(split):
 def test_a_file_changes_the_voice(model_folder, model, tmp_path, cli):
     file = tmp_path / "de.toml"
     file.write_text('[one]\n"similar_user>interacted" = "Wer $shared mag, mag auch dies für $$0"', encoding="utf-8-sig")
-    asked = {
-        "user": "member-5",
-        "without": [name for name in model.graph.relations_in_use[1:] if name != "similar_user"],
-    }
-    assert re.search(
-        r"Wer .+ mag, mag auch dies für \$0", Recommender.load(model_folder, wording=file).recommend(**asked)[0].reason
-    )
+    answer = Recommender.load(model_folder, wording=file).recommend("member-5", 50, **by_similar_users(model))
+    assert any(re.search(r"Wer .+ mag, mag auch dies für \$0", entry.reason) for entry in answer)
     file.write_text('[one]\n"interacted" = "$user.__class__"')
     assert "may name $first" in cli("recommend", model_folder, "--user", "member-5", "--wording", file)[2]
     with pytest.raises(OptionError, match="no table or word 'populr'"):

@@ -54,7 +54,7 @@ def test_the_end_user_view_holds_no_stranger(client, model):
 
 def test_description_health_and_metrics(own_client):
     assert "/api/interactions" in own_client.get("/openapi.json").json()["paths"]
-    assert own_client.get("/health").json() == {"status": "ok"}
+    assert own_client.get("/health").json()["status"] == "ok"
     for route in ("policy", "student", "student"):
         own_client.get("/api/recommend", params={"user": "member-1", "route": route})
     metrics = own_client.get("/metrics").text

@@ -45,7 +45,7 @@ def test_a_new_item_is_reached_through_those_who_like_it(own_model):
         NewItem(item="premiere", title="Premiere", category="Western"), Interaction(user="member-3", item="premiere")
     )
     (entry,) = [entry for entry in own_model.recommend("newcomer", 100) if entry.item == "premiere"]
-    assert (entry.title, entry.reason) == ("Premiere", "Your friend member-3 likes it")
+    assert (entry.title, entry.reason) == ("Premiere", "A friend of yours likes it")
 
 
 def test_a_retry_counts_once_and_a_repeat_twice(own_model):

@@ -81,7 +81,7 @@ def test_the_report_comes_with_the_model(city_model):
     assert report["coverage"]["with_vector"] == {"queries": 1, "items": 1, "pairs": 1}
     scores = report["validation_ndcg@10"]
     assert report["tuned"] == (scores["tuned encoder"] >= scores["untuned encoder"])
-    assert "semantic" in city_model.graph.relations_in_use()
+    assert "semantic" in city_model.graph.relations_in_use
 
 
 def test_the_best_query_log_there_is_gets_used_and_hidden_with_its_pairs(tmp_path):
@@ -249,3 +249,46 @@ def test_an_encoder_with_one_matrix_for_query_key_and_value_is_tuned(tmp_path):
     encoder.prepare_tuning(with_markers=False)
     encoder(["pub"], "query").square()[:, 0].sum().backward()
     assert any("Wqkv" in name and p.grad is not None and p.grad.any() for name, p in encoder.named_parameters())
+
+
+def test_matches_come_first_whatever_the_ranker_has_learned(own_city_model):
+    model = own_city_model
+    for weight in model.model.task("query").ranker.parameters():
+        weight.data.normal_()
+    model.post(NewItem(item="garage", title="Shell", category="Gas Station / Garage"))
+    model.post(NewItem(item="moma", title="Museum of Modern Art (MoMA)"), NewItem(item="mcd", title="McDonald's Café"))
+    for query, item in (("gas stations", "garage"), ("MoMA", "moma"), ("mcdonalds cafe", "mcd"), ('moma" (*', "moma")):
+        answer = model.recommend("member-1", query=query)
+        assert (answer[0].item, answer[0].matches, answer[0].paths[0][0].relation) == (item, True, "query")
+        marks, scores = [entry.matches for entry in answer], [entry.score for entry in answer]
+        assert marks == sorted(marks, reverse=True) and scores == sorted(scores, reverse=True) and answer.note is None
+    nonsense = model.recommend("member-1", query="zzqxv")
+    assert "Nothing matches" in nonsense.note and [entry.matches for entry in nonsense] == [False] * 10
+
+
+def test_a_name_finds_a_place_that_the_user_knows_and_a_kind_does_not(city_model):
+    assert city_model.recommend("member-1", query="pub 11")[0].item == "Pub-1-1"
+    assert "Pub-1-1" not in [entry.item for entry in city_model.recommend("member-1", 50, query="pub")]
+
+
+def test_explain_and_its_export_cover_a_query(city_model, city_folder, cli, tmp_path):
+    second = city_model.recommend("member-1", query="theatre")[1]
+    told = city_model.explain("member-1", second.item, query="theatre")
+    assert (told.rank, told.paths, told.standing) == (
+        2,
+        second.paths,
+        "For this search it is number 2. It matches the search.",
+    )
+    cli(
+        "explain",
+        city_folder,
+        "--user",
+        "member-1",
+        "--item",
+        second.item,
+        "--query",
+        "theatre",
+        "--out",
+        tmp_path / "a.graphml",
+    )
+    assert ">query<" in (tmp_path / "a.graphml").read_text()

@@ -210,3 +210,20 @@ def test_the_listwise_loss_and_ndcg_ignore_padding():
     )
     assert listwise_loss(torch.zeros(2, 3), lists) == pytest.approx((np.log(2) + np.log(3)) / 2)
     assert lists.ndcg() == pytest.approx([1 / np.log2(3), 1 / (1 + 1 / np.log2(3))])
+
+
+def test_related_items_are_new_and_alike_and_both_kinds_take_filters(city_model, city):
+    known, audit = set(city.liked_pairs().filter(user="member-1")["item"]), Audit(city)
+    related = city_model.recommend("member-1", 5, viewing="Pub-3-1", related=True)
+    assert related.route == "related" and not known & {entry.item for entry in related}
+    assert {"Pub-3-0", "Pub-3-2"} <= {entry.item for entry in related}
+    for entry in related:
+        assert "Pub 31" in entry.reason and entry.km < 20 and entry.category == entry.item.partition("-")[0]
+        check_paths(audit, "member-1", entry.item, entry.paths, viewing="Pub-3-1")
+    for is_related in (False, True):
+        answer = city_model.recommend(
+            "member-1", viewing="Pub-3-1", related=is_related, where={"category": "bakery"}, k=9
+        )
+        assert [entry.category for entry in answer] == ["Bakery"] * 9
+        told = city_model.explain("member-1", "Pub-3-0", viewing="Pub-3-1", related=is_related)
+        assert told.rank and told.paths[0][0].relation == "viewing"

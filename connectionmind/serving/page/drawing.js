@@ -1,6 +1,6 @@
 // Evidence paths as an SVG: the user, then one column for each hop, then the items.
 
-const BOX = { width: 138, height: 34 };
+const BOX = { width: 122, height: 34 };
 const ROW = 42;
 const LEAST_SCALE = 0.92;
 
@@ -48,7 +48,7 @@ function across(paths) {
       from = to;
     });
   }
-  const gap = last > 2 ? 104 : 150;
+  const gap = last > 2 ? 84 : 150;
   // Second hops get a band of their own below, where the shorter paths do not seem to run through them.
   const band = Math.max(2, columns[1].size, columns[last].size) * ROW + 8;
   // Paths of one hop get a lane of their own on top, for the same reason.

@@ -18,7 +18,7 @@ class PlanSettings:
     model: str = "compact"
     """Or a causal language model's id or folder, which is trained through LoRA."""
     examples: PositiveInt = 8_000
-    reasoning: Reasoning | Literal["auto"] = "auto"
+    reasoning: Literal["auto", Reasoning] = "auto"
     """"auto" trains with none and with latent reasoning, and lets held-out examples choose. A teacher's rationales or
     a pretrained model cost too much for that, and take latent reasoning."""
     schedule: Schedule = "calr"

@@ -89,9 +89,9 @@ class Search:
 
         # A tag or a category asks for a kind of item, though some titles hold the same words.
         named = query.titled if terms[0].nodes else np.append(query.titled, words.holding(query.text, in_title=True))
+        cosines = self.index.vectors_of(query.nearest) @ query.vector
         # Nonsense has a vector too, and some item is always near it.
-        least = max(self.matching_cosine, LEAST_COSINE) if words.knows_a_word_of(query.text) else self.synonym_cosine
-        close = query.nearest[self.index.vectors_of(query.nearest) @ query.vector > least]
+        close = query.nearest[(cosines > max(self.matching_cosine, LEAST_COSINE)) & words.knows_a_word_of(query.text)]
         found = [
             (Fit.NAME, named),
             (

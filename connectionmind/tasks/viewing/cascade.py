@@ -55,7 +55,8 @@ class Cascade(nn.Module):
         if restrictions.only is None:
             wanted = max(RECALLED, 2 * k)
             unwanted = len(restrictions.barred(graph, user)) + int(np.count_nonzero(graph.stats[:, Stat.PRIVATE]))
-            recalled = catalogue.items(self.recall.top(request, wanted + unwanted + 1)[0])
+            slots = self.recall.top(request, wanted + unwanted + 1)[0]
+            recalled = catalogue.items(slots[slots > 0])  # a small catalogue is recalled down to the padding
             recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]
             items = np.concatenate([graph_candidates(graph, history, trigger, discreet), recalled, reached])
             items = np.append(items, restrictions.candidates(graph, user))

@@ -15,6 +15,8 @@ from connectionmind.graphs import build_graph
 from connectionmind.graphs.visits import HOUR, Visits
 from connectionmind.tasks import task_named
 from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_examples
+from connectionmind.tasks.plans.decoding import shape_of, typical
+from connectionmind.tasks.plans.wording import plan_words
 from tests.support import check_paths
 
 MONDAY = "2024-03-04"
@@ -111,3 +113,41 @@ def test_finished_optional_stages_are_reused_and_answer_as_the_saved_ones(
     for options in ({"viewing": "Pub-1-1"}, {"query": "pub"}):
         assert again.recommend("member-1", **options) == city_model.recommend("member-1", **options)
     assert again.plan("member-1", MONDAY) == city_model.plan("member-1", MONDAY)
+
+
+def with_fixed_plan(model, monkeypatch, *steps):
+    planner = model.model.task("plans")
+    calls = [{"tool": "visit", "category": category, "time": time, "origin": "here"} for category, time in steps]
+    monkeypatch.setattr(planner, "write_whole", lambda *_: [plan_words(calls, planner.library)])
+
+
+def test_someone_goes_back_to_their_own_office(own_city_model, monkeypatch):
+    own_city_model.post(Interaction(user="member-1", item="Office-0-0", time="2024-02-20 09:00"))
+    with_fixed_plan(own_city_model, monkeypatch, ("Office", "morning"), ("Bakery", "midday"), ("Office", "afternoon"))
+    first, _, last = own_city_model.plan("member-1", "2024-03-04 08:00", "home-1").steps
+    assert first.venue.item == last.venue.item == "Office-1-1"
+
+
+def test_a_plan_of_which_nothing_is_kept_says_so_and_follows_the_users_habits(city_model, monkeypatch):
+    with_fixed_plan(city_model, monkeypatch, ("Zoo", "midday"), ("Zoo", "night"))
+    for user, lunch in (("member-0", "Noodle bar"), ("member-1", "Bakery")):
+        plan = city_model.plan(user, "2024-03-04 11:30", "Office-1-1")
+        assert [(step.category, step.time) for step in plan.steps] == [(lunch, "midday"), ("Pub", "evening")]
+        assert "nothing of the model's plan could be kept, so these are the user's habits" in plan.repair
+
+
+def test_a_whole_plan_is_typical_of_the_drawn_ones_without_their_repeats():
+    def day(text):
+        times = list(PARTS_OF_DAY)
+        return [
+            {"tool": "visit", "category": step[0], "time": times[int(step[1])], "origin": "here"}
+            for step in text.split()
+        ]
+
+    drawn = list(map(day, ["T1 T1 T1"] * 4 + ["T1 B1", "T1 B1 G1", "T1 B2 G3", "T1 B2 G3 H4 B4", "T1 G2 H4"]))
+    assert typical(drawn, drawn, ToolLibrary.read("check-ins")) in (drawn[5], drawn[6])
+    assert shape_of(drawn[3:7], ToolLibrary.read("check-ins")) == {
+        "repeated steps": 2 / 7,
+        "time moves on": 0.25,
+        "steps": 2.75,
+    }

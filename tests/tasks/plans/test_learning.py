@@ -194,3 +194,9 @@ def test_a_planner_of_ones_own_from_the_command_line(cli, tmp_path):
     calls = json.loads(cli("plan", tmp_path / "p", "--context", tmp_path / "c.json", "--json")[1])["calls"]
     assert fault_in(calls, ERRANDS) is None
     assert cli("plan", tmp_path / "p", "--context", tmp_path / "c.json")[1].startswith(f"  1. tool: {calls[0]['tool']}")
+
+
+def test_validation_keeps_no_reasoning_unless_it_clearly_helps():
+    planner = Planner.train(errands(500), ERRANDS, settings=replace(SHORT, epochs=2, batch_size=32, preference="none"))
+    assert planner.report["validation"].keys() == {"none", "latent"} and planner.report["validation"]["none"] > 0.9
+    assert planner.reasoning == planner.report["reasoning"] == "none"
