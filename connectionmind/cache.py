@@ -1,6 +1,7 @@
 """Finished work on disk, so that an interrupted training, benchmark or batch resumes."""
 
 import hashlib
+import itertools
 import json
 import tempfile
 from collections.abc import Callable
@@ -27,7 +28,9 @@ def fingerprint(*details: object) -> str:
     """Differs for other tables or details, and after any edit to this package's source."""
     digest = hashlib.sha256(_source_digest().encode())
     for detail in details:
-        digest.update((detail.write_csv() if isinstance(detail, pl.DataFrame) else repr(detail)).encode())
+        parts = (rows.write_csv() for rows in detail.iter_slices()) if isinstance(detail, pl.DataFrame) else ()
+        for text in itertools.chain([repr(detail)], parts):
+            digest.update(text.encode())
     return digest.hexdigest()[:16]
 
 

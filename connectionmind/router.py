@@ -37,7 +37,7 @@ def activity_ranks(graph: Graph) -> Array:
     friendships = graph.follow(users, Relation.FRIEND)[1]
     order = np.lexsort(
         (
-            np.array([zlib.crc32(graph.nodes.names[user].encode()) for user in users]),
+            np.array([zlib.crc32(name.encode()) for name in graph.nodes.table["name"][users]]),
             -graph.stats[users, Stat.MEAN_WEIGHT],
             -np.bincount(friendships.source, minlength=len(users)),
             -graph.stats[users, Stat.DEGREE],

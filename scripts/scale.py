@@ -43,12 +43,11 @@ def generate(interactions: int, folder: Path) -> None:
 def main(interactions: str, folder: str, *options: str) -> None:
     data, model_folder = Path(folder) / "data", Path(folder) / "model"
     generate(int(interactions), data)
-    started = time.perf_counter()
     command = [sys.executable, "-m", "connectionmind", "train", data, "--out", model_folder, *options]
     subprocess.run(command, check=True, stdout=sys.stderr)
-    trained = time.perf_counter()
+    trained, usage = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
     model = Recommender.load(model_folder)
-    model.graph.nodes.number("user:0")  # the index of ids is built on first use, and belongs to opening
+    model.graph.nodes.number("user:0")  # the first look-up finds where each type of node lies
     opened = time.perf_counter()
 
     def milliseconds(users: list[str]) -> float:
@@ -62,8 +61,8 @@ def main(interactions: str, folder: str, *options: str) -> None:
     users, heaviest = model.users(), int(model.router.ranks.argmin())
     result = {
         "interactions": int(interactions),
-        "train_minutes": round((trained - started) / 60, 1),
-        "train_peak_gb": round(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6, 1),
+        "train_cpu_minutes": round((usage.ru_utime + usage.ru_stime) / 60, 1),
+        "train_peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 1),
         "stage_seconds": model.report["seconds"],
         "folder_mb": round(sum(path.stat().st_size for path in model_folder.rglob("*") if path.is_file()) / 1e6),
         "open_seconds": round(opened - trained, 2),

@@ -10,10 +10,10 @@ from numba.core.dispatcher import Dispatcher
 
 PACKAGE = Path(__file__).parent.parent / "connectionmind"
 ORDER = [
-    "errors", "progress", "hardware", "compiled", "validation", "metrics", "fitting", "folders", "cache", "wording",
-    "drawing", "results", "datasets", "graphs", "options", "exploration", "policies", "students", "explanations",
-    "catalogue", "router", "tasks", "training", "storage", "answering", "recommender", "evaluation", "serving", "cli",
-    "__main__",
+    "errors", "progress", "hardware", "memory", "compiled", "validation", "metrics", "fitting", "folders", "cache",
+    "wording", "drawing", "results", "datasets", "graphs", "options", "exploration", "policies", "students",
+    "explanations", "catalogue", "router", "tasks", "training", "storage", "answering", "recommender", "evaluation",
+    "serving", "cli", "__main__",
 ]  # fmt: skip
 
 

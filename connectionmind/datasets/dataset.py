@@ -77,7 +77,7 @@ class Dataset:
     def has_times(self) -> bool:
         """Whether most interactions have a time, and the times can order them."""
         times = self.interactions["time"].drop_nulls()
-        return 2 * len(times) > self.interactions.height and times.n_unique() > 1
+        return 2 * len(times) > self.interactions.height and times.min() != times.max()
 
     def liked_pairs(self) -> pl.DataFrame:
         """The distinct (user, item) pairs with a liking and no dislike."""
@@ -89,7 +89,7 @@ class Dataset:
         known = (pl.col("time") < time).fill_null(True)
         tables = {name: frame.filter(known) if "time" in frame else frame for name, frame in self.tables.items()}
         earlier = self.with_tables(tables)
-        later_pairs = self.interactions.join(earlier.interactions, on=["user", "item"], how="anti")
+        later_pairs = unmet(self.interactions.filter(~known), earlier.interactions)
         return earlier.without_traces(later_pairs, among=pl.col("time").is_null())
 
     def without(self, pairs: pl.DataFrame) -> Dataset:
@@ -183,6 +183,13 @@ def _keeps_its_strengths(log: pl.DataFrame) -> bool:
         return with_strength(log, ReadOptions())[0].equals(log)
     except DataError:
         return False
+
+
+def unmet(rows: pl.DataFrame, log: pl.DataFrame) -> pl.DataFrame:
+    """The rows whose user and item have none in `log`. In two joins, so that only the few rows are ever indexed."""
+    pair = ["user", "item"]
+    met = log.lazy().select(pair).join(rows.lazy(), on=pair, how="semi").collect(engine="streaming")
+    return rows.join(met, on=pair, how="anti", maintain_order="left")
 
 
 def is_liked() -> pl.Expr:

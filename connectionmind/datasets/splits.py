@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.dataset import Dataset, unmet
 from connectionmind.datasets.schema import Predict
 from connectionmind.datasets.values import read_time
 from connectionmind.errors import DataError, OptionError
@@ -90,9 +90,9 @@ def k_core(dataset: Dataset, k: int) -> Dataset:
 
 def split_at(dataset: Dataset, cutoff: int, horizon: int | None = None) -> Split:
     """Hide everything from the instant `cutoff` on, and test on what precedes `horizon`."""
-    train, known = dataset.as_of(cutoff), dataset if horizon is None else dataset.as_of(horizon)
-    test = known.liked_pairs().join(train.interactions, on=["user", "item"], how="anti", maintain_order="left")
-    return Split(train, test)
+    train, later = dataset.as_of(cutoff), dataset.interactions.filter(pl.col("time") >= cutoff)
+    later = later if horizon is None else later.filter(pl.col("time") < horizon)
+    return Split(train, replace(dataset, interactions=unmet(later, train.interactions)).liked_pairs())
 
 
 def split_by_time(dataset: Dataset, start: float, end: float = 1.0) -> Split:
@@ -156,7 +156,7 @@ def split_last(dataset: Dataset, count: pl.Expr | int = 1, skipped: int = 0) -> 
         edges=before_end(dataset.edges, *linked),
         queries=before_end(dataset.queries, user),
     )
-    later_pairs = dataset.interactions.join(known, on=["user", "item"], how="anti")
+    later_pairs = unmet(log.join(ends, on="user").filter(pl.col("turn") >= pl.col("last_turn")), known)
     return Split(
         earlier.without_traces(later_pairs, among=pl.col("time").is_null()),
         hidden.filter(pl.col("from_end") >= skipped).select("user", "item"),

@@ -119,7 +119,8 @@ def readable_times(cells: pl.Series, time_format: str | None) -> tuple[pl.Series
     text = _time_text(cells)
     if time_format:
         return _parse(text, [time_format]), unclear
-    times = _parse(text.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" UTC$", ""), UNAMBIGUOUS_TIMES)
+    worded = text.set(text.cast(pl.Int64, strict=False).is_not_null(), None)
+    times = _parse(worded.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" UTC$", ""), UNAMBIGUOUS_TIMES)
     if times.null_count() > text.null_count():
         times = times.fill_null(_numeric(text))
     if times.null_count() > text.null_count():

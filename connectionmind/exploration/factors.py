@@ -10,6 +10,7 @@ import numpy as np
 from connectionmind.compiled import Array
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.memory import release_freed
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -43,15 +44,7 @@ class Factors:
 
     @classmethod
     def fit(cls, graph: Graph, settings: FactorSettings, seed: int) -> Factors:
-        from implicit.cpu.als import AlternatingLeastSquares
-        from threadpoolctl import threadpool_limits
-
-        likes = like_matrix(graph)
-        likes.data = 1 + settings.confidence * likes.data
-        with threadpool_limits(1, "blas"):
-            model = AlternatingLeastSquares(settings.width, settings.regularisation, iterations=6, random_state=seed)
-            model.fit(likes, show_progress=False)
-        items = np.pad(model.item_factors, ((0, 1), (0, 0))).astype(np.float64)
+        items = np.pad(_item_factors(graph, settings, seed), ((0, 1), (0, 0))).astype(np.float64)
         values, vectors = np.linalg.eigh(items.T @ items + settings.regularisation * np.eye(settings.width))
         return cls((items @ (vectors / np.sqrt(values))).astype(np.float32), settings.confidence)
 
@@ -63,3 +56,16 @@ class Factors:
         vectors, extra = self.of(rows), self.confidence * strengths
         normal = np.eye(len(rows), dtype=np.float32) + extra[:, None] * (vectors @ vectors.T)
         return np.linalg.solve(normal, 1 + extra) @ vectors
+
+
+def _item_factors(graph: Graph, settings: FactorSettings, seed: int) -> Array:
+    from implicit.cpu.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    likes = like_matrix(graph)
+    likes.data = 1 + settings.confidence * likes.data
+    release_freed()
+    with threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(settings.width, settings.regularisation, iterations=6, random_state=seed)
+        model.fit(likes, show_progress=False)
+    return model.item_factors

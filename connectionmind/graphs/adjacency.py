@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import polars as pl
 
 from connectionmind.compiled import Array, compiled
 from connectionmind.graphs.schema import NO_TIME, inverse
+
+SORTED_AT_ONCE = 1_000_000
 
 
 class Edges(NamedTuple):
@@ -82,14 +85,18 @@ class Adjacency(NamedTuple):
     time: Array
 
     @classmethod
-    def from_edges(cls, edges: Edges, node_count: int) -> Adjacency:
-        # Ties go by a hash of both ends, so that the same nodes do not lead every list.
-        mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
-        row = edges.source.astype(np.int64) << 16 | edges.relation
-        keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
-        order = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
-        counts = np.bincount(edges.source, minlength=node_count)
-        return cls(counts.cumsum() - counts, counts.cumsum(), *(column.take(order) for column in edges[1:]))
+    def from_edges(cls, parts: Sequence[Edges], node_count: int) -> Adjacency:
+        """Sorted for some nodes at a time: joining and sorting all at once takes four times the result's memory."""
+        counts = np.sum([np.bincount(part.source, minlength=node_count) for part in parts], axis=0)
+        ends, total = counts.cumsum(), int(counts.sum())
+        built = cls(ends - counts, ends, *(np.empty(total, column.dtype) for column in NO_EDGES[1:]))
+        firsts = np.unique(ends.searchsorted(np.arange(0, total, max(SORTED_AT_ONCE, total // 32)), "right")).tolist()
+        for first, last in pairwise([*firsts, node_count]):
+            edges = Edges.join([part.take((first <= part.source) & (part.source < last)) for part in parts])
+            order = _list_order(edges)
+            for column, values in zip(built[2:], edges[1:], strict=True):
+                column[built.starts[first] : ends[last - 1]] = values.take(order)
+        return built
 
     def lists(self, nodes: Array) -> Lists:
         owner, firsts, lengths = _runs(self.relation, self.starts.take(nodes), self.ends.take(nodes))
@@ -103,6 +110,14 @@ class Adjacency(NamedTuple):
     def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
         owner, places = self.heads(nodes, relations, widths)
         return owner, Edges(nodes.astype(np.int32).take(owner), *(column.take(places) for column in self[2:]))
+
+
+def _list_order(edges: Edges) -> Array:
+    # Ties go by a hash of both ends, so that the same nodes do not lead every list.
+    mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
+    row = edges.source.astype(np.int64) << 16 | edges.relation
+    keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
+    return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
 
 
 # Both loops search by halving, so that a hub costs no more than any other node. numpy cannot do that for many

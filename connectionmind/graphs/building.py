@@ -1,5 +1,7 @@
 """Tables to graph."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -7,14 +9,16 @@ from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset, is_liked
 from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges
-from connectionmind.graphs.derived import co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
+from connectionmind.graphs.derived import Log, co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import STAND_IN_ID_LENGTH
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
 from connectionmind.graphs.privacy import private_nodes
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock, like_strengths, node_stats, within_range
+from connectionmind.memory import release_freed
 
+ROWS_AT_ONCE = 1_000_000
 UNUSED_ITEMS_LISTED, LISTED_AS_PLACE = 4, 16
 """A long list of an attribute's items lends a few places near its head to items that nobody has used yet."""
 
@@ -43,24 +47,15 @@ def build_graph(
     places = to_places(table["latitude"].to_numpy(), table["longitude"].to_numpy())
     clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if has_dates(dataset) else None
 
-    events = _between(dataset.interactions, nodes, "user", "item").select("source", "target", "time", "strength")
-    pairs = _merge_events(events)
-    liked, seen = pairs.filter("liked"), _edges(pairs.filter(~pl.col("liked")), Relation.SEEN)
-    likes = _edges(liked, Relation.INTERACTED)
-    steps_back = places_in_groups(likes.source, liked["turn"].to_numpy()) if dataset.has_times else 0
-    likes = likes._replace(strength=like_strengths(likes.source, likes.weight, steps_back))
-    stats = node_stats(likes, liked["first_time"].fill_null(NO_TIME).to_numpy(), clock, len(kinds))
-    stats[:, Stat.DISLIKES] = np.bincount(seen.target, minlength=len(kinds))
-
-    degree = stats[:, Stat.DEGREE].astype(np.float64)
-    flagged = events.join(pairs.select("source", "target", "liked"), on=["source", "target"], maintain_order="left")
+    likes, seen, stats, moves = _from_log(dataset, nodes, clock)
     if semantic is None:
         from connectionmind.graphs.words import Words
 
         semantic = Words(dataset, nodes).edges()
-    recorded = [likes.both_ways(), seen, _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats)]
-    derived = [co_item_edges(likes, degree), nearby_edges(places), next_edges(flagged, degree), semantic]
-    adjacency = Adjacency.from_edges(Edges.join(recorded + derived), len(kinds))
+    recorded = [likes, likes.reversed(), seen, _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats)]
+    derived = [co_item_edges(likes, stats[:, Stat.DEGREE].astype(np.float64)), nearby_edges(places), *moves, semantic]
+    release_freed()
+    adjacency = Adjacency.from_edges(recorded + derived, len(kinds))
     stats[kinds > Kind.ITEM, Stat.DEGREE] = (adjacency.ends - adjacency.starts)[kinds > Kind.ITEM]
     graph = Graph(nodes, types, relations, kinds, stats, places, adjacency, dataset.has_times, clock)
     stats[private_nodes(graph), Stat.PRIVATE] = 1
@@ -72,34 +67,59 @@ def build_nodes(dataset: Dataset) -> Nodes:
     return Nodes(_node_table(dataset)[0].select("name", "title"))
 
 
-def _merge_events(events: pl.DataFrame) -> pl.DataFrame:
-    """One row for each user and item. A disliked pair has weight -1, and one that was merely seen 0."""
-    strength = pl.col("strength")
-    # Rows with equal times keep the file's order.
-    in_turn = events.sort("time", maintain_order=True).with_row_index("turn")
-    pairs = in_turn.group_by("source", "target").agg(
-        pl.col("time", "turn").max(),
-        weight=pl.when(strength.min() < 0).then(-1.0).otherwise(strength.sum()),
-        first_time=pl.col("time").min(),
-        liked=is_liked(),
-    )
-    return pairs.sort("source", "target")
+def _from_log(dataset: Dataset, nodes: Nodes, clock: Clock | None) -> tuple[Edges, Edges, Array, list[Edges]]:
+    """The likes, the other pairs, the nodes' statistics, and the `next` edges."""
+    log, pairs = _merge_events(dataset, nodes)
+    release_freed()
+    liked, seen = pairs.filter("liked"), _edges(pairs.filter(~pl.col("liked")), Relation.SEEN)
+    likes = _edges(liked, Relation.INTERACTED)
+    steps_back = places_in_groups(likes.source, liked["turn"].to_numpy()) if dataset.has_times else 0
+    likes = likes._replace(strength=like_strengths(likes.source, likes.weight, steps_back))
+    stats = node_stats(likes, liked["first_time"].fill_null(NO_TIME).to_numpy(), clock, len(nodes))
+    stats[:, Stat.DISLIKES] = np.bincount(seen.target, minlength=len(nodes))
+    return likes, seen, stats, next_edges(log, stats[:, Stat.DEGREE].astype(np.float64))
+
+
+def _merge_events(dataset: Dataset, nodes: Nodes) -> tuple[Log, pl.DataFrame]:
+    """The log, and one row for each user and item. A disliked pair has weight -1, and one that was merely seen 0."""
+    events = _between(dataset.interactions.select("user", "item", "time", "strength"), nodes, "user", "item")
+    strength, ends, pairs, logs = pl.col("strength"), ["source", "target"], [], []
+    for part in _in_parts(events):
+        # Rows with equal times keep the file's order.
+        in_turn = part.sort("source", "time", maintain_order=True).with_row_index("turn")
+        merged = in_turn.group_by(ends).agg(
+            pl.col("time", "turn").max(),
+            weight=pl.when(strength.min() < 0).then(-1.0).otherwise(strength.sum()),
+            first_time=pl.col("time").min(),
+            liked=is_liked(),
+        )
+        pairs.append(merged.sort(ends))
+        flagged = in_turn.join(merged.select(*ends, "liked"), on=ends, maintain_order="left")
+        logs.append(flagged.select(*ends, "time", "liked").drop_nulls())
+    return Log(*(column.to_numpy(writable=True) for column in pl.concat(logs))), pl.concat(pairs)
+
+
+def _in_parts(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Whole users, in order. Grouping a long log at once would take ten times its size."""
+    parts, users = events.height // ROWS_AT_ONCE + 1, events.select(pl.col("source").max()).item() or 0
+    part = pl.col("source") // (users // parts + 1)
+    return (events.filter(part == number) for number in range(parts))
 
 
 def _node_table(dataset: Dataset, types: list[str] | None = None) -> tuple[pl.DataFrame, list[str]]:
     """Every node, sorted by type and id so that row order in the files changes nothing; and the types."""
     mentions = [
-        frame.select(type=pl.lit("user" if column == "friend" else column), id=column).unique()
+        frame.lazy().select(id=column).unique().select(type=pl.lit("user" if column == "friend" else column), id="id")
         for frame in dataset.tables.values()
         for column in ("user", "friend", "item", "tag", "category")
         if column in frame.columns
     ]
-    mentions += [dataset.edges.select(type=f"{end}_type", id=end) for end in ("source", "target")]
+    mentions += [dataset.edges.lazy().select(type=f"{end}_type", id=end) for end in ("source", "target")]
     described = pl.col("title", "category", "latitude", "longitude").drop_nulls().first()
     # An item without a title is easier to tell by its category than by a long id.
     stand_in = pl.format("{} #{}", "category", pl.col("item").str.tail(STAND_IN_ID_LENGTH))
     details = dataset.items.group_by("item").agg(described).with_columns(pl.col("title").fill_null(stand_in))
-    named = pl.concat(mentions).drop_nulls().unique()
+    named = pl.concat(mentions).drop_nulls().unique().collect(engine="streaming")
     types = types or [*BUILT_IN_TYPES, *sorted(set(named["type"].unique()) - set(BUILT_IN_TYPES))]
     table = named.select(
         kind=pl.col("type").replace_strict(types, range(len(types)), return_dtype=pl.Int32),

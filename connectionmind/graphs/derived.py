@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,15 @@ USERS_SEARCHED, ITEMS_SEARCHED = 1000, 400
 NEXT_WITHIN_STEPS, NEXT_FADE = 5, 0.6
 
 
+class Log(NamedTuple):
+    """The interactions that have a time, by user and then by time."""
+
+    users: Array
+    items: Array
+    times: Array
+    is_liked: Array
+
+
 def co_item_edges(likes: Edges, degree: Array) -> Edges:
     """strength(a, b) = Σ degree(user)^-½ over their shared users / ((degree(a) + 2)^0.7 · (degree(b) + 2)^0.3)"""
     size = len(degree), len(degree)
@@ -38,35 +47,59 @@ def co_item_edges(likes: Edges, degree: Array) -> Edges:
     return Edges.of(source, Relation.CO_ITEM, target, shared, strength)
 
 
-def next_edges(events: pl.DataFrame, degree: Array) -> Edges:
+def next_edges(log: Log, degree: Array) -> list[Edges]:
     """From an item to those that its users liked within five steps after it, and the same edges reversed.
 
     strength(a, b) = Σ 0.6^(steps - 1) over those users / ((degree(a) + 2)^0.7 · (degree(b) + 2)^0.15)
-    `events` has source, target, time and liked, in the file's order.
     """
-    ordered = events.drop_nulls("time").sort("source", "time", maintain_order=True).lazy()
-    user, item, liked = pl.col("source"), pl.col("target"), pl.col("liked")
-    moves = pl.concat(
-        ordered.select(
-            user,
-            "time",
-            before=item.shift(steps),
-            after=item,
-            pull=NEXT_FADE ** (steps - 1),
-            counts=(user == user.shift(steps)) & (item != item.shift(steps)) & liked & liked.shift(steps),
-        ).filter("counts")
-        for steps in range(1, NEXT_WITHIN_STEPS + 1)
-    )
-    by_user = moves.group_by("before", "after", "source").agg(pl.col("pull", "time").max())
-    # Rounded, because the order of a parallel sum is not fixed, and the same data must give the same files.
-    pairs = by_user.group_by("before", "after").agg(pl.col("pull").sum().round(6), pl.col("time").max(), users=pl.len())
-    before, after, pull, time, users = (column.to_numpy() for column in pairs.sort("before", "after").collect())
+    rows = np.flatnonzero(log.is_liked)
+    rows = rows[np.argsort(log.items[rows], kind="stable")]
+    starts = np.append(0, np.bincount(log.items[rows], minlength=len(degree)).cumsum())
     lists = []
-    for source, relation, target in ((before, Relation.NEXT, after), (after, Relation.PREVIOUS, before)):
-        strength = pull * (degree[source] + 2) ** -0.7 * (degree[target] + 2) ** -0.15
-        edges = Edges.of(source, relation, target, users, strength, time)
-        lists.append(edges.take(places_in_groups(source, strength) < PER_ITEM))
-    return Edges.join(lists)
+    for relation, direction in ((Relation.NEXT, 1), (Relation.PREVIOUS, -1)):
+        source, *columns = _moves(log, rows, starts, direction, degree)
+        lists.append(Edges(source, np.broadcast_to(np.int16(relation), len(source)), *columns))
+    return lists
+
+
+@compiled
+def _moves(log: Log, rows: Array, starts: Array, direction: int, degree: Array) -> tuple[Array, ...]:
+    """An item's rows of the log are rows[starts[item] : starts[item + 1]]. Gives Edges' columns, but the relation.
+
+    Compiled, because a table of all moves would be five times as long as the log.
+    """
+    size, room = len(degree), np.minimum(NEXT_WITHIN_STEPS * np.diff(starts), PER_ITEM).sum()
+    source, target, time = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int64)
+    weight, strength, filled = np.empty(room, np.float32), np.empty(room, np.float32), 0
+    pull, latest, people = np.zeros(size), np.zeros(size, np.int64), np.zeros(size, np.int32)
+    # A user who made a move several times counts once, with their shortest.
+    last_user, their_pull, touched = np.zeros(size, np.int32), np.zeros(size), np.empty(size, np.int32)
+    for item in np.flatnonzero(np.diff(starts)):
+        found = 0
+        for row in rows[starts[item] : starts[item + 1]]:
+            for steps in range(1, NEXT_WITHIN_STEPS + 1):
+                other, user = row + direction * steps, log.users[row]
+                if not 0 <= other < len(log.users) or log.users[other] != user:
+                    break
+                to, when = log.items[other], log.times[max(row, other)]
+                if to == item or not log.is_liked[other]:
+                    continue
+                if not people[to]:
+                    touched[found], latest[to], pull[to] = to, when, 0
+                    found += 1
+                if not people[to] or last_user[to] != user:
+                    people[to], last_user[to], their_pull[to] = people[to] + 1, user, 0
+                gain = max(NEXT_FADE ** (steps - 1) - their_pull[to], 0)
+                pull[to], their_pull[to], latest[to] = pull[to] + gain, their_pull[to] + gain, max(latest[to], when)
+        reached = np.sort(touched[:found])
+        strengths = pull[reached] * (degree[item] + 2) ** -0.7 * (degree[reached] + 2) ** -0.15
+        for place in strongest_few(strengths.astype(np.float32).astype(np.float64), PER_ITEM):
+            to = reached[place]
+            source[filled], target[filled], time[filled] = item, to, latest[to]
+            weight[filled], strength[filled] = people[to], strengths[place]
+            filled += 1
+        people[reached] = 0
+    return source[:filled], target[:filled], weight[:filled], strength[:filled], time[:filled]
 
 
 def to_places(latitude: Array, longitude: Array) -> Array:

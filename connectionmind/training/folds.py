@@ -41,17 +41,21 @@ def resolved(predict: Predict | None, dataset: Dataset) -> Predict:
 
 
 def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int, seed: int) -> Iterator[Fold]:
+    dataset = replace(dataset, interactions=dataset.interactions.select("user", "item", "time", "strength"))
     is_timeless = pl.col("time").is_null() | (predict == "any")
     is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & is_timeless
-    for number, split in enumerate(itertools.islice(label_splits(dataset, predict, seed), count)):
+
+    def fold_of(number: int, split: Split) -> Fold:
         edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
         graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)
-        test = split.test.join(split.train.interactions, on="user", how="semi")
+        test = split.test.filter(pl.col("user").is_in(split.train.interactions["user"].unique().implode()))
         wanted = graph.nodes.numbered(graph.nodes.numbered(test, "user"), "item").sort("user", "item")
         users = wanted.group_by("user", maintain_order=True).agg("item")
         users = users[np.random.default_rng([seed, number]).permutation(users.height)[:MOST_USERS]]
-        if users.height:
-            yield Fold(graph, {user: np.array(items, np.int32) for user, items in users.iter_rows()})
+        return Fold(graph, {user: np.array(items, np.int32) for user, items in users.iter_rows()})
+
+    # A loop would keep each split, which is a copy of most of the log, for as long as its fold is in use.
+    return (fold for fold in map(fold_of, range(count), label_splits(dataset, predict, seed)) if fold.hidden)
 
 
 def _standing_relations(dataset: Dataset) -> list[str]:

@@ -1,5 +1,6 @@
 """From tables to a trained model: the phases in order, with validation deciding what is kept."""
 
+import gc
 import json
 import math
 import time
@@ -22,6 +23,7 @@ from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.fitting import Checkpoints, share_of
 from connectionmind.hardware import agreed, describe_hardware
+from connectionmind.memory import release_freed
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.compact import CompactPolicy
@@ -88,10 +90,8 @@ class Training:
             examples = build_examples(self.catalogue, self.settings, seed, cache, end)
             self.examples, self.validation = examples.training, examples.validation
             self.factor_settings, self.budget = examples.factor_settings, self.examples[0].environment.budget
-            log.info("Building the graph of all the data")
-            self._whole = self.catalogue.environment(self.catalogue.graph(), self.factor_settings, self.budget)
 
-    def model(self) -> Model:
+    def model(self, keep_examples: bool = False) -> Model:
         """Ranker, then SFT, then GRPO, then distillation."""
         rule = self.compare_with_rule()
         policy, of_policy = self.policy(rule)
@@ -117,7 +117,14 @@ class Training:
             "curves": self.curves | of_policy.curves | of_student.curves,
             "seconds": self.seconds,
         }
-        environment = replace(self._whole, ranker=student, budget=self.budget)
+        if not keep_examples:  # they hold the folds' graphs, each nearly as large as the one that is built now
+            del self.examples, self.validation, self._compared
+            gc.collect()
+            release_freed()
+        log.info("Building the graph of all the data")
+        with self._timed("graph"):
+            whole = self.catalogue.environment(self.catalogue.graph(), self.factor_settings, self.budget)
+        environment = replace(whole, ranker=student)
         return Model(environment, student, activity_ranks(environment.graph), report, policy, self.catalogue.dataset)
 
     @cached_property
@@ -161,7 +168,7 @@ class Training:
     def policy(self, rule: Array, until: str = "grpo") -> tuple[AnyPolicy, Checkpoints]:
         """The best of the checkpoints. The compact policy's first is the rule itself."""
         given = self._pretrained or self.method.policy
-        policy = CompactPolicy.new(self._whole.graph, self.seed) if isinstance(given, str) else given
+        policy = CompactPolicy.new(self.examples[0].environment.graph, self.seed) if isinstance(given, str) else given
         checkpoints = self.checkpoints(policy.model if isinstance(policy, LanguagePolicy) else None, lambda: policy)
         if not isinstance(policy, LanguagePolicy):
             checkpoints.check(type(policy).__name__)
@@ -244,7 +251,7 @@ class Training:
         """Gives the phase's deadline, and records how long it took."""
         started = time.monotonic()
         with threadpool_limits(1, "blas"):  # a walk's products are too small to gain from threads
-            yield share_of(self._deadline, TIME_SHARES[name])
+            yield share_of(self._deadline, TIME_SHARES.get(name, 1))
         self.seconds[name] = round(time.monotonic() - started, 1)
 
 

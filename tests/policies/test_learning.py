@@ -48,7 +48,7 @@ def copying(links, source_of):
 
 def trained(dataset, settings=SETTINGS):
     training = Training(dataset, Method(), settings, 0, Cache(None))
-    return training, training.model()
+    return training, training.model(keep_examples=True)
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ def _with_semantic_edges(search: Search, base: Base) -> Graph:
     edges = Edges(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths), *graph.adjacency[2:])
     by_words = edges.take(edges.relation == Relation.SEMANTIC)
     known = np.isin(*(each.source.astype(np.int64) << 32 | each.target for each in (found, by_words)))
-    return replace(graph, adjacency=Adjacency.from_edges(Edges.join([edges, found.take(~known)]), len(lengths)))
+    return replace(graph, adjacency=Adjacency.from_edges([edges, found.take(~known)], len(lengths)))
 
 
 TASK = Task(_check, _train, _read, _with_semantic_edges)
