@@ -38,7 +38,7 @@ from connectionmind.policies.llm.chat import Chat
 from connectionmind.policies.llm.client import is_url
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
-from connectionmind.results import Answer, Explanation, Hop, Itinerary, nodes_on
+from connectionmind.results import Answer, Explanation, Hop, Itinerary
 from connectionmind.router import (
     CHAT_DEADLINE_SECONDS,
     DEADLINE_SECONDS,
@@ -522,9 +522,7 @@ class Recommender:
         return answers
 
     def _signed(self, answer: Answer) -> Answer:
-        names, title_of = nodes_on(path for entry in answer for path in entry.paths), self.graph.nodes.title_of
-        titles = {name: title for name in names if (title := title_of(name))}
-        return replace(answer, model_version=self.model_version, model_trained=self.model.trained, titles=titles)
+        return replace(answer, model_version=self.model_version, model_trained=self.model.trained)
 
 
 class _Request(NamedTuple):

@@ -80,12 +80,16 @@ class Recommendation:
     category: str | None = None
     km: float | None = None
     """From the viewed item."""
+    titles: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Of the nodes on its paths."""
 
     def __repr__(self) -> str:
         return f"<{self.title or self.item}: {self.reason}>"
 
     def for_end_user(self) -> Self:
-        return replace(_shared(self), path_shares=list(compress(self.path_shares, self.shareable)))
+        shared = _shared(self)
+        titles = {name: self.titles[name] for name in self.titles.keys() & nodes_on(shared.paths)}
+        return replace(shared, path_shares=list(compress(self.path_shares, self.shareable)), titles=titles)
 
     def to_dict(self) -> dict[str, Any]:
         return _as_dict(self)
@@ -110,8 +114,11 @@ class Answer(Sequence[Recommendation]):
     model_version: str | None = field(default=None, compare=False)
     model_trained: str | None = field(default=None, compare=False)
     """When, in ISO 8601."""
-    titles: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Of the nodes on the paths."""
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """Of the nodes on the paths."""
+        return {name: title for entry in self.items for name, title in entry.titles.items()}
 
     def __iter__(self) -> Iterator[Recommendation]:
         return iter(self.items)
@@ -141,9 +148,7 @@ class Answer(Sequence[Recommendation]):
         return f"{len(self)} items{'' if self.user is None else f' for user {self.user}'} ({self.route})"
 
     def for_end_user(self) -> Answer:
-        items = [item.for_end_user() for item in self.items]
-        shown = nodes_on(path for item in items for path in item.paths)
-        return replace(self, items=items, titles={name: self.titles[name] for name in self.titles.keys() & shown})
+        return replace(self, items=[item.for_end_user() for item in self.items])
 
     def to_dict(self) -> dict[str, Any]:
         notes = {name: value for name in NOTES if (value := getattr(self, name))}
@@ -220,7 +225,7 @@ def _as_dict(cited: Recommendation | Explanation) -> dict[str, Any]:
     return {
         name: value
         for name, value in known.items()
-        if name != "shareable" and (name not in IF_KNOWN or value is not None)
+        if name not in ("shareable", "titles") and (name not in IF_KNOWN or value is not None)
     }
 
 

@@ -45,15 +45,17 @@ def main(folder: str) -> None:
     contenders: dict[str, Callable[[int], object]] = {
         "implicit": implicit,
         "student": lambda user: model.recommend(users[user], 10, "student"),
+        "student with 8 lists": lambda user: model.recommend(users[user], 10, "student", budget=8),
+        "student with 1 item": lambda user: model.recommend(users[user], 1, "student"),
         "policy": lambda user: model.recommend(users[user], 10, "policy"),
     }
-    sample = np.random.default_rng(0).permutation(np.flatnonzero(likes.getnnz(axis=1)))[: USERS + 1].tolist()
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(likes.getnnz(axis=1)))[:USERS].tolist()
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    # In turns of 50 users, so that the machine's moods fall on all alike. The first user only warms up.
-    for turn in [sample[:1], *np.array_split(sample[1:], USERS // 50)]:
+    # In turns, user by user: the machine's moods fall on all alike, and none keeps the processor's caches to itself.
+    for user in sample:
         for name, work in contenders.items():
-            times[name] += [seconds(work, int(user)) for user in turn]
-    milliseconds = {name: 1000 * statistics.median(taken[1:]) for name, taken in times.items()}
+            times[name].append(seconds(work, user))
+    milliseconds = {name: 1000 * statistics.median(taken) for name, taken in times.items()}
     # Repeating the users gives the rate of a large job, in which the workers' start no longer counts.
     batches = {"all users": users, "all users ten times": users * 10}
     for name, batch in batches.items():
@@ -63,8 +65,7 @@ def main(folder: str) -> None:
         milliseconds[name] = 1000 * taken / len(batch)
     milliseconds["--help"] = 1000 * seconds(subprocess.check_output, [sys.executable, "-m", "connectionmind", "--help"])
     ratios = {
-        "student / implicit": milliseconds["student"] / milliseconds["implicit"],
-        **{f"{name} / implicit": milliseconds[name] / milliseconds["implicit"] for name in batches},
+        **{f"{name} / implicit": milliseconds[name] / milliseconds["implicit"] for name in [*contenders, *batches][1:]},
         "policy / student": milliseconds["policy"] / milliseconds["student"],
     }
     print(json.dumps({"milliseconds": milliseconds, "ratios": ratios}, indent=2))

@@ -77,16 +77,19 @@ def cited(walk: Walk, items: Array, scores: Array, supports: Sequence[Support], 
         allowed = discretion.allows(paths)
         reason = reasons.of(item, paths, shares, allowed)
         numbers = sorted(list(dict.fromkeys([*range(len(paths))[:1], *reason.paths, *range(len(paths))]))[:PATHS_CITED])
+        chosen = [paths[number] for number in numbers]
+        ends = {node for path in chosen for step in path for node in (step.source, step.target)}
         entry = Recommendation(
             item=graph.nodes.own_id(item),
             title=graph.nodes.titles[item],
             score=round(score, 6),
             reason=reason.text,
-            paths=to_hops(graph, [paths[number] for number in numbers]),
+            paths=to_hops(graph, chosen),
             path_shares=[shares[number] for number in numbers] if shares else [],
             ranked_by=ranked_by,
             shareable=tuple(allowed[number] for number in numbers),
             named=[graph.nodes.names[node] for node in reason.named],
+            titles={graph.nodes.names[node]: title for node in ends if (title := graph.nodes.titles[node])},
         )
         listed.append(entry)
     return listed

@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from connectionmind.compiled import among
 from connectionmind.graphs.graph import POPULAR_RANKS, SHARED_ITEMS_SEARCHED, Graph
-from connectionmind.graphs.names import display_name, shortened
+from connectionmind.graphs.names import LABEL_KINDS, display_name, shortened
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.privacy import FEWEST_PEOPLE
 from connectionmind.graphs.schema import REQUEST_RELATIONS, Kind, Relation, Stat, is_reversed
 from connectionmind.wording import Sentence, Sentences, Wording
 
 USER, ITEM, FRIEND, OWN = Kind.USER.value, Kind.ITEM.value, Relation.FRIEND.value, Relation.OTHER.value
+RELATION_OF = attrgetter("relation")
 BY_SIMILAR_USER = (Relation.SIMILAR_USER.value, Relation.INTERACTED.value)
 LONGEST_REASON, PATHS_CITED, BEST_KNOWN_RANKS, LIKES_COMPARED = 160, 3, 5, 2000
 MATTERS = 0.1
@@ -85,7 +87,7 @@ class Reasons:
         weights = shares if is_measured else [4.0**-number for number in range(len(paths))]
         groups, totals, vague = defaultdict[tuple, list[int]](list), defaultdict[tuple, float](float), []
         for number, path in enumerate(paths):
-            kind = (allowed[number], *(step.relation for step in path))
+            kind = (allowed[number], *map(RELATION_OF, path))
             groups[kind].append(number)
             totals[kind] += weights[number]
         least = MATTERS * max(totals.values()) if is_measured else 0
@@ -139,7 +141,7 @@ class Reasons:
     def _name(self, node: int) -> str | None:
         if node not in self._names:
             name = display_name(self._graph, node)
-            is_label = self._graph.kinds.item(node) in (Kind.TAG.value, Kind.CATEGORY.value)
+            is_label = self._graph.kinds.item(node) in LABEL_KINDS
             self._names[node] = name and (
                 self._wording.say("label", name=shortened(name)) if is_label else shortened(name)
             )

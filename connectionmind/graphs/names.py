@@ -13,6 +13,7 @@ CODE = re.compile(r"[^\s]*[\d_@/][^\s]*")
 """One word with a digit or the like in it, as m.0kprc8, 1174 and ann@example.org are."""
 LABEL_CODE = re.compile(r"(?!(19|20)\d\d$)\d+|[\da-f-]{12,}")
 """People give tags such as 80s and 1999."""
+LABEL_KINDS = (Kind.TAG.value, Kind.CATEGORY.value)
 LONGEST_NAME = 48
 
 
@@ -20,8 +21,7 @@ def display_name(graph: Graph, node: int) -> str | None:
     title, own_id, kind = graph.nodes.titles[node], graph.nodes.own_id(node), graph.kinds.item(node)
     if title:
         return None if title.endswith(f" #{own_id[-STAND_IN_ID_LENGTH:]}") else title
-    is_label = kind in (Kind.TAG.value, Kind.CATEGORY.value)
-    return None if (LABEL_CODE if is_label else CODE).fullmatch(own_id) else own_id
+    return None if (LABEL_CODE if kind in LABEL_KINDS else CODE).fullmatch(own_id) else own_id
 
 
 def category_of(graph: Graph, item: int) -> str | None:

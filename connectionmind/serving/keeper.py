@@ -82,6 +82,5 @@ def warmed(model: Recommender) -> Recommender:
     """Loads the networks and compiles the kernels now, and not in the first user's request."""
     model.load_policy()
     model.load_stages()
-    for user in model.users()[:1]:
-        model.recommend(user, route="student")
+    model.recommend(model.graph.nodes.own_id(0), route="student", allow_unknown=True)
     return model
