@@ -54,6 +54,8 @@ class Reasons:
         if not (first := next(clauses, None)):
             lacking = Clause(say("private_paths" if paths else "no_path"), (), ())
             return popular if is_popular(self._graph, item) else lacking
+        if paths[first.paths[0]][0][1:3] == (Relation.INTERACTED, item):  # the user needs no reason for what is theirs
+            return first
         # The best-known items rank high with any evidence at all, and the paths alone would hide that.
         if paths[0][0].relation not in REQUEST_RELATIONS and is_popular(self._graph, item, BEST_KNOWN_RANKS):
             return self._joined(popular, first) or first
@@ -68,7 +70,7 @@ class Reasons:
         if not set(clause.named) & set(first.named):
             return clause if clause.named and not clause.is_vague else None
         path = paths[clause.paths[0]]
-        if first.named != (path[0].target,):
+        if first.named != (path[0].target,) or paths[first.paths[0]][0].target != path[0].target:
             return None
         sentences = self._sentences_for(tuple(step.relation for step in path)).also
         return self._first_said([(sentences, {"second": (path[1].target,)}, clause.paths[:1])])

@@ -292,3 +292,9 @@ def test_explain_and_its_export_cover_a_query(city_model, city_folder, cli, tmp_
         tmp_path / "a.graphml",
     )
     assert ">query<" in (tmp_path / "a.graphml").read_text()
+
+
+def test_what_has_nothing_to_do_with_a_query_is_the_users_plain_list(own_city_model):
+    own_city_model.model.task("query").index.vectors[:] = 0  # no item's text is near anything
+    plain = own_city_model.recommend("member-1", 5, "student")
+    assert [entry.item for entry in own_city_model.recommend("member-1", 5, query="zzqxv")] == [e.item for e in plain]

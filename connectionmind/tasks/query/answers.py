@@ -54,8 +54,11 @@ def for_query(
 
     of_kin = paths_from(onward, items, hop) if onward else [Support([], [])] * len(items)
     own = [
-        of_match(item, fit) if fit else paths[:1]
+        of_match(item, fit) if fit > Fit.NEAR else paths[:1]
         for item, fit, (paths, _) in zip(items.tolist(), fits, of_kin, strict=True)
     ]
-    listed = in_context(walk, items, scores, own, "query")
-    return [replace(entry, matches=bool(fit)) for entry, fit in zip(listed, fits, strict=True)]
+    near = walk.environment.wording.say("near_search")
+    return [
+        replace(entry, matches=fit > Fit.NEAR, reason=near if fit == Fit.NEAR and not entry.named else entry.reason)
+        for entry, fit in zip(in_context(walk, items, scores, own, "query"), fits, strict=True)
+    ]

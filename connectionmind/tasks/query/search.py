@@ -18,29 +18,30 @@ from connectionmind.compiled import Array, among, relabel, sum_by_key
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.names import display_name
 from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 from connectionmind.options import Restrictions
 from connectionmind.tasks.lists import Lists, scores_of
 from connectionmind.tasks.query.encoder import Encoder
 from connectionmind.tasks.query.index import Index, Term, commonest_terms, numbered
-from connectionmind.tasks.query.matching import LABELLED, Matching, Query, understand
+from connectionmind.tasks.query.matching import FEATURES, LABELLED, Matching, Query, understand
 from connectionmind.tasks.query.ranker import QueryRanker
 from connectionmind.tasks.query.semantic import LEAST_COSINE, PER_ITEM
 from connectionmind.tasks.query.texts import LABELS_IN_TEXT, item_text, normalised, query_log
 from connectionmind.tasks.query.words import WordIndex
 
 LABELS = fan_out({Kind.ITEM: {Relation.TAGGED: LABELS_IN_TEXT, Relation.IN_CATEGORY: 1}})
-
-
 MATCHES_RANKED = 200
 
 
 class Fit(IntEnum):
-    """How an item matches a query. A suggestion has 0."""
+    """How an item matches a query. The first two are only suggestions."""
 
-    MEANING = 1
-    WORDS = 2
-    NAME = 3
+    NONE = 0
+    NEAR = 1
+    MEANING = 2
+    WORDS = 3
+    NAME = 4
 
 
 class Matches(NamedTuple):
@@ -56,7 +57,12 @@ def word_index(dataset: Dataset, graph: Graph) -> WordIndex:
         ]
     )
     rest = dict(graph.nodes.numbered(texts, "item").group_by("item").agg(pl.col("words").str.join(" ")).rows())
-    return WordIndex((item, graph.nodes.titles[item], rest.get(item, "")) for item in graph.of_kind(Kind.ITEM).tolist())
+
+    def title_of(item: int) -> str | None:
+        """A stand-in made of the category is no name."""
+        return graph.nodes.titles[item] and display_name(graph, item)
+
+    return WordIndex((item, title_of(item), rest.get(item, "")) for item in graph.of_kind(Kind.ITEM).tolist())
 
 
 @dataclass(frozen=True)
@@ -116,17 +122,20 @@ class Search:
         leading = matches.items[order[is_open[order]]][: max(MATCHES_RANKED, k)]
         more = np.concatenate([leading, kin, restrictions.candidates(graph, walk.user)]).astype(np.int32)
         candidates = Matching(walk, self.index, restrictions).candidates(query, k, more, named)
-        items, scores = (
-            candidates.items,
-            scores_of(self.ranker, Lists.of([candidates]))[0, : len(candidates.items)].double(),
-        )
+        items, values = candidates.items, dict(zip(FEATURES, candidates.features.T, strict=True))
+        scores = scores_of(self.ranker, Lists.of([candidates]))[0, : len(items)].double().numpy()
         fits = sum_by_key(items, *matches).astype(int)
+        fits[(fits == 0) & ((values["cosine"] >= LEAST_COSINE) | among(items, kin))] = Fit.NEAR
+        # Whoever types a name mostly means the best-known thing of that name: the stadium, and not its shop.
+        scores = scores + (fits == Fit.NAME) * values["users"]
+        # What has nothing to do with the query comes in the order of the user's plain list.
+        scores = np.where(fits == Fit.NONE, np.log(values["walk_rank"] + 1e-3), scores)
         # Each level is raised just above the one below it, so that the scores fall down the list.
         for level in sorted(set(fits.tolist()))[1:]:
-            is_above = torch.from_numpy(fits >= level)
-            scores = scores + is_above * (scores[~is_above].max() - scores[is_above].min() + 1e-3).clamp(min=0)
-        best = restrictions.best(items, scores.numpy(), k)
-        return items[best], scores.softmax(dim=0).numpy()[best], fits[best].tolist()
+            is_above = fits >= level
+            scores = scores + is_above * max(scores[~is_above].max() - scores[is_above].min() + 1e-3, 0)
+        best = restrictions.best(items, scores, k)
+        return items[best], torch.from_numpy(scores).softmax(dim=0).numpy()[best], fits[best].tolist()
 
     def embed_item(self, graph: Graph, item: int, text: str | None) -> tuple[Array, Array]:
         """Give a posted item its vector. Returns its semantic neighbours and their cosines."""
