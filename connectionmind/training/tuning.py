@@ -14,11 +14,15 @@ from connectionmind.metrics import ndcg
 FACTOR_GRID = [FactorSettings(*values) for values in [(30, 20), (100, 20), (10, 10), (100, 5), (3, 10)]]
 TUNING_LIKES = 2_000_000
 """A large log tries only the first settings of the grid: about as many fits as add up to this many likes."""
+MOST_EDGES_TUNED = 100_000_000
+"""Beyond this even two fits would take as long as all the rest of training, and the first settings are taken."""
 ITEMS_RANKED, DEPTH = 20_000, 50
 
 
 def tune_factors(graph: Graph, hidden: Mapping[int, Array], seed: int, deadline: float) -> FactorSettings:
     """`hidden` maps users to the items that were taken out of `graph`."""
+    if len(graph.adjacency.target) > MOST_EDGES_TUNED:
+        return FACTOR_GRID[0]
     items, likes = graph.popular[:ITEMS_RANKED], [graph.likes(user, SHARED_ITEMS_SEARCHED) for user in hidden]
 
     def quality(factors: Factors) -> float:
