@@ -33,8 +33,8 @@ class Column(Generic[Text]):
         self._edited[node] = text
 
     def __iter__(self) -> Iterator[Text]:
-        texts = chain(self._stored, [None] * (self._count - len(self._stored)))
-        return (self._edited.get(node, text) for node, text in enumerate(texts))  # type: ignore[arg-type]
+        yield from (self._edited.get(node, text) for node, text in enumerate(self._stored))
+        yield from (self._edited[node] for node in range(len(self._stored), self._count))
 
     def append(self, text: Text) -> None:
         self._edited[self._count] = text

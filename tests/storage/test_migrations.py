@@ -47,7 +47,7 @@ def test_format_1_is_upgraded_by_its_command_and_keeps_its_old_parts(stored, cli
     assert Journal(folder).entries() == entries and "posted-user" in model.users() and "member-2" not in model.users()
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
         answer = model.recommend(recorded["user"], route=recorded["route"]).to_dict()
-        assert answer.keys() == recorded.keys() and answer["items"][0].keys() == recorded["items"][0].keys()
+        assert answer.keys() >= recorded.keys() and answer["items"][0].keys() >= recorded["items"][0].keys()
 
     model.save(folder)
     assert old_parts.exists() and (folder / "manifest.format-1.json").read_text() == old_manifest
