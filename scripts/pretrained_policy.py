@@ -23,7 +23,8 @@ from connectionmind.policies import Rule
 from connectionmind.policies.language_models import with_lora
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.progress import log
-from connectionmind.training.examples import walked
+from connectionmind.training.examples import changed, walked
+from connectionmind.training.phases import best_fixed_rule
 from connectionmind.training.pipeline import Method, Training
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -38,7 +39,9 @@ log.setLevel(logging.INFO)
 
 train, settings, out = read_dataset(arguments.data / "train"), Settings.read(arguments.settings), arguments.out
 training = Training(train, Method(arguments.model_id), settings, 0, Cache(out / "phases"))
-model = Cache(out).get("model", lambda: Recommender(training.model()), Recommender.save, Recommender.load)
+model = Cache(out).get(
+    "model", lambda: Recommender(training.model(keep_examples=True)), Recommender.save, Recommender.load
+)
 
 test = read_test(arguments.data / "test.csv", train).liked_pairs()
 heaviest = [model.graph.nodes.own_id(user) for user in model.router.ranks.argsort()]
@@ -76,6 +79,7 @@ def scored(policy):
 
 policies = {
     "rule": Rule,
+    "best fixed rule": lambda: best_fixed_rule(changed(training.examples, ranker=training.ranker)),
     "compact": compact,
     "after SFT": lambda: pretrained("sft"),
     "after GRPO": lambda: pretrained("grpo"),

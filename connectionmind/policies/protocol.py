@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -35,6 +36,16 @@ class Rule:
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
         return [walk.frontier.prior for walk in walks]
+
+
+@dataclass(frozen=True)
+class RuleWithout:
+    """The rule, with the lists of some relations put last."""
+
+    relations: tuple[int, ...]
+
+    def logits(self, walks: Sequence[Walk]) -> list[Array]:
+        return [walk.frontier.prior - 100 * np.isin(walk.frontier.relation, self.relations) for walk in walks]
 
 
 def choose(logits: Array, count: int, random: np.random.Generator | None = None) -> Array:

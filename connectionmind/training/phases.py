@@ -4,6 +4,7 @@ import json
 import math
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from connectionmind.policies.examples import Example
 from connectionmind.policies.grpo import train_grpo
 from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.protocol import RuleWithout
 from connectionmind.policies.rewards import Reward
 from connectionmind.policies.sft import train_sft
 from connectionmind.progress import log
@@ -26,10 +28,11 @@ from connectionmind.students import distillation, ranking
 from connectionmind.students.distillation import Demonstration
 from connectionmind.students.inference import GraphRanker
 from connectionmind.students.network import ExpansionNetwork, RankerNetwork, weights_of
-from connectionmind.training.examples import FEWEST_EXAMPLES, changed, too_little_data, walked
+from connectionmind.training.examples import FEWEST_EXAMPLES, changed, scores_of, too_little_data, walked
 from connectionmind.training.settings import Settings
 
 WARM_UP_SHARE, RANKER_RATE, HEAD_RATE = 0.15, 8e-3, 1e-2
+RULE_EXAMPLES, RELATIONS_TRIED = 4000, 8
 OTHER_BUDGETS = (1 / 8, 1 / 3, 2)
 """As shares of the usual one. Each gets one in twelve of the ranker's walks."""
 
@@ -86,6 +89,21 @@ def _on_several_budgets(examples: Sequence[Example]) -> list[Example]:
     return mixed
 
 
+def best_fixed_rule(examples: Sequence[Example], deadline: float = math.inf) -> RuleWithout:
+    """Relations are left out one after another, for as long as that helps on these examples."""
+    best = RuleWithout(())
+    walks = walked(best, examples[:RULE_EXAMPLES], deadline=share_of(deadline, 0.15))
+    scores, relations = zip(
+        *((example.ndcg(walk), walk.evidence.lists.relation) for example, walk in walks), strict=True
+    )
+    quality, reads = np.mean(scores), Counter(np.concatenate(relations).tolist())
+    for relation, _ in reads.most_common(RELATIONS_TRIED):
+        trial = RuleWithout((*best.relations, relation))
+        if not is_past(deadline) and (score := scores_of(trial, examples[: len(scores)]).mean()) > quality:
+            best, quality = trial, score
+    return best
+
+
 def run_sft(
     policy: LanguagePolicy,
     checkpoints: Checkpoints,
@@ -95,6 +113,8 @@ def run_sft(
     deadline: float = math.inf,
 ) -> None:
     random = np.random.default_rng(seed)
+    if isinstance(policy, PretrainedPolicy):
+        policy.guide = best_fixed_rule(examples, share_of(deadline, 0.15))
     walks = walked(Wanderer(random), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
     rounds = [each for example, walk in walks for each in policy.demonstrations(example, walk, random)]
     log.info("SFT on shortest paths: %s frontiers", f"{len(rounds):,}")

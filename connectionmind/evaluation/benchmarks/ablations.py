@@ -23,7 +23,6 @@ from connectionmind.training.model import Model
 from connectionmind.training.pipeline import Training
 
 Result = dict[str, Any]
-RULE_EXAMPLES = 1000
 
 
 class Chance:
@@ -32,16 +31,6 @@ class Chance:
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
         return [self._random.random(walk.frontier.size) for walk in walks]
-
-
-@dataclass(frozen=True)
-class RuleWithout:
-    """The fixed rule, with the lists of some relations put last."""
-
-    relations: tuple[int, ...]
-
-    def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        return [walk.frontier.prior - 100 * np.isin(walk.frontier.relation, self.relations) for walk in walks]
 
 
 @dataclass
@@ -80,14 +69,7 @@ class Ablations:
         return self.held_out.examples(self.model.environment)
 
     def _best_rule(self) -> Result:
-        """Relations are left out one after another, for as long as that helps on training examples."""
-        examples = self._prepared[0].examples[: 4 * RULE_EXAMPLES]
-        read = np.concatenate([w.evidence.lists.relation for _, w in walked(Rule(), examples[:RULE_EXAMPLES])])
-        best, quality = RuleWithout(()), scores_of(Rule(), examples).mean()
-        for relation in np.argsort(-np.bincount(read))[: min(len(set(read.tolist())), 8)].tolist():
-            trial = RuleWithout((*best.relations, relation))
-            if (score := scores_of(trial, examples).mean()) > quality:
-                best, quality = trial, score
+        best = phases.best_fixed_rule(self._prepared[0].examples)
         return self._scored(best) | {"left out": [self.model.environment.graph.relations[r] for r in best.relations]}
 
     def _after_sft(self) -> AnyPolicy:

@@ -23,6 +23,7 @@ from connectionmind.policies.llm.actions import written
 from connectionmind.policies.llm.agent import Agent, Reply, conversation
 from connectionmind.policies.llm.engines import Engine, TorchEngine, VllmInProcess, open_engine, write_probe
 from connectionmind.policies.llm.prompt import LINES_PER_EXPANSION, Question, as_data, question
+from connectionmind.policies.protocol import Policy, Rule
 
 FACTS, LONGEST_PROMPT = "prompt.json", 4096
 TOKENS_PER_LIST, FEWEST_WRITTEN = 4, 16
@@ -89,6 +90,9 @@ def _longest_reply(asked: Question) -> int:
 
 
 class PretrainedPolicy(TokenAgent, LanguagePolicy):
+    guide: Policy = Rule()
+    """Few lists lie on a shortest path, so SFT mostly teaches this policy's choice for the rest of the allowance."""
+
     def __init__(
         self,
         source: str | Path,
@@ -124,12 +128,12 @@ class PretrainedPolicy(TokenAgent, LanguagePolicy):
         write_probe(self.model, [*probed.prompt[-16:], *probed.drawn], folder)
 
     def demonstrations(self, example: Example, walk: Walk, random: np.random.Generator) -> Iterator[Draws]:
-        """The lists on shortest paths, and the rule's for the rest of the allowance; at the end, any hidden item."""
+        """The lists on shortest paths, and the guide's for the rest; at the end, any hidden item."""
         again = example.reset()
         for offered, chosen, _ in walk.rounds:
             asked = self.question(again)
             shown, leads = np.array(sorted(asked.lists.values()), int), example.on_shortest_paths(offered)
-            lines = shown[np.argsort(~leads[shown], kind="stable")][: again.allowed]
+            lines = shown[np.lexsort((-self.guide.logits([again])[0][shown], ~leads[shown]))][: again.allowed]
             yield self._demonstration(asked, written(asked, lines.tolist()))
             again.step(chosen)
         if self.last_turn and walk.rounds:
