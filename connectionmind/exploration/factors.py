@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connectionmind.compiled import Array
+from connectionmind.compiled import Array, strongest
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.graphs.schema import Kind, Relation, Stat
 from connectionmind.memory import release_freed
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+
+MOST_USERS_FITTED = 2_000_000
+"""The heaviest. Each has a vector while the items' are fitted, and these already take a gigabyte."""
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,14 @@ class FactorSettings:
     width: int = 128
 
 
-def like_matrix(graph: Graph) -> csr_matrix:
+def like_matrix(graph: Graph, users: Array | None = None) -> csr_matrix:
     """Strengths as [users, items]. A built graph numbers its users first and its items next."""
     from scipy.sparse import csr_matrix
 
-    users, items = graph.of_kind(Kind.USER), graph.of_kind(Kind.ITEM)
-    likes = graph.follow(users, Relation.INTERACTED)[1]
-    return csr_matrix((likes.strength, (likes.source, likes.target - len(users))), (len(users), len(items)))
+    users = graph.of_kind(Kind.USER) if users is None else users
+    row, likes = graph.follow(users, Relation.INTERACTED)
+    shape = len(users), len(graph.of_kind(Kind.ITEM))
+    return csr_matrix((likes.strength, (row, likes.target - graph.first_item)), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +66,9 @@ def _item_factors(graph: Graph, settings: FactorSettings, seed: int) -> Array:
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
-    likes = like_matrix(graph)
+    release_freed()
+    users = graph.of_kind(Kind.USER)
+    likes = like_matrix(graph, np.sort(users[strongest(graph.stats[users, Stat.DEGREE], MOST_USERS_FITTED)]))
     likes.data = 1 + settings.confidence * likes.data
     release_freed()
     with threadpool_limits(1, "blas"):
