@@ -54,11 +54,12 @@ def for_query(
 
     of_kin = paths_from(onward, items, hop) if onward else [Support([], [])] * len(items)
     own = [
-        of_match(item, fit) if fit > Fit.NEAR else paths[:1]
+        of_match(item, fit) if fit >= Fit.TEXT else paths[:1]
         for item, fit, (paths, _) in zip(items.tolist(), fits, of_kin, strict=True)
     ]
-    near = walk.environment.wording.say("near_search")
-    return [
-        replace(entry, matches=fit > Fit.NEAR, reason=near if fit == Fit.NEAR and not entry.named else entry.reason)
-        for entry, fit in zip(in_context(walk, items, scores, own, "query"), fits, strict=True)
-    ]
+    listed, say = [], walk.environment.wording.say
+    for entry, fit in zip(in_context(walk, items, scores, own, "query"), fits, strict=True):
+        if fit == Fit.LIKE_CHOSEN or (fit == Fit.NEAR and not entry.named):
+            entry = replace(entry, reason=say("near_search" if fit == Fit.NEAR else "like_chosen"), named=[])
+        listed.append(replace(entry, matches=fit > Fit.NEAR))
+    return listed

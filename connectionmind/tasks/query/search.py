@@ -39,8 +39,9 @@ class Fit(IntEnum):
 
     NONE = 0
     NEAR = 1
-    MEANING = 2
-    WORDS = 3
+    LIKE_CHOSEN = 2
+    """It is like what this user chose for the query before, which is all that a word such as "favourites" means."""
+    TEXT = 3
     NAME = 4
 
 
@@ -87,28 +88,15 @@ class Search:
     def matches(self, walk: Walk, query: Query) -> Matches:
         """By words and by vectors. The ranker has no say in it, so it holds however briefly that was trained."""
         graph, words, terms = walk.graph, self.words, self.matched_terms(query)
-
-        def labelled(terms: list[Term]) -> Array:
-            return graph.stored_edges(
-                np.array([node for term in terms for node in term.nodes], np.int32), LABELLED
-            ).target
-
+        labels = np.array([node for term in terms for node in term.nodes], np.int32)
         # A tag or a category asks for a kind of item, though some titles hold the same words.
         named = query.titled if terms[0].nodes else np.append(query.titled, words.holding(query.text, in_title=True))
         cosines = self.index.vectors_of(query.nearest) @ query.vector
         # Nonsense has a vector too, and some item is always near it.
         close = query.nearest[(cosines > max(self.matching_cosine, LEAST_COSINE)) & words.knows_a_word_of(query.text)]
-        found = [
-            (Fit.NAME, named),
-            (
-                Fit.WORDS,
-                np.concatenate([labelled(terms[:1]), self.index.chosen_for(query.text)[0], words.holding(query.text)]),
-            ),
-            (Fit.MEANING, np.append(labelled(terms[1:]), close)),
-        ]
-        items, places = relabel(np.concatenate([items for _, items in found]).astype(np.int32))
-        fits = np.concatenate([np.full(len(items), fit.value) for fit, items in found])
-        return Matches(items, fits[np.unique(places, return_index=True)[1]])
+        chosen, labelled = self.index.chosen_for(query.text)[0], graph.stored_edges(labels, LABELLED).target
+        items = relabel(np.concatenate([named, labelled, chosen, words.holding(query.text), close]).astype(np.int32))[0]
+        return Matches(items, np.where(among(items, named), Fit.NAME.value, Fit.TEXT.value))
 
     def ranked(
         self, walk: Walk, restrictions: Restrictions, query: Query, matches: Matches, kin: Array, k: int
@@ -125,14 +113,16 @@ class Search:
         items, values = candidates.items, dict(zip(FEATURES, candidates.features.T, strict=True))
         scores = scores_of(self.ranker, Lists.of([candidates]))[0, : len(items)].double().numpy()
         fits = sum_by_key(items, *matches).astype(int)
-        fits[(fits == 0) & ((values["cosine"] >= LEAST_COSINE) | among(items, kin))] = Fit.NEAR
+        fits[(fits == Fit.NONE) & (values["like_an_own_choice"] > self.matching_cosine)] = Fit.LIKE_CHOSEN
+        fits[(fits == Fit.NONE) & ((values["cosine"] >= LEAST_COSINE) | among(items, kin))] = Fit.NEAR
         # Whoever types a name mostly means the best-known thing of that name: the stadium, and not its shop.
         scores = scores + (fits == Fit.NAME) * values["users"]
         # What has nothing to do with the query comes in the order of the user's plain list.
         scores = np.where(fits == Fit.NONE, np.log(values["walk_rank"] + 1e-3), scores)
         # Each level is raised just above the one below it, so that the scores fall down the list.
-        for level in sorted(set(fits.tolist()))[1:]:
-            is_above = fits >= level
+        levels = np.where(fits == Fit.LIKE_CHOSEN, Fit.TEXT, fits)
+        for level in np.unique(levels)[1:]:
+            is_above = levels >= level
             scores = scores + is_above * max(scores[~is_above].max() - scores[is_above].min() + 1e-3, 0)
         best = restrictions.best(items, scores, k)
         return items[best], torch.from_numpy(scores).softmax(dim=0).numpy()[best], fits[best].tolist()
