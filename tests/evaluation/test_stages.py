@@ -38,7 +38,7 @@ def later(city):
 def test_the_viewing_benchmark_sets_each_stage_beside_its_parent(bench, later, tmp_path):
     cases = later.with_columns(viewing=pl.col("item").shift().over("user")).drop_nulls().head(60)
     results = viewing.run(bench(cases))
-    assert {"plain sequence model", "CIDM without its VAE", "two towers", "DIN"} < results.keys()
+    assert {"plain sequence model", "CIDM with every addition", "two towers", "DIN"} < results.keys()
     whole = results["cascade, through recommend"]
     # Serving and the benchmark's own lists are two routes to one ranking.
     assert whole["ndcg@10"] == pytest.approx(results["DTIN"]["ndcg@10"], abs=0.02)
@@ -60,7 +60,8 @@ def test_the_query_benchmark_compares_the_injections(bench):
 
 def test_the_plan_benchmark_runs_every_variant(bench, later):
     results = plans.on_check_ins(bench(later.head(60)), None)
-    assert list(results) == ["Markov chain", *plans.SUPERVISED, *plans.PREFERENCES]
+    defaults = ["the default, step by step", "the default, as whole plans"]
+    assert list(results) == ["real days", "Markov chain", *plans.SUPERVISED, *plans.PREFERENCES, *defaults]
     assert results["Markov chain"]["acc@1"] > 0.4
     # These models learn nothing, and the guard still gives each case a plan to score.
     assert [results["PICD"][name] for name in ("raw validity", "latent validity")] == [0, 0]

@@ -82,6 +82,7 @@ def test_a_typed_time_outlives_choosing_a_venue_and_fits_its_field(page, city_ur
 def test_the_page_offers_both_kinds_of_viewing_and_sets_suggestions_apart(page, city_url, city_model):
     page.goto(f"{city_url}/#user=member-1&tab=viewing&viewing=Pub-1-1")
     page.get_by_role("link", name="More like this").click()
+    expect(page.locator("#mode-related")).to_have_attribute("aria-current", "true")
     page.get_by_label("A filter").fill("category=Pub")
     page.keyboard.press("Enter")
     answer = city_model.recommend("member-1", viewing="Pub-1-1", related=True, where={"category": "Pub"})

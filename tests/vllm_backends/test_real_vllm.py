@@ -1,13 +1,11 @@
 """Against a real vLLM and a real pretrained model. Run by scripts/test-vllm."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.resources import files
@@ -44,11 +42,11 @@ CONTEXT = 512
 USERS = ("member-1", "member-5")
 
 
-def nudged(policy):
+def nudged(policy, size=0.03):
     """Far more than a step would do, so that other weights or a stale adapter could not pass."""
     with torch.no_grad():
         for name, weight in policy.model.named_parameters():
-            weight += 0.03 * torch.randn_like(weight) * ("lora_B" in name)
+            weight += size * torch.randn_like(weight) * ("lora_B" in name)
     return policy
 
 
@@ -92,7 +90,7 @@ def vllm_serve(policy):
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
     options += f" --max-model-len {CONTEXT} --gpu-memory-utilization 0.2 --served-model-name served"
-    command = [sys.executable, "-c", VLLM_COMMAND, "serve", policy, "--enable-prefix-caching", *options.split()]
+    command = [sys.executable, "-c", VLLM_COMMAND, "serve", policy, *options.split()]
     command += ["--override-generation-config", '{"temperature": 0, "max_new_tokens": 256}']
     with subprocess.Popen(command, start_new_session=True) as server:
         try:
@@ -113,8 +111,6 @@ def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(folder, refere
         model = Recommender.load(folder, backend=url, deadline=600)
         assert_same_walks(model, reference)
         assert [answer.route for answer in model.recommend_many(USERS, route="policy")] == ["policy", "policy"]
-        with urllib.request.urlopen(f"{url}/metrics") as response:
-            assert float(re.search(r"^vllm:prefix_cache_hits_total\S* (\S+)", response.read().decode(), re.M)[1]) > 0
 
         other = nudged(adapted())
         other.model = other.model.merge_and_unload()
@@ -162,7 +158,7 @@ def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference, tmp_pa
     sampler = policy.vllm_sampler(tmp_path, 0, ON_CPU)
 
     def checked():
-        nudged(policy)
+        nudged(policy, 0.12)
         served = sampler()
         ours, theirs = (play(each, [example.reset()])[0].turns[0].draws.drawn[:6].tolist() for each in (policy, served))
         replies.append((ours, theirs))

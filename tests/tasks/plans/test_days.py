@@ -121,11 +121,11 @@ def with_fixed_plan(model, monkeypatch, *steps):
     monkeypatch.setattr(planner, "write_whole", lambda *_: [plan_words(calls, planner.library)])
 
 
-def test_someone_goes_back_to_their_own_office(own_city_model, monkeypatch):
-    own_city_model.post(Interaction(user="member-1", item="Office-0-0", time="2024-02-20 09:00"))
-    with_fixed_plan(own_city_model, monkeypatch, ("Office", "morning"), ("Bakery", "midday"), ("Office", "afternoon"))
+def test_someone_goes_back_to_their_own_venue_and_not_to_one_seen_once(own_city_model, monkeypatch):
+    own_city_model.post(Interaction(user="member-1", item="Pub-1-0", time="2024-02-20 09:00"))
+    with_fixed_plan(own_city_model, monkeypatch, ("Pub", "midday"), ("Bakery", "afternoon"), ("Pub", "evening"))
     first, _, last = own_city_model.plan("member-1", "2024-03-04 08:00", "home-1").steps
-    assert first.venue.item == last.venue.item == "Office-1-1"
+    assert first.venue.item == last.venue.item == "Pub-1-1"
 
 
 def test_a_plan_of_which_nothing_is_kept_says_so_and_follows_the_users_habits(city_model, monkeypatch):
