@@ -1,4 +1,4 @@
-"""16 clients for a minute against `connectionmind serve` on loopback, with the policy on and then off.
+"""16 clients for a minute against `connectionmind serve` on loopback, with the policy on and off, and in two processes.
 
     python scripts/load_test.py MODEL [SECONDS]
 
@@ -46,7 +46,7 @@ def client(number: int, port: int, users: list[str], items: list[str], until: fl
     return outcomes
 
 
-def run(folder: Path, policy_share: float, seconds: float) -> dict[str, object]:
+def run(folder: Path, policy_share: float, workers: int, seconds: float) -> dict[str, object]:
     before = Recommender.load(folder)
     users, items = before.users(), [before.graph.nodes.own_id(item) for item in before.graph.popular]
     command = [
@@ -57,13 +57,15 @@ def run(folder: Path, policy_share: float, seconds: float) -> dict[str, object]:
         str(folder),
         "--port=0",
         f"--policy-share={policy_share}",
+        f"--workers={workers}",
     ]
     with (
         subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
         ThreadPoolExecutor(CLIENTS + 1) as pool,
     ):
         try:
-            port = int(next(line for line in server.stderr if line.startswith("Serving at")).rpartition(":")[2])
+            for _ in range(workers):
+                port = int(next(line for line in server.stderr if line.startswith("Serving at")).rpartition(":")[2])
             pool.submit(sys.stderr.writelines, server.stderr)
             until = time.monotonic() + seconds
             clients = [pool.submit(client, number, port, users, items, until) for number in range(CLIENTS)]
@@ -96,10 +98,10 @@ def run(folder: Path, policy_share: float, seconds: float) -> dict[str, object]:
 
 
 def main(model: str, seconds: str = "60") -> None:
-    for name, share in (("policy on", 0.1), ("policy off", 0)):
+    for name, share, workers in (("policy on", 0.1, 1), ("policy off", 0, 1), ("policy on, two workers", 0.1, 2)):
         with tempfile.TemporaryDirectory() as scratch:
             copy = shutil.copytree(model, Path(scratch) / "model")
-            print(name, json.dumps(run(copy, share, float(seconds))), flush=True)
+            print(name, json.dumps(run(copy, share, workers, float(seconds))), flush=True)
 
 
 if __name__ == "__main__":

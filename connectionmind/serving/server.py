@@ -47,6 +47,7 @@ def run_server(
     open_model: Callable[[], Recommender | Planner], listener: socket.socket, token: str | None, refresh_seconds: float
 ) -> None:
     import uvicorn
+    from threadpoolctl import threadpool_limits
 
     from connectionmind.recommender import Recommender
     from connectionmind.serving.app import create_app
@@ -55,6 +56,7 @@ def run_server(
     served: Keeper | Planner
     served = Keeper(warmed(model)) if isinstance(model := open_model(), Recommender) else model
     del model  # or it would stay in memory after another was taken up
+    threadpool_limits(1, "blas")  # a walk's products are too small to gain from threads
     host, port = listener.getsockname()[:2]
     log.info("Serving at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     # No access log: request lines hold user ids.
@@ -79,8 +81,7 @@ def run_workers(
     """The processes share the address, the mapped graph and the journal. If one dies, all end."""
     with tempfile.TemporaryDirectory() as counters:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
-        for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-            os.environ.setdefault(threads, "1")
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
         spawn = multiprocessing.get_context("spawn")
         workers = [
             spawn.Process(target=_work, args=(open_model, listener, token, refresh_seconds * (number == 0)))

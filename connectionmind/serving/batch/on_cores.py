@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from connectionmind.errors import ModelError
 from connectionmind.recommender import Recommender
 from connectionmind.serving.batch.job import Chunk, Job, chunk_of
@@ -40,6 +42,7 @@ class CoreScorer:
         pool, waiting = ProcessPoolExecutor(self.workers - 1, spawn, _open, opening), list(chunks)[::-1]
         handed_out: dict[str, Future[Chunk]] = {}
         parts = model.model.stored.manifest["parts"]
+        limits = threadpool_limits(1, "blas")  # idle threads spin, and would take the other processes' cores
         try:
             while waiting or handed_out:
                 # Two for each worker, so that none idles while this process is busy; near the end, only its share.
@@ -54,6 +57,7 @@ class CoreScorer:
         except BrokenProcessPool as error:
             raise ModelError("a worker process died; run the same command again to resume") from error
         finally:
+            limits.restore_original_limits()
             pool.shutdown(wait=False, cancel_futures=True)
 
 
@@ -61,6 +65,7 @@ def _open(folder: Path, options: Mapping[str, Any]) -> None:
     global _model
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _model = Recommender.load(folder, **options)
+    threadpool_limits(1, "blas")
 
 
 def _end_with_parent() -> None:
