@@ -9,6 +9,7 @@ import multiprocessing.connection
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -84,8 +85,8 @@ def run_workers(
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         spawn = multiprocessing.get_context("spawn")
         workers = [
-            spawn.Process(target=_work, args=(open_model, listener, token, refresh_seconds * (number == 0)))
-            for number in range(count)
+            spawn.Process(target=_work, args=(open_model, own, token, refresh_seconds * (own is listener)))
+            for own in _sharing(listener, count)
         ]
         asked_to_stop = threading.Event()
 
@@ -105,6 +106,18 @@ def run_workers(
             stop()
             for worker in workers:
                 worker.join()
+
+
+def _sharing(listener: socket.socket, count: int) -> list[socket.socket]:
+    """Linux spreads connections over sockets of one address. On a single socket, one worker takes a whole burst."""
+    if sys.platform != "linux":
+        return [listener, *(listener.dup() for _ in range(count - 1))]
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)  # only now, so that a port in use was refused
+    address, family = listener.getsockname(), listener.family
+    others = [socket.create_server(address, family=family, backlog=1024, reuse_port=True) for _ in range(count - 1)]
+    for other in others:
+        other.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return [listener, *others]
 
 
 def _work(*arguments: object) -> None:
