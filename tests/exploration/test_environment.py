@@ -17,6 +17,7 @@ from connectionmind.graphs.views import GraphWithout
 from connectionmind.policies import Rule, play
 from connectionmind.policies.compact import CompactPolicy
 from connectionmind.policies.examples import Example
+from connectionmind.policies.llm.prompt import question
 from connectionmind.policies.rewards import REWARDS, f1_reward, format_reward, recommendation_reward, step_reward
 from connectionmind.training.examples import Catalogue, build_examples
 from tests.support import environment_of, pairs, rich_dataset
@@ -118,7 +119,8 @@ def test_nothing_hidden_or_future_reaches_a_prompt(predict):
         examples = built.training + built.validation
         policy = CompactPolicy.new(examples[0].environment.graph, 0)
         walks = play(Rule(), [example.reset() for example in examples])
-        prompts = [policy.text(policy.prompt(walk.start.taste, each.offered)) for walk in walks for each in walk.rounds]
+        prompts = [policy.prompt(each.offered).tokens.tolist() for walk in walks for each in walk.rounds]
+        prompts += [question(walk).text for walk in (*walks, *(example.reset() for example in examples))]
         seen.append((prompts, [walk.scores.tolist() for walk in walks]))
         labels.append([example.hidden.tolist() for example in examples])
     assert labels[0] != labels[1] and seen[0] == seen[1]

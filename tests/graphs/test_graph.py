@@ -188,3 +188,12 @@ def test_the_strongest_products_are_scipys():
 def test_semantic_edges_join_items_that_share_a_telling_word():
     titles = {"item": list("abcd"), "title": ["Mint shampoo", "SHAMPOO, lemon", "Nail file", "Tin opener"]}
     assert directed(build_graph(Dataset.from_frames(pairs("ann:a"), items=titles)), "semantic") == {"ab", "ba"}
+
+
+def test_a_graph_that_is_built_in_parts_is_the_same(split, monkeypatch):
+    whole = build_graph(split.train)
+    monkeypatch.setattr("connectionmind.graphs.building.ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("connectionmind.graphs.adjacency.SORTED_AT_ONCE", 100)
+    in_parts = build_graph(split.train)
+    for ours, theirs in zip((*in_parts.adjacency, in_parts.stats), (*whole.adjacency, whole.stats), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
