@@ -6,7 +6,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Job:
 
     @property
     def options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "end_user"}
+        return {field.name: getattr(self, field.name) for field in fields(Job) if field.name != "end_user"}
 
     def answers(self, model: Recommender, users: Sequence[str]) -> list[Answer]:
         """Of those who have not been deleted since the run began."""
