@@ -66,11 +66,11 @@ def _item_factors(graph: Graph, settings: FactorSettings, seed: int) -> Array:
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
-    release_freed()
+    release_freed(len(graph.adjacency.target))
     users = graph.of_kind(Kind.USER)
     likes = like_matrix(graph, np.sort(users[strongest(graph.stats[users, Stat.DEGREE], MOST_USERS_FITTED)]))
     likes.data = 1 + settings.confidence * likes.data
-    release_freed()
+    release_freed(likes.nnz)
     with threadpool_limits(1, "blas"):
         model = AlternatingLeastSquares(settings.width, settings.regularisation, iterations=6, random_state=seed)
         model.fit(likes, show_progress=False)

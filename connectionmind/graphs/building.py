@@ -54,7 +54,7 @@ def build_graph(
         semantic = Words(dataset, nodes).edges()
     recorded = [likes, likes.reversed(), seen, _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats)]
     derived = [co_item_edges(likes, stats[:, Stat.DEGREE].astype(np.float64)), nearby_edges(places), *moves, semantic]
-    release_freed()
+    release_freed(dataset.interactions.height)
     adjacency = Adjacency.from_edges(recorded + derived, len(kinds))
     stats[kinds > Kind.ITEM, Stat.DEGREE] = (adjacency.ends - adjacency.starts)[kinds > Kind.ITEM]
     graph = Graph(nodes, types, relations, kinds, stats, places, adjacency, dataset.has_times, clock)
@@ -70,7 +70,7 @@ def build_nodes(dataset: Dataset) -> Nodes:
 def _from_log(dataset: Dataset, nodes: Nodes, clock: Clock | None) -> tuple[Edges, Edges, Array, list[Edges]]:
     """The likes, the other pairs, the nodes' statistics, and the `next` edges."""
     log, pairs = _merge_events(dataset, nodes)
-    release_freed()
+    release_freed(dataset.interactions.height)
     liked, seen = pairs.filter("liked"), _edges(pairs.filter(~pl.col("liked")), Relation.SEEN)
     likes = _edges(liked, Relation.INTERACTED)
     steps_back = places_in_groups(likes.source, liked["turn"].to_numpy()) if dataset.has_times else 0

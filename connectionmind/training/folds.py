@@ -15,6 +15,7 @@ from connectionmind.errors import OptionError
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
+from connectionmind.memory import release_freed
 
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06
@@ -48,6 +49,7 @@ def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int,
     def fold_of(number: int, split: Split) -> Fold:
         edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
         graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)
+        release_freed(dataset.interactions.height)
         test = split.test.filter(pl.col("user").is_in(split.train.interactions["user"].unique().implode()))
         wanted = graph.nodes.numbered(graph.nodes.numbered(test, "user"), "item").sort("user", "item")
         users = wanted.group_by("user", maintain_order=True).agg("item")

@@ -1,6 +1,5 @@
 """From tables to a trained model: the phases in order, with validation deciding what is kept."""
 
-import gc
 import json
 import math
 import time
@@ -119,8 +118,7 @@ class Training:
         }
         if not keep_examples:  # they hold the folds' graphs, each nearly as large as the one that is built now
             del self.examples, self.validation, self._compared
-            gc.collect()
-            release_freed()
+            release_freed(self.catalogue.dataset.interactions.height)
         log.info("Building the graph of all the data")
         with self._timed("graph"):
             whole = self.catalogue.environment(self.catalogue.graph(), self.factor_settings, self.budget)
