@@ -10,34 +10,32 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from connectionmind import answering
+from connectionmind.backends import open_policy
 from connectionmind.catalogue.audience import likely_users
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.values import as_ids, read_time
-from connectionmind.errors import ModelError, OptionError
+from connectionmind.errors import OptionError
 from connectionmind.explanations import browsing
 from connectionmind.explanations.browsing import Found, Matches, Node
 from connectionmind.explanations.citing import to_hops
 from connectionmind.explanations.replay import Replay, replay
-from connectionmind.exploration import Environment, Walk
+from connectionmind.exploration import Environment
 from connectionmind.exploration.features import Feature
 from connectionmind.folders import open_parts
 from connectionmind.graphs.changes import Change, Interaction
 from connectionmind.graphs.editable import EditableGraph
-from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind
-from connectionmind.graphs.views import GraphWithout, GraphWithVisitor, Part
+from connectionmind.graphs.views import Part
 from connectionmind.options import Options, Restrictions, as_list
 from connectionmind.policies import AnyPolicy, play
-from connectionmind.policies.baselines import BASELINES
-from connectionmind.policies.llm.agent import ChatAgent
-from connectionmind.policies.llm.chat import Chat
 from connectionmind.policies.llm.client import is_url
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
+from connectionmind.request import Request
 from connectionmind.results import Answer, Explanation, Hop, Itinerary
 from connectionmind.router import (
     CHAT_DEADLINE_SECONDS,
@@ -301,7 +299,9 @@ class Recommender:
         With `allow_unknown`, a user whom the model does not know gets trending items, and is no error.
         """
         asked = self._checked(k, options)
-        return self._answers([self._request(str(user), asked, allow_unknown=allow_unknown)], k, route, asked)[0]
+        return self._answers([Request.of(self._live, str(user), asked, allow_unknown=allow_unknown)], k, route, asked)[
+            0
+        ]
 
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
@@ -310,7 +310,7 @@ class Recommender:
         asked, remaining = self._checked(k, options), map(str, users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
             yield from self._answers(
-                [self._request(user, asked, allow_unknown=True) for user in batch], k, route, asked
+                [Request.of(self._live, user, asked, allow_unknown=True) for user in batch], k, route, asked
             )
 
     def recommend_for_history(
@@ -318,7 +318,7 @@ class Recommender:
     ) -> Answer:
         """For someone known only by the items that they like, oldest first. Nothing is stored."""
         asked = self._checked(k, options)
-        return self._answers([self._request(None, asked, as_ids(as_list(items)))], k, route, asked)[0]
+        return self._answers([Request.of(self._live, None, asked, as_ids(as_list(items)))], k, route, asked)[0]
 
     def similar(self, item: str, k: int = 10, **options: Any) -> Answer:
         """The items most like one, for no user; paths start from it. `options` are exclude, only, where and cap."""
@@ -336,7 +336,7 @@ class Recommender:
             users = list(map(graph.nodes.own_id, likely_users(graph, node, max(FEWEST_ASKED, ASKED_FOR_EACH * k))))
         answers = []
         for user in users:
-            live, _, walk, unknown = self._request(user, Options(), allow_unknown=True)
+            live, _, walk, unknown = Request.of(self._live, user, Options(), allow_unknown=True)
             play(live.model.student, [walk])
             with walk.graph.lock:
                 if not unknown and (entry := answering.chance_of(walk, str(item))):
@@ -348,7 +348,7 @@ class Recommender:
         planner, time = self._task("plans"), read_time(datetime.now() if at is None else at)
         from connectionmind.tasks.plans.itinerary import plan_day
 
-        live, _, walk, _ = self._request(str(user), Options())
+        live, _, walk, _ = Request.of(self._live, str(user), Options())
         play(live.model.student, [walk])
         with walk.graph.lock:
             restrictions = answering.with_repeats(live, walk, Restrictions(repeats=True))
@@ -359,7 +359,7 @@ class Recommender:
         if others := options.keys() - {"without", "budget", "viewing", "related", "at", "query"}:
             raise OptionError(f"{min(others)} does not apply to an explanation")
         asked = self._checked(k, options)
-        request = self._request(str(user), asked)
+        request = Request.of(self._live, str(user), asked)
         ((walk, by, fallback),) = self._finish([request], route, asked)
         with walk.graph.lock:
             return answering.explained(request.live, self._stage(asked), walk, str(item), k, by, fallback, asked)
@@ -375,7 +375,7 @@ class Recommender:
     ) -> Replay:
         """What the model was offered and read in each round, and then the leading items."""
         asked = Options(without=without, budget=budget)
-        ((walk, by, fallback),) = self._finish([self._request(str(user), asked)], route, asked)
+        ((walk, by, fallback),) = self._finish([Request.of(self._live, str(user), asked)], route, asked)
         with walk.graph.lock:
             replayed = replay(walk, k)
         replayed.route, replayed.fallback = by, fallback
@@ -442,28 +442,9 @@ class Recommender:
     def load_policy(self) -> AnyPolicy:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""
         with self._loading_lock:
-            self._policy = self._policy or self._open_policy()
+            timeout = self.router.deadline * USERS_PER_BATCH
+            self._policy = self._policy or open_policy(self.model, self.backend, self.backend_model, timeout)
             return self._policy
-
-    def _open_policy(self) -> AnyPolicy:
-        timeout = self.router.deadline * USERS_PER_BATCH
-        if self.backend_model:
-            chat = Chat(self.backend, self.backend_model, timeout, retries=2)
-            return ChatAgent(chat, self.report["settings"]["titles"])
-        if self.backend == "transformers":
-            return BASELINES.get(self.report["kept"]["policy"]) or self.model.policy
-        from connectionmind.policies.llm.engines import check_backend
-        from connectionmind.policies.llm.pretrained import TokenAgent
-
-        check_backend(self.backend)
-        if self.report["policy"] == "compact":
-            raise ModelError(
-                "vLLM serves pretrained policies only, and this model has the compact one; "
-                "for a chat model as its policy, give --backend-model too"
-            )
-        if self.model.stored is None:
-            raise OptionError("save the model before serving its policy with vLLM")
-        return TokenAgent.on_vllm(self.model.part("policy"), self.backend, timeout)
 
     def _task(self, name: str) -> Any:
         require_learned(name, self.report.get(name, {}))
@@ -481,53 +462,15 @@ class Recommender:
     def _stage(self, options: Options) -> Any:
         return self._task(options.context) if options.context in TASKS else None
 
-    def _request(
-        self, user: str | None, options: Options, history: Sequence[str] = (), allow_unknown: bool = False
-    ) -> _Request:
-        """A fresh walk from the user; or from a visitor with this history, if there is no such user."""
-        with (live := self._live).reading() as graph:
-            view: Graph = graph
-            if user is not None and not (allow_unknown and not graph.nodes.known("user", [user])):
-                node, unknown = graph.nodes.number(f"user:{user}"), []
-            else:
-                node = live.editor.visitor()
-                unknown = [f"item:{item}" for item in dict.fromkeys(history) if not graph.nodes.known("item", [item])]
-                unknown += [] if user is None else [f"user:{user}"]
-                view = GraphWithVisitor(graph, node, graph.nodes.known("item", history))
-            view = GraphWithout(view, as_list(options.without)) if options.without else view
-            environment = live.environment if view is graph else replace(live.environment, graph=view)
-            environment = environment.with_budget(options.budget) if options.budget else environment
-            return _Request(live, user, environment.reset(node), unknown)
-
-    def _finish(self, requests: Sequence[_Request], route: Route, options: Options) -> list[Finished]:
+    def _finish(self, requests: Sequence[Request], route: Route, options: Options) -> list[Finished]:
         walks = [request.walk for request in requests]
         return self.router.finish(walks, "student" if options.context else route, self.load_policy, self.model.student)
 
-    def _answers(self, requests: Sequence[_Request], k: int, route: Route, options: Options) -> list[Answer]:
-        answers = []
-        for (live, user, _, unknown), (walk, by, fallback) in zip(
-            requests, self._finish(requests, route, options), strict=True
-        ):
-            with walk.graph.lock:
-                items = answering.items_for(live, self._stage(options), walk, k, by, options)
-            note, answered_by = None, options.context or by
-            if options.query is not None and not any(entry.matches for entry in items):
-                note = "Nothing matches the search; these are only suggestions."
-            elif unknown and not options.context and not len(walk.start.taste.history.target):
-                note, answered_by = (
-                    "The model knows nothing of this visitor, so these are the trending items.",
-                    "trending",
-                )
-            answers.append(self._signed(Answer(user, answered_by, items, fallback, *walk.action_counts, unknown, note)))
-        return answers
+    def _answers(self, requests: Sequence[Request], k: int, route: Route, options: Options) -> list[Answer]:
+        walked = zip(requests, self._finish(requests, route, options), strict=True)
+        return [
+            self._signed(request.answer(finished, self._stage(options), k, options)) for request, finished in walked
+        ]
 
     def _signed(self, answer: Answer) -> Answer:
         return replace(answer, model_version=self.model_version, model_trained=self.model.trained)
-
-
-class _Request(NamedTuple):
-    live: LiveState
-    """A refresh may put another in its place while the walk goes on."""
-    user: str | None
-    walk: Walk
-    unknown: list[str]

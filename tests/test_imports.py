@@ -12,8 +12,8 @@ PACKAGE = Path(__file__).parent.parent / "connectionmind"
 ORDER = [
     "errors", "progress", "hardware", "memory", "compiled", "validation", "metrics", "fitting", "folders", "cache",
     "wording", "drawing", "results", "datasets", "graphs", "options", "exploration", "policies", "students",
-    "explanations", "catalogue", "router", "tasks", "training", "storage", "answering", "recommender", "evaluation",
-    "serving", "cli", "__main__",
+    "explanations", "catalogue", "router", "tasks", "training", "storage", "answering", "request", "backends",
+    "recommender", "evaluation", "serving", "cli", "__main__",
 ]  # fmt: skip
 
 
