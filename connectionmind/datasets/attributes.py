@@ -41,8 +41,9 @@ def trait_edges(users: pl.DataFrame) -> dict[str, pl.DataFrame]:
     edges = {}
     for name in further_names(users):
         column, rows = name.removeprefix(MARK), users.select("user", value=pl.col(name).str.split("|"))
-        rows = rows.explode("value", empty_as_null=True, keep_nulls=True).drop_nulls().unique(maintain_order=True)
-        rows = rows.with_columns(_in_ranges(rows["value"].str.strip_chars()))
+        rows = rows.explode("value", empty_as_null=True, keep_nulls=True).drop_nulls()
+        rows = rows.with_columns(_spelled_alike(rows["value"].str.strip_chars())).unique(maintain_order=True)
+        rows = rows.with_columns(_in_ranges(rows["value"]))
         if (rows := rows.filter(pl.len().over("value") >= FEWEST_SHARING)).height:
             edges[column] = rows.select(
                 source_type=pl.lit("user"),
@@ -63,7 +64,15 @@ def trait_of(column: str, value: str, known: list[str]) -> str:
         }
     except ValueError:
         gaps = {}
-    return min(gaps, key=gaps.__getitem__, default=f"{column}: {value}")
+    spelled = next((own_id for own_id in known if own_id.lower() == f"{column}: {value}".lower()), f"{column}: {value}")
+    return min(gaps, key=gaps.__getitem__, default=spelled)
+
+
+def _spelled_alike(values: pl.Series) -> pl.Series:
+    """People type Oslo and oslo. Both take the commoner spelling."""
+    counts = values.value_counts().sort("count", "value", descending=[True, False])
+    usual = counts.select("value", usual=pl.col("value").first().over(pl.col("value").str.to_lowercase()))
+    return values.replace(usual["value"], usual["usual"])
 
 
 def _in_ranges(values: pl.Series) -> pl.Series:

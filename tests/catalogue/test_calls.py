@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from connectionmind import Availability, Dataset, Interaction, NewItem, NewUser, ReadOptions, Recommender, read_dataset
+from connectionmind.datasets.attributes import trait_of
 from connectionmind.errors import OptionError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
 from tests.support import QUICK, check_paths, items
@@ -148,6 +149,14 @@ def test_a_new_user_with_only_attributes_gets_a_fitting_list(shop, shop_data):
         check_paths(Audit(shop_data), "u240", entry.item, entry.paths)
     with pytest.raises(OptionError, match="no column 'email'"):
         shop.post(NewUser(user="other", attributes={"email": "a@example.org"}))
+
+
+def test_a_trait_is_the_same_in_any_case():
+    cities = ["Oslo", "oslo", "Oslo", "OSLO|Oslo", "Oslo ", "Bergen"]
+    users = {"user": list("abcdef"), "city": cities}
+    edges = Dataset.from_frames({"user": ["a"], "item": ["x"]}, users=users).edges
+    assert edges.select("source", "target").rows() == [(user, "city: Oslo") for user in "abcde"]
+    assert trait_of("city", "oSLo", ["city: Oslo"]) == "city: Oslo"
 
 
 def test_posts_take_a_kind_and_a_rating_as_the_training_data_did(shop, city_model):
