@@ -16,6 +16,11 @@ class Sentence(Template):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.needs = self.get_identifiers()
+        # `substitute` scans the text each time, and takes ten times as long as % does.
+        self._format = Template(text.replace("%", "%%")).safe_substitute({need: f"%({need})s" for need in self.needs})
+
+    def filled(self, names: Mapping[str, object]) -> str:
+        return self._format % names
 
 
 class Sentences(NamedTuple):
@@ -40,20 +45,24 @@ class Wording:
             }
             for name in ("one", "two", "also")
         }
+        self._found: dict[tuple, Sentences] = {}
         # A sentence of one's own must not give way to a default one, which may be in another language.
         for name in ("two", "also"):
             for key in set(map(_steps, own.get("one", {}))) - set(map(_steps, own.get(name, {}))):
                 self._tables[name].pop(key, None)
 
     def say(self, word: str, **names: str) -> str:
-        return self._words[word].substitute(names) if names else self._words[word].template
+        return self._words[word].filled(names)
 
     def sentences(self, steps: tuple[str, ...], general: tuple[str, ...]) -> Sentences:
         """Most particular first. `general` has * for each relation of the user's own."""
-        one, two, also = self._tables.values()
-        wider = (steps[0], "...", steps[-1]), ("...", steps[-1]), ("...",)
-        keys = [key for key in (steps, general, *wider) if key in one]
-        return Sentences([each for key in keys for each in one[key]], two.get(keys[0], []), also.get(keys[0], []))
+        if (steps, general) not in self._found:
+            one, two, also = self._tables.values()
+            wider = (steps[0], "...", steps[-1]), ("...", steps[-1]), ("...",)
+            keys = [key for key in (steps, general, *wider) if key in one]
+            of_one = [each for key in keys for each in one[key]]
+            self._found[steps, general] = Sentences(of_one, two.get(keys[0], []), also.get(keys[0], []))
+        return self._found[steps, general]
 
     def _checked(self, key: str, texts: object, allowed: set[str]) -> list[Sentence]:
         listed = [texts] if isinstance(texts, str) else texts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connectionmind.compiled import Array, among
+from connectionmind.compiled import Array, among, relabel
 from connectionmind.datasets.splits import LEAST_DATE
 from connectionmind.explanations.reasons import PATHS_CITED, Reasons
 from connectionmind.exploration import Walk
@@ -39,7 +39,7 @@ def supports_of(walk: Walk, places: Array) -> list[Support]:
         (np.arange(len(order)) - targets[order].searchsorted(targets[order]) < PATHS_WEIGHED) & (gains[order] > 0)
     ]
     found = {place: Support([], []) for place in places.tolist()}
-    if not walk.is_new[places].all():
+    if among(walk.items[places], walk.start.met).any():
         # Nothing explains an item better than the user's own record of it.
         likes = walk.graph.likes(walk.user)
         own = {step.target: step for step in steps_of(likes.take(among(likes.target, walk.items[places])))}
@@ -59,7 +59,7 @@ def _paths_to(walk: Walk, edges: Array) -> list[Path]:
     if not len(edges):
         return []
     ways = walk.ways[edges]
-    earlier = np.unique(ways[ways != NO_WAY])
+    earlier = relabel(ways[ways != NO_WAY].astype(np.int32))[0]
     starts = dict(zip(earlier.tolist(), _paths_to(walk, earlier), strict=True))
     return [
         (*starts.get(way, ()), step) for way, step in zip(ways.tolist(), steps_of(walk.edges.take(edges)), strict=True)

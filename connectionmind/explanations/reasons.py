@@ -43,13 +43,13 @@ class Reasons:
         """`paths` are all that will be asked about, so that their similar users are looked up at once."""
         self._graph, self._user, self._wording = graph, user, wording
         self._similar = list({path[0].target for path in paths if path[0].relation == BY_SIMILAR_USER[0]})
+        self._popular = Clause(wording.say("popular_now" if graph.clock else "popular"), (), ())
         self._names: dict[int, str | None] = {}
         self._sentences: dict[tuple[int, ...], Sentences] = {}
 
     def of(self, item: int, paths: Sequence[Path], shares: Sequence[float], allowed: Sequence[bool]) -> Clause:
         """From the `allowed` paths that matter. Without `shares`, all matter, in their order."""
-        say = self._wording.say
-        popular = Clause(say("popular_now" if self._graph.clock else "popular"), (), ())
+        say, popular = self._wording.say, self._popular
         clauses = self._clauses(paths, shares, allowed)
         if not (first := next(clauses, None)):
             lacking = Clause(say("private_paths" if paths else "no_path"), (), ())
@@ -87,7 +87,9 @@ class Reasons:
         """Strongest first, but those that name all that they speak of before the vaguer ones."""
         is_measured = bool(shares) and shares[0] > 0
         weights = shares if is_measured else [4.0**-number for number in range(len(paths))]
-        groups, totals, vague = defaultdict[tuple, list[int]](list), defaultdict[tuple, float](float), []
+        groups: dict[tuple, list[int]] = defaultdict(list)
+        totals: dict[tuple, float] = defaultdict(float)
+        vague = []
         for number, path in enumerate(paths):
             kind = (allowed[number], *map(RELATION_OF, path))
             groups[kind].append(number)
@@ -125,7 +127,7 @@ class Reasons:
                 # An item is not described by a label where the sentence names one too.
                 may_describe = "second" not in sentence.needs
                 names = {need: self._listed(nodes.get(need, ()), may_describe) for need in sentence.needs}
-                if all(names.values()) and len(text := sentence.substitute(names)) <= LONGEST_REASON:
+                if all(names.values()) and len(text := sentence.filled(names)) <= LONGEST_REASON:
                     named = tuple(node for need in names for node in nodes[need])
                     if named:
                         return Clause(text, named, paths, is_vague=choice > 0)
@@ -173,7 +175,7 @@ class Reasons:
 
     def _shared(self, paths: dict[int, Path], weights: Sequence[float]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The most telling of the user's items that two of these similar users both like, and those two paths."""
-        sharing = defaultdict[int, list[int]](list)
+        sharing: dict[int, list[int]] = defaultdict(list)
         for number, path in paths.items():
             for item in self._shared_with[path[0].target]:
                 sharing[item].append(number)

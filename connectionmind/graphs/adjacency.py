@@ -109,7 +109,7 @@ class Adjacency(NamedTuple):
 
     def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
         owner, places = self.heads(nodes, relations, widths)
-        return owner, Edges(nodes.astype(np.int32).take(owner), *(column.take(places) for column in self[2:]))
+        return owner, Edges(nodes.astype(np.int32).take(owner), *[column.take(places) for column in self[2:]])
 
 
 def _list_order(edges: Edges) -> Array:

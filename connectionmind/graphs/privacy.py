@@ -68,7 +68,8 @@ class Discretion:
 
     def allows(self, paths: Sequence[Path]) -> list[bool]:
         """`paths` lead to one item. Those through strangers stand together if they look alike without the ids."""
-        looks, people = [], defaultdict[tuple, set[int]](set)
+        people: dict[tuple, set[int]] = defaultdict(set)
+        looks = []
         for path in paths:
             look, stranger = self._look(path)
             looks.append((look, stranger))
@@ -78,7 +79,8 @@ class Discretion:
 
     def _look(self, path: Path) -> tuple[tuple, int | None]:
         """The path without strangers' ids, and the last stranger on it. Empty if an edge rests on one person."""
-        look, stranger = list[int](), None
+        look: tuple[int, ...] = ()
+        stranger, kind_of = None, self._graph.kinds.item
         for source, relation, target, weight, _ in path:
             if relation in BY_WITNESSES:
                 # The user may be one of the witnesses.
@@ -88,10 +90,10 @@ class Discretion:
                 others = weight - (source in self._liked or target in self._liked)
                 if others < FEWEST_PEOPLE and self._is_given_by_users(source, target):
                     return (), None
-            is_stranger = self._graph.kinds.item(target) == USER and (relation != FRIEND or bool(look))
+            is_stranger = kind_of(target) == USER and (relation != FRIEND or bool(look))
             stranger = target if is_stranger else stranger
-            look += [relation, -1 if is_stranger else target]
-        return tuple(look), stranger
+            look += (relation, -1 if is_stranger else target)
+        return look, stranger
 
     def _is_given_by_users(self, *ends: int) -> bool:
         """Of the tag among these. Any other tag is a fact of the catalogue."""
