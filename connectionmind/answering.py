@@ -12,7 +12,7 @@ from connectionmind.catalogue.similar import related, walk_from
 from connectionmind.datasets.values import read_time
 from connectionmind.explanations.citing import cited, supports_of
 from connectionmind.explanations.listing import ranking, recommendations, rest_of_list
-from connectionmind.explanations.why_not import explanation, why_barred
+from connectionmind.explanations.why_not import explanation, gap_to, why_barred
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import category_of
@@ -36,7 +36,9 @@ def items_for(
         from connectionmind.tasks.query.answers import for_query
 
         listed = for_query(stage, walk, from_items, restrictions, options.query, k)
-        return _filled(listed, walk, restrictions, k, matches=False)
+        listed, history = _filled(listed, walk, restrictions, k, matches=False), walk.start.taste.history.target
+        # The distance from the user's latest place tells a chain's branches apart.
+        return _placed(listed, graph, int(history[0]) if graph.is_ordered and len(history) else walk.user)
     if options.viewing is None:
         return recommendations(walk, with_repeats(live, walk, restrictions), k, ranked_by)
     viewed = graph.nodes.number(f"item:{options.viewing}")
@@ -48,6 +50,15 @@ def items_for(
     restrictions = replace(restrictions, excluded=(*restrictions.excluded, viewed))
     listed = for_viewing(stage, walk, from_items([viewed]), restrictions, history_of(live, walk), time, k)
     return _placed(_filled(listed, walk, restrictions, k), graph, viewed)
+
+
+def note_on(listed: Sequence[Recommendation], route: str) -> str | None:
+    """For a list that holds nothing of what was asked for."""
+    if route == "query" and not any(entry.matches for entry in listed):
+        return "Nothing matches the search; these are only suggestions."
+    if route in ("related", "similar") and listed and listed[0].ranked_by != "likeness":
+        return "Nothing is known to be like it; these are only suggestions."
+    return None
 
 
 def similar_to(live: LiveState, item: str, k: int, options: Options) -> list[Recommendation]:
@@ -86,16 +97,32 @@ def explained(
         if rank
         else next(iter(items_for(live, stage, walk, 1, by, replace(options, only=[item]))), None)
     )
-    asked = "this search" if options.query is not None else "this viewed item"
     if entry is None:
-        return replace(blank, standing=f"It is left out for {asked}: the user is viewing it, or already has it.")
+        return replace(blank, standing=_why_left_out(walk, item, options))
+    asked = "this search" if options.query is not None else "this viewed item"
     standing = (
         f"For {asked} it is number {rank}." if rank else f"For {asked} it is not among the first {RANKS_SEARCHED}."
     )
     standing += {True: " It matches the search.", False: " It does not match the search.", None: ""}[entry.matches]
+    if rank and rank > k:
+        standing += _behind(entry, listed[k - 1], k)
     return replace(
         blank, rank=rank, standing=standing, reason=entry.reason, paths=entry.paths, shareable=entry.shareable
     )
+
+
+def _why_left_out(walk: Walk, item: str, options: Options) -> str:
+    if item == options.viewing:
+        return "It is the viewed item itself."
+    if walk.graph.nodes.number(f"item:{item}") in walk.start.met:
+        return "The user already has it, and this kind of answer leaves out repeats."
+    return "Nothing links it closely to the viewed item: it would take shared users, words or labels."
+
+
+def _behind(entry: Recommendation, last: Recommendation, k: int) -> str:
+    if last.matches and not entry.matches:
+        return " Every match comes before it; it would need the words in its text, or as a tag."
+    return gap_to(k, last.title or last.item, last.score / entry.score) if entry.score else ""
 
 
 def history_of(live: LiveState, walk: Walk) -> History:
@@ -124,10 +151,10 @@ def _filled(
     return listed + [replace(entry, **marks) for entry in rest_of_list(walk, restrictions, taken, k)]
 
 
-def _placed(listed: list[Recommendation], graph: Graph, viewed: int) -> list[Recommendation]:
-    """With each item's category, and its distance from the viewed one."""
+def _placed(listed: list[Recommendation], graph: Graph, origin: int) -> list[Recommendation]:
+    """With each item's category, and its distance from `origin` if both have coordinates."""
     items = graph.nodes.known("item", [entry.item for entry in listed])
-    distances = graph.kilometres(viewed, np.array(items, int)).tolist()
+    distances = graph.kilometres(origin, np.array(items, int)).tolist()
     return [
         replace(entry, category=category_of(graph, item), km=None if math.isnan(km) else round(km, 2))
         for entry, item, km in zip(listed, items, distances, strict=True)

@@ -326,7 +326,8 @@ class Recommender:
             raise OptionError(f"{min(others)} does not apply to the items like an item")
         asked = self._checked(k, options)
         with self.reading():
-            return self._signed(Answer(None, "similar", answering.similar_to(self._live, str(item), k, asked)))
+            items = answering.similar_to(self._live, str(item), k, asked)
+        return self._signed(Answer(None, "similar", items, note=answering.note_on(items, "similar")))
 
     def users_for(self, item: str, k: int = 10) -> list[Answer]:
         """The users whose next new item is likeliest to be this one. That chance is each answer's one score."""
@@ -404,6 +405,8 @@ class Recommender:
 
         With a fixed `end`, the nodes just before it. With `as_of`, in the graph as it stood before that time.
         """
+        if limit < 1:
+            raise OptionError(f"the limit must be at least 1, not {limit}")
         if as_of is not None:
             past, dataset = self._live.as_of(read_time(as_of))
             return browsing.matches(past, start, pattern, end, limit, lambda: dataset.tags)

@@ -49,11 +49,10 @@ class Request(NamedTuple):
 
     def answer(self, finished: Finished, stage: Any, k: int, options: Options) -> Answer:
         """`stage` is the trained one that the options ask for, if any."""
-        walk, route, note = finished.walk, options.context or finished.route, None
+        walk, route = finished.walk, options.context or finished.route
         with walk.graph.lock:
             items = answering.items_for(self.live, stage, walk, k, finished.route, options)
-        if options.query is not None and not any(entry.matches for entry in items):
-            note = "Nothing matches the search; these are only suggestions."
-        elif self.unknown and not options.context and not len(walk.start.taste.history.target):
+        note = answering.note_on(items, route)
+        if self.unknown and not options.context and not len(walk.start.taste.history.target):
             route, note = "trending", "The model knows nothing of this visitor, so these are the trending items."
         return Answer(self.user, route, items, finished.fallback, *walk.action_counts, self.unknown, note)

@@ -79,7 +79,7 @@ class Recommendation:
     """For a query: whether the item matches it, or is only a suggestion."""
     category: str | None = None
     km: float | None = None
-    """From the viewed item."""
+    """From the viewed item; for a query, from the user's latest place."""
     titles: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Of the nodes on its paths."""
 
@@ -161,7 +161,8 @@ class Answer(Sequence[Recommendation]):
         rows = [{"user": self.user, "rank": rank, **entry.to_dict()} for rank, entry in enumerate(self, 1)]
         paths = [[[hop._asdict() for hop in path] for path in entry.paths] for entry in self]
         hop = pl.Struct(dict.fromkeys(Hop._fields, pl.String) | {"weight": pl.Float64, "reversed": pl.Boolean})
-        frame = pl.DataFrame([row | {"paths": None} for row in rows], infer_schema_length=None)
+        schema = None if rows else ["user", "rank", "item", "title", "score", "reason"]
+        frame = pl.DataFrame([row | {"paths": None} for row in rows], schema, infer_schema_length=None)
         return frame.with_columns(paths=pl.Series(paths, dtype=pl.List(pl.List(hop))))
 
 

@@ -58,7 +58,7 @@ class Wording:
         """Most particular first. `general` has * for each relation of the user's own."""
         if (steps, general) not in self._found:
             one, two, also = self._tables.values()
-            wider = (steps[0], "...", steps[-1]), ("...", steps[-1]), ("...",)
+            wider = (steps[0], "...", steps[-1]), (steps[0], "..."), ("...", steps[-1]), ("...",)
             keys = [key for key in (steps, general, *wider) if key in one]
             of_one = [each for key in keys for each in one[key]]
             self._found[steps, general] = Sentences(of_one, two.get(keys[0], []), also.get(keys[0], []))

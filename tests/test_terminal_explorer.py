@@ -56,3 +56,9 @@ def test_history_outlives_the_session(model, tmp_path, monkeypatch):
         keys.send_text("search reef\r")
         assert next(TerminalExplorer(model)._typed_lines()) == "search reef"
     assert "+search reef" in (tmp_path / "connectionmind/history").read_text()
+
+
+def test_a_query_and_a_pattern_need_no_quotes(city_model):
+    explorer = TerminalExplorer(city_model)
+    assert "(answered by the query ranker)" in explorer.answer("query member-1 joe's pub")
+    assert explorer.answer("match user:member-1 interacted > nearby").startswith("Found ")

@@ -1,5 +1,6 @@
 """`connectionmind explore`: questions to a model, with completion and history."""
 
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -33,6 +34,15 @@ USAGE = {
 }
 IDS_TAKEN = {"recommend": 1, "query": 1, "plan": 1, "explain": 2, "viewing": 2, "related": 2}
 """A user, and then perhaps an item."""
+
+
+def _words(command: str, rest: str) -> list[str]:
+    """A query's text and a pattern need no quotes."""
+    if command != "query":
+        return shlex.split(re.sub(r"\s+>\s+", ">", rest) if command == "match" else rest)
+    lexer = shlex.shlex(rest, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    return [lexer.get_token() or "", lexer.instream.read()]
 
 
 class TerminalExplorer(Completer):
@@ -95,7 +105,7 @@ class TerminalExplorer(Completer):
             lines += [f"and {found.total - len(found):,} more"] if found.total > len(found) else []
             return "\n".join(lines) or "Nothing matches."
         try:
-            words = shlex.split(rest)
+            words = _words(command, rest)
         except ValueError as error:
             raise OptionError(f"{error}; put an id with spaces or apostrophes in double quotes") from error
         match command, words:
@@ -112,8 +122,8 @@ class TerminalExplorer(Completer):
             case "match", [start, pattern, *more] if len(more) <= 2:
                 end = more.pop(0) if more and not more[0][:1].isdecimal() else None
                 return matches_text(model.match(start, pattern, end, " ".join(more) or None, limit=5), self._titles)
-            case "query", [user, *typed]:
-                return answer_text(model.recommend(user, 5, query=" ".join(typed)), self._titles)
+            case "query", [user, text] if user:
+                return answer_text(model.recommend(user, 5, query=text), self._titles)
             case "plan", [user, *start] if len(start) <= 2:
                 return itinerary_text(model.plan(user, *start), self._titles)
             case "explain", [user, item]:

@@ -67,7 +67,8 @@ def itinerary_text(itinerary: Itinerary, titles: Titles) -> str:
     ]
     for number, step in enumerate(itinerary.steps, 1):
         venue = _named(step.venue.item, step.venue.title)
-        lines += [f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {step.km:g} km from {step.origin}"]
+        origin = "the start" if step.origin == "here" else step.origin
+        lines += [f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {step.km:g} km from {origin}"]
         lines += [f"     {step.venue.reason}."]
     return _joined(lines + ([f"The model's own plan was mended ({itinerary.repair})."] if itinerary.repair else []))
 

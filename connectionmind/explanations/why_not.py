@@ -9,9 +9,11 @@ from connectionmind.explanations.citing import PATHS_WEIGHED, Support, cited, su
 from connectionmind.explanations.listing import ranking
 from connectionmind.explanations.reasons import is_popular
 from connectionmind.exploration import Frontier, Walk
+from connectionmind.exploration.frontier import Reached, lines_of
+from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import shortened
-from connectionmind.graphs.paths import MAX_HOPS, shortest_paths
+from connectionmind.graphs.paths import MAX_HOPS, Path, shortest_paths
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import UNCAPPED, Kind, Relation
 from connectionmind.options import Restrictions
@@ -40,10 +42,8 @@ def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None)
     if rank:
         (support,), standing = supports_of(walk, ranked[rank - 1 : rank]), f"The {route} ranks it number {rank}."
         if rank > k:
-            gap = chances[k - 1] / max(chances[rank - 1], 1e-12)
-            times = f"{gap:.2f}" if gap < 10 else f"{gap:,.0f}"
-            last = _label(graph, walk.items[ranked[k - 1]])
-            standing += f" It would need {times} times its score to pass number {k}, {last}."
+            last = graph.nodes.label(walk.items[ranked[k - 1]])
+            standing += gap_to(k, last, chances[k - 1] / max(chances[rank - 1], 1e-12))
         if not support.paths and is_popular(graph, item):
             standing += " It is there for its popularity, not for a path."
     elif item in graph.met_items(user):
@@ -58,6 +58,11 @@ def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None)
     return replace(
         blank, rank=rank, standing=standing, reason=entry.reason, paths=entry.paths, shareable=entry.shareable
     )
+
+
+def gap_to(k: int, title: str, ratio: float) -> str:
+    times = f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
+    return f" It would need {times} times its score to pass number {k}, “{shortened(title)}”."
 
 
 def why_barred(walk: Walk, item: int, blank: Explanation) -> Explanation | None:
@@ -132,11 +137,27 @@ def _beyond_the_start(walk: Walk, support: Support) -> str:
     if path[0].target not in walk.start.frontier.node:
         count = len(set(walk.start.frontier.node[walk.start.frontier.arrival == path[0].relation].tolist()))
         origin = _person_or_label(walk, path[0].target, path[0].relation)
-        return f" Its shortest path goes through {origin}, and a walk starts from only the first {count} of those."
+        cause = f" Its shortest path goes through {origin}, and a walk starts from only {count} of those."
+        if then := _rank_from_there_too(walk, path, count):
+            return f"{cause} Had it read that list as well, it would rank number {then}."
+        return f"{cause} It would take a stronger link from one of them."
     if len(path) == 2:
         return f" It is not among the strongest edges that {_label(graph, path[0].target)} keeps."
     rounds = "a second round (`--depth 2` in training)" if walk.environment.budget.depth == 1 else "a larger budget"
     return f" Its shortest path has {len(path)} hops, and is in no list that a round was offered; that takes {rounds}."
+
+
+def _rank_from_there_too(walk: Walk, path: Path, position: int) -> int | None:
+    """With the list of a two-hop path, whose first stop counts as the weakest of its kind in the start."""
+    (source, relation, stop, weight, time), edges = path[0], walk.start.edges
+    strength = edges.strength[edges.relation == relation].min(initial=1)
+    arrival = Edges.of(np.array(source), relation, np.array([stop]), weight, strength, time)
+    lines = lines_of(walk.start.taste, arrival, Reached(*np.array([[0], [1], [position], [0]])))
+    lines = lines.take(np.flatnonzero((lines.relation == path[-1].relation) & (len(path) == 2)))
+    if not lines.size:
+        return None
+    wider = walk.with_also_read(lines)
+    return _rank_of(path[-1].target, wider.items[_ranked(wider)[0]])
 
 
 def _keys(lines: Frontier) -> Array:

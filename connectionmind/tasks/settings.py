@@ -35,5 +35,5 @@ class QuerySettings:
     """Where the semantic features enter the ranker."""
     encoder_learning_rate: PositiveFloat = 1e-3
     ranking_cases: PositiveInt = 20_000
-    ranking_epochs: PositiveFloat = 8.0
+    ranking_epochs: PositiveFloat = 20.0
     fewest_steps: NonNegativeInt = 100

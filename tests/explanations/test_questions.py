@@ -43,7 +43,8 @@ def test_why_not_names_the_cap_that_cut_it():
         with_friends(1), "second0", width=1
     )
     many = with_friends(60)
-    assert sum("starts from only the first 48" in standing(many, f"first{n}") for n in range(0, 60, 3)) > 0
+    cut_off = [text for n in range(0, 60, 3) if "starts from only 48" in (text := standing(many, f"first{n}"))]
+    assert cut_off and all(re.search(r"Had it read that list as well, it would rank number \d", t) for t in cut_off)
 
 
 def test_why_not_gives_the_rank_and_the_gap(model):

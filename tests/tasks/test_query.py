@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import torch
 
-from connectionmind import Dataset, NewItem, QuerySettings, Recommender, WithdrawItem, read_dataset
+from connectionmind import Dataset, Interaction, NewItem, QuerySettings, Recommender, WithdrawItem, read_dataset
 from connectionmind.errors import ModelError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
@@ -19,6 +19,7 @@ from connectionmind.tasks.query.matching import FEATURES
 from connectionmind.tasks.query.ranker import BUCKETS, COSINE, HAS_VECTOR, INJECTIONS, QueryRanker
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import TEMPERATURE, embedding_loss
+from connectionmind.wording import Wording
 from tests.support import check_paths, pairs, write_tiny_encoder
 
 
@@ -269,6 +270,23 @@ def test_matches_come_first_whatever_the_ranker_has_learned(own_city_model):
 def test_a_name_finds_a_place_that_the_user_knows_and_a_kind_does_not(city_model):
     assert city_model.recommend("member-1", query="pub 11")[0].item == "Pub-1-1"
     assert "Pub-1-1" not in [entry.item for entry in city_model.recommend("member-1", 50, query="pub")]
+
+
+def test_a_name_puts_the_best_known_first_and_matches_no_other_of_its_kind(own_city_model):
+    model, titles = own_city_model, {"shop": "Corner Pub Shop", "corner": "The Corner Pub", "namesake": "Pub"}
+    model.post(*(NewItem(item=item, title=title) for item, title in titles.items()))
+    model.post(*(Interaction(user=f"member-{n}", item="corner") for n in range(2, 8)))
+    answer = model.recommend("member-1", query="corner pub")
+    assert [entry.item for entry in answer if entry.matches] == ["corner", "shop"]
+    assert model.recommend("member-1", query="pub")[0].item != "namesake"
+
+
+def test_a_suggestion_from_a_match_claims_no_taste():
+    for last in ("in_category", "tagged", "next", "~next", "interacted", "directed_by"):
+        steps = ("query", "in_category", last)
+        said = [sentence.template for sentence in Wording().sentences(steps, steps).one]
+        first_nameless = next(number for number, text in enumerate(said) if "$" not in text)
+        assert all("fits your search" in text for text in said[: first_nameless + 1])
 
 
 def test_explain_and_its_export_cover_a_query(city_model, city_folder, cli, tmp_path):

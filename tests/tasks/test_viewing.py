@@ -227,3 +227,20 @@ def test_related_items_are_new_and_alike_and_both_kinds_take_filters(city_model,
         assert [entry.category for entry in answer] == ["Bakery"] * 9
         told = city_model.explain("member-1", "Pub-3-0", viewing="Pub-3-1", related=is_related)
         assert told.rank and told.paths[0][0].relation == "viewing"
+
+
+def test_why_an_item_is_not_related_names_the_true_cause(own_city_model):
+    model, asked = own_city_model, {"viewing": "Pub-3-1", "related": True}
+    model.post(NewItem(item="apart", title="Zzqxv"))
+    for item, cause in (("apart", "Nothing links it"), ("Pub-1-1", "already has it"), ("Pub-3-1", "item itself")):
+        assert cause in model.explain("member-1", item, **asked).standing
+    third = model.recommend("member-1", **asked)[2].item
+    assert "times its score to pass number 2" in model.explain("member-1", third, k=2, **asked).standing
+
+
+def test_a_list_with_nothing_like_the_item_says_so(own_city_model):
+    model = own_city_model
+    model.post(NewItem(item="apart", title="Zzqxv"))
+    for answer in (model.similar("apart"), model.recommend("member-1", viewing="apart", related=True)):
+        assert len(answer) and "Nothing is known to be like it" in answer.note
+    assert model.similar("Pub-3-1").note is None

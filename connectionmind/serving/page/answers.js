@@ -70,11 +70,12 @@ function movement(entry, rank, usual) {
 }
 
 // `changesFor(id)` is what choosing an item does to the state.
-async function itemFinder(label, state, changesFor) {
+async function itemFinder(label, state, changesFor, offersWhyNot) {
   const offset = numberIn(state, "found");
   const found = state.find && await askSearch({ text: state.find, type: "item", limit: ITEMS_FOUND, offset });
   const row = (node) => html("li", {},
-    link(changesFor(idOf(node.name)), { id: `ask-${node.name}` }, node.title || idOf(node.name)), html("small", {}, about(node)));
+    link(changesFor(idOf(node.name)), { id: `ask-${node.name}` }, node.title || idOf(node.name)), html("small", {}, about(node)),
+    offersWhyNot && link({ item: idOf(node.name) }, { id: `why-not-${node.name}` }, "Why not?"));
   return [
     html("form", { onsubmit: onSubmit((find) => go({ find, found: null })) },
       html("input", { id: "find", type: "search", maxlength: 200, value: state.find, "aria-label": label, placeholder: label }),

@@ -23,7 +23,8 @@ async function queryTab({ user }, state, model) {
   const form = html("form", { onsubmit: onSubmit((query) => go({ query: query.trim(), item: null })) },
     html("input", { id: "query", type: "search", maxlength: 500, value: state.query, "aria-label": "The user's query", placeholder: "What the user typed" }),
     html("button", { id: "query-button" }, "Rank"));
-  return contextAnswer(card("A typed query", form, filterChooser(state, model)), answer, state, asked);
+  const whyNot = card("Why not this item?", await itemFinder("An item's title or id", state, (item) => ({ item })));
+  return contextAnswer(card("A typed query", form, filterChooser(state, model)), answer, state, asked, whyNot);
 }
 
 async function planTab({ user }, state, model) {
@@ -41,7 +42,7 @@ async function planTab({ user }, state, model) {
     html("span", { class: "what" },
       html("small", {}, `${step.time} · ${step.category}`),
       html("b", {}, step.venue.title || step.venue.item),
-      html("span", { class: "reason" }, `${step.km} km from ${step.origin}. ${step.venue.reason}.`))));
+      html("span", { class: "reason" }, `${step.km} km from ${step.origin === "here" ? "the start" : step.origin}. ${step.venue.reason}.`))));
   const timeline = card("The rest of the day",
     note("From ", nodeLink(`item:${plan.here}`, plan.titles), `, at ${plan.at.replace("T", " ").slice(0, 16)}.`),
     html("ol", { class: "ranking timeline" }, plan.steps.map(stop)),
@@ -52,15 +53,16 @@ async function planTab({ user }, state, model) {
 const untrained = (stage) => html("section", { class: "card", role: "alert" },
   note(`This model has no ${stage} stage that can answer. Train it with --with ${stage}.`));
 
-async function contextAnswer(controls, answer, state, asked) {
+async function contextAnswer(controls, answer, state, asked, whyNot) {
   if (!answer || answer.refusal) return html("div", { class: "answer" }, html("div", {}, controls, answer?.refusal));
-  const chosen = (answer.items.find((entry) => entry.item === state.item) ?? answer.items[0])?.item;
+  const chosen = state.item ?? answer.items[0]?.item;
+  const distances = asked.query && answer.items.some((entry) => entry.km != null) && note("Distances are from the user's latest place.");
   return html("div", { class: "answer" },
-    html("div", {}, controls, card("Ranked items", routeNote(answer), ranking(answer, chosen))),
+    html("div", {}, controls, card("Ranked items", routeNote(answer), distances, ranking(answer, chosen)), whyNot),
     await evidence(answer, chosen, asked));
 }
 
-const itemChooser = (key, label, state) => itemFinder(label, state, (item) => ({ [key]: item, find: null, found: null, item: null }));
+const itemChooser = (key, label, state) => itemFinder(label, state, (item) => ({ [key]: item, find: null, found: null, item: null }), key === "viewing" && state.viewing);
 
 // What is typed goes into the address at once, so that it outlives any other change.
 const timeChooser = ({ at }) =>

@@ -17,7 +17,7 @@ async function replayTab(asked, state) {
     source ? [spoken(relation), source !== `user:${state.user}` && [" from ", nodeLink(source, titles)]] : "popular, no path";
   const outcome = ({ kept }) => (!isLast ? (kept ? "read" : "not read") : !kept ? "lower" : walk.is_served ? "shown" : "top 10, not shown");
   const row = (decision) => html("tr", { class: decision.kept ? "kept" : "dropped" },
-    html("td", {}, !isLast && html("small", {}, `${followed(decision.follow, decision.reversed)} of `), nodeLink(decision.node, titles)),
+    html("td", {}, nodeLink(decision.node, titles), !isLast && html("small", {}, ` → ${followed(decision.follow, decision.reversed)}`)),
     html("td", {}, cameFrom(decision)),
     html("td", { class: "chance" }, html("meter", { value: decision.probability / decisions[0].probability || 0, "aria-hidden": "true" }), percent(decision.probability)),
     html("td", {}, outcome(decision)));

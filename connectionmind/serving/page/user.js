@@ -26,7 +26,7 @@ async function userView(state) {
   const content = await (inContext ?? { answer: answerTab, compare: compareTab, replay: replayTab }[tab])(asked, state, model);
   const tabLink = ([name, text]) => {
     const isUntrained = name in STAGES && !model.stages.includes(STAGES[name]);
-    return link({ tab: name, hop: null, find: null, found: null },
+    return link({ tab: name, hop: null, find: null, found: null, ...(["viewing", "query"].includes(name) && { item: null }) },
       { "aria-current": name === tab && "page", id: `tab-${name}`, class: isUntrained && "untrained" }, text, isUntrained && " (not trained)");
   };
   const listing = (page, relation, key, whenEmpty) => [

@@ -20,6 +20,7 @@ from connectionmind.results import Itinerary, Recommendation, Stop
 from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, habitual_calls, part_of_day
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 from connectionmind.tasks.plans.planner import Planner
+from connectionmind.tasks.plans.rules import repaired
 
 WALK_KM, FEWEST_OFFERED = 1.5, 3
 
@@ -37,7 +38,10 @@ def plan_day(
     (words,) = planner.write_whole([context], possible)
     with graph.lock:
         possible = possible.with_values({"category": (venues := open_venues(graph, user))})
-        calls, repair = planner.guarded(words, possible, habitual_calls(graph, history, parts))
+        habits = habitual_calls(graph, history, parts)
+        calls, repair = planner.guarded(words, possible, habits)
+        if _is_already_there(graph, user, here, venues[calls[0]["category"]]):
+            calls = _without_the_first(calls, possible, [*habits, *planner.common_calls])
         stops = _fill(walk, restrictions, here, calls, possible, venues)
     at = str(np.datetime64(time // 1000, "s"))
     return Itinerary(graph.nodes.own_id(user), at, graph.nodes.own_id(here), stops, repair)
@@ -64,6 +68,25 @@ def _starting_place(graph: Graph, user: int, history: History, near: str | None)
     return int(located[-1])
 
 
+def _is_already_there(graph: Graph, user: int, here: int, venues: Array) -> bool:
+    """Whether, of these venues, the user could only be sent to the one where they are."""
+    return _if_any(venues, among(venues, _regular_venues(graph, user))).tolist() == [here]
+
+
+def _without_the_first(calls: Calls, library: ToolLibrary, usual: Calls) -> Calls:
+    """What was measured from its venue is measured from here, and the `usual` calls top the plan up."""
+    earlier = {name: "here" if step == 1 else name for name, step in library.references.items()}
+    rest = [call | {"origin": earlier.get(call["origin"], call["origin"])} for call in calls[1:]]
+    others = [call for call in usual if call["category"] != calls[0]["category"]]
+    # The empty call is dropped, and the later ones' references move up with them.
+    return repaired([{}, *rest], library, others) or calls
+
+
+def _regular_venues(graph: Graph, user: int) -> Array:
+    likes = graph.likes(user)
+    return likes.target[likes.weight >= REGULAR_VISITS]
+
+
 def _fill(
     walk: Walk, restrictions: Restrictions, here: int, calls: Calls, library: ToolLibrary, venues: dict[str, Array]
 ) -> list[Stop]:
@@ -73,8 +96,7 @@ def _fill(
     their own office, and not the next one.
     """
     graph, places, stops = walk.graph, [here], []
-    likes = graph.likes(walk.user)
-    regular = likes.target[likes.weight >= REGULAR_VISITS]
+    regular = _regular_venues(graph, walk.user)
     for call in calls:
         step, choices = library.references.get(call["origin"], 0), venues[call["category"]]
         assert isinstance(step, int)

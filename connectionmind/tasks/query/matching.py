@@ -8,6 +8,7 @@ import numpy as np
 from connectionmind.compiled import Array, among, relabel, strongest, sum_by_key
 from connectionmind.exploration import Walk
 from connectionmind.exploration.features import factors, popularity
+from connectionmind.exploration.terms import TAGS
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 from connectionmind.options import Restrictions
@@ -22,6 +23,11 @@ PLAIN = (
     "walk_rank",
     "walk_edges",
     "factors",
+    "factors_of_chosen",
+    "factors_of_own_choices",
+    "factors_of_an_own_choice",
+    "own_tags",
+    "own_latest_tags",
     "trend",
     "users",
     "times_chosen",
@@ -82,7 +88,7 @@ class Matching:
         values: dict[str, Array | float] = {
             name: np.log1p(sum_by_key(items, *source)) for name, source in counted.items()
         }
-        values |= self._semantic(query, items) | self._personal(graph, items)
+        values |= self._semantic(query, items) | self._used_alike(query, items) | self._personal(graph, items)
         chosen = self.index.times_chosen
         times_chosen = chosen[items.clip(max=len(chosen) - 1)] * (items < len(chosen))
         own = self.index.choices_of(self.user)
@@ -134,12 +140,28 @@ class Matching:
             "like_an_own_choice": likeness.max(axis=1, initial=0),
         }
 
+    def _used_alike(self, query: Query, items: Array) -> dict[str, Array | float]:
+        """Cosines of the items' factors with those of what everyone, and this user, chose for the query."""
+        taste, (chosen, counts) = self.walk.start.taste, self.index.chosen_for(query.text)
+        vectors, of_chosen, of_own = (
+            _unit(taste.factors.of(taste.rows(each))) for each in (items, chosen, self._own_choices(query))
+        )
+        likeness = vectors @ of_own.T
+        return {
+            "factors_of_chosen": vectors @ _unit(counts @ of_chosen),
+            "factors_of_own_choices": likeness.sum(axis=1) / max(len(of_own), 1),
+            "factors_of_an_own_choice": likeness.max(axis=1, initial=0),
+        }
+
     def _personal(self, graph: Graph, items: Array) -> dict[str, Array | float]:
         taste, ranked = self.walk.start.taste, self._ranked
         own = graph.stored_edges(graph.likes(self.user).target, CATEGORIES).target
         theirs = graph.stored_edges(items, CATEGORIES)
         categories, places = relabel(theirs.target)
+        own_tags, own_latest_tags = taste.terms.overlaps(taste.profiles, taste.rows(items))[:, TAGS].T
         return {
+            "own_tags": own_tags,
+            "own_latest_tags": own_latest_tags,
             "walk_score": sum_by_key(items, ranked, np.exp(self._scores / 4)),
             "walk_rank": sum_by_key(items, ranked, 1 / np.log2(2 + np.arange(len(ranked)))),
             "walk_edges": np.log1p(sum_by_key(items, ranked, self._edges)),
@@ -149,6 +171,10 @@ class Matching:
                 sum_by_key(items, theirs.source, sum_by_key(categories, own, np.ones(len(own)))[places])
             ),
         }
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
 
 
 def _leading(keys: Array, amounts: Array) -> Array:

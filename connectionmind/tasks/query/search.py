@@ -88,12 +88,18 @@ class Search:
     def matches(self, walk: Walk, query: Query) -> Matches:
         """By words and by vectors. The ranker has no say in it, so it holds however briefly that was trained."""
         graph, words, terms = walk.graph, self.words, self.matched_terms(query)
-        labels = np.array([node for term in terms for node in term.nodes], np.int32)
-        # A tag or a category asks for a kind of item, though some titles hold the same words.
-        named = query.titled if terms[0].nodes else np.append(query.titled, words.holding(query.text, in_title=True))
-        cosines = self.index.vectors_of(query.nearest) @ query.vector
+        if terms[0].nodes:
+            # A tag or a category asks for a kind of item, unless its namesake is better known: "madonna", not "love".
+            degree = graph.stats[:, Stat.DEGREE]
+            named = query.titled[degree[query.titled] >= degree[terms[0].nodes].max()]
+        else:
+            named = np.append(query.titled, words.holding(query.text, in_title=True))
+        # Whoever names one stadium has not asked for the others, however close their vectors are.
+        is_a_name = len(named) > 0 and not terms[0].nodes
+        labels = np.array([node for term in terms if not is_a_name for node in term.nodes], np.int32)
+        is_close = self.index.vectors_of(query.nearest) @ query.vector > max(self.matching_cosine, LEAST_COSINE)
         # Nonsense has a vector too, and some item is always near it.
-        close = query.nearest[(cosines > max(self.matching_cosine, LEAST_COSINE)) & words.knows_a_word_of(query.text)]
+        close = query.nearest[is_close & (words.knows_a_word_of(query.text) and not is_a_name)]
         chosen, labelled = self.index.chosen_for(query.text)[0], graph.stored_edges(labels, LABELLED).target
         items = relabel(np.concatenate([named, labelled, chosen, words.holding(query.text), close]).astype(np.int32))[0]
         return Matches(items, np.where(among(items, named), Fit.NAME.value, Fit.TEXT.value))
@@ -115,8 +121,10 @@ class Search:
         fits = sum_by_key(items, *matches).astype(int)
         fits[(fits == Fit.NONE) & (values["like_an_own_choice"] > self.matching_cosine)] = Fit.LIKE_CHOSEN
         fits[(fits == Fit.NONE) & ((values["cosine"] >= LEAST_COSINE) | among(items, kin))] = Fit.NEAR
-        # Whoever types a name mostly means the best-known thing of that name: the stadium, and not its shop.
-        scores = scores + (fits == Fit.NAME) * values["users"]
+        # Whoever types a name mostly means the best-known thing of that name, or their own: the stadium, and not
+        # its shop. The ranker would not do, for it has learned to pass over what the user already has.
+        by_name = values["users"] + values["user_item"] + values["walk_rank"] + among(items, query.titled)
+        scores = np.where(fits == Fit.NAME, by_name, scores)
         # What has nothing to do with the query comes in the order of the user's plain list.
         scores = np.where(fits == Fit.NONE, np.log(values["walk_rank"] + 1e-3), scores)
         # Each level is raised just above the one below it, so that the scores fall down the list.

@@ -39,10 +39,11 @@ from connectionmind.tasks.settings import Injection, QuerySettings
 
 HIDDEN_SHARE, VALIDATION_SHARE = 0.25, 0.2
 MINED_ITEMS, FEWEST_CHOICES = 6000, 40
-BORROWED = 0.5
+BORROWED = 0.1
 """Other users' searches that a user is given, for each of their own.
 
-People log only what suits their taste. From that alone the ranker would learn to answer any query with their taste.
+People log only what suits their taste. From that alone the ranker would put a doubtful match that suits it above
+the best ones.
 """
 LEAST_SYNONYM_COSINE = 0.7
 Wanted = dict[int, dict[str, list[int]]]

@@ -128,6 +128,12 @@ def test_someone_goes_back_to_their_own_venue_and_not_to_one_seen_once(own_city_
     assert first.venue.item == last.venue.item == "Pub-1-1"
 
 
+def test_someone_at_their_own_venue_is_not_sent_to_another_of_its_kind(city_model, monkeypatch):
+    with_fixed_plan(city_model, monkeypatch, ("Pub", "midday"), ("Bakery", "afternoon"), ("Pub", "evening"))
+    bakery, pub = city_model.plan("member-1", "2024-03-04 08:00", "Pub-1-1").steps
+    assert (bakery.category, pub.venue.item, pub.venue.path_shares) == ("Bakery", "Pub-1-1", [])
+
+
 def test_a_plan_of_which_nothing_is_kept_says_so_and_follows_the_users_habits(city_model, monkeypatch):
     with_fixed_plan(city_model, monkeypatch, ("Zoo", "midday"), ("Zoo", "night"))
     for user, lunch in (("member-0", "Noodle bar"), ("member-1", "Bakery")):
