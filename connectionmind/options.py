@@ -1,6 +1,7 @@
 """What a caller asks for, checked once for any number of users."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -153,9 +154,9 @@ def _named(given: Mapping[str, Any] | Collection[str], what: str, example: str) 
 
 def _condition(name: str, wanted: Any, is_text: bool) -> Condition:
     if is_text:
-        least, is_range, most = wanted.partition("..")
-        is_range = is_range and (least + most).replace(".", "").replace("-", "").strip().isdecimal()
-        wanted = {"min": least or None, "max": most or None} if is_range else wanted.split("|")
+        low, dots, high = "".join(each for each in wanted if unicodedata.category(each) != "Sc").partition("..")
+        is_range = dots and (low + high).replace(".", "").replace("-", "").strip().isdecimal()
+        wanted = {"min": low or None, "max": high or None} if is_range else wanted.split("|")
     if not isinstance(wanted, Mapping):
         values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
         return Condition(name, tuple((as_id(value) or "").encode(errors="replace").decode() for value in values))

@@ -45,6 +45,7 @@ from connectionmind.router import (
     Finished,
     Route,
     Router,
+    require_route,
 )
 from connectionmind.storage import migrations, refreshing, saving
 from connectionmind.storage.absorbing import absorb
@@ -306,12 +307,16 @@ class Recommender:
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Iterator[Answer]:
-        """One answer for each user, in order, computed in batches as they are asked for. An unknown one is named."""
+        """One answer for each user, in order, computed in batches as they are asked for. An unknown one is named.
+
+        If the route names the policy and that fails, so does this.
+        """
         asked, remaining = self._checked(k, options), map(str, users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
-            yield from self._answers(
-                [Request.of(self._live, user, asked, allow_unknown=True) for user in batch], k, route, asked
-            )
+            requests = [Request.of(self._live, user, asked, allow_unknown=True) for user in batch]
+            for answer in self._answers(requests, k, route, asked):
+                require_route(answer, route)
+                yield answer
 
     def recommend_for_history(
         self, items: Collection[str], k: int = 10, route: Route = "auto", **options: Any

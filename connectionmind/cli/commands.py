@@ -51,7 +51,8 @@ def split(arguments: Namespace) -> None:
     how = {name: getattr(arguments, name) for name in ("test_share", "seed", "protocol", "cutoff", "core")}
     parts = split_dataset(open_dataset(arguments), **how)
     if parts.test.is_empty():
-        raise DataError(f"{arguments.data}: too small to split; no user has a new item to hold out")
+        cause = f"from {arguments.cutoff} on" if arguments.cutoff else "too small to split;"
+        raise DataError(f"{arguments.data}: {cause} no user has a new item to hold out")
     parts.train.write_csv(train_folder)
     write_csv(parts.test, test_file)
     print(f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item")

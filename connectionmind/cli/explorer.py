@@ -1,5 +1,6 @@
 """`connectionmind explore`: questions to a model, with completion and history."""
 
+import io
 import re
 import shlex
 import sys
@@ -40,9 +41,9 @@ def _words(command: str, rest: str) -> list[str]:
     """A query's text and a pattern need no quotes."""
     if command != "query":
         return shlex.split(re.sub(r"\s+>\s+", ">", rest) if command == "match" else rest)
-    lexer = shlex.shlex(rest, posix=True)
+    lexer = shlex.shlex(typed := io.StringIO(rest), posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
-    return [lexer.get_token() or "", lexer.instream.read()]
+    return [lexer.get_token() or "", typed.read()]
 
 
 class TerminalExplorer(Completer):

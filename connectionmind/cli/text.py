@@ -36,9 +36,12 @@ def answer_text(answer: Answer, titles: Titles | None = None) -> str:
 
 def audience_text(answers: Sequence[Answer]) -> str:
     lines = [
-        f"{rank:3}. user {each.user}, {each[0].score:.2%}: {each[0].reason}." for rank, each in enumerate(answers, 1)
+        f"{rank:3}. user {each.user}, {each[0].score:.2%}, would be told: {each[0].reason}."
+        for rank, each in enumerate(answers, 1)
     ]
-    return _joined(lines) or "Nothing links the item to anybody who lacks it."
+    return (
+        _joined(lines) or "Nobody would be offered it: it is switched off, or nothing links it to anybody who lacks it."
+    )
 
 
 def matches_text(found: Any, titles: Titles) -> str:

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from pydantic import BaseModel, ConfigDict
 
 from connectionmind.datasets.assembly import Source, assemble
 from connectionmind.datasets.attributes import further_names
 from connectionmind.datasets.frames import raw_frame
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOptions
-from connectionmind.datasets.strengths import with_strength
+from connectionmind.datasets.strengths import Meanings, meanings_in, with_strength
 from connectionmind.errors import DataError
 
 TYPED_COLUMNS = {"edges": ("source", "target"), "entities": ("entity",)}
 ID_COLUMNS = {"user": ("user", "friend"), "item": ("item",)}
 # What a spreadsheet would run as a formula. A plain negative number is none, and may well be an id.
 FORMULA = r"^([=@\t\r]|[+-].*[^\d.])"
+
+
+class SplitRecord(BaseModel):
+    """What written tables cannot say themselves."""
+
+    model_config = ConfigDict(extra="forbid")
+    predict: Predict | None = None
+    meanings: Meanings | None = None
+
+    def write(self, folder: Path) -> None:
+        if self.predict or self.meanings:
+            (folder / SPLIT_RECORD).write_text(self.model_dump_json(exclude_defaults=True), encoding="utf-8")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +53,8 @@ class Dataset:
     unused_files: tuple[str, ...] = ()
     predict: Predict | None = None
     """The question that the split which made this data asks. Training takes its labels from it."""
+    meanings: Meanings | None = None
+    """Of the kinds and ratings that a split wrote as plain weights."""
 
     @classmethod
     def from_frames(
@@ -63,7 +77,7 @@ class Dataset:
     @classmethod
     def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions, strict: bool = True) -> Dataset:
         frames, dropped, sources = assemble(raw, options, strict)
-        return cls(**frames, dropped=dropped, sources=sources, unused_files=(), predict=None)
+        return cls(**frames, dropped=dropped, sources=sources, unused_files=(), predict=None, meanings=None)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -72,6 +86,10 @@ class Dataset:
     def with_tables(self, tables: Mapping[str, Any]) -> Dataset:
         """With these tables in place of its own, and the same account of how it was read."""
         return replace(self, **tables)
+
+    def read_alike(self, options: ReadOptions | None = None) -> ReadOptions:
+        """`options`, completed so that further ratings and kinds mean what they did here."""
+        return (self.meanings or meanings_in(self.interactions)).completing(options or ReadOptions())
 
     @property
     def has_times(self) -> bool:
@@ -130,8 +148,9 @@ class Dataset:
 
     def write_csv(self, folder: Path) -> None:
         """Files that read back with the same meaning under default options."""
-        tables, log = self.tables, self.interactions
+        tables, log, meanings = self.tables, self.interactions, self.meanings
         if not _keeps_its_strengths(log):
+            meanings = meanings or meanings_in(log)
             # A weight below zero alone would be read as a return.
             disliked = pl.when(pl.col("strength") < 0).then(pl.lit("dislike"))
             tables["interactions"] = log.with_columns(weight="strength", rating=None, kind=disliked)
@@ -139,13 +158,13 @@ class Dataset:
         for name, frame in tables.items():
             if not frame.is_empty():
                 write_csv(frame.select(*TABLES[name].dtypes, *further_names(frame)), folder / f"{name}.csv")
-        if self.predict:
-            (folder / SPLIT_RECORD).write_text(json.dumps({"predict": self.predict}), encoding="utf-8")
+        SplitRecord(predict=self.predict, meanings=meanings).write(folder)
 
     def write_parquet(self, folder: Path) -> None:
         folder.mkdir()
         for name, frame in self.tables.items():
             frame.rechunk().write_parquet(folder / f"{name}.parquet")
+        SplitRecord(meanings=self.meanings).write(folder)
 
     @classmethod
     def read_parquet(cls, folder: Path) -> Dataset:
@@ -154,7 +173,10 @@ class Dataset:
         for name, empty in tables.items():
             if (path := folder / f"{name}.parquet").exists():
                 tables[name] = pl.concat([empty, pl.read_parquet(path, glob=False)], how="diagonal")
-        return cls(**tables, dropped={}, sources={}, unused_files=(), predict=None)
+        record = SplitRecord.model_validate_json(
+            path.read_bytes() if (path := folder / SPLIT_RECORD).exists() else "{}"
+        )
+        return cls(**tables, dropped={}, sources={}, unused_files=(), predict=None, meanings=record.meanings)
 
     def summary(self) -> str:
         return "; ".join(self.findings())

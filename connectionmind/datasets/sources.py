@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
-from pydantic import TypeAdapter
 
 from connectionmind.datasets.columns import has_required_columns
-from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.dataset import Dataset, SplitRecord
 from connectionmind.datasets.files import SUFFIXES, read_table_file
 from connectionmind.datasets.folders import Folder, opened
 from connectionmind.datasets.publishers import read_cities, read_publisher, refuse_bounding_box
 from connectionmind.datasets.raw import RawTables
-from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOptions
+from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, ReadOptions
 from connectionmind.datasets.toolkits import read_recbole, read_toolkit
 from connectionmind.errors import DataError
 
@@ -40,8 +39,8 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, *, stri
         return Dataset.from_raw(_read_file(path, options), options, strict)
     with opened(path) as folder:
         tables = read_publisher(folder, options) or _read_folder(folder, options)
-        dataset, predict = Dataset.from_raw(tables, options, strict), _predict_of(folder)
-        return replace(dataset, unused_files=folder.unused(), predict=predict)
+        dataset, record = Dataset.from_raw(tables, options, strict), _split_record(folder)
+        return replace(dataset, unused_files=folder.unused(), predict=record.predict, meanings=record.meanings)
 
 
 def read_interactions(path: str | Path, options: ReadOptions | None = None, *, strict: bool = False) -> pl.DataFrame:
@@ -52,13 +51,13 @@ def read_interactions(path: str | Path, options: ReadOptions | None = None, *, s
     return read_dataset(path, options, strict=strict).liked_pairs()
 
 
-def _predict_of(folder: Folder) -> Predict | None:
+def _split_record(folder: Folder) -> SplitRecord:
     """A file of this name that `split` did not write is reported as unused."""
     if SPLIT_RECORD in folder.entries:
-        with suppress(ValueError, KeyError):
-            return TypeAdapter(dict[str, Predict]).validate_json(folder.take(SPLIT_RECORD).read_bytes())["predict"]
+        with suppress(ValueError):
+            return SplitRecord.model_validate_json(folder.take(SPLIT_RECORD).read_bytes())
         folder.give_back(SPLIT_RECORD)
-    return None
+    return SplitRecord()
 
 
 def _read_file(path: Path, options: ReadOptions) -> RawTables:

@@ -1,6 +1,6 @@
 """What each interaction says: above zero a liking, zero merely seen, below zero a dislike."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -11,6 +11,9 @@ DISLIKES = ("dislike", "disliked", "downvote", "thumbs_down")
 RETURNS = ("return", "returned", "refund", "refunded")
 VERDICT_WORDS = dict.fromkeys(["true", "yes", "like", "liked", "positive", "up", "upvote", "thumbs_up"], "1")
 VERDICT_WORDS |= dict.fromkeys(["false", "no", "negative", "down", *DISLIKES], "0")
+
+
+IS_RETURN = pl.col("kind").str.to_lowercase().is_in(RETURNS).fill_null(False)
 
 
 def with_strength(log: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, list[str]]:
@@ -29,11 +32,28 @@ def with_strength(log: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame
     of_kind = kind.replace_strict(kinds, default=1.0).fill_null(1.0)
     disliked = (rating < (scale.min_rating or 0)).fill_null(False) | ((of_kind < 0) & ~kind.is_in(RETURNS))
     amount = (weight * of_kind).abs() * pl.when((weight < 0) | (of_kind < 0)).then(-1.0).otherwise(1.0)
-    return _net_of_returns(log.with_columns(strength=pl.when(~disliked).then(amount))), notes
+    return net_of_returns(log.with_columns(strength=pl.when(~disliked).then(amount))), notes
 
 
-def read_alike(log: pl.DataFrame, options: ReadOptions) -> ReadOptions:
-    """`options`, completed so that further ratings and kinds mean what they did in `log`, which has its strengths."""
+@dataclass(frozen=True)
+class Meanings:
+    """What a log's kinds and ratings meant, so that further rows can be read alike."""
+
+    kinds: dict[str, float]
+    min_rating: float | None
+    unrated: tuple[float, ...]
+
+    def completing(self, options: ReadOptions) -> ReadOptions:
+        return replace(
+            options,
+            kinds=self.kinds | dict(options.kinds),
+            min_rating=self.min_rating if options.min_rating is None else options.min_rating,
+            unrated=self.unrated if options.unrated is None and self.min_rating is not None else options.unrated,
+        )
+
+
+def meanings_in(log: pl.DataFrame) -> Meanings:
+    """`log` has its strengths."""
     is_plain = (pl.col("weight").fill_null(1) > 0) & ~pl.col("kind").is_in(RETURNS)
     scale = scale_behind(log)
     by_kind = (
@@ -44,15 +64,10 @@ def read_alike(log: pl.DataFrame, options: ReadOptions) -> ReadOptions:
         # The greatest, because returns have been taken off some.
         .agg((pl.col("strength") / pl.col("weight").fill_null(1)).max())
     )
-    return replace(
-        options,
-        kinds=dict(by_kind.rows()) | dict(options.kinds),
-        min_rating=scale.min_rating if options.min_rating is None else options.min_rating,
-        unrated=scale.unrated if options.unrated is None and scale.min_rating is not None else options.unrated,
-    )
+    return Meanings(dict(by_kind.rows()), scale.min_rating, scale.unrated)
 
 
-def _net_of_returns(log: pl.DataFrame) -> pl.DataFrame:
+def net_of_returns(log: pl.DataFrame) -> pl.DataFrame:
     """Amounts below zero come off the pair's others, and are a dislike only if nothing is left. Null is a dislike."""
     amount = pl.col("strength")
     if (log["strength"] < 0).any():

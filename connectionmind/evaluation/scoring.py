@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from connectionmind.datasets import Dataset, ReadOptions, read_dataset
 from connectionmind.datasets.dataset import without_formulas
 from connectionmind.datasets.frames import raw_frame
-from connectionmind.datasets.strengths import read_alike
 from connectionmind.errors import DataError, OptionError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.metrics import CUTOFFS, mean_metrics, ranking_metrics, relevant_items
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route, require_route
+from connectionmind.router import Route
 
 
 class Scorable(NamedTuple):
@@ -54,7 +54,7 @@ def scorable(graph: Graph, test: pl.DataFrame, repeats: bool = False) -> Scorabl
 
 def read_test(test: Any, train: Dataset, options: ReadOptions | None = None) -> Dataset:
     """A file or a frame, whose ratings and kinds mean what they did in `train`. It need not have all their columns."""
-    options = read_alike(train.interactions, options or ReadOptions())
+    options = train.read_alike(options)
     if isinstance(test, str | Path):
         return read_dataset(test, options, strict=False)
     return Dataset.from_raw({"interactions": raw_frame(test, "test")}, options, strict=False)
@@ -75,7 +75,7 @@ def evaluate(
 
     `per_user` names a CSV file for each user's scores.
     """
-    cutoffs = sorted({k} if isinstance(k, int) else set(k))
+    cutoffs = sorted(set(np.atleast_1d(k).tolist()))
     if not cutoffs or cutoffs[0] < 1:
         raise OptionError(f"k must be one or more numbers from 1 up, not {k}")
     if per_user and (Path(per_user).suffix != ".csv" or not Path(per_user).parent.is_dir()):
@@ -83,7 +83,10 @@ def evaluate(
     if per_user and isinstance(test, str | Path) and Path(per_user).resolve() == Path(test).resolve():
         raise OptionError(f"{per_user}: the scores would replace the test file")
     held_out = read_test(test, model.model.dataset, options)
-    pairs = held_out.liked_pairs()
+    if (pairs := held_out.liked_pairs()).is_empty():
+        raise DataError(
+            "the test data leaves nothing to score: by the training data's ratings and kinds, it has no liking"
+        )
     with model.reading() as graph:
         relevant, left_out, unknown = scorable(graph, pairs, repeats)
         catalogue = int(graph.has(graph.of_kind(Kind.ITEM)).sum())
@@ -94,7 +97,6 @@ def evaluate(
     actions = bad_actions = 0
     answers = model.recommend_many(relevant, max(*cutoffs, 10), route, repeats=repeats, budget=budget)
     for answer, wanted in zip(track(answers, "users", len(relevant)), relevant.values(), strict=True):
-        require_route(answer, route)
         scores.append(ranking_metrics([entry.item for entry in answer.items], wanted, cutoffs))
         actions, bad_actions = actions + answer.actions, bad_actions + answer.bad_actions
         routes.append(answer.route)

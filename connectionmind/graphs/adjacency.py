@@ -90,7 +90,7 @@ class Adjacency(NamedTuple):
         counts = np.sum([np.bincount(part.source, minlength=node_count) for part in parts], axis=0)
         ends, total = counts.cumsum(), int(counts.sum())
         built = cls(ends - counts, ends, *(np.empty(total, column.dtype) for column in NO_EDGES[1:]))
-        firsts = np.unique(ends.searchsorted(np.arange(0, total, max(SORTED_AT_ONCE, total // 32)), "right")).tolist()
+        firsts = np.unique(ends.searchsorted(np.arange(0, total, max(SORTED_AT_ONCE, total // 64)), "right")).tolist()
         for first, last in pairwise([*firsts, node_count]):
             edges = Edges.join([part.take((first <= part.source) & (part.source < last)) for part in parts])
             order = _list_order(edges)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array
-from connectionmind.datasets.attributes import MARK, further_names
+from connectionmind.datasets.attributes import MARK, TRAIT, further_names
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
 from connectionmind.graphs.graph import Graph
@@ -37,19 +37,22 @@ class Attributes:
 
     @property
     def names(self) -> list[str]:
+        types = [name for name in self._graph.types[Kind.OTHER :] if name != TRAIT]
         columns = (name.removeprefix(MARK) for name in further_names(self._items))
-        return sorted({"category", "tag", *columns, *self._posted, *self._graph.types[Kind.OTHER :]})
+        return sorted({name.lower(): name for name in ("category", "tag", *self._posted, *types, *columns)}.values())
 
     def post(self, item: int, values: Mapping[str, str | None]) -> None:
         """None removes a value. Also to be called when an item's categories or tags have changed."""
         for name, value in values.items():
-            self._posted[name][item] = value
+            self._posted[name.lower()][item] = value
         for name in ("category", "tag", *values):
-            self._current.pop(name, None)
+            self._current.pop(name.lower(), None)
 
     def passing(self, condition: Condition) -> Array:
         """[nodes] a mask."""
         if condition.values is None:
+            if not self._values(condition.name)["number"].count():
+                raise OptionError(f"no item's {condition.name!r} is a number, so it takes values and no range")
             test = pl.col("number").is_between(condition.least, condition.most)
         else:
             wanted = pl.Series(condition.values, dtype=pl.String).str.strip_chars().str.to_lowercase()
@@ -69,19 +72,20 @@ class Attributes:
         items = self._dataset().items
         return self._graph.nodes.numbered(items.select("item", *further_names(items)), "item")
 
-    def _values(self, name: str) -> pl.DataFrame:
-        if name not in self._current:
-            if name not in self.names:
-                raise OptionError(f"the items have no {name!r}; they have {', '.join(self.names)}")
-            posted = pl.DataFrame(list(self._posted.get(name, {}).items()), SCHEMA, orient="row")
+    def _values(self, asked: str) -> pl.DataFrame:
+        """Names match in any case."""
+        if (key := asked.lower()) not in self._current:
+            if not (name := next((name for name in self.names if name.lower() == key), None)):
+                raise OptionError(f"the items have no {asked!r}; they have {', '.join(self.names)}")
+            posted = pl.DataFrame(list(self._posted.get(key, {}).items()), SCHEMA, orient="row")
             is_column = MARK + name in self._items.columns
             stored = self._items.select("item", value=MARK + name) if is_column else self._linked(name)
             rows = pl.concat([stored.join(posted, on="item", how="anti"), posted]).drop_nulls()
             rows = rows.with_columns(pl.col("value").str.to_lowercase().str.split("|"))
             rows = rows.explode("value", empty_as_null=True, keep_nulls=True)
             rows = rows.with_columns(pl.col("value").str.strip_chars())
-            self._current[name] = rows.with_columns(number=_as_number(pl.col("value")))
-        return self._current[name]
+            self._current[key] = rows.with_columns(number=_as_number(pl.col("value")))
+        return self._current[key]
 
     def _linked(self, node_type: str) -> pl.DataFrame:
         """The items' edges to nodes of a type such as "category" or "brand", with each node's title or id."""

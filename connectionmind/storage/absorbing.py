@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import polars as pl
@@ -13,7 +12,7 @@ from connectionmind.datasets.attributes import MARK
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.schema import ReadOptions
 from connectionmind.datasets.splits import has_dates
-from connectionmind.datasets.strengths import read_alike, with_strength
+from connectionmind.datasets.strengths import IS_RETURN, net_of_returns, with_strength
 from connectionmind.graphs.changes import DeleteUser, Entry, Friendship, Interaction, NewItem, WithdrawItem
 from connectionmind.graphs.weights import next_position
 
@@ -28,6 +27,8 @@ def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = T
     has_positions, strengths = dataset.has_times and not is_dated, _strengths(dataset, entries)
     latest = dataset.interactions.group_by("user").agg(pl.col("time").max()) if has_positions and entries else None
     ends, attributes = dict(latest.rows()) if latest is not None else {}, defaultdict[str, dict[str, Any]](dict)
+    exported_until = dataset.interactions.select(pl.max("time")).item() if may_be_exported and is_dated else 0
+    columns = {name.lower(): name for name in dataset.items.columns}
     for entry in entries:
         change, time = entry.change, entry.stored if entry.given_time is None and is_dated else entry.given_time
         match change:
@@ -36,21 +37,24 @@ def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = T
                     time = next_position(ends.get(user) or 0, time)
                     ends[user] = max(ends.get(user) or 0, time)
                 given = change.model_dump(include={"user", "item", "weight", "kind", "rating"})
-                rows["interactions"].append(given | {"time": time, "strength": strengths[entry.key]})
+                rows["interactions"].append(given | {"time": time, "strength": max(strengths[entry.key], -1.0)})
             case Friendship(user=user, friend=friend):
                 rows["friends"].append({"user": user, "friend": friend, "time": time})
             case NewItem():
+                change = _without_what_is_exported(change, dataset.items) if entry.stored < exported_until else change
                 rows["items"].append(
                     change.model_dump(include=set(dataset.items.columns)) | {"title": change.title or None}
                 )
                 rows["tags"] += [{"item": change.item, "tag": tag} for tag in change.tags]
                 for name, value in change.attributes.items():
-                    attributes[MARK + name][change.item] = value
+                    attributes[columns.setdefault(MARK + name.lower(), MARK + name)][change.item] = value
     tables = {}
     for name, table in dataset.tables.items():
         posted = pl.DataFrame(rows[name], schema=table.schema)
         # An item's first title and place count, so the newest go on top.
         tables[name] = pl.concat([posted.reverse(), table] if name == "items" else [table, posted])
+    if any(-math.inf < strength < 0 for strength in strengths.values()):
+        tables["interactions"] = net_of_returns(tables["interactions"].with_columns(strength=_amounts()))
     tables["items"] = tables["items"].with_columns(
         pl.col("item")
         .replace_strict(values, default=pl.col(name) if name in tables["items"] else None, return_dtype=pl.String)
@@ -63,20 +67,37 @@ def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = T
 
 
 def posted_strengths(posts: Sequence[Interaction], options: Callable[[], ReadOptions]) -> list[float]:
-    """Each post stands alone, as a row of a table would: `options` say what its kind and rating mean."""
+    """What each adds to its pair: a return takes its weight off, and a dislike everything.
+
+    `options` say what a kind and a rating mean.
+    """
     if not any(post.kind or post.rating is not None for post in posts):
-        return [-1.0 if post.weight < 0 else post.weight for post in posts]
+        return [-math.inf if post.weight < 0 else post.weight for post in posts]
     rows = [(str(number), "", post.weight, post.rating, post.kind) for number, post in enumerate(posts)]
     schema = {"user": str, "item": str, "weight": float, "rating": float, "kind": str}
     known = options()
     known = replace(known, min_rating=-math.inf, unrated=()) if known.min_rating is None else known
-    return with_strength(pl.DataFrame(rows, schema, orient="row"), known)[0]["strength"].to_list()
+    log = with_strength(pl.DataFrame(rows, schema, orient="row"), known)[0]
+    return log.select(_amounts().fill_null(-math.inf)).to_series().to_list()
+
+
+def _amounts() -> pl.Expr:
+    """A log's strengths as `net_of_returns` takes them."""
+    strength = pl.col("strength")
+    return pl.when(strength >= 0).then(strength).when(IS_RETURN).then(-pl.col("weight").fill_null(1).abs())
+
+
+def _without_what_is_exported(change: NewItem, items: pl.DataFrame) -> NewItem:
+    """For a post that is older than the export. It only fills that one's gaps."""
+    given = {column.name.lower() for column in items.filter(item=change.item) if column.count()}
+    attributes = {name: value for name, value in change.attributes.items() if MARK + name.lower() not in given}
+    replaced = dict.fromkeys(given & {"title", "text", "latitude", "longitude"})
+    return change.model_copy(update=replaced | {"attributes": attributes})
 
 
 def _strengths(dataset: Dataset, entries: Sequence[Entry]) -> dict[str, float]:
     posts = {entry.key: entry.change for entry in entries if isinstance(entry.change, Interaction)}
-    options = partial(read_alike, dataset.interactions, ReadOptions())
-    return dict(zip(posts, posted_strengths(list(posts.values()), options), strict=True))
+    return dict(zip(posts, posted_strengths(list(posts.values()), dataset.read_alike), strict=True))
 
 
 def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
@@ -89,8 +110,9 @@ def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
     log, is_dated = dataset.interactions.join(pairs, on=["user", "item"], how="semi"), has_dates(dataset)
     times: dict[tuple[str, str, int], list[int]] = defaultdict(list)
     amounts: dict[tuple[str, str, int], float] = defaultdict(float)
-    for user, item, time, weight, strength in log.select("user", "item", "time", "weight", "strength").rows():
-        key = user, item, (strength > 0) - (strength < 0)
+    sign = pl.when(IS_RETURN).then(-1).otherwise(pl.col("strength").sign()).cast(int).alias("sign")
+    for user, item, time, weight, of_row in log.select("user", "item", "time", "weight", sign).rows():
+        key = user, item, of_row
         times[key] += [] if time is None else [time]
         amounts[key] += abs(weight or 1)
     exported, strengths = set(), _strengths(dataset, entries)

@@ -15,7 +15,6 @@ from connectionmind.compiled import Array, relabel
 from connectionmind.datasets.attributes import trait_relation
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.schema import ReadOptions
-from connectionmind.datasets.strengths import read_alike
 from connectionmind.errors import ConnectionMindError, OptionError
 from connectionmind.graphs.attributes import Attributes
 from connectionmind.graphs.building import build_graph
@@ -88,7 +87,7 @@ class LiveState:
             raise OptionError(f"an item's {min(taken)} has a field of its own, and is no attribute")
 
     def _reading(self) -> ReadOptions:
-        self._options = self._options or read_alike(self.model.dataset.interactions, ReadOptions())
+        self._options = self._options or self.model.dataset.read_alike()
         return self._options
 
     @contextmanager

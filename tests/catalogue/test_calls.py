@@ -10,8 +10,12 @@ import pytest
 
 from connectionmind import Availability, Dataset, Interaction, NewItem, NewUser, ReadOptions, Recommender, read_dataset
 from connectionmind.datasets.attributes import trait_of
+from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
+from connectionmind.evaluation.scoring import read_test
+from connectionmind.graphs.changes import Entry
+from connectionmind.storage.absorbing import absorb
 from tests.support import QUICK, check_paths, items
 
 KINDS = ["milk", "book", "toy", "tool"]
@@ -171,6 +175,45 @@ def test_posts_take_a_kind_and_a_rating_as_the_training_data_did(shop, city_mode
         shop.refresh()
     with pytest.raises(OptionError, match="no ratings"):
         city_model.post(Interaction(user="member-1", item="Pub-1-1", rating=5))
+
+
+def test_a_posted_return_comes_off_the_purchases(shop):
+    for item, bought in (("toy-1", 3), ("toy-2", 1)):
+        kinds = ["buy"] * bought + ["Return"]
+        shop.post(*(Interaction(user="new", item=item, kind=kind, id=f"{item}.{n}") for n, kind in enumerate(kinds)))
+    for _ in ("as posted", "folded in"):
+        likes = {hop.target: hop.weight for hop in shop.neighbours("user:new")[1] if hop.relation == "interacted"}
+        assert likes == {"item:toy-1": 2} and "toy-2" not in items(shop.recommend("new", 300, repeats=True))
+        shop.refresh()
+
+
+def test_an_exported_return_counts_once_and_a_newer_export_wins_over_a_posted_item():
+    log = {"user": ["a"] * 3, "item": ["x"] * 3, "kind": ["buy", "buy", "return"]}
+    dataset = Dataset.from_frames(
+        log | {"time": ["2024-01-01", "2024-01-02", "2024-01-03"]},
+        items={"item": ["x"], "title": ["New"], "Price": [7]},
+    )
+    described = NewItem(item="x", title="Posted", attributes={"price": 1, "colour": "red"})
+    for stored, expected in (("2024-01-02", ("New", "7", "red")), ("2024-02-01", ("Posted", "1", "red"))):
+        changes = [Interaction(user="a", item="x", kind="return", time="2024-01-03"), described]
+        merged = absorb(dataset, [Entry(n, str(n), read_time(stored), each) for n, each in enumerate(changes)])[0]
+        assert merged.interactions["strength"].sum() == 1
+        assert merged.items.select(pl.col("title", "@Price", "@colour").drop_nulls().first()).row(0) == expected
+
+
+def test_a_filter_is_named_in_any_case_and_a_range_needs_numbers(shop):
+    shop.post(NewItem(item="toy-1", attributes={"PRICE": 5.5}))
+    assert [name for name in shop.filters if name.lower() in ("price", "trait")] == ["price"]
+    assert items(shop.recommend("u0", where=["Price=$5.25..$5.75"])) == ["toy-1"]
+    with pytest.raises(OptionError, match="no range"):
+        shop.recommend("u0", where=["brand=1..2"])
+
+
+def test_written_tables_keep_what_their_kinds_and_ratings_meant(shop_data, tmp_path):
+    shop_data.write_csv(tmp_path / "split")
+    read_dataset(tmp_path / "split").write_parquet(tmp_path / "model")
+    test = {"user": ["u1"] * 3, "item": ["a", "b", "c"], "kind": ["view", "buy", "buy"], "rating": [None, 2, 4]}
+    assert read_test(test, Dataset.read_parquet(tmp_path / "model")).liked_pairs()["item"].to_list() == ["c"]
 
 
 def test_unknown_ids_are_named_and_stop_nothing(shop):

@@ -240,7 +240,7 @@ def test_why_an_item_is_not_related_names_the_true_cause(own_city_model):
 
 def test_a_list_with_nothing_like_the_item_says_so(own_city_model):
     model = own_city_model
-    model.post(NewItem(item="apart", title="Zzqxv"))
+    model.post(NewItem(item="apart"))
     for answer in (model.similar("apart"), model.recommend("member-1", viewing="apart", related=True)):
         assert len(answer) and "Nothing is known to be like it" in answer.note
     assert model.similar("Pub-3-1").note is None

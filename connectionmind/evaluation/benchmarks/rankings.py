@@ -21,7 +21,7 @@ from connectionmind.metrics import CUTOFFS, ranking_metrics
 from connectionmind.policies.examples import Example
 from connectionmind.progress import log, track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route, require_route
+from connectionmind.router import Route
 from connectionmind.training.folds import label_splits, resolved
 
 Rankings = list[list[str]]
@@ -98,8 +98,4 @@ def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
 
 def model_rankings(model: Recommender, users: Sequence[str], route: Route) -> Rankings:
     answers = track(model.recommend_many(users, DEPTH, route), "users", len(users))
-    rankings = []
-    for answer in answers:
-        require_route(answer, route)
-        rankings.append([entry.item for entry in answer])
-    return rankings
+    return [[entry.item for entry in answer] for answer in answers]

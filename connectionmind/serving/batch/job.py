@@ -16,7 +16,7 @@ from connectionmind.errors import OptionError
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
 from connectionmind.results import Answer
-from connectionmind.router import Route, require_route
+from connectionmind.router import Route
 from connectionmind.serving.batch.writers import SUFFIXES, join_chunks, write_chunk
 
 USERS_PER_CHUNK = 128
@@ -43,8 +43,6 @@ class Job:
     def answers(self, model: Recommender, users: Sequence[str]) -> list[Answer]:
         """Of those who have not been deleted since the run began."""
         answers = list(model.recommend_many(users, **self.options))
-        for answer in answers:
-            require_route(answer, self.route)
         removed = model.removed
         answers = [answer for answer in answers if f"user:{answer.user}" not in removed]
         return [answer.for_end_user() if self.end_user else answer for answer in answers]

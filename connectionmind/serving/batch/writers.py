@@ -28,7 +28,9 @@ def write_chunk(answers: Iterable[Answer], path: Path) -> None:
     if path.suffix == ".trec":
         # TREC's tools sort by score and break ties by id, so the score is minus the rank.
         lines = (
-            f"{_word(a.user)} Q0 {_word(e.item)} {n} {-n} connectionmind\n" for a in answers for n, e in enumerate(a, 1)
+            f"{_word(a.user)} Q0 {_word(e.item)} {n} {-n} {a.model_version}\n"
+            for a in answers
+            for n, e in enumerate(a, 1)
         )
         path.write_text("".join(lines), encoding="utf-8")
         return
