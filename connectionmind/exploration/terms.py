@@ -50,28 +50,17 @@ class Terms:
 
     def profiles(self, history: Array, pulls: Array) -> tuple[Array, Array]:
         """The slots that these rows fill, and for each column of `pulls` √(Σ pull · weight²), of length 1 by family."""
-        return _profiles(self.slots, self.weights, np.minimum(history, len(self.slots) - 1), pulls.astype(np.float32))
+        history = np.minimum(history, len(self.slots) - 1)
+        squares = self.weights[history] ** 2
+        row, family, cell = np.nonzero(squares)
+        slots, places = relabel(self.slots[history[row], family, cell].astype(np.int32))
+        amounts = squares[row, family, cell, None] * pulls[row] / (squares.sum(axis=2).T @ pulls + 1e-9)[family]
+        sums = [np.bincount(places, column, len(slots)) for column in amounts.T]
+        return slots, np.sqrt(np.column_stack(sums), dtype=np.float32)
 
     def overlaps(self, profiles: tuple[Array, Array], rows: Array) -> Array:
         """[rows, FAMILIES, profiles] cosines."""
         return _overlaps(self.slots, self.weights, *profiles, np.minimum(rows, len(self.slots) - 1))
-
-
-@compiled
-def _profiles(slots: Array, weights: Array, rows: Array, pulls: Array) -> tuple[Array, Array]:
-    row, family, cell = np.nonzero(weights[rows])
-    terms, squares = np.empty(len(row), np.int32), np.empty(len(row), np.float32)
-    lengths = np.full((slots.shape[1], pulls.shape[1]), 1e-9)
-    for n in range(len(row)):
-        terms[n], squares[n] = slots[rows[row[n]], family[n], cell[n]], weights[rows[row[n]], family[n], cell[n]] ** 2
-        for profile in range(pulls.shape[1]):
-            lengths[family[n], profile] += squares[n] * pulls[row[n], profile]
-    filled, places = relabel(terms)
-    sums = np.zeros((len(filled), pulls.shape[1]), np.float32)
-    for n, place in enumerate(places):
-        for profile in range(pulls.shape[1]):
-            sums[place, profile] += squares[n] * pulls[row[n], profile] / lengths[family[n], profile]
-    return filled, np.sqrt(sums)
 
 
 @compiled

@@ -121,10 +121,8 @@ class Editor:
             if strength > 0 and time != NO_TIME:
                 self.visits[user].append((item, time))
             total, last = after.pop(item) if item in after else before.get(item, (0.0, time))
-            after[item] = (
-                -1.0 if total < 0 or (strength < 0 and total + strength <= 0) else total + strength,
-                max(last, time),
-            )
+            is_disliked = total < 0 or (strength < 0 and total + strength <= 0)
+            after[item] = -1.0 if is_disliked else total + strength, max(last, time)
         items, (totals, times) = (
             np.array(list(after))[::-1],
             (np.array(c)[::-1] for c in zip(*after.values(), strict=True)),

@@ -28,7 +28,7 @@ def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = T
     latest = dataset.interactions.group_by("user").agg(pl.col("time").max()) if has_positions and entries else None
     ends, attributes = dict(latest.rows()) if latest is not None else {}, defaultdict[str, dict[str, Any]](dict)
     exported_until = dataset.interactions.select(pl.max("time")).item() if may_be_exported and is_dated else 0
-    columns = {name.lower(): name for name in dataset.items.columns}
+    columns, details = {name.lower(): name for name in dataset.items.columns}, _exported_details(dataset.items, entries)
     for entry in entries:
         change, time = entry.change, entry.stored if entry.given_time is None and is_dated else entry.given_time
         match change:
@@ -41,7 +41,7 @@ def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = T
             case Friendship(user=user, friend=friend):
                 rows["friends"].append({"user": user, "friend": friend, "time": time})
             case NewItem():
-                change = _without_what_is_exported(change, dataset.items) if entry.stored < exported_until else change
+                change = _filling_gaps(change, details[change.item]) if entry.stored < exported_until else change
                 rows["items"].append(
                     change.model_dump(include=set(dataset.items.columns)) | {"title": change.title or None}
                 )
@@ -87,11 +87,19 @@ def _amounts() -> pl.Expr:
     return pl.when(strength >= 0).then(strength).when(IS_RETURN).then(-pl.col("weight").fill_null(1).abs())
 
 
-def _without_what_is_exported(change: NewItem, items: pl.DataFrame) -> NewItem:
-    """For a post that is older than the export. It only fills that one's gaps."""
-    given = {column.name.lower() for column in items.filter(item=change.item) if column.count()}
-    attributes = {name: value for name, value in change.attributes.items() if MARK + name.lower() not in given}
-    replaced = dict.fromkeys(given & {"title", "text", "latitude", "longitude"})
+def _exported_details(items: pl.DataFrame, entries: Sequence[Entry]) -> dict[str, set[str]]:
+    """For each posted item, the columns in which the table has a value."""
+    posted = [entry.change.item for entry in entries if isinstance(entry.change, NewItem)]
+    details: dict[str, set[str]] = defaultdict(set)
+    for row in items.filter(pl.col("item").is_in(posted)).iter_rows(named=True):
+        details[row["item"]] |= {name.lower() for name, value in row.items() if value is not None}
+    return details
+
+
+def _filling_gaps(change: NewItem, exported: set[str]) -> NewItem:
+    """All that is left of a post that is older than the export."""
+    attributes = {name: value for name, value in change.attributes.items() if MARK + name.lower() not in exported}
+    replaced = dict.fromkeys(exported & {"title", "text", "latitude", "longitude"})
     return change.model_copy(update=replaced | {"attributes": attributes})
 
 
