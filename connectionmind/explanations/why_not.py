@@ -140,7 +140,7 @@ def _beyond_the_start(walk: Walk, support: Support) -> str:
         cause = f" Its shortest path goes through {origin}, and a walk starts from only {count} of those."
         if then := _rank_from_there_too(walk, path, count):
             return f"{cause} Had it read that list as well, it would rank number {then}."
-        return f"{cause} It would take a stronger link from one of them."
+        return f"{cause} One of them would have to lead to it."
     if len(path) == 2:
         return f" It is not among the strongest edges that {_label(graph, path[0].target)} keeps."
     rounds = "a second round (`--depth 2` in training)" if walk.environment.budget.depth == 1 else "a larger budget"

@@ -79,7 +79,7 @@ function across(paths) {
     const side = atStart ? link.from : link.to;
     const earlier = atStart && link.lit ? (labelled.get(side) ?? 0) : 0;
     if (atStart && link.lit) labelled.set(side, earlier + 1);
-    link.label = { x: atStart ? x1 + 6 : x2 - 6, y: side.y + 28 * earlier, anchor: atStart ? "start" : "end" };
+    link.label = { x: atStart ? x1 + 6 : x2 - 6, y: side.y + 38 * earlier, anchor: atStart ? "start" : "end" };
   }
   const boxes = columns.flatMap((column) => [...column.values()]);
   return { width: (last + 1) * BOX.width + last * gap + 4, height, boxes, links: [...links.values()] };
