@@ -17,6 +17,7 @@ from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import MARKERS, Encoder
 from connectionmind.tasks.query.matching import FEATURES
 from connectionmind.tasks.query.ranker import BUCKETS, COSINE, HAS_VECTOR, INJECTIONS, QueryRanker
+from connectionmind.tasks.query.search import Fit
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import TEMPERATURE, embedding_loss
 from connectionmind.wording import Wording
@@ -278,7 +279,11 @@ def test_a_name_puts_the_best_known_first_and_matches_no_other_of_its_kind(own_c
     model.post(*(Interaction(user=f"member-{n}", item="corner") for n in range(2, 8)))
     answer = model.recommend("member-1", query="corner pub")
     assert [entry.item for entry in answer if entry.matches] == ["corner", "shop"]
-    assert model.recommend("member-1", query="pub")[0].item != "namesake"
+    model.post(NewItem(item="shoes", title="Noodle Shoes"))
+    search, walk = model.model.task("query"), model.environment.reset("member-1")
+    for query, item in (("pub", "namesake"), ("noodle", "shoes")):
+        fits = dict(zip(*search.matches(walk, search.understand(model.graph, query, 10)), strict=True))
+        assert fits[model.graph.nodes.number(f"item:{item}")] == Fit.TEXT
 
 
 def test_a_suggestion_from_a_match_claims_no_taste():

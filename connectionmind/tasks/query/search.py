@@ -88,14 +88,13 @@ class Search:
     def matches(self, walk: Walk, query: Query) -> Matches:
         """By words and by vectors. The ranker has no say in it, so it holds however briefly that was trained."""
         graph, words, terms = walk.graph, self.words, self.matched_terms(query)
-        if terms[0].nodes:
-            # A tag or a category asks for a kind of item, unless its namesake is better known: "madonna", not "love".
-            degree = graph.stats[:, Stat.DEGREE]
-            named = query.titled[degree[query.titled] >= degree[terms[0].nodes].max()]
-        else:
-            named = np.append(query.titled, words.holding(query.text, in_title=True))
+        typed = set(query.text.split())
+        kinds = [node for term in query.terms if typed <= set(term.text.split()) for node in term.nodes]
+        named = query.titled if terms[0].nodes else np.append(query.titled, words.holding(query.text, in_title=True))
+        # Words of a tag or a category ask for a kind of item, unless a namesake is better known: "madonna", not "gym".
+        named = named[graph.stats[named, Stat.DEGREE] >= graph.stats[kinds, Stat.DEGREE].max(initial=0)]
         # Whoever names one stadium has not asked for the others, however close their vectors are.
-        is_a_name = len(named) > 0 and not terms[0].nodes
+        is_a_name = len(named) > 0 and not kinds
         labels = np.array([node for term in terms if not is_a_name for node in term.nodes], np.int32)
         is_close = self.index.vectors_of(query.nearest) @ query.vector > max(self.matching_cosine, LEAST_COSINE)
         # Nonsense has a vector too, and some item is always near it.
