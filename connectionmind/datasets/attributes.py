@@ -71,7 +71,8 @@ def trait_of(column: str, value: str, known: list[str]) -> str:
 def _spelled_alike(values: pl.Series) -> pl.Series:
     """People type Oslo and oslo. Both take the commoner spelling."""
     counts = values.value_counts().sort("count", "value", descending=[True, False])
-    usual = counts.select("value", usual=pl.col("value").first().over(pl.col("value").str.to_lowercase()))
+    plain = pl.col("value").str.normalize("NFKC").str.to_lowercase()
+    usual = counts.select("value", usual=pl.col("value").first().over(plain))
     return values.replace(usual["value"], usual["usual"])
 
 
