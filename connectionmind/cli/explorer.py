@@ -43,7 +43,7 @@ def _words(command: str, rest: str) -> list[str]:
         return shlex.split(re.sub(r"\s+>\s+", ">", rest) if command == "match" else rest)
     lexer = shlex.shlex(typed := io.StringIO(rest), posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
-    return [lexer.get_token() or "", typed.read()]
+    return [lexer.get_token() or "", typed.read().strip().strip('"')]
 
 
 class TerminalExplorer(Completer):

@@ -1,11 +1,10 @@
 """A model's answers against held-out interactions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from connectionmind.datasets import Dataset, ReadOptions, read_dataset
@@ -75,7 +74,7 @@ def evaluate(
 
     `per_user` names a CSV file for each user's scores.
     """
-    cutoffs = sorted(set(np.atleast_1d(k).tolist()))
+    cutoffs = sorted(set(k) if isinstance(k, Iterable) else {k})
     if not cutoffs or cutoffs[0] < 1:
         raise OptionError(f"k must be one or more numbers from 1 up, not {k}")
     if per_user and (Path(per_user).suffix != ".csv" or not Path(per_user).parent.is_dir()):
