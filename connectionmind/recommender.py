@@ -300,9 +300,8 @@ class Recommender:
         With `allow_unknown`, a user whom the model does not know gets trending items, and is no error.
         """
         asked = self._checked(k, options)
-        return self._answers([Request.of(self._live, str(user), asked, allow_unknown=allow_unknown)], k, route, asked)[
-            0
-        ]
+        request = Request.of(self._live, str(user), asked, allow_unknown=allow_unknown)
+        return self._answers([request], k, route, asked)[0]
 
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any

@@ -45,7 +45,6 @@ class Wording:
             }
             for name in ("one", "two", "also")
         }
-        self._found: dict[tuple, Sentences] = {}
         # A sentence of one's own must not give way to a default one, which may be in another language.
         for name in ("two", "also"):
             for key in set(map(_steps, own.get("one", {}))) - set(map(_steps, own.get(name, {}))):
@@ -56,13 +55,10 @@ class Wording:
 
     def sentences(self, steps: tuple[str, ...], general: tuple[str, ...]) -> Sentences:
         """Most particular first. `general` has * for each relation of the user's own."""
-        if (steps, general) not in self._found:
-            one, two, also = self._tables.values()
-            wider = (steps[0], "...", steps[-1]), (steps[0], "..."), ("...", steps[-1]), ("...",)
-            keys = [key for key in (steps, general, *wider) if key in one]
-            of_one = [each for key in keys for each in one[key]]
-            self._found[steps, general] = Sentences(of_one, two.get(keys[0], []), also.get(keys[0], []))
-        return self._found[steps, general]
+        one, two, also = self._tables.values()
+        wider = (steps[0], "...", steps[-1]), (steps[0], "..."), ("...", steps[-1]), ("...",)
+        keys = [key for key in (steps, general, *wider) if key in one]
+        return Sentences([each for key in keys for each in one[key]], two.get(keys[0], []), also.get(keys[0], []))
 
     def _checked(self, key: str, texts: object, allowed: set[str]) -> list[Sentence]:
         listed = [texts] if isinstance(texts, str) else texts

@@ -11,8 +11,6 @@ DISLIKES = ("dislike", "disliked", "downvote", "thumbs_down")
 RETURNS = ("return", "returned", "refund", "refunded")
 VERDICT_WORDS = dict.fromkeys(["true", "yes", "like", "liked", "positive", "up", "upvote", "thumbs_up"], "1")
 VERDICT_WORDS |= dict.fromkeys(["false", "no", "negative", "down", *DISLIKES], "0")
-
-
 IS_RETURN = pl.col("kind").str.to_lowercase().is_in(RETURNS).fill_null(False)
 
 
@@ -30,7 +28,7 @@ def with_strength(log: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame
     kinds = dict.fromkeys(DISLIKES + RETURNS, -1.0) | {kind.lower(): float(of) for kind, of in options.kinds.items()}
     kind, weight = pl.col("kind").str.to_lowercase(), pl.col("weight").fill_null(1.0)
     of_kind = kind.replace_strict(kinds, default=1.0).fill_null(1.0)
-    disliked = (rating < (scale.min_rating or 0)).fill_null(False) | ((of_kind < 0) & ~kind.is_in(RETURNS))
+    disliked = (rating < (scale.min_rating or 0)).fill_null(False) | ((of_kind < 0) & ~IS_RETURN)
     amount = (weight * of_kind).abs() * pl.when((weight < 0) | (of_kind < 0)).then(-1.0).otherwise(1.0)
     return net_of_returns(log.with_columns(strength=pl.when(~disliked).then(amount))), notes
 
@@ -54,7 +52,7 @@ class Meanings:
 
 def meanings_in(log: pl.DataFrame) -> Meanings:
     """`log` has its strengths."""
-    is_plain = (pl.col("weight").fill_null(1) > 0) & ~pl.col("kind").is_in(RETURNS)
+    is_plain = (pl.col("weight").fill_null(1) > 0) & ~IS_RETURN
     scale = scale_behind(log)
     by_kind = (
         log.drop_nulls("kind")

@@ -66,8 +66,13 @@ def _paths_to(walk: Walk, edges: Array) -> list[Path]:
     ]
 
 
-def cited(walk: Walk, items: Array, scores: Array, supports: Sequence[Support], ranked_by: str) -> list[Recommendation]:
-    """Each item with its reason. It cites its best path, those that the reason rests on, and the next strongest."""
+def cited(
+    walk: Walk, items: Array, scores: Array, supports: Sequence[Support], ranked_by: str, pathless: str = "no_path"
+) -> list[Recommendation]:
+    """Each item with its reason. It cites its best path, those that the reason rests on, and the next strongest.
+
+    `pathless` names the wording for an item that has no path and is not popular.
+    """
     if not len(items):
         return []
     graph, listed = walk.graph, []
@@ -75,7 +80,7 @@ def cited(walk: Walk, items: Array, scores: Array, supports: Sequence[Support], 
     discretion, reasons = Discretion(graph, walk.user), Reasons(graph, walk.user, walk.environment.wording, every_path)
     for item, score, (paths, shares) in zip(items.tolist(), scores.tolist(), supports, strict=True):
         allowed = discretion.allows(paths)
-        reason = reasons.of(item, paths, shares, allowed)
+        reason = reasons.of(item, paths, shares, allowed, pathless)
         numbers = sorted(list(dict.fromkeys([*range(len(paths))[:1], *reason.paths, *range(len(paths))]))[:PATHS_CITED])
         chosen = [paths[number] for number in numbers]
         ends = {node for path in chosen for step in path for node in (step.source, step.target)}

@@ -1,14 +1,12 @@
 """A user's ranked list."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from connectionmind.compiled import Array, among, sum_by_key
 from connectionmind.explanations.citing import Support, cited, supports_of
 from connectionmind.explanations.newcomers import liked_by_peers
-from connectionmind.explanations.reasons import is_popular
 from connectionmind.exploration import Walk
 from connectionmind.graphs.paths import Path
 from connectionmind.graphs.schema import Kind
@@ -62,11 +60,7 @@ def rest_of_list(walk: Walk, restrictions: Restrictions, taken: Array, k: int) -
     unused = graph.of_kind(Kind.ITEM) if restrictions.is_narrow else graph.popular[:0]
     items = np.append(graph.popular, unused[~among(unused, graph.popular)])
     items = items[fitting(items)]
-    fillers = cited(walk, items, np.zeros(len(items)), [Support([], [])] * len(items), "popularity")
-    return listed + [
-        entry if is_popular(graph, item) else replace(entry, reason=walk.environment.wording.say("filler"))
-        for entry, item in zip(fillers, items.tolist(), strict=True)
-    ]
+    return listed + cited(walk, items, np.zeros(len(items)), [Support([], [])] * len(items), "popularity", "filler")
 
 
 def in_context(

@@ -47,12 +47,19 @@ class Reasons:
         self._names: dict[int, str | None] = {}
         self._sentences: dict[tuple[int, ...], Sentences] = {}
 
-    def of(self, item: int, paths: Sequence[Path], shares: Sequence[float], allowed: Sequence[bool]) -> Clause:
+    def of(
+        self,
+        item: int,
+        paths: Sequence[Path],
+        shares: Sequence[float],
+        allowed: Sequence[bool],
+        pathless: str = "no_path",
+    ) -> Clause:
         """From the `allowed` paths that matter. Without `shares`, all matter, in their order."""
         say, popular = self._wording.say, self._popular
         clauses = self._clauses(paths, shares, allowed)
         if not (first := next(clauses, None)):
-            lacking = Clause(say("private_paths" if paths else "no_path"), (), ())
+            lacking = Clause(say("private_paths" if paths else pathless), (), ())
             return popular if is_popular(self._graph, item) else lacking
         if paths[first.paths[0]][0][1:3] == (Relation.INTERACTED, item):  # the user needs no reason for what is theirs
             return first

@@ -98,6 +98,12 @@ def _rank_of(item: int, ranked: Array) -> int | None:
     return next((int(place) + 1 for place in np.flatnonzero(ranked == item)), None)
 
 
+def _rank_with(walk: Walk, lines: Frontier, item: int) -> int | None:
+    """Had the walk read these lines too."""
+    wider = walk.with_also_read(lines)
+    return _rank_of(item, wider.items[_ranked(wider)[0]])
+
+
 def _what_was_not_read(walk: Walk, item: int, rank: int | None) -> str:
     """Of the lists that the walk could have read: those that it passed over, or else one that it cut short."""
     graph, budget, read = walk.graph, walk.environment.budget, walk.evidence.lists
@@ -109,8 +115,7 @@ def _what_was_not_read(walk: Walk, item: int, rank: int | None) -> str:
     holders, places = line[found], found - line.searchsorted(line[found]) + 1
     passed_over = holders[(places <= budget.width) & ~np.isin(_keys(lines)[holders], _keys(read))]
     if len(passed_over):
-        wider = walk.with_also_read(lines.take(passed_over))
-        then = _rank_of(item, wider.items[_ranked(wider)[0]])
+        then = _rank_with(walk, lines.take(passed_over), item)
         best = _list_name(walk, lines, passed_over[lines.prior[passed_over].argmax()])
         which = (
             f"{best}, a list" if len(passed_over) == 1 else f"{best}, one of {len(passed_over)} lists that hold it and"
@@ -138,7 +143,7 @@ def _beyond_the_start(walk: Walk, support: Support) -> str:
         count = len(set(walk.start.frontier.node[walk.start.frontier.arrival == path[0].relation].tolist()))
         origin = _person_or_label(walk, path[0].target, path[0].relation)
         cause = f" Its shortest path goes through {origin}, and a walk starts from only {count} of those."
-        if then := _rank_from_there_too(walk, path, count):
+        if len(path) == 2 and (then := _rank_from_there_too(walk, path, count)):
             return f"{cause} Had it read that list as well, it would rank number {then}."
         return f"{cause} One of them would have to lead to it."
     if len(path) == 2:
@@ -153,11 +158,8 @@ def _rank_from_there_too(walk: Walk, path: Path, position: int) -> int | None:
     strength = edges.strength[edges.relation == relation].min(initial=1)
     arrival = Edges.of(np.array(source), relation, np.array([stop]), weight, strength, time)
     lines = lines_of(walk.start.taste, arrival, Reached(*np.array([[0], [1], [position], [0]])))
-    lines = lines.take(np.flatnonzero((lines.relation == path[-1].relation) & (len(path) == 2)))
-    if not lines.size:
-        return None
-    wider = walk.with_also_read(lines)
-    return _rank_of(path[-1].target, wider.items[_ranked(wider)[0]])
+    lines = lines.take(np.flatnonzero(lines.relation == path[-1].relation))
+    return _rank_with(walk, lines, path[-1].target) if lines.size else None
 
 
 def _keys(lines: Frontier) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,8 +23,9 @@ SAME_INSTANT, SAME_MOMENT = 1000, 5 * 60_000
 def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = True) -> tuple[Dataset, frozenset[str]]:
     """The data with the entries in it, and the keys of those that need not be replayed on top of it."""
     rows: dict[str, list[dict[str, Any]]] = {name: [] for name in dataset.tables}
-    exported, is_dated = already_exported(dataset, entries) if may_be_exported else set(), has_dates(dataset)
-    has_positions, strengths = dataset.has_times and not is_dated, _strengths(dataset, entries)
+    strengths, is_dated = strengths_of(dataset, entries), has_dates(dataset)
+    exported = already_exported(dataset, entries, strengths) if may_be_exported else set()
+    has_positions = dataset.has_times and not is_dated
     latest = dataset.interactions.group_by("user").agg(pl.col("time").max()) if has_positions and entries else None
     ends, attributes = dict(latest.rows()) if latest is not None else {}, defaultdict[str, dict[str, Any]](dict)
     exported_until = dataset.interactions.select(pl.max("time")).item() if may_be_exported and is_dated else 0
@@ -103,12 +104,12 @@ def _filling_gaps(change: NewItem, exported: set[str]) -> NewItem:
     return change.model_copy(update=replaced | {"attributes": attributes})
 
 
-def _strengths(dataset: Dataset, entries: Sequence[Entry]) -> dict[str, float]:
+def strengths_of(dataset: Dataset, entries: Sequence[Entry]) -> dict[str, float]:
     posts = {entry.key: entry.change for entry in entries if isinstance(entry.change, Interaction)}
     return dict(zip(posts, posted_strengths(list(posts.values()), dataset.read_alike), strict=True))
 
 
-def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
+def already_exported(dataset: Dataset, entries: Sequence[Entry], strengths: Mapping[str, float]) -> set[str]:
     """The keys of the posted interactions that the product's own export by now holds too.
 
     With dates, each row stands for one post of its time. Without, a pair's rows stand for posts up to their weight.
@@ -123,7 +124,7 @@ def already_exported(dataset: Dataset, entries: Sequence[Entry]) -> set[str]:
         key = user, item, of_row
         times[key] += [] if time is None else [time]
         amounts[key] += abs(weight or 1)
-    exported, strengths = set(), _strengths(dataset, entries)
+    exported = set()
     for entry, post in posts:
         key = post.user, post.item, (strengths[entry.key] > 0) - (strengths[entry.key] < 0)
         if is_dated:

@@ -7,7 +7,7 @@ from connectionmind.cache import Cache
 from connectionmind.folders import MANIFEST, check_destination, read_manifest
 from connectionmind.graphs.schema import Kind
 from connectionmind.progress import log
-from connectionmind.storage.absorbing import already_exported, deleted_users, without_users
+from connectionmind.storage.absorbing import already_exported, deleted_users, strengths_of, without_users
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
 from connectionmind.storage.live import LiveState
@@ -31,7 +31,7 @@ def save(live: LiveState, folder: Path) -> LiveState:
     model, journal, own = live.model, Journal(folder), live.journal.entries()
     theirs, before = journal.entries(), (model.environment, model.absorbed)
     if unseen := {entry.key for entry in theirs} - live.applied:
-        model.absorbed |= already_exported(model.dataset, theirs) & unseen
+        model.absorbed |= already_exported(model.dataset, theirs, strengths_of(model.dataset, theirs)) & unseen
     graph = model.environment.graph
     if deleted := [user for user in deleted_users([*own, *theirs]) if f"user:{user}" in graph.nodes.numbers]:
         model = _without(model, deleted)
