@@ -250,14 +250,15 @@ def serve(arguments: Namespace) -> None:
     require_extra("fastapi", "serve")
     require_extra("uvicorn", "serve")
     from connectionmind.folders import MODEL, PLANNER, read_manifest
+    from connectionmind.serving.access import Tokens
     from connectionmind.serving.server import listen, run_server, run_workers
 
-    token = os.environ.get("CONNECTIONMIND_TOKEN") or None
-    with listen(arguments.host, arguments.port, token) as listener:
+    tokens = Tokens.from_environment()
+    with listen(arguments.host, arguments.port, tokens) as listener:
         is_planner = read_manifest(arguments.model, MODEL, PLANNER)["format"] == PLANNER
         run = partial(run_workers, arguments.workers) if arguments.workers > 1 else run_server
         opening = partial(open_planner if is_planner else open_model, arguments)
-        run(opening, listener, token, 60 * max(arguments.refresh_minutes, 0))
+        run(opening, listener, tokens, 60 * max(arguments.refresh_minutes, 0))
 
 
 def bench(arguments: Namespace) -> None:

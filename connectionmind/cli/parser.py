@@ -163,6 +163,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model(command("explore", "ask about a model in the terminal"))
 
     serve = command("serve", "run the HTTP service and the explorer page")
+    serve.epilog = (
+        "CONNECTIONMIND_TOKEN sets the operator's token, and CONNECTIONMIND_END_USER_TOKEN a second one that can only"
+        " ask for end users' answers."
+    )
     _add_model(serve, deadline=2)
     _add_plan_backend(serve)
     serve.add_argument("--port", type=natural, default=8000, metavar="N")

@@ -4,7 +4,7 @@ import json
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from connectionmind.errors import ConflictError, ConnectionMindError, ModelError, UnknownIdError
 from connectionmind.recommender import Recommender
+from connectionmind.serving.access import Tokens, check_parameters
 from connectionmind.serving.browsing import browsing_routes
 from connectionmind.serving.guard import Guard
 from connectionmind.serving.keeper import Keeper
@@ -24,12 +25,18 @@ PAGE = Path(__file__).with_name("page")
 STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
 
 
-def create_app(model: Recommender | Keeper | Planner, token: str | None = None) -> FastAPI:
+def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = None) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other hosts; /openapi.json stays.
-    app = FastAPI(title="ConnectionMind", version=version("connectionmind"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="ConnectionMind",
+        version=version("connectionmind"),
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(check_parameters)],
+    )
     served = Keeper(model) if isinstance(model, Recommender) else model
     metrics = Metrics(served if isinstance(served, Keeper) else None)
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(Guard, tokens=tokens or Tokens())
     if isinstance(served, Planner):
         app.include_router(planner_routes(served), prefix="/api")
     else:

@@ -1,12 +1,13 @@
 """What every request must pass before it reaches the model."""
 
 import ipaddress
-import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from connectionmind.serving.access import END_USER_ENDPOINTS, Role, Tokens
 
 MAX_BODY_BYTES = 1_000_000
 TOO_LARGE = f"the body may have at most {MAX_BODY_BYTES:,} bytes"
@@ -20,8 +21,9 @@ RESPONSE_HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.token = app, token
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self.app = app
+        self.tokens = tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -41,23 +43,27 @@ class Guard:
                 MutableHeaders(scope=message).update(RESPONSE_HEADERS)
             await send(message)
 
-        refusal = self._refusal(scope["path"], scope["method"], Headers(scope=scope))
+        headers = Headers(scope=scope)
+        role = self.tokens.role_of(headers.get("authorization", ""))
+        scope.setdefault("state", {})["role"] = role
+        refusal = self._refusal(scope["path"], scope["method"], headers, role)
         app = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self.app
         return await app(scope, receive_within_limit, send_with_headers)
 
-    def _refusal(self, path: str, method: str, headers: Headers) -> tuple[int, str] | None:
+    def _refusal(self, path: str, method: str, headers: Headers, role: Role | None) -> tuple[int, str] | None:
         host = headers.get("host", "")
         # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
-        if self.token is None and not _names_loopback(host):
+        if self.tokens.operator is None and not _names_loopback(host):
             return 403, "without a token, the service answers only to localhost or a loopback address"
         if path in ("/", "/health") or path.startswith("/page/"):
             return None  # these hold no data
         site, origin = headers.get("sec-fetch-site"), headers.get("origin")
         if site not in (None, "same-origin", "none") or (not site and origin and origin.partition("://")[2] != host):
             return 403, "requests from other web sites are refused"
-        given = headers.get("authorization", "").encode("latin-1")
-        if self.token is not None and not secrets.compare_digest(given, f"Bearer {self.token}".encode()):
+        if role is None:
             return 401, "send the header Authorization: Bearer TOKEN"
+        if role == "end_user" and f"{method} {path}" not in END_USER_ENDPOINTS:
+            return 403, "the end users' token can only ask for their answers; this needs the operator's"
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return 413, TOO_LARGE
         if method == "POST" and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":

@@ -3,13 +3,15 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Body, Query, Response
+from pydantic import BaseModel
 
 from connectionmind.recommender import Recommender
-from connectionmind.results import Answer, Explanation, nodes_on
+from connectionmind.results import Answer, Explanation, Itinerary, nodes_on
 from connectionmind.serving import schemas
 from connectionmind.serving.exports import write_explanation
 from connectionmind.serving.keeper import Keeper
@@ -18,6 +20,9 @@ from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.planner import Planner
 
 Json = dict[str, Any]
+Result = TypeVar("Result", Answer, Explanation, Itinerary)
+AnswerInView = schemas.TimedAnswerOut | schemas.AnswerReasonsOut
+ItineraryInView = schemas.ItineraryOut | schemas.ItineraryReasonsOut
 
 
 class Routes(APIRouter):
@@ -34,50 +39,60 @@ def titled(model: Recommender, names: Iterable[str]) -> Json:
     return {"titles": {name: title for name in names if (title := model.graph.nodes.title_of(name))}}
 
 
+def in_view(result: Result, view: schemas.View) -> Result:
+    return result if view == "operator" else result.for_end_user()
+
+
+def cut_to(schema: type[BaseModel], result: Result) -> Json:
+    """Only the fields that the schema lists."""
+    return schema.model_validate(result.to_dict()).model_dump(exclude_unset=True)
+
+
 def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     api = Routes(tags=["ask"])
-
-    def in_view(answer: Answer, view: str) -> Answer:
-        return answer.for_end_user() if view == "end_user" else answer
 
     def timed(ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None) -> Json:
         model, started = keeper.model, time.perf_counter()
         answer = ask(model)
         seconds = time.perf_counter() - started
         metrics.answered([answer], seconds)
+        if request.view == "reasons":
+            return cut_to(schemas.AnswerReasonsOut, answer)
         answer = in_view(answer, request.view)
         viewed = titled(model, [f"item:{viewing}"] if viewing and request.view == "operator" else [])["titles"]
         return answer.to_dict() | {"titles": {**answer.titles, **viewed}, "milliseconds": round(1000 * seconds, 2)}
 
-    @api.on_post("/recommend", schemas.TimedAnswerOut)
+    @api.on_post("/recommend", AnswerInView)
     def recommend(request: schemas.ForUser) -> Json:
         """One user's ranked items, with reasons and paths."""
         return timed(lambda model: model.recommend(request.user, **request.options()), request, request.viewing)
 
-    @api.on_get("/recommend", schemas.TimedAnswerOut)
+    @api.on_get("/recommend", AnswerInView)
     def recommend_by_link(request: Annotated[schemas.ForUserByLink, Query()]) -> Json:
         """The same, with the request in the query string."""
         return recommend(request)
 
-    @api.on_post("/recommend/history", schemas.TimedAnswerOut)
+    @api.on_post("/recommend/history", AnswerInView)
     def recommend_for_history(request: schemas.ForHistory) -> Json:
         """For someone known only by the items that they like. Nothing is stored."""
         options = request.options()
         return timed(lambda model: model.recommend_for_history(request.history, **options), request, request.viewing)
 
-    @api.on_post("/recommend/batch", list[schemas.AnswerOut])
+    @api.on_post("/recommend/batch", list[schemas.AnswerOut | schemas.AnswerReasonsOut])
     def recommend_batch(request: schemas.ForUsers) -> list[Json]:
         """One answer for each user, in order. An unknown one gets trending items, and is named."""
         answers = list(keeper.model.recommend_many(request.users, **request.options()))
         metrics.answered(answers)
+        if request.view == "reasons":
+            return [cut_to(schemas.AnswerReasonsOut, answer) for answer in answers]
         return [in_view(answer, request.view).to_dict() for answer in answers]
 
-    @api.on_post("/similar", schemas.TimedAnswerOut)
+    @api.on_post("/similar", AnswerInView)
     def similar(request: schemas.ForItem) -> Json:
         """The items most like one, for no user."""
         return timed(lambda model: model.similar(request.item, **request.options()), request)
 
-    @api.on_get("/similar", schemas.TimedAnswerOut)
+    @api.on_get("/similar", AnswerInView)
     def similar_by_link(request: Annotated[schemas.ForItemByLink, Query()]) -> Json:
         """The same, with the request in the query string."""
         return similar(request)
@@ -87,28 +102,34 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         """The users whose next new item is likeliest to be this one, each with that item alone."""
         return [answer.to_dict() for answer in keeper.model.users_for(item, k)]
 
-    @api.on_post("/plan", schemas.ItineraryOut)
+    @api.on_post("/plan", ItineraryInView)
     def plan(request: schemas.Outing) -> Json:
         """The rest of the user's day, with a venue and its paths for each step."""
         itinerary = (model := keeper.model).plan(request.user, request.at, request.near)
-        itinerary = itinerary.for_end_user() if request.view == "end_user" else itinerary
+        if request.view == "reasons":
+            return cut_to(schemas.ItineraryReasonsOut, itinerary)
+        itinerary = in_view(itinerary, request.view)
         names = nodes_on(path for step in itinerary.steps for path in step.venue.paths)
         names |= {f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set()
         return itinerary.to_dict() | titled(model, names)
 
-    @api.on_get("/plan", schemas.ItineraryOut)
+    @api.on_get("/plan", ItineraryInView)
     def plan_by_link(request: Annotated[schemas.Outing, Query()]) -> Json:
         """The same, with the request in the query string."""
         return plan(request)
 
     def explanation_of(model: Recommender, request: schemas.Why) -> Explanation:
         explanation = model.explain(**request.model_dump(exclude={"view", "format"}))
-        return explanation.for_end_user() if request.view == "end_user" else explanation
+        if request.view == "reasons":
+            return replace(explanation, standing="", paths=[], shareable=(), fallback=None)
+        return in_view(explanation, request.view)
 
-    @api.on_get("/explain", schemas.ExplanationOut)
+    @api.on_get("/explain", schemas.ExplanationOut | schemas.ExplanationReasonOut)
     def explain(request: Annotated[schemas.Why, Query()]) -> Json:
         """Why any item is, or is not, recommended to the user."""
         explanation = explanation_of(model := keeper.model, request)
+        if request.view == "reasons":
+            return cut_to(schemas.ExplanationReasonOut, explanation)
         return explanation.to_dict() | titled(model, nodes_on(explanation.paths))
 
     @api.get("/explain/export")

@@ -16,7 +16,10 @@ MAX_IDS = 10_000
 MAX_CHANGES = 1000
 MAX_SWITCHED_OFF = 200
 
-View = Annotated[Literal["operator", "end_user"], Field(description="`end_user` removes strangers from the paths.")]
+View = Annotated[
+    Literal["end_user", "reasons", "operator"],
+    Field(description="`end_user` has paths without strangers, `reasons` has no paths, and `operator` has them whole."),
+]
 Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
 Without = Annotated[
     list[str], Field(max_length=MAX_SWITCHED_OFF, description='Nodes ("user:275") or relations to answer without.')
@@ -36,7 +39,7 @@ class _Request(BaseModel):
 
 class Listing(_Request):
     k: K = 10
-    view: View = "operator"
+    view: View = "end_user"
     exclude: Ids = []
     only: Ids | None = None
     where: Where | Texts = Field([], examples=[{"brand": ["OPI", "Essie"], "price": {"max": 20}}])
@@ -94,7 +97,7 @@ class Why(_InContext):
     user: Id
     item: Id
     k: K = 10
-    view: View = "operator"
+    view: View = "end_user"
     without: Without = []
 
 
@@ -122,7 +125,7 @@ class Outing(_Request):
     user: Id
     at: Time | None = Field(None, description="On the log's clock; by default the server's time.")
     near: Id | None = Field(None, description="The venue to start from; by default the user's last.")
-    view: View = "operator"
+    view: View = "end_user"
 
 
 class Between(_Request):
@@ -202,6 +205,43 @@ class ItineraryOut(Titled):
     here: str
     steps: list[StopOut]
     repair: str | None = Field(description="What was wrong with the model's own plan, if the guard had to mend it.")
+
+
+class ItemReasonOut(BaseModel):
+    """The view `reasons` keeps the fields of this class and of the next four, and no others."""
+
+    item: str
+    title: str | None
+    reason: str
+    matches: bool | None = Field(None, description="For a query: a match, or only a suggestion.")
+
+
+class AnswerReasonsOut(BaseModel):
+    user: str | None
+    note: str | None = None
+    unknown: list[str] = []
+    model_version: str
+    items: list[ItemReasonOut]
+
+
+class ExplanationReasonOut(BaseModel):
+    user: str
+    item: str
+    title: str | None
+    rank: int | None
+    reason: str
+
+
+class StopReasonOut(BaseModel):
+    category: str
+    time: str
+    venue: ItemReasonOut
+
+
+class ItineraryReasonsOut(BaseModel):
+    user: str
+    at: str
+    steps: list[StopReasonOut]
 
 
 class PathsOut(Titled):

@@ -20,20 +20,19 @@ from connectionmind.progress import log
 
 if TYPE_CHECKING:
     from connectionmind.recommender import Recommender
+    from connectionmind.serving.access import Tokens
     from connectionmind.tasks.plans.planner import Planner
 
-SHORTEST_TOKEN, SECONDS_TO_FINISH = 16, 5
+SECONDS_TO_FINISH = 5
 
 
-def listen(host: str, port: int, token: str | None) -> socket.socket:
+def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
     """Paths reveal what people did, so only loopback is served without a token."""
-    if token is not None and len(token) < SHORTEST_TOKEN:
-        raise OptionError(f"CONNECTIONMIND_TOKEN must have at least {SHORTEST_TOKEN} characters")
     try:
         family, _, _, _, address = socket.getaddrinfo(
             host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
         )[0]
-        if token is None and not ipaddress.ip_address(address[0]).is_loopback:
+        if tokens.operator is None and not ipaddress.ip_address(address[0]).is_loopback:
             raise OptionError(
                 f"{host!r} is not a loopback address; set CONNECTIONMIND_TOKEN to a secret to serve on it"
             )
@@ -45,7 +44,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def run_server(
-    open_model: Callable[[], Recommender | Planner], listener: socket.socket, token: str | None, refresh_seconds: float
+    open_model: Callable[[], Recommender | Planner], listener: socket.socket, tokens: Tokens, refresh_seconds: float
 ) -> None:
     import uvicorn
     from threadpoolctl import threadpool_limits
@@ -62,7 +61,7 @@ def run_server(
     log.info("Serving at http://%s:%d", f"[{host}]" if ":" in host else host, port)
     # No access log: request lines hold user ids.
     options = {"log_level": "warning", "access_log": False, "timeout_graceful_shutdown": SECONDS_TO_FINISH}
-    server = uvicorn.Server(uvicorn.Config(create_app(served, token), **options))  # type: ignore[arg-type]
+    server = uvicorn.Server(uvicorn.Config(create_app(served, tokens), **options))  # type: ignore[arg-type]
     end = served.watch(refresh_seconds) if isinstance(served, Keeper) else lambda: None
     # uvicorn raises the signal again when it has stopped, which by default would end the process before `end`.
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -76,7 +75,7 @@ def run_workers(
     count: int,
     open_model: Callable[[], Recommender | Planner],
     listener: socket.socket,
-    token: str | None,
+    tokens: Tokens,
     refresh_seconds: float,
 ) -> None:
     """The processes share the address, the mapped graph and the journal. If one dies, all end."""
@@ -85,7 +84,7 @@ def run_workers(
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         spawn = multiprocessing.get_context("spawn")
         workers = [
-            spawn.Process(target=_work, args=(open_model, own, token, refresh_seconds * (own is listener)))
+            spawn.Process(target=_work, args=(open_model, own, tokens, refresh_seconds * (own is listener)))
             for own in _sharing(listener, count)
         ]
         asked_to_stop = threading.Event()

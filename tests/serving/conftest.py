@@ -7,13 +7,14 @@ import httpx
 import pytest
 import uvicorn
 
+from connectionmind.serving.access import Tokens
 from connectionmind.serving.app import create_app
 from connectionmind.serving.server import listen
 
 
 @contextmanager
 def running(app):
-    with listen("127.0.0.1", 0, None) as listener:
+    with listen("127.0.0.1", 0, Tokens()) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

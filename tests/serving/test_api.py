@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 import threading
@@ -11,6 +10,7 @@ import pytest
 from connectionmind import Recommender
 from connectionmind.errors import OptionError
 from connectionmind.policies import Rule
+from connectionmind.serving.access import Tokens
 from connectionmind.serving.app import create_app
 from connectionmind.serving.server import listen
 from connectionmind.storage.journal import Journal
@@ -25,31 +25,18 @@ def items(response):
 
 def test_the_service_answers_as_the_python_api_does(client, model):
     expected = model.recommend("member-5", 7, exclude=["film-2"]).to_dict()
-    request = {"user": "member-5", "k": 7, "exclude": ["film-2"]}
+    request = {"user": "member-5", "k": 7, "exclude": ["film-2"], "view": "operator"}
     for response in (client.get("/api/recommend", params=request), client.post("/api/recommend", json=request)):
         assert {key: response.json()[key] for key in expected} == expected
     batch = client.post("/api/recommend/batch", json={"users": ["member-2", "member-1"]}).json()
-    assert batch == [answer.to_dict() for answer in model.recommend_many(["member-2", "member-1"])]
+    assert batch == [answer.for_end_user().to_dict() for answer in model.recommend_many(["member-2", "member-1"])]
     history = client.post("/api/recommend/history", json={"history": ["film-9"], "only": ["film-10", "film-9"]})
     assert items(history) == ["film-10"]
     why = client.get("/api/explain", params={"user": "member-5", "item": expected["items"][0]["item"]}).json()
-    assert why["paths"] == model.explain("member-5", why["item"]).to_dict()["paths"] != []
+    assert why["paths"] == model.explain("member-5", why["item"]).for_end_user().to_dict()["paths"] != []
     between = {"source": "user:newcomer", "target": "user:member-3"}
     assert len(client.get("/api/paths", params=between).json()["paths"]) == 1
     assert client.get("/api/paths", params=between | {"relation": "tagged"}).json()["paths"] == []
-
-
-def test_the_end_user_view_holds_no_stranger(client, model):
-    friends = {hop.target[5:] for hop in model.neighbours("user:member-5")[1] if hop.relation == "friend"}
-
-    def strangers(view):
-        request = {"user": "member-5", "view": view}
-        text = client.get("/api/recommend", params=request | {"k": 100}).text
-        text += client.get("/api/explain", params=request | {"item": "film-200"}).text
-        text += client.post("/api/recommend/batch", json={"users": ["member-5"], "view": view}).text
-        return set(re.findall(r"member-\d+", text)) - friends - {"member-5"}
-
-    assert strangers("operator") and not strangers("end_user")
 
 
 def test_description_health_and_metrics(own_client):
@@ -141,8 +128,8 @@ def test_another_site_is_refused(own_client, headers):
 
 def test_only_loopback_is_served_without_a_token(model, serve):
     with pytest.raises(OptionError, match="not a loopback address"):
-        listen("0.0.0.0", 0, None)
-    with serve(create_app(model, TOKEN)) as url, httpx.Client(base_url=url, trust_env=False) as client:
+        listen("0.0.0.0", 0, Tokens())
+    with serve(create_app(model, Tokens(TOKEN))) as url, httpx.Client(base_url=url, trust_env=False) as client:
         assert [client.get(path).status_code for path in ("/api/search", "/metrics", "/health")] == [401, 401, 200]
         assert client.get("/api/search", headers={"authorization": "Bearer wrong"}).status_code == 401
         assert client.get("/api/search", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200

@@ -23,10 +23,10 @@ def titles(entries):
 def test_the_service_answers_as_python_does(city_url, city_model, client):
     with httpx.Client(base_url=f"{city_url}/api", trust_env=False, timeout=60) as city:
         for context in ({"viewing": "Pub-1-1", "at": AT}, {"query": "pub"}):
-            expected = city_model.recommend("member-1", **context).to_dict()["items"]
+            expected = city_model.recommend("member-1", **context).for_end_user().to_dict()["items"]
             assert city.get("/recommend", params={"user": "member-1", **context}).json()["items"] == expected
             assert city.post("/recommend/batch", json={"users": ["member-1"], **context}).json()[0]["items"] == expected
-        plan = city.post("/plan", json={"user": "member-1", "at": AT, "view": "end_user"}).json()
+        plan = city.post("/plan", json={"user": "member-1", "at": AT}).json()
         assert plan["steps"] == city_model.plan("member-1", AT).for_end_user().to_dict()["steps"]
         assert city.get("/plan", params={"user": "member-1", "near": "nowhere"}).status_code == 404
     refusal = client.get("/api/plan", params={"user": "member-1"})

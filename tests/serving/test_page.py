@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
+from connectionmind.serving.access import Tokens
 from connectionmind.serving.app import create_app
 from tests.support import HOSTILE_TITLE
 
@@ -110,7 +111,7 @@ def test_loading_empty_and_error_states(page, url):
 
 
 def test_the_page_asks_for_the_token(page, model, serve):
-    with serve(create_app(model, "a-token-for-this-test")) as url:
+    with serve(create_app(model, Tokens("a-token-for-this-test"))) as url:
         page.goto(f"{url}/#user=member-5")
         page.get_by_label("Token").fill("a-token-for-this-test")
         page.keyboard.press("Enter")

@@ -6,6 +6,7 @@ import networkx as nx
 from playwright.sync_api import expect
 
 from connectionmind import DeleteUser, Interaction, NewItem, Recommender
+from connectionmind.serving.access import Tokens
 from connectionmind.serving.app import create_app
 from tests.chat_server import chat_server
 
@@ -118,7 +119,7 @@ def test_a_capped_count_is_not_shown_as_exact(page, url):
 
 
 def test_signing_in_wrongly_rightly_and_out(page, model, serve):
-    with serve(create_app(model, "contraseña-de-esta-prueba")) as url:
+    with serve(create_app(model, Tokens("contraseña-de-esta-prueba"))) as url:
         page.goto(f"{url}/#user=member-5")
         for token in ("contrasena-de-esta-prueba", "contraseña-de-esta-prueba"):
             page.get_by_label("Token").fill(token)

@@ -12,7 +12,11 @@ function toQuery(values) {
   return new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
 }
 
+// The explorer is the operator's tool, and these would otherwise answer in the end user's view.
+const WITH_VIEWS = ["recommend", "explain", "explain/export", "plan"];
+
 async function request(endpoint, values) {
+  if (WITH_VIEWS.includes(endpoint)) values = { ...values, view: "operator" };
   const token = sessionStorage.getItem("token");
   // A header holds bytes, and the service compares the token's UTF-8.
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
