@@ -1,6 +1,6 @@
 """A folder whose contents change all at once, and are checked when read.
 
-    manifest.json    the format version, and the name and checksums of the current parts
+    manifest.json    the format version, and the name and checksums of the current parts and of the previous ones
     parts-<hash>/    the files
 
 New parts are written beside the old ones, and one rename of the manifest switches over.
@@ -13,9 +13,10 @@ import re
 import shutil
 import tempfile
 import threading
+import uuid
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,15 @@ from filelock import FileLock
 from connectionmind.errors import ModelError
 
 MODEL, PLANNER = "connectionmind-model", "connectionmind-planner"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST, UNFINISHED, LOCK, WORK = "manifest.json", ".unfinished", ".lock", ".training"
-JOURNAL, REMOVALS = "journal.sqlite", "removals.json"
+JOURNAL, REMOVALS, UPGRADING = "journal.sqlite", "removals.json", ".upgrading"
 OLD_MANIFEST = "manifest.format-{}.json"
 """While it is there, the parts that it names are kept."""
+PREVIOUS = "previous"
+"""The key under which a manifest holds that of the model which it replaced."""
 PARTS = re.compile(r"parts-[0-9a-f]{12}")
+HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}")
 
 
 class StoredParts:
@@ -62,9 +66,14 @@ class StoredParts:
                 raise ModelError(f"{self._root / name}: altered since the model was saved")
         return root / part
 
+    def check_all(self) -> None:
+        for part in {Path(name).parts[0] for name in self._files}:
+            self.checked(part)
 
-def open_parts(folder: Path, kind: str = MODEL) -> StoredParts:
-    manifest = read_manifest(folder, kind)
+
+def open_parts(folder: Path, kind: str = MODEL, manifest: dict[str, Any] | None = None) -> StoredParts:
+    """The current ones, or those of the given manifest."""
+    manifest = manifest or read_manifest(folder, kind)
     if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
             f"{folder}: model format {manifest.get('format_version')} is not one this release reads "
@@ -81,36 +90,31 @@ def open_parts(folder: Path, kind: str = MODEL) -> StoredParts:
 
 def check_destination(folder: Path, kind: str = MODEL) -> None:
     """Refuse a place that holds anything but a model, or the remains of an interrupted training."""
-    if folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
+    if folder.exists() and not (folder.is_dir() and all(map(_is_remnant, folder.iterdir()))):
         try:
             read_manifest(folder, kind)
         except ModelError:
             raise ModelError(f"{folder}: exists and is not a {_noun(kind)}; choose a new or empty folder") from None
 
 
-def write_parts(
-    folder: Path, write: Callable[[Path], None], details: dict[str, Any], kind: str = MODEL, keep_old: bool = False
-) -> StoredParts:
-    """`write` fills the folder that it is given. `details` go into the manifest."""
+@contextmanager
+def writing(folder: Path, kind: str = MODEL) -> Iterator[None]:
+    """No other process writes to the folder meanwhile."""
     check_destination(folder, kind)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / LOCK):
-            if keep_old:
-                shutil.copyfile(
-                    folder / MANIFEST, folder / OLD_MANIFEST.format(read_manifest(folder)["format_version"])
-                )
-            manifest = _switch_over(folder, write, {"format": kind, "format_version": FORMAT_VERSION, **details})
-            return StoredParts(folder.absolute(), manifest)
+            yield
     except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
         raise ModelError(
             f"{folder}: the {_noun(kind)} could not be written, and what was there is unchanged: {error}"
         ) from error
 
 
-def _switch_over(folder: Path, write: Callable[[Path], None], manifest: dict[str, Any]) -> dict[str, Any]:
+def write_parts(folder: Path, write: Callable[[Path], None], kind: str = MODEL) -> dict[str, Any]:
+    """While `writing`. `write` fills the folder that it is given. Returns their manifest, which is yet to `publish`."""
     unfinished = folder / UNFINISHED
-    shutil.rmtree(unfinished, ignore_errors=True)
+    remove(unfinished)
     unfinished.mkdir()
     try:
         write(unfinished)
@@ -118,18 +122,72 @@ def _switch_over(folder: Path, write: Callable[[Path], None], manifest: dict[str
         paths = sorted(path for path in unfinished.rglob("*") if path.is_file())
         files = {path.relative_to(unfinished).as_posix(): _fingerprint(path) for path in paths}
         parts = folder / _parts_name(files)
-        manifest = manifest | {"parts": parts.name, "files": files}
-        (unfinished / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
         for name in files:
             _move(unfinished / name, parts / name)
-        _move(unfinished / MANIFEST, folder / MANIFEST)
     finally:
-        shutil.rmtree(unfinished, ignore_errors=True)
-    kept = "".join(path.read_text(encoding="utf-8") for path in folder.glob(OLD_MANIFEST.format("*")))
-    for entry in folder.iterdir():
-        if PARTS.fullmatch(entry.name) and entry != parts and entry.name not in kept:
-            shutil.rmtree(entry, ignore_errors=True)
-    return manifest
+        remove(unfinished)
+    for written in (*filter(Path.is_dir, parts.rglob("*")), parts, folder):
+        _sync_folder(written)
+    return {"format": kind, "format_version": FORMAT_VERSION, "parts": parts.name, "files": files}
+
+
+def publish(folder: Path, manifest: Mapping[str, Any]) -> None:
+    """While `writing`."""
+    replace_durably(folder / MANIFEST, json.dumps(manifest, indent=2))
+
+
+def without_previous(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in manifest.items() if key != PREVIOUS}
+
+
+def is_same_training(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Of two manifests. A refresh changes the parts, and neither of these."""
+    return all(json.dumps(first.get(key)) == json.dumps(second.get(key)) for key in ("trained", "report"))
+
+
+def leftovers(folder: Path, kind: str = MODEL) -> list[Path]:
+    """The parts that no manifest names, and what a killed writer left."""
+    current = read_manifest(folder, kind)
+    named = {current["parts"], current.get(PREVIOUS, current)["parts"]}
+    for manifest in folder.glob(OLD_MANIFEST.format("*")):
+        named.update(PARTS.findall(manifest.read_text(encoding="utf-8")))
+    return [
+        entry
+        for entry in folder.iterdir()
+        if entry.name == UNFINISHED or (PARTS.fullmatch(entry.name) and entry.name not in named)
+    ]
+
+
+def sweep(folder: Path, kind: str = MODEL) -> None:
+    """Remove the leftovers. Let go of a replaced model first: Windows cannot delete a file that is open."""
+    with writing(folder, kind):
+        for entry in leftovers(folder, kind):
+            remove(entry)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there. It may hold the rows of a deleted user, so a failure is an error."""
+    try:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelError(
+            f"{path}: it is no longer in use but could not be deleted ({error.strerror}), and it may hold users' rows. "
+            "Close whatever has it open, and run connectionmind refresh"
+        ) from error
+
+
+def replace_durably(path: Path, text: str) -> None:
+    """The file has its old text or the new one, whenever the power is cut; and the new one once this returns."""
+    unfinished = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        unfinished.write_text(text, encoding="utf-8")
+        _move(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+    _sync_folder(path.parent)
 
 
 def read_manifest(folder: Path, *kinds: str) -> dict[str, Any]:
@@ -161,8 +219,14 @@ def _noun(kind: str) -> str:
     return kind.partition("-")[2]
 
 
-def _is_ours(entry: Path) -> bool:
-    return entry.name in (UNFINISHED, LOCK, WORK, JOURNAL, REMOVALS) or bool(PARTS.fullmatch(entry.name))
+def is_ours(entry: Path) -> bool:
+    return entry.name == MANIFEST or entry.match(OLD_MANIFEST.format("*")) or _is_remnant(entry)
+
+
+def _is_remnant(entry: Path) -> bool:
+    """What a folder may hold before its first manifest is written."""
+    is_named = entry.name in (UNFINISHED, LOCK, UPGRADING, WORK, JOURNAL, REMOVALS)
+    return is_named or bool(PARTS.fullmatch(entry.name) or HALF_WRITTEN.fullmatch(entry.name))
 
 
 def _parts_name(files: object) -> str:
@@ -179,3 +243,13 @@ def _move(source: Path, destination: Path) -> None:
         os.fsync(file.fileno())
     destination.parent.mkdir(parents=True, exist_ok=True)
     source.replace(destination)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name is on disk only once its folder is. Windows cannot open a folder, and logs renames itself."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,10 +25,11 @@ from connectionmind.explanations.citing import to_hops
 from connectionmind.explanations.replay import Replay, replay
 from connectionmind.exploration import Environment
 from connectionmind.exploration.features import Feature
-from connectionmind.folders import open_parts
-from connectionmind.graphs.changes import Change, Interaction
+from connectionmind.folders import StoredParts, open_parts, read_manifest, sweep
+from connectionmind.graphs.changes import Change, DeleteUser, Interaction
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.paths import shortest_paths
+from connectionmind.graphs.removals import Removals
 from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.views import Part
 from connectionmind.options import Options, Restrictions, as_list
@@ -47,10 +49,12 @@ from connectionmind.router import (
     Router,
     require_route,
 )
-from connectionmind.storage import migrations, refreshing, saving
-from connectionmind.storage.absorbing import absorb
+from connectionmind.storage import erasure, migrations, refreshing, saving, versions
+from connectionmind.storage.absorbing import absorb_into_export, keys_absorbed
+from connectionmind.storage.erasure import Receipt
 from connectionmind.storage.formats import read_model
-from connectionmind.storage.journal import Journal
+from connectionmind.storage.item_details import earlier_of
+from connectionmind.storage.journal import Journal, Posted
 from connectionmind.storage.live import LiveState
 from connectionmind.students.inference import Student
 from connectionmind.tasks import TASKS, require_learned
@@ -141,14 +145,17 @@ class Recommender:
         entries = Journal(Path(journal_of)).entries() if journal_of else []
         if entries:
             log.info("Taking in %s changes that were posted to %s", f"{len(entries):,}", journal_of)
-        dataset, absorbed = absorb(dataset, entries)
+        rows = dataset.interactions.height
+        dataset = absorb_into_export(dataset, entries, earlier_of(Path(journal_of), entries) if journal_of else None)
         tasks = {*as_list(stages), *saving.tasks_in(earlier)} - set(drop)
         method = Method.of(policy=policy, student=student, rewards=rewards, features=features)
         settings = with_stored_settings(settings, earlier)
         model = train_all(dataset, method, settings, seed, minutes, sorted(tasks), Path(work) if work else None)
-        model.absorbed, model.report["dropped"] = absorbed, sorted(drop)
+        model.absorbed = keys_absorbed(entries)
+        model.report |= {"dropped": sorted(drop), "rows": rows}
         recommender = cls(model)
         recommender._live.journal.adopt(entries)
+        recommender._live.editor.removed = recommender._live.journal.removals()
         return recommender
 
     @classmethod
@@ -193,33 +200,80 @@ class Recommender:
             new._policy = self._policy
         return new
 
-    def save(self, folder: str | Path) -> None:
-        """What was posted to `folder` is kept, as are its optional stages. From now on this model's posts go there."""
+    def save(self, folder: str | Path, *, allow_smaller: bool = False) -> None:
+        """What was posted to `folder` is kept, as are its optional stages. From now on this model's posts go there.
+
+        A model that the folder held is kept for `rollback`. If this one has lost much of that one's interactions or
+        users, it is refused without `allow_smaller`.
+        """
         with self._posting_lock, self.graph.lock:
-            self._live = saving.save(self._live, Path(folder))
+            self._live = saving.save(self._live, Path(folder), allow_smaller)
             self.router.ranks = self.model.activity_ranks
+        self._tidy()
+
+    @classmethod
+    def rollback(cls, folder: str | Path, **options: Any) -> Recommender:
+        """Go back to the model that the folder's last training replaced, and `load` it. Posts and deletions stay."""
+        versions.rollback(Path(folder))
+        return cls.load(folder, **options)
 
     def refresh(self) -> int:
         """Fold what was posted into the stored graph, without training. Returns how many changes that was."""
-        if self.model.stored is None:
-            raise OptionError("save the model first: a refresh rewrites its folder")
-        folder, wording = self.model.stored.folder, self._live.environment.wording
+        folder = self._folder("a refresh rewrites its folder")
         if count := refreshing.refresh(self.model, self._live.journal):
-            own = self._own_parts
-            model = read_model(
-                open_parts(folder),
-                own.get("features") or self.environment.features,
-                own.get("policy"),
-                own.get("student"),
-            )
-            with self._posting_lock, self.graph.lock:
-                self._live, self.router.ranks = LiveState(model, self._live.journal, wording), model.activity_ranks
+            self._reopen()
+        if self._live.journal.removals().user_digests:
+            erasure.drop_earlier_formats(folder)
+        self._tidy()
         return count
 
+    def erase(self, user: str) -> Receipt:
+        """Delete the user, take them out of every file of the model's folder, and check each file for them."""
+        folder = self._folder("erasing rewrites its folder")
+        deletion = DeleteUser(user=user)
+        journal = self._live.journal
+        if read_manifest(folder)["parts"] != self.model_version:
+            self._reopen()
+        with self.reading() as graph:
+            is_unknown = f"user:{deletion.user}" not in graph.nodes.numbers
+        if is_unknown and erasure.is_in_any_file(folder, journal, deletion.user):
+            journal.append([deletion], self.model.meanings)  # only an earlier model knows them
+        else:
+            self.post(deletion)
+        self.refresh()
+        return erasure.finish_erasing(folder, journal, deletion.user)
+
     @property
-    def changes_due(self) -> int:
-        """How many a refresh would fold in."""
-        return len(refreshing.due(self.model, self._live.journal))
+    def is_refresh_due(self) -> bool:
+        """Whether there is anything to fold in or to remove."""
+        journal = self._live.journal
+        folder = self._folder("a refresh rewrites its folder")
+        return bool(refreshing.due(self.model, journal)) or not erasure.is_tidy(folder, journal)
+
+    def _folder(self, why: str) -> Path:
+        if self.model.stored is None:
+            raise OptionError(f"save the model first: {why}")
+        return self.model.stored.folder
+
+    def _opened(self, stored: StoredParts) -> Model:
+        own = self._own_parts
+        features = own.get("features") or self.environment.features
+        return read_model(stored, features, own.get("policy"), own.get("student"))
+
+    def _reopen(self) -> None:
+        model = self._opened(open_parts(self._folder("it has no folder")))
+        if model.training != self.model.training:
+            self._policy = None
+        with self._posting_lock, self.graph.lock:
+            self._live = LiveState(model, self._live.journal, self._live.environment.wording)
+            self.router.ranks = model.activity_ranks
+
+    def _tidy(self) -> None:
+        """Leave no file in the folder that is out of use, or that holds a user whom the present model is rid of."""
+        folder = self._folder("it has no folder")
+        erasure.purge_previous(folder, self._live.journal, self._opened)
+        gc.collect()  # a replaced model holds its files open for as long as a cycle holds it
+        sweep(folder)
 
     @property
     def model(self) -> Model:
@@ -273,10 +327,10 @@ class Recommender:
             return self._live.attributes.names
 
     @property
-    def removed(self) -> frozenset[str]:
-        """The names of the deleted users and withdrawn items, as in "user:8"."""
+    def removed(self) -> Removals:
+        """The deleted users and withdrawn items. Ask it as in `"user:8" in model.removed`."""
         with self.reading():
-            return frozenset(self._live.editor.removed)
+            return self._live.editor.removed
 
     def users_active_since(self, entry: int) -> set[str]:
         """Those who posted an interaction after the number that `version` ends in."""
@@ -350,7 +404,7 @@ class Recommender:
 
     def plan(self, user: str, at: datetime | str | None = None, near: str | None = None) -> Itinerary:
         """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
-        planner, time = self._task("plans"), read_time(datetime.now() if at is None else at)
+        planner, time = self._task("plans"), read_time(self._now() if at is None else at)
         from connectionmind.tasks.plans.itinerary import plan_day
 
         live, _, walk, _ = Request.of(self._live, str(user), Options())
@@ -429,13 +483,15 @@ class Recommender:
             node = graph.nodes.number(name)
             return browsing.node_at(graph, node), browsing.neighbours(graph, node, limit, offset)
 
-    def post(self, *changes: Change) -> int:
+    def post(self, *changes: Change, skip_removed: bool = False) -> Posted:
         """Store the changes, all or none, and show them in the very next answer.
 
         Returns how many were new: a retry counts once. For a saved or loaded model they are on disk by then.
+        With `skip_removed`, a change that names a deleted user or a withdrawn item is left out and is no error; the
+        result's `skipped` has its place.
         """
         with self._posting_lock:
-            return self._live.post(changes)
+            return self._live.post(changes, skip_removed)
 
     def reading(self) -> AbstractContextManager[EditableGraph]:
         """The graph, up to date with the journal and held still."""
@@ -452,6 +508,10 @@ class Recommender:
             timeout = self.router.deadline * USERS_PER_BATCH
             self._policy = self._policy or open_policy(self.model, self.backend, self.backend_model, timeout)
             return self._policy
+
+    def _now(self) -> datetime:
+        """On the log's clock. One whose times have no zone is taken to be in this machine's."""
+        return datetime.now(UTC if self.model.meanings.is_utc else None)
 
     def _task(self, name: str) -> Any:
         require_learned(name, self.report.get(name, {}))

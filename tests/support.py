@@ -1,6 +1,7 @@
 """Generated data, and builders that several test files share."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -159,3 +160,16 @@ def write_tiny_llm(folder, context=2048):
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def holding(folder, text):
+    """The names of the files in which the text stands."""
+
+    def has(file):
+        return (
+            text in pl.read_parquet(file).write_csv()
+            if file.suffix == ".parquet"
+            else text.encode() in file.read_bytes()
+        )
+
+    return {file.name for file in Path(folder).rglob("*") if file.is_file() and has(file)}

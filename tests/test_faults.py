@@ -20,7 +20,15 @@ def retraining(own_model, tmp_path):
     own_model.post(Interaction(user="posted", item="film-9"))
     rich_dataset(60).write_csv(tmp_path / "log")
     (tmp_path / "quick.toml").write_text(QUICK_TOML)
-    return ["train", tmp_path / "log", "--out", tmp_path / "model", "--settings", tmp_path / "quick.toml"]
+    return [
+        "train",
+        tmp_path / "log",
+        "--out",
+        tmp_path / "model",
+        "--settings",
+        tmp_path / "quick.toml",
+        "--allow-smaller",
+    ]
 
 
 def answers(model):

@@ -30,6 +30,7 @@ def check_data(arguments: Namespace) -> None:
 def _first_rows(table: pl.DataFrame) -> list[str]:
     import polars as pl
 
+    from connectionmind.datasets.meanings import DISLIKE
     from connectionmind.datasets.values import FIRST_DATE
 
     shown = table.select(column for column in table if column.count()).head(SHOWN_ROWS)
@@ -38,6 +39,11 @@ def _first_rows(table: pl.DataFrame) -> list[str]:
         date = pl.from_epoch(time, "ms").dt.to_string("%Y-%m-%d %H:%M:%S")
         shown = shown.with_columns(
             pl.when(time.abs() >= FIRST_DATE).then(date).otherwise(pl.format("#{}", time // 1000))
+        )
+    if "strength" in shown:
+        strength = pl.col("strength")
+        shown = shown.with_columns(
+            strength=pl.when(strength == DISLIKE).then(pl.lit("dislike")).otherwise(strength.cast(pl.String))
         )
     cells = shown.select(pl.all().cast(pl.String).fill_null("").str.head(WIDEST_CELL))
     rows = [cells.columns, *cells.rows()]

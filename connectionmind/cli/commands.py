@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from argparse import Namespace
 from dataclasses import fields
 from functools import partial
@@ -19,6 +18,7 @@ from connectionmind.cli.text import (
     explanation_text,
     itinerary_text,
     matches_text,
+    receipt_text,
     report_text,
     unlearned_text,
 )
@@ -64,7 +64,7 @@ def split(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    from connectionmind.folders import WORK, check_destination, read_manifest
+    from connectionmind.folders import WORK, check_destination, read_manifest, remove
 
     check_destination(arguments.out)
     if arguments.journal_of:
@@ -72,6 +72,10 @@ def train(arguments: Namespace) -> None:
     dataset = open_dataset(arguments)
 
     from connectionmind.recommender import Recommender
+    from connectionmind.storage.versions import check_not_smaller
+
+    if not arguments.allow_smaller:  # saving checks too, but only after the minutes that training takes
+        check_not_smaller(arguments.out, dataset, dataset.interactions.height)
 
     # Several processes must all run the same stages, so they never resume.
     work = None if "RANK" in os.environ else arguments.out / WORK
@@ -90,9 +94,24 @@ def train(arguments: Namespace) -> None:
         work=work,
     )
     if is_main_process():
-        model.save(arguments.out)
-        shutil.rmtree(arguments.out / WORK, ignore_errors=True)
+        model.save(arguments.out, allow_smaller=arguments.allow_smaller)
+        remove(arguments.out / WORK)
         print(f"{report_text(model.report)}\nSaved to {arguments.out}")
+
+
+def rollback(arguments: Namespace) -> None:
+    from connectionmind.storage import versions
+
+    manifest = versions.rollback(arguments.model)
+    trained = f" that was trained at {manifest['trained']}" if "trained" in manifest else " of an earlier release"
+    print(f"{arguments.model} is again the model{trained}. Another rollback undoes this one.")
+
+
+def erase(arguments: Namespace) -> None:
+    if not arguments.user.strip():
+        raise OptionError("--user must be a user's id")
+    receipt = open_model(arguments).erase(arguments.user)
+    print(json.dumps(receipt.to_dict()) if arguments.json else receipt_text(receipt))
 
 
 def upgrade(arguments: Namespace) -> None:
@@ -166,8 +185,11 @@ def post(arguments: Namespace) -> None:
     from connectionmind.graphs.changes import read_changes
 
     changes = read_changes(arguments.changes)
-    stored = open_model(arguments).post(*changes)
-    print(f"Stored {stored:,} changes; {len(changes) - stored:,} were there already.")
+    posted = open_model(arguments).post(*changes, skip_removed=arguments.skip_removed)
+    print(f"Stored {posted:,} changes; {len(changes) - posted - len(posted.skipped):,} were there already.")
+    if posted.skipped:
+        numbers = ", ".join(str(place + 1) for place in posted.skipped)
+        print(f"Skipped, for naming a deleted user or a withdrawn item: change number {numbers}.")
 
 
 def refresh(arguments: Namespace) -> None:

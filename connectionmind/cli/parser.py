@@ -63,6 +63,18 @@ def build_parser() -> argparse.ArgumentParser:
         "--journal-of", type=Path, metavar="MODEL", help="take in what was posted to this model (default: to --out)"
     )
 
+    train.add_argument(
+        "--allow-smaller", action="store_true", help="replace a MODEL that has far more interactions or users"
+    )
+
+    rollback = command("rollback", "go back to the model that the last training replaced; posts and deletions stay")
+    rollback.add_argument("model", type=Path, metavar="MODEL")
+
+    erase = command("erase", "delete a user, take them out of every file of the model, and print a receipt")
+    erase.add_argument("model", type=Path, metavar="MODEL")
+    erase.add_argument("--user", required=True)
+    erase.add_argument("--json", action="store_true")
+
     upgrade = command("upgrade", "bring a model folder of an earlier format up to date")
     upgrade.add_argument("model", type=Path, metavar="MODEL")
 
@@ -119,6 +131,9 @@ def build_parser() -> argparse.ArgumentParser:
     post = command("post", "store changes: interactions, users, items, availability and deletions")
     post.add_argument("model", type=Path, metavar="MODEL")
     post.add_argument("changes", type=Path, metavar="FILE", help='JSON Lines, each with a "type"')
+    post.add_argument(
+        "--skip-removed", action="store_true", help="leave out what names a deleted user or a withdrawn item"
+    )
 
     refresh = command("refresh", "fold what was posted into the graph, without training")
     refresh.add_argument("model", type=Path, metavar="MODEL")
@@ -139,7 +154,7 @@ def build_parser() -> argparse.ArgumentParser:
     subject = plan.add_mutually_exclusive_group(required=True)
     subject.add_argument("--user")
     subject.add_argument("--context", type=Path, metavar="FILE", help="a JSON object, for a planner of your own tools")
-    plan.add_argument("--at", metavar="TIME", help="on the log's clock (default: this machine's time)")
+    plan.add_argument("--at", metavar="TIME", help="on the log's clock (default: now)")
     plan.add_argument("--near", metavar="ITEM", help="the venue to start from (default: the user's last)")
     plan.add_argument("--json", action="store_true")
     plan.add_argument("--end-user", action="store_true", help="remove strangers from the paths")

@@ -31,7 +31,15 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     )
     reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
     reading.add_argument(
-        "--kind", type=strength, action="append", default=[], metavar="KIND=STRENGTH", help="as view=0.2"
+        "--kind",
+        type=strength,
+        action="append",
+        default=[],
+        metavar="KIND=STRENGTH",
+        help="as view=0.2, skip=0, hide=-1 or shown=neutral",
+    )
+    reading.add_argument(
+        "--trait", action="append", default=[], metavar="COLUMN", help="a column of users that may steer answers"
     )
     reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
     reading.add_argument(
@@ -56,6 +64,7 @@ def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, 
         encoding=arguments.encoding,
         separator=arguments.separator,
         quoting=arguments.quoting,
+        traits=arguments.trait,
     )
 
 
@@ -70,9 +79,9 @@ def pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def strength(text: str) -> tuple[str, float]:
+def strength(text: str) -> tuple[str, float | None]:
     kind, value = text.rsplit("=", 1)
-    return kind, float(value)
+    return kind, None if value == "neutral" else float(value)
 
 
 def ratings(text: str) -> list[float]:

@@ -107,6 +107,14 @@ def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
     return [_named(paths[0][0].source, titles(paths[0][0].source)), *draw(tree, "")] if paths else []
 
 
+def receipt_text(receipt: Any) -> str:
+    lines = [f"User {receipt.user} is erased from {receipt.folder}. Checked at {receipt.time}:"]
+    lines += [f"  {file}: {finding}" for file, finding in receipt.checked.items()]
+    if receipt.not_checked:
+        lines.append(f"Not checked, since they are no part of the model: {', '.join(receipt.not_checked)}")
+    return _joined([*lines, "Backups, exports and batch files elsewhere are not touched."])
+
+
 def report_text(report: dict[str, Any]) -> str:
     scores, kept = report["validation_ndcg@10"], report["kept"].values()
     rows = [f"  {name:20} {score:.4f}{'  kept' if name in kept else ''}" for name, score in scores.items()]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,9 +11,11 @@ from connectionmind.datasets.attributes import MARK, further_names, trait_edges
 from connectionmind.datasets.cleaning import clean_table
 from connectionmind.datasets.columns import asked_columns, has_required_columns
 from connectionmind.datasets.edges import move_built_in_edges
+from connectionmind.datasets.meanings import Meanings
+from connectionmind.datasets.ratings import scale_of
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import RECBOLE_TYPE, TABLES, ReadOptions, Table
-from connectionmind.datasets.strengths import with_strength
+from connectionmind.datasets.schema import RECBOLE_TYPE, TABLES, ReadOptions, Table, plain_name
+from connectionmind.datasets.values import are_utc
 from connectionmind.errors import DataError, OptionError
 
 ITEM_DETAILS = Table("items", (), TABLES["items"].optional)
@@ -29,10 +32,16 @@ class Source:
     notes: tuple[str, ...]
 
 
-def assemble(
-    raw: Mapping[str, RawTable], options: ReadOptions, strict: bool
-) -> tuple[dict[str, pl.DataFrame], dict[str, int], dict[str, Source]]:
-    """Every table, the count of dropped rows for each reason, and the source of each table that was given."""
+class Assembled(NamedTuple):
+    tables: dict[str, pl.DataFrame]
+    dropped: dict[str, int]
+    """How many rows were left out for which reason."""
+    sources: dict[str, Source]
+    """Of each table that was given."""
+    meanings: Meanings
+
+
+def assemble(raw: Mapping[str, RawTable], options: ReadOptions, strict: bool) -> Assembled:
     raw, dropped, columns = dict(raw), {}, {}
     frames = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
     for name in ("queries", "users", "entities"):
@@ -51,7 +60,8 @@ def assemble(
         items = replace(log, cells=log.cells.select(**{ours: log.cells[theirs] for ours, theirs in named.items()}))
         frames["items"] = clean_table(items, TABLES["items"], ReadOptions()).frame.unique(maintain_order=True)
         columns["interactions"] |= details
-    frames, traits = move_built_in_edges(frames), trait_edges(frames["users"])
+    frames = move_built_in_edges(frames)
+    traits = trait_edges(frames["users"], _trait_columns(frames["users"], options, strict))
     frames["edges"] = pl.concat([frames["edges"], *traits.values()], how="diagonal")
     frames["users"] = frames["users"].select("user", "title")  # no address or the like enters a model
     further = {
@@ -62,16 +72,54 @@ def assemble(
         raise DataError(f"{log.origin}: the table is empty; no row has both a user and an item")
     if strict:
         _check_options_took_effect(options, raw, columns, frames["interactions"])
-    try:
-        frames["interactions"], assumed = with_strength(frames["interactions"], options)
-    except DataError as error:
-        raise DataError(f"{log.origin}, column {columns['interactions']['rating']!r}: {error}") from error
+    meanings = _meanings_of(frames["interactions"], log, columns["interactions"], options)
+    rows, assumed = _with_plain_ratings(frames["interactions"], meanings)
+    frames["interactions"] = rows.with_columns(meanings.strengths(rows)).drop_nulls("strength")
+    if frames["interactions"].is_empty():
+        raise DataError(f"{log.origin}: every row is of a neutral kind; if they are likings, say so with --kind KIND=1")
+    if neutral := rows.height - frames["interactions"].height:
+        dropped["interactions: the kind is neutral"] = neutral
     raw["interactions"] = replace(log, notes=(*log.notes, *assumed))
-    return (
-        frames,
-        dropped,
-        {name: _source(given, columns[name], *further.get(name, ("", []))) for name, given in raw.items()},
-    )
+    sources = {name: _source(given, columns[name], *further.get(name, ("", []))) for name, given in raw.items()}
+    return Assembled(frames, dropped, sources, meanings)
+
+
+def _meanings_of(log: pl.DataFrame, raw: RawTable, columns: Mapping[str, str], options: ReadOptions) -> Meanings:
+    try:
+        scale = scale_of(log["rating"], options)
+    except DataError as error:
+        raise DataError(f"{raw.origin}, column {columns['rating']!r}: {error}") from error
+    try:
+        meanings = Meanings.of(log["kind"].drop_nulls().unique().sort(), options.kinds, scale)
+    except DataError as error:
+        raise DataError(f"{raw.origin}, column {columns['kind']!r}: {error}") from error
+    is_utc = "time" in columns and are_utc(raw.cells[columns["time"]])
+    return replace(meanings, is_utc=is_utc)
+
+
+def _with_plain_ratings(log: pl.DataFrame, meanings: Meanings) -> tuple[pl.DataFrame, list[str]]:
+    """The log with only true ratings in that column, and what was assumed of the others."""
+    rating = pl.col("rating")
+    notes = []
+    unrated = log["rating"].filter(log["rating"].is_in(list(map(float, meanings.unrated))))
+    if len(unrated):
+        marks = unrated.unique().sort().to_list()
+        spelled = " or ".join(f"{mark:g}" for mark in marks)
+        notes.append(f"a rating of {spelled} counts as not rated ({len(unrated):,} rows)")
+        log = log.with_columns(rating.replace(marks, None))
+    if meanings.min_rating is None and log["rating"].count():
+        notes.append("the ratings fit no scale, and are read as counts")
+        log = log.with_columns(weight=pl.col("weight").fill_null(rating), rating=pl.lit(None, pl.Float64))
+    return log, notes
+
+
+def _trait_columns(users: pl.DataFrame, options: ReadOptions, strict: bool) -> list[str]:
+    """Those that the options name, in any case."""
+    columns = [name.removeprefix(MARK) for name in further_names(users)]
+    missing = [name for name in options.traits if plain_name(name) not in map(plain_name, columns)]
+    if missing and strict:
+        raise OptionError(f"--trait {missing[0]}: the users table has no such column among {columns}")
+    return [name for name in columns if plain_name(name) in map(plain_name, options.traits)]
 
 
 def _source(raw: RawTable, columns: Mapping[str, str], use: str, further: list[str]) -> Source:
@@ -110,7 +158,7 @@ def _check_options_took_effect(
                 f"name yours with --column {column}=NAME"
             )
     kinds = log["kind"].drop_nulls().unique().str.to_lowercase().sort().to_list()
-    if unknown := [kind for kind in options.kinds if kind.lower() not in kinds]:
+    if unknown := [kind for kind in options.kinds if plain_name(kind) not in map(plain_name, kinds)]:
         raise OptionError(f"--kind: no row is of the kind {unknown[0]!r}; the kinds are {kinds[:20]}")
     if absent := [mark for mark in options.unrated or () if not (log["rating"] == mark).any()]:
         raise OptionError(f"--unrated: no row has the rating {absent[0]:g}")

@@ -1,4 +1,4 @@
-"""The further columns of `items` and `users`: an item's are kept for filters, and a user's become relations."""
+"""The further columns of `items` and `users`: an item's are kept for filters, and a user's may become relations."""
 
 import re
 
@@ -36,11 +36,11 @@ def trait_relation(column: str) -> str:
     return f"has_{column}"
 
 
-def trait_edges(users: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """For each column that groups the users, an edge from each to a node such as "trait:age: 25 to 34"."""
+def trait_edges(users: pl.DataFrame, columns: list[str]) -> dict[str, pl.DataFrame]:
+    """For each of these columns that groups the users, an edge from each to a node such as "trait:age: 25 to 34"."""
     edges = {}
-    for name in further_names(users):
-        column, rows = name.removeprefix(MARK), users.select("user", value=pl.col(name).str.split("|"))
+    for column in columns:
+        rows = users.select("user", value=pl.col(MARK + column).str.split("|"))
         rows = rows.explode("value", empty_as_null=True, keep_nulls=True).drop_nulls()
         rows = rows.with_columns(_spelled_alike(rows["value"].str.strip_chars())).unique(maintain_order=True)
         rows = rows.with_columns(_in_ranges(rows["value"]))
@@ -64,16 +64,21 @@ def trait_of(column: str, value: str, known: list[str]) -> str:
         }
     except ValueError:
         gaps = {}
-    spelled = next((own_id for own_id in known if own_id.lower() == f"{column}: {value}".lower()), f"{column}: {value}")
+    posted = f"{column}: {value}"
+    *known_plain, posted_plain = pl.select(_plain(pl.lit(pl.Series([*known, posted])))).to_series()
+    spelled = known[known_plain.index(posted_plain)] if posted_plain in known_plain else posted
     return min(gaps, key=gaps.__getitem__, default=spelled)
 
 
 def _spelled_alike(values: pl.Series) -> pl.Series:
     """People type Oslo and oslo. Both take the commoner spelling."""
     counts = values.value_counts().sort("count", "value", descending=[True, False])
-    plain = pl.col("value").str.normalize("NFKC").str.to_lowercase()
-    usual = counts.select("value", usual=pl.col("value").first().over(plain))
+    usual = counts.select("value", usual=pl.col("value").first().over(_plain(pl.col("value"))))
     return values.replace(usual["value"], usual["usual"])
+
+
+def _plain(text: pl.Expr) -> pl.Expr:
+    return text.str.normalize("NFKC").str.to_lowercase()
 
 
 def _in_ranges(values: pl.Series) -> pl.Series:

@@ -8,9 +8,9 @@ import polars as pl
 from connectionmind.datasets.attributes import further_columns
 from connectionmind.datasets.columns import choose_columns, clock_column, missing_column
 from connectionmind.datasets.edges import check_edges, with_built_in_types
+from connectionmind.datasets.meanings import VERDICT_WORDS
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import KEYS, LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table
-from connectionmind.datasets.strengths import VERDICT_WORDS
 from connectionmind.datasets.values import as_numbers, as_text, as_times
 from connectionmind.errors import DataError
 
@@ -105,3 +105,9 @@ def _row_for_each_category(items: pl.DataFrame) -> pl.DataFrame:
     categories = pl.col("category").replace("(no genres listed)", None).str.split("|")
     items = items.with_columns(categories).explode("category", empty_as_null=True, keep_nulls=True)
     return items.with_columns(as_text(items["category"]))
+
+
+def categories_in(cell: str) -> list[str]:
+    """Of one posted item, read as a table's cell is."""
+    rows = _row_for_each_category(pl.DataFrame({"category": [cell]}))
+    return rows["category"].drop_nulls().unique(maintain_order=True).to_list()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import polars as pl
 
+from connectionmind.datasets.kinds import DISLIKES
+from connectionmind.datasets.meanings import VERDICT_WORDS
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import (
     LISTED_ITEMS,
@@ -15,7 +17,6 @@ from connectionmind.datasets.schema import (
     Table,
     plain_name,
 )
-from connectionmind.datasets.strengths import DISLIKES, VERDICT_WORDS
 from connectionmind.datasets.values import FIRST_DATE, as_values, readable_times
 from connectionmind.errors import DataError
 

@@ -13,12 +13,14 @@ from pydantic import BaseModel, ConfigDict
 from connectionmind.datasets.assembly import Source, assemble
 from connectionmind.datasets.attributes import further_names
 from connectionmind.datasets.frames import raw_frame
+from connectionmind.datasets.meanings import DISLIKE, Meanings, is_liked
+from connectionmind.datasets.ratings import scale_of
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOptions
-from connectionmind.datasets.strengths import Meanings, meanings_in, with_strength
 from connectionmind.errors import DataError
 
-TYPED_COLUMNS = {"edges": ("source", "target"), "entities": ("entity",)}
+EXPORTED_ITEMS = "exported_items.parquet"
+TYPED_COLUMNS = ("source", "target", "entity")
 ID_COLUMNS = {"user": ("user", "friend"), "item": ("item",)}
 # What a spreadsheet would run as a formula. A plain negative number is none, and may well be an id.
 FORMULA = r"^([=@\t\r]|[+-].*[^\d.])"
@@ -29,10 +31,10 @@ class SplitRecord(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
     predict: Predict | None = None
-    meanings: Meanings | None = None
+    meanings: Meanings = Meanings()
 
     def write(self, folder: Path) -> None:
-        if self.predict or self.meanings:
+        if self != SplitRecord():
             (folder / SPLIT_RECORD).write_text(self.model_dump_json(exclude_defaults=True), encoding="utf-8")
 
 
@@ -53,8 +55,10 @@ class Dataset:
     unused_files: tuple[str, ...] = ()
     predict: Predict | None = None
     """The question that the split which made this data asks. Training takes its labels from it."""
-    meanings: Meanings | None = None
-    """Of the kinds and ratings that a split wrote as plain weights."""
+    meanings: Meanings = field(default_factory=Meanings)
+    """By which its rows got their `strength`."""
+    exported_items: pl.DataFrame | None = None
+    """The items as they were read, once posts have changed any. It shows what a later export changes."""
 
     @classmethod
     def from_frames(
@@ -76,8 +80,13 @@ class Dataset:
 
     @classmethod
     def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions, strict: bool = True) -> Dataset:
-        frames, dropped, sources = assemble(raw, options, strict)
-        return cls(**frames, dropped=dropped, sources=sources, unused_files=(), predict=None, meanings=None)
+        tables, dropped, sources, meanings = assemble(raw, options, strict)
+        return cls.of_tables(tables, dropped=dropped, sources=sources, meanings=meanings)
+
+    @classmethod
+    def of_tables(cls, tables: Mapping[str, Any], **account: Any) -> Dataset:
+        """From tables that are already checked."""
+        return cls(**tables, **account)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -87,10 +96,6 @@ class Dataset:
         """With these tables in place of its own, and the same account of how it was read."""
         return replace(self, **tables)
 
-    def read_alike(self, options: ReadOptions | None = None) -> ReadOptions:
-        """`options`, completed so that further ratings and kinds mean what they did here."""
-        return (self.meanings or meanings_in(self.interactions)).completing(options or ReadOptions())
-
     @property
     def has_times(self) -> bool:
         """Whether most interactions have a time, and the times can order them."""
@@ -98,7 +103,7 @@ class Dataset:
         return 2 * len(times) > self.interactions.height and times.min() != times.max()
 
     def liked_pairs(self) -> pl.DataFrame:
-        """The distinct (user, item) pairs with a liking and no dislike."""
+        """The distinct (user, item) pairs that are liked: with no dislike, and not wholly returned."""
         pairs = self.interactions.group_by("user", "item", maintain_order=True)
         return pairs.agg(liked=is_liked()).filter("liked").drop("liked")
 
@@ -117,12 +122,14 @@ class Dataset:
 
     def ids(self, node_type: str) -> pl.Series:
         """Of every user, or every item, that any table names."""
-        columns = [
-            table.filter(pl.col(f"{column}_type") == node_type)[column] if name == "edges" else table[column]
-            for name, table in self.tables.items()
-            for column in (("source", "target") if name == "edges" else ID_COLUMNS[node_type])
-            if column in table.columns
-        ]
+        return pl.concat(self.ids_in(table, node_type) for table in self.tables.values()).unique()
+
+    @staticmethod
+    def ids_in(table: pl.DataFrame, node_type: str) -> pl.Series:
+        """Of every user, or every item, that one of the tables names."""
+        plain = [table[column] for column in ID_COLUMNS[node_type] if column in table]
+        typed = [table.filter(pl.col(f"{end}_type") == node_type)[end] for end in TYPED_COLUMNS if end in table]
+        columns = [pl.Series(dtype=pl.String), *plain, *typed]
         return pl.concat(column.unique() for column in columns).drop_nulls().unique()
 
     def without_nodes(self, users: Collection[str], items: Collection[str]) -> Dataset:
@@ -130,7 +137,7 @@ class Dataset:
         gone, tables = {"user": list(users), "item": list(items)}, {}
         for name, table in self.tables.items():
             tests = [pl.col(c).is_in(gone[kind]) for kind in gone for c in ID_COLUMNS[kind] if c in table.columns]
-            for end in TYPED_COLUMNS.get(name, ()):
+            for end in (end for end in TYPED_COLUMNS if end in table):
                 tests += [(pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for kind, ids in gone.items()]
             tables[name] = table.filter(~pl.any_horizontal(tests).fill_null(False))
         return self.with_tables(tables)
@@ -148,22 +155,24 @@ class Dataset:
 
     def write_csv(self, folder: Path) -> None:
         """Files that read back with the same meaning under default options."""
-        tables, log, meanings = self.tables, self.interactions, self.meanings
+        tables, log = self.tables, self.interactions
         if not _keeps_its_strengths(log):
-            meanings = meanings or meanings_in(log)
-            # A weight below zero alone would be read as a return.
-            disliked = pl.when(pl.col("strength") < 0).then(pl.lit("dislike"))
-            tables["interactions"] = log.with_columns(weight="strength", rating=None, kind=disliked)
+            is_dislike = pl.col("strength") == DISLIKE
+            weight = pl.when(~is_dislike).then("strength")
+            kind = pl.when(is_dislike).then(pl.lit("dislike"))
+            tables["interactions"] = log.with_columns(weight=weight, rating=None, kind=kind)
         folder.mkdir(parents=True, exist_ok=True)
         for name, frame in tables.items():
             if not frame.is_empty():
                 write_csv(frame.select(*TABLES[name].dtypes, *further_names(frame)), folder / f"{name}.csv")
-        SplitRecord(predict=self.predict, meanings=meanings).write(folder)
+        SplitRecord(predict=self.predict, meanings=self.meanings).write(folder)
 
     def write_parquet(self, folder: Path) -> None:
         folder.mkdir()
         for name, frame in self.tables.items():
             frame.rechunk().write_parquet(folder / f"{name}.parquet")
+        if self.exported_items is not None:
+            self.exported_items.write_parquet(folder / EXPORTED_ITEMS)
         SplitRecord(meanings=self.meanings).write(folder)
 
     @classmethod
@@ -176,7 +185,8 @@ class Dataset:
         record = SplitRecord.model_validate_json(
             path.read_bytes() if (path := folder / SPLIT_RECORD).exists() else "{}"
         )
-        return cls(**tables, dropped={}, sources={}, unused_files=(), predict=None, meanings=record.meanings)
+        exported = pl.read_parquet(path, glob=False) if (path := folder / EXPORTED_ITEMS).exists() else None
+        return cls.of_tables(tables, meanings=record.meanings, exported_items=exported)
 
     def summary(self) -> str:
         return "; ".join(self.findings())
@@ -193,18 +203,32 @@ class Dataset:
         liked = self.interactions.filter(pl.col("strength") > 0)
         if (lowest := liked["rating"].drop_nulls().to_numpy()).size:
             parts.append(f"ratings from {lowest.min():g} up are likings")
-        if kinds := liked["kind"].drop_nulls().unique().sort().head(10).to_list():
-            parts.append(f"kinds taken as likings: {', '.join(map(repr, kinds))}")
+        parts += self._kinds_found()
         parts += [f"dropped {count:,} from {reason}" for reason, count in self.dropped.items()]
         parts += [f"{source.file}: {note}" for source in self.sources.values() for note in source.notes]
         return parts + ([f"files not used: {', '.join(self.unused_files)}"] if self.unused_files else [])
 
+    def _kinds_found(self) -> list[str]:
+        kinds = self.interactions.select(pl.col("kind").drop_nulls().unique().sort())
+        kinds = kinds.filter(pl.Series(map(self.meanings.knows, kinds["kind"]), dtype=pl.Boolean))
+        plain_rows = kinds.with_columns(weight=1.0, rating=pl.lit(None, pl.Float64))
+        strength = self.meanings.strengths(plain_rows)
+        by_meaning = {
+            "likings": strength > 0,
+            "merely seen": strength == 0,
+            "returns": (strength < 0) & (strength != DISLIKE),
+            "dislikes": strength == DISLIKE,
+        }
+        named = {meaning: kinds["kind"].filter(chosen).head(10) for meaning, chosen in by_meaning.items()}
+        return [f"kinds taken as {meaning}: {', '.join(map(repr, of))}" for meaning, of in named.items() if len(of)]
+
 
 def _keeps_its_strengths(log: pl.DataFrame) -> bool:
     try:
-        return with_strength(log, ReadOptions())[0].equals(log)
+        by_default = Meanings.of(log["kind"].drop_nulls().unique(), {}, scale_of(log["rating"], ReadOptions()))
     except DataError:
         return False
+    return by_default.strengths(log).equals(log["strength"])
 
 
 def unmet(rows: pl.DataFrame, log: pl.DataFrame) -> pl.DataFrame:
@@ -212,11 +236,6 @@ def unmet(rows: pl.DataFrame, log: pl.DataFrame) -> pl.DataFrame:
     pair = ["user", "item"]
     met = log.lazy().select(pair).join(rows.lazy(), on=pair, how="semi").collect(engine="streaming")
     return rows.join(met, on=pair, how="anti", maintain_order="left")
-
-
-def is_liked() -> pl.Expr:
-    """Over one pair's rows. One dislike outweighs any liking, so that no path misquotes a user."""
-    return (pl.col("strength").max() > 0) & (pl.col("strength").min() >= 0)
 
 
 def write_csv(frame: pl.DataFrame, path: Path) -> None:

@@ -140,26 +140,33 @@ def _read_parquet(path: Path) -> RawTable:
     with reading(path, pyarrow.ArrowException):
         partitions = pyarrow.dataset.partitioning(pyarrow.schema(keys), flavor="hive")
         parts = pyarrow.dataset.dataset(path, format="parquet", partitioning=partitions)
+        # Left to itself, Arrow takes the first part's columns for those of all.
+        schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
+        schema = pyarrow.unify_schemas(schemas, promote_options="permissive")
+        parts = pyarrow.dataset.dataset(path, schema, format="parquet", partitioning=partitions)
         if (rows := parts.count_rows()) > MOST_ROWS:
             raise DataError(f"{path}: {rows:,} rows, and a table may have {MOST_ROWS:,}")
         return raw_frame(parts.to_table(), str(path))
 
 
 def _read_workbook(path: Path, table: Table, options: ReadOptions) -> RawTable:
-    from fastexcel import FastExcelError
+    import fastexcel
 
     with zipfile.ZipFile(path) as archive:
         check_size(path, sum(member.file_size for member in archive.infolist()))
-    with reading(path, FastExcelError):
+    with reading(path, fastexcel.FastExcelError):
+        workbook = fastexcel.read_excel(path)
+        shown = [name for name in workbook.sheet_names if workbook.load_sheet(name, n_rows=0).visible == "visible"]
         grids = pl.read_excel(
-            path, sheet_id=0, has_header=False, infer_schema_length=0, drop_empty_rows=False, drop_empty_cols=False,
-            raise_if_empty=False,
+            path, sheet_name=shown, has_header=False, infer_schema_length=0, drop_empty_rows=False,
+            drop_empty_cols=False, raise_if_empty=False,
         )  # fmt: skip
     sheets = {
         name: under_header(RawTable(grid, str(path)), table, options) for name, grid in grids.items() if grid.height
     }
+    hidden = [name for name in workbook.sheet_names if name not in shown]
     if not sheets:
-        raise DataError(f"{path}: the file is empty")
+        raise DataError(f"{path}: {'every sheet that is not hidden' if hidden else 'the file'} is empty")
     best = max(sheets, key=lambda name: (name.lower() == table.name, table.fits(sheets[name].cells.columns, options)))
-    others = [name for name in sheets if name != best]
+    others = [name for name in sheets if name != best] + [f"{name} (hidden)" for name in hidden]
     return replace(sheets[best], notes=(f"sheets not used: {', '.join(others)}",) if others else ())

@@ -23,8 +23,12 @@ class Scale:
 
 def scale_of(ratings: pl.Series, options: ReadOptions) -> Scale:
     given = ratings.drop_nulls().to_numpy()
+    if not len(given):
+        return Scale(options.min_rating, tuple(options.unrated or ()))
     unrated = _marks_of_unrated(given, options) if options.unrated is None else list(options.unrated)
     given = given[~np.isin(given, unrated)]
+    if options.unrated is None:
+        unrated += [mark for mark in marks_beyond(given) if mark not in unrated]
     if options.min_rating is not None:
         return Scale(options.min_rating, tuple(unrated))
     top = _top(given)
@@ -41,19 +45,20 @@ def scale_of(ratings: pl.Series, options: ReadOptions) -> Scale:
             f"on a scale to {top:g} most ratings would be dislikes; if they are counts, give --column weight=NAME, "
             "and if they are ratings, the lowest liking with --min-rating"
         )
-    return Scale(middle, (*unrated, *strays))
+    return Scale(middle, tuple(dict.fromkeys([*unrated, *strays])))
 
 
-def scale_behind(log: pl.DataFrame) -> Scale:
-    """The scale on which a log's strengths were given. An option may have set it, and only the strengths show that."""
-    liked, given = log.filter(pl.col("strength") > 0)["rating"].drop_nulls().to_numpy(), log["rating"].drop_nulls()
-    if not len(liked):
-        return Scale(None)
-    ratings = given.to_numpy()
-    usual, below = _middle(ratings, _top(ratings)), ratings[ratings < liked.min()]
-    lowest_liking = usual if below.max(initial=-np.inf) < usual <= liked.min() else float(liked.min())
-    marks = (-1, 0, *MISSING_CODES) if ratings.max() > 2 else MISSING_CODES
-    return Scale(lowest_liking, tuple(mark for mark in marks if not ratings.min() <= mark <= _top(ratings)))
+def marks_beyond(ratings: np.ndarray) -> list[float]:
+    """The usual marks for "not rated" that lie off these ratings' scale. A later row may have one."""
+    is_of_stars = ratings.max(initial=0) > 2
+    marks = (-1, 0, *MISSING_CODES) if is_of_stars else MISSING_CODES
+    lowest = ratings.min(initial=1)
+    highest = max(_top(ratings), ratings.max(initial=0))
+    return [float(mark) for mark in marks if not lowest <= mark <= highest]
+
+
+def usual_min_rating(ratings: np.ndarray) -> float:
+    return _middle(ratings, _top(ratings))
 
 
 def _middle(ratings: np.ndarray, top: float) -> float:

@@ -1,5 +1,6 @@
 """The tables, their columns, and the options that say how to read them."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,8 +53,8 @@ class ReadOptions:
     """Our column name to yours, or to its place: {"user": "account", "item": "2", "tags.time": "added"}."""
     time_format: str | None = None
     """A strftime pattern, for times that are neither ISO 8601 nor epoch numbers."""
-    kinds: Mapping[str, float] = field(default_factory=dict)
-    """The strength of each `kind`; below zero is a dislike."""
+    kinds: Mapping[str, float | None] = field(default_factory=dict)
+    """The strength of each `kind`. Below zero is a dislike, and None is neutral: such rows are left out."""
     min_rating: float | None = None
     """The lowest rating that is a liking; by default the middle of the scale."""
     bounding_box: tuple[float, float, float, float] | None = None
@@ -66,8 +67,14 @@ class ReadOptions:
     """For text in which more than one character could separate the cells."""
     quoting: str | None = None
     """How text writes a quotation mark within quotes: "doubled" or "backslash"; "none" if nothing is quoted."""
+    traits: Sequence[str] = ()
+    """The columns of `users` that may steer answers and be named in reasons. No other is read."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.traits, str):
+            raise OptionError(f"traits are a list of columns, not the single text {self.traits!r}")
+        if wrong := [kind for kind, factor in self.kinds.items() if factor is not None and not math.isfinite(factor)]:
+            raise OptionError(f"the strength of the kind {wrong[0]!r} must be a finite number")
         object.__setattr__(self, "columns", {ours: str(theirs) for ours, theirs in self.columns.items()})
         if self.separator is not None and len(self.separator) != 1:
             raise OptionError(f"the separator must be one character, not {self.separator!r}")

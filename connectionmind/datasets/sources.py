@@ -40,7 +40,8 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, *, stri
     with opened(path) as folder:
         tables = read_publisher(folder, options) or _read_folder(folder, options)
         dataset, record = Dataset.from_raw(tables, options, strict), _split_record(folder)
-        return replace(dataset, unused_files=folder.unused(), predict=record.predict, meanings=record.meanings)
+        meanings = dataset.meanings.over(record.meanings)
+        return replace(dataset, unused_files=folder.unused(), predict=record.predict, meanings=meanings)
 
 
 def read_interactions(path: str | Path, options: ReadOptions | None = None, *, strict: bool = False) -> pl.DataFrame:

@@ -19,6 +19,8 @@ UNAMBIGUOUS_TIMES = (
     "%d %b %Y %H:%M:%S", "%d %b %Y %H:%M", "%d %b %Y", "%a %b %d %H:%M:%S %z %Y", "%b %d, %Y",
 )  # fmt: skip
 CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
+COMPACT_DATE = r"^(19|20)\d\d(0\d|1[0-2])([0-2]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?$"
+ZONE = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d)"
 LARGEST_EPOCH_SECONDS = 1e11
 # A spreadsheet counts days from 1900; this range is the years 1990 to 2064.
 SPREADSHEET_DAYS, SPREADSHEET_1970 = (32_874, 60_000), 25_569
@@ -129,6 +131,15 @@ def readable_times(cells: pl.Series, time_format: str | None) -> tuple[pl.Series
     return times, unclear
 
 
+def are_utc(cells: pl.Series) -> bool:
+    """Whether a column of times names instants, by a zone or as epochs, and not what a local clock showed."""
+    if isinstance(cells.dtype, pl.Datetime):
+        return cells.dtype.time_zone is not None
+    sample = _time_text(cells.drop_nulls().head(100)).drop_nulls()
+    is_epoch = sample.str.contains(r"^\d{9,}(\.\d+)?$") & ~sample.str.contains(COMPACT_DATE)
+    return bool((is_epoch | sample.str.contains(ZONE)).any())
+
+
 def _time_text(cells: pl.Series) -> pl.Series:
     """Among dates, 0 and -1 stand for a missing one. Among positions they are positions."""
     text = as_values(cells)
@@ -163,7 +174,7 @@ def _parse(text: pl.Series, formats: tuple[str, ...] | list[str]) -> pl.Series:
 def _numeric(text: pl.Series) -> pl.Series:
     numbers = text.cast(pl.Float64, strict=False)
     # 20240131, with as much of the clock as is given. As epoch seconds, 2014111808 would lie in the 2030s.
-    compact = text.str.contains(r"^(19|20)\d\d(0\d|1[0-2])([0-2]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?$")
+    compact = text.str.contains(COMPACT_DATE)
     if compact.any() and 2 * compact.sum() >= numbers.count():
         return _parse(text.set(~compact, None).str.pad_end(14, "0"), ["%Y%m%d%H%M%S"])
     if numbers.is_between(*SPREADSHEET_DAYS).all():

@@ -25,8 +25,8 @@ class Audit:
         self._places: dict[str, tuple[float, float]] = {}
         self._described = {f"item:{item}" for item in (*dataset.items["item"], *dataset.tags["item"])}
         log = dataset.interactions
-        disliked = set(log.filter(pl.col("strength") < 0).select("user", "item").rows())
-        liked = set(log.filter(pl.col("strength") > 0).select("user", "item").rows()) - disliked
+        totals = log.group_by("user", "item").agg(pl.col("strength").sum())
+        liked = set(totals.filter(pl.col("strength") > 0).select("user", "item").rows())
         for user, item in liked:
             self._add(f"user:{user}", "interacted", f"item:{item}")
             self._partners[f"user:{user}"].add(item)

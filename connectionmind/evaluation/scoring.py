@@ -53,7 +53,7 @@ def scorable(graph: Graph, test: pl.DataFrame, repeats: bool = False) -> Scorabl
 
 def read_test(test: Any, train: Dataset, options: ReadOptions | None = None) -> Dataset:
     """A file or a frame, whose ratings and kinds mean what they did in `train`. It need not have all their columns."""
-    options = train.read_alike(options)
+    options = train.meanings.completing(options or ReadOptions())
     if isinstance(test, str | Path):
         return read_dataset(test, options, strict=False)
     return Dataset.from_raw({"interactions": raw_frame(test, "test")}, options, strict=False)

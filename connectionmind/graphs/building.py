@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from connectionmind.compiled import Array
-from connectionmind.datasets.dataset import Dataset, is_liked
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.meanings import is_liked
 from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges
 from connectionmind.graphs.derived import Log, co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
@@ -81,7 +82,7 @@ def _from_log(dataset: Dataset, nodes: Nodes, clock: Clock | None) -> tuple[Edge
 
 
 def _merge_events(dataset: Dataset, nodes: Nodes) -> tuple[Log, pl.DataFrame]:
-    """The log, and one row for each user and item. A disliked pair has weight -1, and one that was merely seen 0."""
+    """The log, and one row for each user and item. A pair's weight is its rows' summed strength."""
     events = _between(dataset.interactions.select("user", "item", "time", "strength"), nodes, "user", "item")
     strength, ends, pairs, logs = pl.col("strength"), ["source", "target"], [], []
     for part in _in_parts(events):
@@ -89,7 +90,7 @@ def _merge_events(dataset: Dataset, nodes: Nodes) -> tuple[Log, pl.DataFrame]:
         in_turn = part.sort("source", "time", maintain_order=True).with_row_index("turn")
         merged = in_turn.group_by(ends).agg(
             pl.col("time", "turn").max(),
-            weight=pl.when(strength.min() < 0).then(-1.0).otherwise(strength.sum()),
+            weight=pl.when(is_liked()).then(strength.sum()).otherwise(strength.sum().clip(upper_bound=0)),
             first_time=pl.col("time").min(),
             liked=is_liked(),
         )

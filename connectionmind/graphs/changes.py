@@ -1,10 +1,12 @@
 """The changes that a trained model takes without retraining."""
 
 import re
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
+import polars as pl
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -16,10 +18,13 @@ from pydantic import (
     model_validator,
 )
 
+from connectionmind.datasets.cleaning import categories_in
 from connectionmind.datasets.files import read_text
+from connectionmind.datasets.meanings import Meanings
 from connectionmind.datasets.schema import LONGEST_ID
 from connectionmind.datasets.values import as_id, read_time
 from connectionmind.errors import DataError
+from connectionmind.graphs.removals import Removals
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -65,10 +70,10 @@ class Interaction(_Change):
     user: Id
     item: Id
     time: Time | None = Field(None, description="When it happened; by default, when it is stored.")
-    weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a dislike.")
+    weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a return.")
     kind: Id | None = Field(default=None, description="Means what it does in the training data.")
     rating: float | None = Field(default=None, description="On the training data's scale.")
-    id: Id | None = Field(None, description="Tells a repeat from a retry when user, item and time are alike.")
+    id: Id | None = Field(None, description="A retry is known by this, or else by its time.")
 
 
 class Friendship(_Change):
@@ -92,13 +97,14 @@ class NewUser(_Change):
 
 
 class NewItem(_Change):
-    """For an item that exists, the title, text and place are replaced, and the category and tags added."""
+    """For an item that exists, what is given replaces what it had, but for tags, which are added."""
 
     type: Literal["item"] = "item"
     item: Id
     title: Title | None = None
     text: Annotated[str, StringConstraints(max_length=20_000)] | None = None
-    category: Id | None = None
+    category: Id | None = Field(default=None, description="Several are written as Western|Fantasy.")
+    keep_categories: bool = Field(default=False, description="Add the category to those that the item has.")
     tags: Annotated[list[Id], Field(max_length=100)] = []
     latitude: float | None = Field(default=None, ge=-90, le=90)
     longitude: float | None = Field(default=None, ge=-180, le=180)
@@ -109,6 +115,10 @@ class NewItem(_Change):
         if (self.latitude is None) != (self.longitude is None):
             raise ValueError("give both latitude and longitude, or neither")
         return self
+
+    @property
+    def categories(self) -> list[str]:
+        return categories_in(self.category) if self.category else []
 
 
 class Availability(_Change):
@@ -135,6 +145,20 @@ Change = Annotated[
 CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
 
 
+class DeletedUser(_Change):
+    """All that the journal keeps of a DeleteUser."""
+
+    type: Literal["deleted_user"] = "deleted_user"
+    digest: str
+
+
+Record = Annotated[
+    Interaction | Friendship | NewUser | NewItem | Availability | DeletedUser | WithdrawItem,
+    Field(discriminator="type"),
+]
+RECORD: TypeAdapter[Record] = TypeAdapter(Record)
+
+
 class Entry(NamedTuple):
     """A change as the journal holds it."""
 
@@ -142,7 +166,9 @@ class Entry(NamedTuple):
     key: str
     """The same for a change and its retry."""
     stored: int
-    change: Change
+    change: Record
+    strength: float | None = None
+    """Of an interaction; None if it is neutral."""
 
     @property
     def given_time(self) -> int | None:
@@ -162,10 +188,42 @@ def read_changes(path: Path) -> list[Change]:
     return changes
 
 
-def nodes_named(change: Change) -> list[str]:
+def nodes_named(change: Change | Record) -> list[str]:
     fields = {"user": "user", "friend": "user", "item": "item"}
     return [f"{node_type}:{getattr(change, field)}" for field, node_type in fields.items() if hasattr(change, field)]
 
 
 def is_removal(change: Change) -> bool:
     return isinstance(change, DeleteUser | WithdrawItem)
+
+
+def removals_in(entries: Iterable[Entry]) -> Removals:
+    changes = [entry.change for entry in entries]
+    user_digests = frozenset(change.digest for change in changes if isinstance(change, DeletedUser))
+    items = frozenset(change.item for change in changes if isinstance(change, WithdrawItem))
+    return Removals(user_digests, items)
+
+
+def strengths_of(posts: Sequence[Interaction], meanings: Meanings) -> list[float | None]:
+    """What they would have as rows of a file."""
+    rows = [(post.weight, post.rating, post.kind) for post in posts]
+    schema = {"weight": pl.Float64, "rating": pl.Float64, "kind": pl.String}
+    return meanings.strengths(pl.DataFrame(rows, schema, orient="row")).to_list() if rows else []
+
+
+def read_anew(entries: Sequence[Entry], meanings: Meanings) -> list[Entry]:
+    """A later model may give a kind or a rating another meaning. Where it gives none, a post keeps the one it had."""
+
+    def is_open_to_reading(post: Interaction) -> bool:
+        knows_kind = post.kind is None or meanings.knows(post.kind)
+        knows_scale = post.rating is None or meanings.min_rating is not None
+        is_plain = post.kind is None and post.rating is None
+        return knows_kind and knows_scale and not is_plain and post.weight >= 0
+
+    posts = {
+        entry.key: entry.change
+        for entry in entries
+        if isinstance(entry.change, Interaction) and is_open_to_reading(entry.change)
+    }
+    strengths = dict(zip(posts, strengths_of(list(posts.values()), meanings), strict=True))
+    return [entry._replace(strength=strengths[entry.key]) if entry.key in posts else entry for entry in entries]

@@ -1,32 +1,36 @@
 """Journal entries as edits to a graph."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
+import polars as pl
 
 from connectionmind.compiled import Array, among, strongest
 from connectionmind.datasets.attributes import TRAIT, trait_of, trait_relation
+from connectionmind.datasets.meanings import is_left
 from connectionmind.graphs.adjacency import NO_EDGES, Edges
 from connectionmind.graphs.attributes import Attributes
 from connectionmind.graphs.changes import (
     Availability,
-    Change,
-    DeleteUser,
+    DeletedUser,
     Entry,
     Friendship,
     Interaction,
     NewItem,
     NewUser,
+    Record,
     WithdrawItem,
-    is_removal,
     nodes_named,
+    removals_in,
 )
 from connectionmind.graphs.derived import MIN_SHARED_USERS, NEARBY_KM, NEARBY_PER_ITEM, nearness, to_places
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.names import is_stand_in, stand_in_title
 from connectionmind.graphs.paths import steps_of
 from connectionmind.graphs.privacy import BY_WITNESSES, has_private_name
+from connectionmind.graphs.removals import Removals
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, inverse
 from connectionmind.graphs.weights import LATEST, RECENT, like_strengths, newest_first, next_position, within_range
 
@@ -35,40 +39,48 @@ LISTED_AS_PLACE = 4
 """A posted item joins its category's and its tags' lists as strongly as the item at this place."""
 COUNTS = [Stat.DEGREE.value, Stat.RECENT.value, Stat.LATEST.value]
 
-Strengths = Callable[[Sequence[Interaction]], list[float]]
 Alike = Callable[[int, NewItem], tuple[Array, Array]]
 """Takes an item and what was posted of it, and gives its semantic neighbours and their cosines, closest first."""
 
 
 class Editor:
-    def __init__(self, graph: EditableGraph, alike: Alike, attributes: Attributes, strengths: Strengths) -> None:
-        self.graph, self._alike, self._attributes, self._strengths = graph, alike, attributes, strengths
+    def __init__(
+        self,
+        graph: EditableGraph,
+        alike: Alike,
+        attributes: Attributes,
+        tags: Callable[[], pl.DataFrame],
+        removed: Removals,
+    ) -> None:
+        """`tags` gives the table that the graph was built from. `removed` holds at least what that graph lacks."""
+        self.graph, self._alike, self._attributes, self._tags = graph, alike, attributes, tags
         self.visits: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """Each user's posted likings, as items and times."""
-        self.removed: set[str] = set()
-        """The names of the deleted users and withdrawn items."""
+        self.removed = removed
+        self._posted_tags: set[tuple[int, int]] = set()
         self._visitor: int | None = None
 
-    def apply(self, entries: Iterable[Entry]) -> None:
+    def apply(self, entries: Sequence[Entry]) -> None:
         """Interactions wait for each other, so that a row is written once however many there are of it."""
-        waiting: list[tuple[Interaction, int]] = []
+        self.removed |= removals_in(entries)
+        waiting: list[tuple[int, int, float, int]] = []
         for entry in entries:
-            change, time = entry.change, entry.given_time
-            if self.removed.intersection(nodes_named(change)):
-                continue
+            change = entry.change
+            time = entry.given_time
             if time is None:
                 time = entry.stored if self.graph.clock else NO_TIME
-            if isinstance(change, Interaction):
-                self._node(Kind.USER, change.user), self._node(Kind.ITEM, change.item)
-                waiting.append((change, time))
+            if isinstance(change, DeletedUser | WithdrawItem):
+                self._remove(change)
+            elif any(name in self.removed for name in nodes_named(change)):
                 continue
-            if is_removal(change):
-                self._interact(waiting)
-                waiting = []
-            self._change(change, time)
+            elif not isinstance(change, Interaction):
+                self._change(change, time)
+            elif entry.strength is not None:
+                ends = self._node(Kind.USER, change.user), self._node(Kind.ITEM, change.item)
+                waiting.append((*ends, entry.strength, time))
         self._interact(waiting)
 
-    def _change(self, change: Change, time: int) -> None:
+    def _change(self, change: Record, time: int) -> None:
         match change:
             case Friendship():
                 user, friend = self._node(Kind.USER, change.user), self._node(Kind.USER, change.friend)
@@ -79,8 +91,6 @@ class Editor:
                 self._describe(self._node(Kind.ITEM, change.item), change)
             case Availability():
                 self.graph.set_available(self._node(Kind.ITEM, change.item), change.available)
-            case DeleteUser() | WithdrawItem():
-                self._remove(nodes_named(change)[0])
 
     def visitor(self) -> int:
         """A nameless user without edges."""
@@ -93,12 +103,13 @@ class Editor:
         known = self.graph.nodes.numbers.get(name)
         return self.graph.add_node(name, kind) if known is None else known
 
-    def _interact(self, posts: list[tuple[Interaction, int]]) -> None:
+    def _interact(self, posts: list[tuple[int, int, float, int]]) -> None:
+        """Takes users, items, strengths and times."""
         if not posts:
             return
-        number, by_user = self.graph.nodes.number, defaultdict(list)
-        for (post, time), strength in zip(posts, self._strengths([post for post, _ in posts]), strict=True):
-            by_user[number(f"user:{post.user}")].append((number(f"item:{post.item}"), strength, time))
+        by_user = defaultdict(list)
+        for user, item, strength, time in posts:
+            by_user[user].append((item, strength, time))
         pairs = Edges.join([self._extend_history(user, events) for user, events in by_user.items()]).reversed()
         pairs = pairs.take(np.argsort(pairs.source, kind="stable"))
         items, firsts = np.unique(pairs.source, return_index=True)
@@ -121,14 +132,13 @@ class Editor:
             if strength > 0 and time != NO_TIME:
                 self.visits[user].append((item, time))
             total, last = after.pop(item) if item in after else before.get(item, (0.0, time))
-            is_disliked = total < 0 or (strength < 0 and total + strength <= 0)
-            after[item] = -1.0 if is_disliked else total + strength, max(last, time)
+            after[item] = _added(total, strength), max(last, time)
         items, (totals, times) = (
             np.array(list(after))[::-1],
             (np.array(c)[::-1] for c in zip(*after.values(), strict=True)),
         )
         was_liked = np.array([before.get(item, (0,))[0] > 0 for item in items.tolist()])
-        for item in items[was_liked & (totals < 0)].tolist():
+        for item in items[was_liked & (totals <= 0)].tolist():
             self._retract_support(user, only=item)
         relations = np.where(totals > 0, Relation.INTERACTED.value, Relation.SEEN.value)
         row = Edges.join(
@@ -197,10 +207,10 @@ class Editor:
     def _describe(self, item: int, details: NewItem) -> None:
         if details.title:
             self.graph.nodes.titles[item] = details.title
-        if details.category:
-            self._link(item, Relation.IN_CATEGORY, self._node(Kind.CATEGORY, details.category))
+        if names := details.categories:
+            self._categorise(item, names, details.keep_categories)
         for tag in details.tags:
-            self._link(item, Relation.TAGGED, self._node(Kind.TAG, tag))
+            self._tag(item, self._node(Kind.TAG, tag))
         self._attributes.post(item, details.attributes)
         if details.latitude is not None:
             self._move(item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0])
@@ -210,6 +220,58 @@ class Editor:
             graph.stats[item, Stat.PRIVATE] = graph.has_private_venues = True
         if details.title or details.text or details.category or details.tags:
             self._relate(item, *self._alike(item, details))
+
+    def _categorise(self, item: int, names: list[str], keeps_others: bool) -> None:
+        graph = self.graph
+        categories = [self._node(Kind.CATEGORY, name) for name in names]
+        earlier = graph.follow(np.array([item]), Relation.IN_CATEGORY)[1].target.tolist()
+        for category in [] if keeps_others else set(earlier) - set(categories):
+            self._set_weight(item, Relation.IN_CATEGORY, category, 0)
+        for category in categories:
+            self._link(item, Relation.IN_CATEGORY, category)
+        own_id = graph.nodes.own_id(item)
+        title = graph.nodes.titles[item]
+        if not (keeps_others and earlier) and (title is None or is_stand_in(title, own_id)):
+            graph.nodes.titles[item] = stand_in_title(names[0], own_id)
+
+    def _tag(self, item: int, tag: int) -> None:
+        """As a fact of the catalogue, which counts once beside the users who gave the same tag."""
+        self._posted_tags.add((item, tag))
+        if tag in self.graph.follow(np.array([item]), Relation.TAGGED)[1].target:
+            self._count_tags([(item, tag)])
+        else:
+            self._link(item, Relation.TAGGED, tag)
+
+    def _count_tags(self, pairs: Collection[tuple[int, int]]) -> None:
+        """Set the weights of these edges from items to tags by who is left of those who gave them."""
+        own_id = self.graph.nodes.own_id
+        rows = self._tags().filter(pl.col("item").is_in([own_id(item) for item, _ in pairs]))
+        givers: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+        for item_id, tag_id, user in rows.select("item", "tag", "user").iter_rows():
+            givers[item_id, tag_id].add(user)
+        for item, tag in pairs:
+            left = {
+                user for user in givers[own_id(item), own_id(tag)] if not user or f"user:{user}" not in self.removed
+            }
+            left |= {None} if (item, tag) in self._posted_tags else set()
+            self._set_weight(item, Relation.TAGGED, tag, len(left))
+
+    def _set_weight(self, item: int, relation: Relation, label: int, weight: float) -> None:
+        """Of an item's edge to a tag or a category. With 0 the edge goes."""
+        graph = self.graph
+        for node, other in ((item, label), (label, item)):
+            row = graph.row(node)
+            is_it = (row.relation == relation) & (row.target == other)
+            row.weight[is_it] = weight
+            graph.set_row(node, row if weight else row.take(~is_it))
+        if not weight:
+            self._recount(label)
+
+    def _recount(self, label: int) -> None:
+        """A tag, category or entity that has lost an edge. Without any it is gone, and no search finds it."""
+        self.graph.stats[label, Stat.DEGREE] = degree = len(self.graph.row(label).target)
+        if not degree:
+            self.graph.remove_node(label)
 
     def _relate(self, item: int, neighbours: Array, cosines: Array) -> None:
         """New `semantic` edges; and for an item that training never saw, a stand-in among those that it did."""
@@ -258,15 +320,26 @@ class Editor:
         near = near[strongest(-km[near], NEARBY_PER_ITEM)]
         self._surround(item, Relation.NEARBY, near, km[near], nearness(km[near]))
 
-    def _remove(self, name: str) -> None:
-        self.removed.add(name)
-        node = self.graph.nodes.numbers.get(name)
-        if node is not None:
-            row = self.graph.row(node)
-            if self.graph.kinds[node] == Kind.USER:
-                self._retract_support(node)
-            self._lose(row.target[row.relation == Relation.INTERACTED])
-            self.graph.remove_node(node)
+    def _remove(self, removal: DeletedUser | WithdrawItem) -> None:
+        graph = self.graph
+        if isinstance(removal, DeletedUser):
+            node = graph.nodes.user_with_digest(removal.digest)
+        else:
+            node = graph.nodes.numbers.get(f"item:{removal.item}")
+        if node is None:
+            return
+        row = graph.row(node)
+        if isinstance(removal, DeletedUser):
+            self._retract_support(node)
+        self._lose(row.target[row.relation == Relation.INTERACTED])
+        graph.remove_node(node)
+        if (row.relation == Relation.USES_TAG).any():
+            given = self._tags().filter(pl.col("user") == graph.nodes.own_id(node)).select("item", "tag").unique()
+            given = graph.nodes.numbered(graph.nodes.numbered(given, "item"), "tag").sort("item", "tag")
+            self._count_tags([pair for pair in given.rows() if graph.has(np.array(pair)).all()])
+        labels = np.unique(row.target[graph.kinds[row.target] > Kind.ITEM])
+        for label in labels[graph.has(labels)].tolist():
+            self._recount(label)
 
     def _retract_support(self, user: int, only: int | None = None) -> None:
         """Take one witness from the derived edges among the user's items, so that none outlives its last.
@@ -290,6 +363,13 @@ def posted_traits(graph: Graph, column: str, value: str | None) -> list[str]:
     ids = map(graph.nodes.own_id, np.flatnonzero(graph.kinds[: len(graph.nodes)] == graph.types.index(TRAIT)).tolist())
     known = [own_id for own_id in ids if own_id.startswith(f"{column}: ")]
     return [trait_of(column, each.strip(), known) for each in (value or "").split("|") if each]
+
+
+def _added(total: float, strength: float) -> float:
+    """A pair's summed strength after one more row."""
+    gained = max(total, 0) + max(strength, 0)
+    lost = -min(total, 0) - min(strength, 0)
+    return gained - lost if is_left(gained, lost) else min(gained - lost, 0)
 
 
 def _edge(source: int, relation: int, target: int, weight: float, time: int, strength: float = 1) -> Edges:

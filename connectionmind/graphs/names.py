@@ -17,10 +17,18 @@ LABEL_KINDS = (Kind.TAG.value, Kind.CATEGORY.value)
 LONGEST_NAME = 48
 
 
+def stand_in_title(category: str, own_id: str) -> str:
+    return f"{category} #{own_id[-STAND_IN_ID_LENGTH:]}"
+
+
+def is_stand_in(title: str, own_id: str) -> bool:
+    return title.endswith(stand_in_title("", own_id))
+
+
 def display_name(graph: Graph, node: int) -> str | None:
     title, own_id, kind = graph.nodes.titles[node], graph.nodes.own_id(node), graph.kinds.item(node)
     if title:
-        return None if title.endswith(f" #{own_id[-STAND_IN_ID_LENGTH:]}") else title
+        return None if is_stand_in(title, own_id) else title
     return None if (LABEL_CODE if kind in LABEL_KINDS else CODE).fullmatch(own_id) else own_id
 
 

@@ -6,9 +6,11 @@ from functools import cached_property, lru_cache
 from itertools import accumulate, chain
 from typing import Generic, TypeVar
 
+import numpy as np
 import polars as pl
 
 from connectionmind.errors import UnknownIdError
+from connectionmind.graphs.removals import digest_of
 from connectionmind.graphs.schema import Kind
 
 BUILT_IN_TYPES = tuple(kind.name.lower() for kind in Kind if kind != Kind.OTHER)
@@ -119,6 +121,20 @@ class Nodes:
         nodes = (self.numbers.get(f"{node_type}:{own_id}") for own_id in own_ids)
         return [node for node in nodes if node is not None]
 
+    def user_with_digest(self, digest: str) -> int | None:
+        stored = np.flatnonzero(self._digest_heads == _head_of(digest)).tolist()
+        for node in chain(stored, range(self.table.height, len(self))):
+            if self.type_name(node) == "user" and digest_of(self.own_id(node)) == digest:
+                return self.numbers.get(self.names[node])
+        return None
+
+    @cached_property
+    def _digest_heads(self) -> np.ndarray:
+        """Of the stored users, who are the first nodes."""
+        names = self.table["name"]
+        users = names.filter(names.str.starts_with("user:")).str.strip_prefix("user:")
+        return np.fromiter((_head_of(digest_of(user)) for user in users), np.uint32, len(users))
+
     def own_id(self, node: int) -> str:
         return self.names[node].partition(":")[2]
 
@@ -131,3 +147,7 @@ class Nodes:
     def label(self, node: int) -> str:
         """The title, or the id where there is none."""
         return self.titles[node] or self.own_id(node)
+
+
+def _head_of(digest: str) -> int:
+    return int(digest[:8], 16)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from connectionmind.compiled import Array
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.datasets.splits import LEAST_DATE
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Stat
@@ -43,8 +44,9 @@ def next_position(latest: int, time: int | None) -> int:
 
 
 def within_range(weights: Array) -> Array:
-    """Positive weights that float32 would turn into zero or infinity are moved to the nearest that it can hold."""
-    return np.where(weights > 0, np.clip(weights, 1e-30, 1e30), weights)
+    """Weights that float32 would turn into zero or infinity are moved to the nearest that it can hold."""
+    held = np.sign(weights) * np.clip(np.abs(weights), 1e-30, 1e30)
+    return np.where(weights == DISLIKE, DISLIKE, held)
 
 
 def newest_first(times: Array) -> Array:

@@ -1,13 +1,15 @@
 """The model that a server answers with: it takes up a new one from the folder, and has the journal folded in."""
 
+import gc
 import os
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 
-from connectionmind.folders import read_manifest
+from connectionmind.folders import StoredParts, read_manifest
 from connectionmind.progress import log
 from connectionmind.recommender import Recommender
 
@@ -21,6 +23,7 @@ class Keeper:
         self.model, self.refusal = model, ""
         """Why the folder's newest model is not the one being served."""
         self._refused = ""
+        self._replaced: weakref.WeakValueDictionary[str, StoredParts] = weakref.WeakValueDictionary()
         self._refreshing: subprocess.Popen[bytes] | None = None
 
     def take_up(self) -> bool:
@@ -42,15 +45,21 @@ class Keeper:
             self.refusal, self._refused = str(error), version if isinstance(error, LookupError) else ""
             return False
         self.model, self.refusal = new, ""
+        self._replaced[old.model_version] = old.model.stored
         log.info("Now serving %s, trained %s", new.model_version, new.model.trained)
         return True
+
+    def release_replaced(self) -> None:
+        """Close the files of replaced models whose last request has ended. They may hold users deleted since."""
+        if self._replaced:
+            gc.collect()
 
     def refresh_if_due(self) -> None:
         """In a process of its own, so that answers do not share the interpreter with it."""
         stored = self.model.model.stored
         if not stored or not os.access(stored.folder, os.W_OK) or self.refusal:
             return
-        if (self._refreshing is None or self._refreshing.poll() is not None) and self.model.changes_due:
+        if (self._refreshing is None or self._refreshing.poll() is not None) and self.model.is_refresh_due:
             command = [sys.executable, "-m", "connectionmind", "refresh", os.fspath(stored.folder)]
             self._refreshing = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
@@ -62,6 +71,7 @@ class Keeper:
             last = time.monotonic()
             while not stop.wait(LOOK_SECONDS):
                 self.take_up()
+                self.release_replaced()
                 if refresh_seconds and time.monotonic() - last >= refresh_seconds:
                     last = time.monotonic()
                     try:

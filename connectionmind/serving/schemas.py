@@ -123,7 +123,7 @@ class Pattern(_Request):
 
 class Outing(_Request):
     user: Id
-    at: Time | None = Field(None, description="On the log's clock; by default the server's time.")
+    at: Time | None = Field(None, description="On the log's clock; by default now.")
     near: Id | None = Field(None, description="The venue to start from; by default the user's last.")
     view: View = "end_user"
 
@@ -287,3 +287,4 @@ class NeighboursOut(Titled):
 class Stored(BaseModel):
     stored: int
     duplicates: int = Field(description="Retries of changes that were already stored.")
+    skipped: list[int] = Field(default=[], description="With `skip_removed`: the places, from 0, of those left out.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Path
+from fastapi import APIRouter, Body, Path, Query
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from connectionmind.graphs.changes import (
@@ -19,9 +19,13 @@ from connectionmind.graphs.changes import (
 )
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
+from connectionmind.serving.reads import Routes
 from connectionmind.serving.schemas import MAX_CHANGES, Stored
 
 Several = Body(min_length=1, max_length=MAX_CHANGES)
+SkipRemoved = Annotated[
+    bool, Query(description="Leave out what names a deleted user or a withdrawn item, and store the rest.")
+]
 
 
 class AnyId(PathConvertor):
@@ -32,41 +36,46 @@ register_url_convertor("id", AnyId())
 
 
 def write_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
-    api = APIRouter(tags=["change"])
+    api = Routes(tags=["change"])
 
-    def store(changes: Sequence[Change]) -> Stored:
-        stored = keeper.model.post(*changes)
-        metrics.changes.labels(changes[0].type).inc(stored)
-        return Stored(stored=stored, duplicates=len(changes) - stored)
+    def store(changes: Sequence[Change], skip_removed: bool = False) -> Stored:
+        posted = keeper.model.post(*changes, skip_removed=skip_removed)
+        metrics.changes.labels(changes[0].type).inc(posted)
+        stored = Stored(stored=int(posted), duplicates=len(changes) - posted - len(posted.skipped))
+        if skip_removed:
+            stored.skipped = posted.skipped
+        return stored
 
-    @api.post("/interactions")
-    def add_interactions(interactions: Annotated[list[Interaction], Several]) -> Stored:
+    @api.on_post("/interactions", Stored)
+    def add_interactions(
+        interactions: Annotated[list[Interaction], Several], skip_removed: SkipRemoved = False
+    ) -> Stored:
         """Unknown users and items are created."""
-        return store(interactions)
+        return store(interactions, skip_removed)
 
-    @api.post("/friendships")
-    def add_friendships(friendships: Annotated[list[Friendship], Several]) -> Stored:
-        return store(friendships)
+    @api.on_post("/friendships", Stored)
+    def add_friendships(friendships: Annotated[list[Friendship], Several], skip_removed: SkipRemoved = False) -> Stored:
+        return store(friendships, skip_removed)
 
-    @api.post("/users")
-    def add_users(users: Annotated[list[NewUser], Several]) -> Stored:
-        return store(users)
+    @api.on_post("/users", Stored)
+    def add_users(users: Annotated[list[NewUser], Several], skip_removed: SkipRemoved = False) -> Stored:
+        return store(users, skip_removed)
 
-    @api.post("/items")
-    def add_items(items: Annotated[list[NewItem], Several]) -> Stored:
-        return store(items)
+    @api.on_post("/items", Stored)
+    def add_items(items: Annotated[list[NewItem], Several], skip_removed: SkipRemoved = False) -> Stored:
+        return store(items, skip_removed)
 
-    @api.post("/availability")
-    def set_availability(items: Annotated[list[Availability], Several]) -> Stored:
+    @api.on_post("/availability", Stored)
+    def set_availability(items: Annotated[list[Availability], Several], skip_removed: SkipRemoved = False) -> Stored:
         """Switch items off, or on again."""
-        return store(items)
+        return store(items, skip_removed)
 
-    @api.delete("/users/{user:id}")
+    @api.delete("/users/{user:id}", response_model_exclude_unset=True)
     def delete_user(user: Annotated[Id, Path()]) -> Stored:
         """For good: the id appears in no later answer, and cannot be used again."""
         return store([DeleteUser(user=user)])
 
-    @api.delete("/items/{item:id}")
+    @api.delete("/items/{item:id}", response_model_exclude_unset=True)
     def withdraw_item(item: Annotated[Id, Path()]) -> Stored:
         """For good: the item appears in no later answer or path."""
         return store([WithdrawItem(item=item)])

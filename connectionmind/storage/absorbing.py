@@ -1,132 +1,94 @@
 """Journal entries as rows of the tables."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from connectionmind.datasets.attributes import MARK
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.schema import ReadOptions
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.datasets.splits import has_dates
-from connectionmind.datasets.strengths import IS_RETURN, net_of_returns, with_strength
-from connectionmind.graphs.changes import DeleteUser, Entry, Friendship, Interaction, NewItem, WithdrawItem
+from connectionmind.graphs.changes import DeletedUser, Entry, Friendship, Interaction, NewItem, read_anew, removals_in
 from connectionmind.graphs.weights import next_position
+from connectionmind.storage.item_details import Earlier, with_newer_details, with_posted_details
 
 SAME_INSTANT, SAME_MOMENT = 1000, 5 * 60_000
 """Milliseconds within which an exported row is a posted one: if the post gave a time, and if it took the server's."""
 
 
-def absorb(dataset: Dataset, entries: Sequence[Entry], may_be_exported: bool = True) -> tuple[Dataset, frozenset[str]]:
-    """The data with the entries in it, and the keys of those that need not be replayed on top of it."""
-    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in dataset.tables}
-    strengths, is_dated = strengths_of(dataset, entries), has_dates(dataset)
-    exported = already_exported(dataset, entries, strengths) if may_be_exported else set()
+def absorb(dataset: Dataset, entries: Sequence[Entry]) -> Dataset:
+    """A model's own tables, with the entries that came after them."""
+    entries = read_anew(entries, dataset.meanings)
+    return _with_rows(dataset, entries, with_posted_details(dataset.items, entries))
+
+
+def absorb_into_export(export: Dataset, entries: Sequence[Entry], earlier: Earlier | None = None) -> Dataset:
+    """Newly read tables, which may hold some of the entries already."""
+    exported = already_exported(export, entries)
+    missing = [entry for entry in read_anew(entries, export.meanings) if entry.key not in exported]
+    return _with_rows(export, missing, with_newer_details(export, entries, earlier))
+
+
+def keys_absorbed(entries: Sequence[Entry]) -> frozenset[str]:
+    """Of the entries that need not be replayed on top of tables that have absorbed them."""
+    return frozenset(e.key for e in entries if isinstance(e.change, Interaction | Friendship | NewItem | DeletedUser))
+
+
+def _with_rows(dataset: Dataset, entries: Sequence[Entry], items: pl.DataFrame) -> Dataset:
+    if not entries:
+        return dataset
+    rows: dict[str, list[dict[str, Any]]] = {"interactions": [], "friends": [], "tags": []}
+    is_dated = has_dates(dataset)
     has_positions = dataset.has_times and not is_dated
-    latest = dataset.interactions.group_by("user").agg(pl.col("time").max()) if has_positions and entries else None
-    ends, attributes = dict(latest.rows()) if latest is not None else {}, defaultdict[str, dict[str, Any]](dict)
-    exported_until = dataset.interactions.select(pl.max("time")).item() if may_be_exported and is_dated else 0
-    columns, details = {name.lower(): name for name in dataset.items.columns}, _exported_details(dataset.items, entries)
+    ends = dict(dataset.interactions.group_by("user").agg(pl.col("time").max()).rows()) if has_positions else {}
     for entry in entries:
-        change, time = entry.change, entry.stored if entry.given_time is None and is_dated else entry.given_time
+        change = entry.change
+        time = entry.stored if entry.given_time is None and is_dated else entry.given_time
         match change:
-            case Interaction(user=user) if entry.key not in exported:
+            case Interaction(user=user) if entry.strength is not None:
                 if has_positions:
                     time = next_position(ends.get(user) or 0, time)
                     ends[user] = max(ends.get(user) or 0, time)
                 given = change.model_dump(include={"user", "item", "weight", "kind", "rating"})
-                rows["interactions"].append(given | {"time": time, "strength": max(strengths[entry.key], -1.0)})
+                rows["interactions"].append(given | {"time": time, "strength": entry.strength})
             case Friendship(user=user, friend=friend):
                 rows["friends"].append({"user": user, "friend": friend, "time": time})
             case NewItem():
-                change = _filling_gaps(change, details[change.item]) if entry.stored < exported_until else change
-                rows["items"].append(
-                    change.model_dump(include=set(dataset.items.columns)) | {"title": change.title or None}
-                )
                 rows["tags"] += [{"item": change.item, "tag": tag} for tag in change.tags]
-                for name, value in change.attributes.items():
-                    attributes[columns.setdefault(MARK + name.lower(), MARK + name)][change.item] = value
-    tables = {}
-    for name, table in dataset.tables.items():
-        posted = pl.DataFrame(rows[name], schema=table.schema)
-        # An item's first title and place count, so the newest go on top.
-        tables[name] = pl.concat([posted.reverse(), table] if name == "items" else [table, posted])
-    if any(-math.inf < strength < 0 for strength in strengths.values()):
-        tables["interactions"] = net_of_returns(tables["interactions"].with_columns(strength=_amounts()))
-    tables["items"] = tables["items"].with_columns(
-        pl.col("item")
-        .replace_strict(values, default=pl.col(name) if name in tables["items"] else None, return_dtype=pl.String)
-        .alias(name)
-        for name, values in attributes.items()
-    )
-    withdrawn = [entry.change.item for entry in entries if isinstance(entry.change, WithdrawItem)]
-    keys = frozenset(e.key for e in entries if isinstance(e.change, Interaction | Friendship | NewItem))
-    return dataset.with_tables(tables).without_nodes(deleted_users(entries), withdrawn), keys
+    tables = {"items": items}
+    for name, posted in rows.items():
+        table = dataset.tables[name]
+        tables[name] = pl.concat([table, pl.DataFrame(posted, schema=table.schema)])
+    if dataset.exported_items is None and any(isinstance(entry.change, NewItem) for entry in entries):
+        dataset = replace(dataset, exported_items=dataset.items)
+    dataset = dataset.with_tables(tables)
+    removals = removals_in(entries)
+    deleted = removals.users_among(dataset.ids("user")) if removals.user_digests else []
+    return dataset.without_nodes(deleted, removals.items)
 
 
-def posted_strengths(posts: Sequence[Interaction], options: Callable[[], ReadOptions]) -> list[float]:
-    """What each adds to its pair: a return takes its weight off, and a dislike everything.
-
-    `options` say what a kind and a rating mean.
-    """
-    if not any(post.kind or post.rating is not None for post in posts):
-        return [-math.inf if post.weight < 0 else post.weight for post in posts]
-    rows = [(str(number), "", post.weight, post.rating, post.kind) for number, post in enumerate(posts)]
-    schema = {"user": str, "item": str, "weight": float, "rating": float, "kind": str}
-    known = options()
-    known = replace(known, min_rating=-math.inf, unrated=()) if known.min_rating is None else known
-    log = with_strength(pl.DataFrame(rows, schema, orient="row"), known)[0]
-    return log.select(_amounts().fill_null(-math.inf)).to_series().to_list()
-
-
-def _amounts() -> pl.Expr:
-    """A log's strengths as `net_of_returns` takes them."""
-    strength = pl.col("strength")
-    return pl.when(strength >= 0).then(strength).when(IS_RETURN).then(-pl.col("weight").fill_null(1).abs())
-
-
-def _exported_details(items: pl.DataFrame, entries: Sequence[Entry]) -> dict[str, set[str]]:
-    """For each posted item, the columns in which the table has a value."""
-    posted = [entry.change.item for entry in entries if isinstance(entry.change, NewItem)]
-    details: dict[str, set[str]] = defaultdict(set)
-    for row in items.filter(pl.col("item").is_in(posted)).iter_rows(named=True):
-        details[row["item"]] |= {name.lower() for name, value in row.items() if value is not None}
-    return details
-
-
-def _filling_gaps(change: NewItem, exported: set[str]) -> NewItem:
-    """All that is left of a post that is older than the export."""
-    attributes = {name: value for name, value in change.attributes.items() if MARK + name.lower() not in exported}
-    replaced = dict.fromkeys(exported & {"title", "text", "latitude", "longitude"})
-    return change.model_copy(update=replaced | {"attributes": attributes})
-
-
-def strengths_of(dataset: Dataset, entries: Sequence[Entry]) -> dict[str, float]:
-    posts = {entry.key: entry.change for entry in entries if isinstance(entry.change, Interaction)}
-    return dict(zip(posts, posted_strengths(list(posts.values()), dataset.read_alike), strict=True))
-
-
-def already_exported(dataset: Dataset, entries: Sequence[Entry], strengths: Mapping[str, float]) -> set[str]:
+def already_exported(export: Dataset, entries: Sequence[Entry]) -> set[str]:
     """The keys of the posted interactions that the product's own export by now holds too.
 
     With dates, each row stands for one post of its time. Without, a pair's rows stand for posts up to their weight.
     """
-    posts = [(entry, entry.change) for entry in entries if isinstance(entry.change, Interaction)]
+    posts = [
+        (entry, entry.change) for entry in read_anew(entries, export.meanings) if isinstance(entry.change, Interaction)
+    ]
     pairs = pl.DataFrame([(post.user, post.item) for _, post in posts], {"user": str, "item": str}, orient="row")
-    log, is_dated = dataset.interactions.join(pairs, on=["user", "item"], how="semi"), has_dates(dataset)
-    times: dict[tuple[str, str, int], list[int]] = defaultdict(list)
-    amounts: dict[tuple[str, str, int], float] = defaultdict(float)
-    sign = pl.when(IS_RETURN).then(-1).otherwise(pl.col("strength").sign()).cast(int).alias("sign")
-    for user, item, time, weight, of_row in log.select("user", "item", "time", "weight", sign).rows():
-        key = user, item, of_row
+    log = export.interactions.join(pairs, on=["user", "item"], how="semi")
+    is_dated = has_dates(export)
+    times: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+    amounts: dict[tuple[str, str, str], float] = defaultdict(float)
+    for user, item, time, weight, strength in log.select("user", "item", "time", "weight", "strength").rows():
+        key = user, item, _verdict(strength)
         times[key] += [] if time is None else [time]
         amounts[key] += abs(weight or 1)
     exported = set()
     for entry, post in posts:
-        key = post.user, post.item, (strengths[entry.key] > 0) - (strengths[entry.key] < 0)
+        key = post.user, post.item, _verdict(entry.strength)
         if is_dated:
             time, within = (entry.stored, SAME_MOMENT) if entry.given_time is None else (entry.given_time, SAME_INSTANT)
             if close := [each for each in times[key] if abs(each - time) < within]:
@@ -138,13 +100,16 @@ def already_exported(dataset: Dataset, entries: Sequence[Entry], strengths: Mapp
     return exported
 
 
-def deleted_users(entries: Sequence[Entry]) -> list[str]:
-    return [entry.change.user for entry in entries if isinstance(entry.change, DeleteUser)]
+def _verdict(strength: float | None) -> str:
+    if strength is None:
+        return "neutral"
+    if strength == DISLIKE:
+        return "dislike"
+    return "liking" if strength > 0 else "return" if strength < 0 else "seen"
 
 
-def without_users(dataset: Dataset, users: Collection[str], items: Collection[str]) -> Dataset:
-    """The data without any row of these users. Each of `items` stays known, even if only they had met it."""
-    rest = dataset.without_nodes(users, [])
-    known = pl.concat([rest.interactions["item"], rest.items["item"]])
+def with_items(dataset: Dataset, items: Collection[str]) -> Dataset:
+    """Each of `items` stays known, even if no row names it any more."""
+    known = pl.concat([dataset.interactions["item"], dataset.items["item"]])
     lost = pl.DataFrame({"item": sorted(set(items) - set(known.unique()))}, {"item": str})
-    return replace(rest, items=pl.concat([rest.items, lost], how="diagonal"))
+    return replace(dataset, items=pl.concat([dataset.items, lost], how="diagonal"))

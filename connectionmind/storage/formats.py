@@ -4,23 +4,38 @@ import json
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 import safetensors.numpy
 
+from connectionmind.datasets.earlier_formats import FIRST_FORMAT_WITH_MEANINGS
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Budget, Environment
 from connectionmind.exploration.evidence import LIST_FEATURES
 from connectionmind.exploration.factors import Factors
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.exploration.terms import Terms
-from connectionmind.folders import MANIFEST, StoredParts, write_parts
+from connectionmind.folders import (
+    MANIFEST,
+    OLD_MANIFEST,
+    PREVIOUS,
+    StoredParts,
+    is_same_training,
+    publish,
+    read_manifest,
+    without_previous,
+    write_parts,
+    writing,
+)
 from connectionmind.graphs.adjacency import Adjacency
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
-from connectionmind.graphs.schema import Stat, relation_names
+from connectionmind.graphs.schema import Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock
 from connectionmind.policies import AnyPolicy
 from connectionmind.policies.baselines import BASELINES
@@ -36,15 +51,31 @@ BUILT_IN_NAMES = {
 """Arrays and weights are laid out by these. A release that changes one must migrate, and cannot misread."""
 
 
-def save_model(model: Model, folder: Path, before_switching: Callable[[], None], keep_old: bool = False) -> None:
-    def write(parts: Path) -> None:
-        _write(model, parts)
+def save_model(model: Model, folder: Path, before_switching: Callable[[], None], is_upgrade: bool = False) -> None:
+    """A model of another training that the folder held becomes its previous one. Nothing is deleted here."""
+    with writing(folder):
+        manifest = write_model(model, folder)
         before_switching()
+        if (folder / MANIFEST).exists():
+            current = read_manifest(folder)
+            if is_upgrade:
+                shutil.copyfile(folder / MANIFEST, folder / OLD_MANIFEST.format(current["format_version"]))
+            if not (is_upgrade or is_same_training(current, manifest)):
+                manifest[PREVIOUS] = without_previous(current)
+            elif PREVIOUS in current:
+                manifest[PREVIOUS] = current[PREVIOUS]
+        publish(folder, manifest)
+        model.stored = StoredParts(folder.absolute(), manifest)
 
-    names = {"relations": model.environment.graph.relations, "features": list(model.environment.features)}
-    model.stored = write_parts(
-        folder, write, {**names, "trained": model.trained, "report": model.report}, keep_old=keep_old
-    )
+
+def write_model(model: Model, folder: Path) -> dict[str, Any]:
+    """Its parts, beside the folder's others. Returns their manifest."""
+    return write_parts(folder, partial(_write, model)) | {
+        "relations": model.environment.graph.relations,
+        "features": list(model.environment.features),
+        "meanings": asdict(model.meanings),
+        **model.training,
+    }
 
 
 def _write(model: Model, parts: Path) -> None:
@@ -79,7 +110,8 @@ def _write(model: Model, parts: Path) -> None:
         safetensors.numpy.save_file(dict(student.ranker.weights), parts / "ranker.safetensors")
         safetensors.numpy.save_file(dict(student.head.weights), parts / "head.safetensors")
     for part in ("policy", "tables", *model.tasks):
-        if model.stored and model.stored.has(part):
+        is_migrated = part == "tables" and model.has_earlier_tables
+        if model.stored and model.stored.has(part) and not is_migrated:
             shutil.copytree(model.part(part), parts / part, copy_function=shutil.copyfile)
         elif part == "tables":
             model.dataset.write_parquet(parts / part)
@@ -87,6 +119,11 @@ def _write(model: Model, parts: Path) -> None:
             model.task(part).write_part(parts / part)
         elif type(model.policy).__module__.startswith("connectionmind.") and hasattr(model.policy, "save"):
             model.policy.save(parts / part)
+
+
+def absorbed_by(stored: StoredParts) -> frozenset[str]:
+    """The keys of the journal entries that its tables hold."""
+    return frozenset(json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))["absorbed"])
 
 
 def read_model(
@@ -121,6 +158,9 @@ def read_model(
     if student is None:
         raise lacking(f"student {facts['student']}", "student=")
 
+    if stored.manifest["format_version"] < FIRST_FORMAT_WITH_MEANINGS:
+        is_seen = arrays["relation"] == Relation.SEEN
+        arrays["weight"][is_seen & (arrays["weight"] < 0)] = DISLIKE
     graph = Graph(
         Nodes(pl.read_parquet(stored.checked("nodes.parquet"), glob=False)),
         facts["types"],

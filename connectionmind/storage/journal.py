@@ -9,27 +9,47 @@ import json
 import sqlite3
 import threading
 import time
-import uuid
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from pydantic import ValidationError
 
+from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import ConflictError, ModelError
-from connectionmind.folders import JOURNAL, MANIFEST, REMOVALS, read_manifest
-from connectionmind.graphs.changes import CHANGE, Change, DeleteUser, Entry, Interaction, is_removal, nodes_named
+from connectionmind.folders import JOURNAL, MANIFEST, REMOVALS, read_manifest, replace_durably
+from connectionmind.graphs.changes import Change, DeleteUser, Entry, Interaction, nodes_named, removals_in, strengths_of
+from connectionmind.graphs.removals import Removals
+from connectionmind.storage.journal_rows import IS_REMOVAL, Row, entry_of, new_row, removal_key, row_of, upgraded
 
-JOURNAL_VERSION, FIRST_SEALED_FORMAT = 2, 3
+JOURNAL_VERSION = 3
+FIRST_SEALED_VERSION = 2
+FIRST_SEALED_FORMAT = 3
+"""From this model format on, a folder always has a journal."""
 SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS changes (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, "
-    "stored INTEGER NOT NULL, change TEXT NOT NULL)",
+    "DROP TABLE IF EXISTS changes",
+    "DROP TABLE IF EXISTS seal",
+    "CREATE TABLE changes (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, "
+    "stored INTEGER NOT NULL, change TEXT NOT NULL, event TEXT UNIQUE, strength REAL)",
     "CREATE TABLE seal (digest TEXT NOT NULL, last INTEGER NOT NULL)",
     "INSERT INTO seal VALUES ('0', 0)",
     f"PRAGMA user_version = {JOURNAL_VERSION}",
 )
-COUNT_REMOVALS = "SELECT count(*) FROM changes WHERE key GLOB 'delete_user:*' OR key GLOB 'withdraw_item:*'"
-Row = tuple[int, str, int, str]
+INSERT = "INSERT OR IGNORE INTO changes VALUES (?, ?, ?, ?, ?, ?)"
+COUNT_REMOVALS = f"SELECT count(*) FROM changes WHERE {IS_REMOVAL}"
+
+
+class Posted(int):
+    """How many changes were stored. A retry is not counted."""
+
+    skipped: list[int]
+    """The places, from 0, of the changes that were left out for naming a deleted user or a withdrawn item."""
+
+    def __new__(cls, stored: int, skipped: Sequence[int] = ()) -> Self:
+        posted = super().__new__(cls, stored)
+        posted.skipped = list(skipped)
+        return posted
 
 
 class Journal:
@@ -42,57 +62,88 @@ class Journal:
         if folder and (folder / MANIFEST).exists():
             self._check(folder, read_manifest(folder).get("format_version", 0) >= FIRST_SEALED_FORMAT)
 
-    def append(self, changes: Sequence[Change]) -> int:
-        """Store all of the changes or none, durably. Returns how many were not there already."""
+    def append(self, changes: Sequence[Change], meanings: Meanings, skip_removed: bool = False) -> Posted:
+        """Store all of the changes or none, durably."""
         now = time.time_ns() // 1_000_000
-        return self._write(lambda database: [each for each in changes if _insert(database, _key(each), now, each)])
+        strengths = iter(strengths_of([change for change in changes if isinstance(change, Interaction)], meanings))
+        stored = 0
+        skipped = []
+        with self._writing() as (database, erased):
+            for place, change in enumerate(changes):
+                row = new_row(change, now, next(strengths) if isinstance(change, Interaction) else None)
+                if _is_retry(database, row, change):
+                    continue
+                if refusal := _refusal(database, change):
+                    if not skip_removed:
+                        raise ConflictError(refusal)
+                    skipped.append(place)
+                    continue
+                database.execute(INSERT, row)
+                stored += 1
+                if isinstance(change, DeleteUser):
+                    # Narrowed by a search of the text: SQLite's JSON functions end an id at a NUL.
+                    spelled = json.dumps(change.user, ensure_ascii=False)
+                    suspects = _select(database, "instr(change, ?)", spelled)
+                    erased += _erase(database, suspects, removals_in([entry_of(row)]))
+        return Posted(stored, skipped)
 
     def adopt(self, entries: Iterable[Entry]) -> None:
         """Take in another journal's entries, under their own keys. Makes the file if there is none."""
-        rows = [(entry.key, entry.stored, entry.change.model_dump_json()) for entry in entries]
-
-        def insert(database: sqlite3.Connection) -> list[Change]:
-            database.executemany("INSERT OR IGNORE INTO changes (key, stored, change) VALUES (?, ?, ?)", rows)
-            deletions = database.execute("SELECT change FROM changes WHERE key GLOB 'delete_user:*'")
-            return [CHANGE.validate_json(change) for (change,) in deletions]
-
-        self._write(insert)
+        with self._writing() as (database, erased):
+            database.executemany(INSERT, map(row_of, entries))
+            removals = removals_in(map(entry_of, _select(database, IS_REMOVAL)))
+            if removals.user_digests:
+                erased += _erase(database, _select(database, "true"), removals)
 
     def entries(self, after: int = 0) -> list[Entry]:
         return self.unread(after)[0]
 
     def unread(self, after: int, known: Container[str] = ()) -> tuple[list[Entry], int]:
         """The entries after a number, but for those whose keys are `known`; and the last number."""
-        if self._connection is None and not (self.path and self.path.exists()):
+        if not self._exists():
             return [], after
         with self._database() as database:
-            rows = database.execute("SELECT * FROM changes WHERE number > ? ORDER BY number", (after,)).fetchall()
-            entries = [
-                Entry(n, key, at, CHANGE.validate_json(change)) for n, key, at, change in rows if key not in known
-            ]
-            return entries, rows[-1][0] if rows else after
+            rows = _select(database, "number > ?", after)
+            entries = [entry_of(row) for row in rows if row.key not in known]
+            return entries, (rows[-1].number or after) if rows else after
 
-    def _write(self, insert: Callable[[sqlite3.Connection], list[Change]]) -> int:
-        """`insert` gives the changes that it stored. What a user among them deleted had posted is erased."""
+    def removals(self) -> Removals:
+        if not self._exists():
+            return Removals()
+        with self._database() as database:
+            return removals_in(map(entry_of, _select(database, IS_REMOVAL)))
+
+    def compact(self) -> None:
+        """Write the file anew, so that no page of it holds anything but the present rows."""
+        self.adopt([])
+        with self._database() as database:
+            database.execute("VACUUM")
+
+    def _exists(self) -> bool:
+        return self._connection is not None or bool(self.path and self.path.exists())
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[sqlite3.Connection, list[Row]]]:
+        """One transaction. The caller puts each row that it erases into the list."""
         with self._database() as database:
             database.execute("BEGIN IMMEDIATE")
             if _version(database) < JOURNAL_VERSION:
+                earlier_rows = _select(database, "true") if _version(database) else []
                 for statement in SCHEMA:
                     database.execute(statement)
+                database.executemany(INSERT, earlier_rows)
             digest, last = database.execute("SELECT * FROM seal").fetchone()
-            stored = insert(database)
+            erased: list[Row] = []
+            yield database, erased
             # A row counts in the seal once when it comes, and is cancelled by counting again when it goes.
-            changed = database.execute("SELECT * FROM changes WHERE number > ?", (last,)).fetchall()
-            last = max([last, *(row[0] for row in changed)])
-            for user in (change.user for change in stored if isinstance(change, DeleteUser)):
-                changed += _erase(database, user)
-            database.execute("UPDATE seal SET digest = ?, last = ?", (hex(int(digest, 16) ^ _digest(changed)), last))
-            removals = database.execute(COUNT_REMOVALS).fetchone()[0] if any(map(is_removal, stored)) else None
+            added = _select(database, "number > ?", last)
+            gone = [row for row in erased if row.number is not None and row.number <= last]
+            digest = hex(int(digest, 16) ^ _digest(added + gone))
+            database.execute("UPDATE seal SET digest = ?, last = ?", (digest, added[-1].number if added else last))
+            has_removed = database.execute(f"{COUNT_REMOVALS} AND number > ?", (last,)).fetchone()[0]
+            removals = database.execute(COUNT_REMOVALS).fetchone()[0] if has_removed else 0
         if self.path and removals:
-            unfinished = self.path.with_name(f".{uuid.uuid4().hex}")
-            unfinished.write_text(json.dumps({"removals": removals}))
-            unfinished.replace(self.path.with_name(REMOVALS))
-        return len(stored)
+            replace_durably(self.path.with_name(REMOVALS), json.dumps({"removals": removals}))
 
     def _check(self, folder: Path, must_be_sealed: bool) -> None:
         assert self.path
@@ -109,9 +160,9 @@ class Journal:
             raise ModelError(f"{folder / REMOVALS}: altered since it was written") from error
         with self._database() as database:
             database.execute("BEGIN")
-            if _version(database) < (JOURNAL_VERSION if must_be_sealed else 1):
+            if _version(database) < (FIRST_SEALED_VERSION if must_be_sealed else 1):
                 raise self._damaged("it was emptied or replaced")
-            if _version(database) == JOURNAL_VERSION:
+            if _version(database) >= FIRST_SEALED_VERSION:
                 digest, last = database.execute("SELECT * FROM seal").fetchone() or ("", 0)
                 if digest != hex(_digest(database.execute("SELECT * FROM changes WHERE number <= ?", (last,)))):
                     raise self._damaged("it was altered")
@@ -140,6 +191,9 @@ class Journal:
         # The default rollback journal, not WAL: one file then holds every write, and copying the folder is safe.
         connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
         connection.execute("PRAGMA secure_delete = ON")
+        # Deleting the rollback journal is what commits. Only EXTRA syncs the folder after that.
+        connection.execute("PRAGMA synchronous = EXTRA")
+        connection.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
         if (version := _version(connection)) > JOURNAL_VERSION:
             raise ModelError(
                 f"{self.path}: journal format {version} is newer than this release; upgrade connectionmind"
@@ -151,48 +205,39 @@ def _version(database: sqlite3.Connection) -> int:
     return database.execute("PRAGMA user_version").fetchone()[0]
 
 
-def _digest(rows: Iterable[Row]) -> int:
+def _select(database: sqlite3.Connection, condition: str, *values: object) -> list[Row]:
+    """A journal of an earlier version is read as if it were upgraded, which its next write does for good."""
+    rows = database.execute(f"SELECT * FROM changes WHERE {condition} ORDER BY number", values)
+    return [Row(*row) if len(row) == len(Row._fields) else upgraded(*row) for row in rows]
+
+
+def _digest(rows: Iterable[tuple]) -> int:
     digest = 0
     for row in rows:
-        digest ^= int.from_bytes(hashlib.sha256(ascii(row).encode()).digest())
+        digest ^= int.from_bytes(hashlib.sha256(ascii(tuple(row)).encode()).digest())
     return digest
 
 
-def _insert(database: sqlite3.Connection, key: str, now: int, change: Change) -> bool:
-    def stored_under(key: str) -> str | None:
-        row = database.execute("SELECT change FROM changes WHERE key = ?", (key,)).fetchone()
-        return row and row[0]
-
-    if (earlier := stored_under(key)) is not None:
-        if CHANGE.validate_json(earlier) != change:
-            raise ConflictError(f"the id {getattr(change, 'id', None)!r} was already used for another interaction")
-        return False
-    for node_type, _, own_id in (name.partition(":") for name in nodes_named(change)):
-        removal, word = ("delete_user", "deleted") if node_type == "user" else ("withdraw_item", "withdrawn")
-        if stored_under(f"{removal}:{own_id}"):
-            raise ConflictError(f"{node_type} {own_id!r} was {word}")
-    database.execute("INSERT INTO changes (key, stored, change) VALUES (?, ?, ?)", (key, now, change.model_dump_json()))
-    return True
+def _is_retry(database: sqlite3.Connection, row: Row, change: Change) -> bool:
+    if row.event is None:
+        return bool(_select(database, "key = ?", row.key))
+    earlier = _select(database, "event = ?", row.event)
+    if earlier and entry_of(earlier[0]).change != change:
+        raise ConflictError(f"the id {row.event!r} was already used for another interaction")
+    return bool(earlier)
 
 
-def _erase(database: sqlite3.Connection, user: str) -> list[Row]:
-    """Compared in Python: SQLite's JSON functions end a text at a NUL."""
-    rows = database.execute("SELECT * FROM changes WHERE instr(change, ?)", (json.dumps(user, ensure_ascii=False),))
-    changes = ((row, CHANGE.validate_json(row[3])) for row in rows.fetchall())
-    posted = [row for row, change in changes if f"user:{user}" in nodes_named(change) and not is_removal(change)]
-    database.executemany("DELETE FROM changes WHERE number = ?", [row[:1] for row in posted])
-    return posted
+def _refusal(database: sqlite3.Connection, change: Change) -> str | None:
+    for name in nodes_named(change):
+        if _select(database, "key = ?", removal_key(name)):
+            node_type, _, own_id = name.partition(":")
+            return f"{node_type} {own_id!r} was {'deleted' if node_type == 'user' else 'withdrawn'}"
+    return None
 
 
-def _key(change: Change) -> str:
-    if isinstance(change, Interaction) and change.id:
-        return f"id:{change.id}"
-    if change.type == "delete_user":
-        return f"delete_user:{change.user}"
-    if change.type == "withdraw_item":
-        return f"withdraw_item:{change.item}"
-    if change.type in ("item", "availability") or (change.type == "user" and (change.title or change.attributes)):
-        return uuid.uuid4().hex  # harmless to repeat, and may well be changed back
-    # Without the fields that came after the first journals, so that a retry is known across an upgrade.
-    unused = {name for name in ("kind", "rating", "title", "attributes") if getattr(change, name, None) in (None, {})}
-    return hashlib.sha256(change.model_dump_json(exclude=unused).encode()).hexdigest()[:32]
+def _erase(database: sqlite3.Connection, rows: Iterable[Row], removals: Removals) -> list[Row]:
+    """Of these rows, those that name a deleted user."""
+    deleted = Removals(removals.user_digests)
+    theirs = [row for row in rows if any(name in deleted for name in nodes_named(entry_of(row).change))]
+    database.executemany("DELETE FROM changes WHERE number = ?", [(row.number,) for row in theirs])
+    return theirs

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,18 +14,27 @@ import polars as pl
 from connectionmind.compiled import Array, relabel
 from connectionmind.datasets.attributes import trait_relation
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.schema import ReadOptions
+from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import ConnectionMindError, OptionError
 from connectionmind.graphs.attributes import Attributes
 from connectionmind.graphs.building import build_graph
-from connectionmind.graphs.changes import Availability, Change, Interaction, NewItem, NewUser, is_removal, nodes_named
+from connectionmind.graphs.changes import (
+    Availability,
+    Change,
+    Interaction,
+    NewItem,
+    NewUser,
+    is_removal,
+    nodes_named,
+    read_anew,
+)
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.editor import Editor
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Relation
 from connectionmind.progress import log
-from connectionmind.storage.absorbing import absorb, posted_strengths
-from connectionmind.storage.journal import Journal
+from connectionmind.storage.absorbing import absorb
+from connectionmind.storage.journal import Journal, Posted
 from connectionmind.training.model import Model
 from connectionmind.wording import Wording
 
@@ -38,30 +47,34 @@ class LiveState:
         self.model, self.journal, self.graph = model, journal, EditableGraph(model.environment.graph)
         self.environment = replace(model.environment, graph=self.graph, wording=wording)
         self.attributes = Attributes(self.graph, lambda: model.dataset)
-        self.editor = Editor(self.graph, self._alike, self.attributes, partial(posted_strengths, options=self._reading))
+        self.editor = Editor(self.graph, self._alike, self.attributes, lambda: model.dataset.tags, journal.removals())
         self.entries_read = 0
         self.applied = set(model.absorbed)
         """The keys of the entries that the graph shows."""
         self._posted_texts: dict[int, str] = {}
-        self._options: ReadOptions | None = None
         self._as_of: tuple[tuple[int, int], Graph, Dataset] | None = None
 
-    def post(self, changes: Sequence[Change]) -> int:
+    def post(self, changes: Sequence[Change], skip_removed: bool) -> Posted:
         for change in changes:
             self._check(change)
         if any(map(_must_exist, changes)):
             with self.reading() as graph:
-                known = set(self.editor.removed)
+                named: set[str] = set()
                 for change in changes:
-                    if _must_exist(change) and (name := nodes_named(change)[0]) not in known:
+                    name = nodes_named(change)[0]
+                    if _must_exist(change) and name not in named and name not in self.editor.removed:
                         graph.nodes.number(name)  # a mistyped id would otherwise be barred for good, and delete nothing
-                    known.update(nodes_named(change))
-        return self.journal.append(changes)
+                    named.update(nodes_named(change))
+        has_interactions = any(isinstance(change, Interaction) for change in changes)
+        return self.journal.append(changes, self.model.meanings if has_interactions else Meanings(), skip_removed)
 
     def catch_up(self) -> None:
         with self.graph.lock:
             entries, last = self.journal.unread(self.entries_read, self.applied)
-            self.editor.apply(entries)
+            if any(isinstance(entry.change, Interaction) for entry in entries):
+                entries = read_anew(entries, self.model.meanings)
+            if entries:
+                self.editor.apply(entries)
             self.applied.update(entry.key for entry in entries)
             self.entries_read = last
 
@@ -71,24 +84,27 @@ class LiveState:
         if not (kept := self._as_of) or kept[0] != (time, last):
             if not self.graph.clock:
                 raise OptionError("an as-of time needs a log with dates")
-            dataset = absorb(self.model.dataset, entries, may_be_exported=False)[0]
+            dataset = absorb(self.model.dataset, entries)
             graph = build_graph(dataset, time, nodes_of=dataset)
             kept = self._as_of = (time, last), graph, dataset.as_of(time)
         return kept[1], kept[2]
 
     def _check(self, change: Change) -> None:
         """For what only the training data can give a meaning."""
-        if isinstance(change, Interaction) and change.rating is not None and self._reading().min_rating is None:
+        if isinstance(change, Interaction) and change.rating is not None and self.model.meanings.min_rating is None:
             raise OptionError("the model's data has no ratings, so this one has no scale; post a weight instead")
+        if isinstance(change, Interaction) and change.kind and not self.model.meanings.knows(change.kind):
+            raise OptionError(
+                f"the kind {change.kind!r} is not a common one, nor in the model's data; "
+                "post a weight or a kind such as purchase, view, skip, return or dislike instead"
+            )
         for column in change.attributes if isinstance(change, NewUser) else ():
             if trait_relation(column) not in self.graph.relations:
-                raise OptionError(f"the model's users table had no column {column!r} that groups its users")
+                raise OptionError(
+                    f"the model's users table had no column {column!r} that --trait named and that groups its users"
+                )
         if isinstance(change, NewItem) and (taken := change.attributes.keys() & {"category", "tag", "title"}):
             raise OptionError(f"an item's {min(taken)} has a field of its own, and is no attribute")
-
-    def _reading(self) -> ReadOptions:
-        self._options = self._options or self.model.dataset.read_alike()
-        return self._options
 
     @contextmanager
     def reading(self) -> Iterator[EditableGraph]:

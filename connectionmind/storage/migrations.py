@@ -12,23 +12,21 @@ from pathlib import Path
 from filelock import FileLock
 
 from connectionmind.cache import Cache
-from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import ModelError
-from connectionmind.folders import FORMAT_VERSION, JOURNAL, StoredParts, open_parts
+from connectionmind.folders import JOURNAL, UPGRADING, StoredParts, open_parts
 from connectionmind.progress import log
-from connectionmind.storage.absorbing import deleted_users, without_users
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
 from connectionmind.tasks import Trained
-from connectionmind.training.model import Model
+from connectionmind.training.model import Model, read_tables
 from connectionmind.training.settings import Settings
 
-UPGRADING = ".upgrading"
+FIRST_FORMAT_OPENED = 3
 STILL_MEANT = ("folds", "examples", "fewest_steps", "lora_rank", "titles")
 
 
 def is_outdated(stored: StoredParts) -> bool:
-    return stored.manifest["format_version"] < FORMAT_VERSION
+    return stored.manifest["format_version"] < FIRST_FORMAT_OPENED
 
 
 def upgrade(folder: Path) -> bool:
@@ -39,7 +37,7 @@ def upgrade(folder: Path) -> bool:
         if not is_outdated(stored := open_parts(folder)):
             return False
         journal = Journal(folder)
-        save_model(retrained(stored, journal), folder, lambda: journal.adopt([]), keep_old=True)
+        save_model(retrained(stored, journal), folder, lambda: journal.adopt([]), is_upgrade=True)
     return True
 
 
@@ -55,7 +53,8 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
     report, facts = stored.manifest["report"], json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
     if facts["absorbed"] and not (stored.folder / JOURNAL).exists():
         raise ModelError(f"{stored.folder / JOURNAL}: it is missing, and it records who was deleted; restore it")
-    dataset = without_users(Dataset.read_parquet(stored.checked("tables")), deleted_users(journal.entries()), [])
+    dataset = read_tables(stored)
+    dataset = dataset.without_nodes(journal.removals().users_among(dataset.ids("user")), [])
     # A pretrained policy's folder holds its whole weights, so nothing is downloaded.
     policy = "compact" if report["policy"] == "compact" else str(stored.checked("policy"))
     settings = Settings() if policy == "compact" else Settings.read("small-llm")
@@ -63,7 +62,8 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
     with _showing_progress():
         log.info("%s is of format %d, and is trained again once", stored.folder, stored.manifest["format_version"])
         model = Training(dataset, Method(policy), settings, report["seed"], Cache(None)).model()
-        model.absorbed, model.report["policy"] = frozenset(facts["absorbed"]), report["policy"]
+        model.absorbed = frozenset(facts["absorbed"]).intersection(entry.key for entry in journal.entries())
+        model.report["policy"] = report["policy"]
         if stored.has("viewing"):
             add_task(model, "viewing", settings.viewing, Cache(None))
         if stored.has("query"):

@@ -1,17 +1,16 @@
 """Folding the journal into the stored graph. The networks have no parameters for a user or an item, and stay."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from connectionmind.errors import ModelError
-from connectionmind.folders import OLD_MANIFEST, PARTS, read_manifest
-from connectionmind.graphs.changes import DeleteUser, Entry, Friendship, Interaction, NewItem, nodes_named
+from connectionmind.folders import read_manifest
+from connectionmind.graphs.changes import DeletedUser, Entry, Friendship, Interaction, NewItem, nodes_named, removals_in
 from connectionmind.graphs.schema import Kind
 from connectionmind.progress import log
-from connectionmind.storage.absorbing import absorb, deleted_users, without_users
+from connectionmind.storage.absorbing import absorb, keys_absorbed, with_items
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
 from connectionmind.training.model import Model
@@ -19,53 +18,49 @@ from connectionmind.training.model import Model
 
 def due(model: Model, journal: Journal) -> list[Entry]:
     """The entries that a refresh would fold in."""
-    known, entries = model.environment.graph.nodes, journal.unread(0, model.absorbed)[0]
+    known = model.environment.graph.nodes
+    entries = journal.unread(0, model.absorbed)[0]
+    removals = removals_in(entries)
 
     def is_due(entry: Entry) -> bool:
         change = entry.change
-        if isinstance(change, DeleteUser):
-            return bool(known.known("user", [change.user]))
+        if isinstance(change, DeletedUser):
+            return known.user_with_digest(change.digest) is not None
+        if any(name in removals for name in nodes_named(change)):
+            return False
         if isinstance(change, Interaction) and model.tasks:
             # The optional stages have vectors for each item, so their items are as trained, and others stay replayed.
             return bool(known.known("item", [change.item]))
         return isinstance(change, Interaction | Friendship) or (isinstance(change, NewItem) and not model.tasks)
 
-    removed = {nodes_named(entry.change)[0] for entry in entries if entry.change.type == "withdraw_item"}
-    return [entry for entry in entries if is_due(entry) and not removed.intersection(nodes_named(entry.change))]
+    return list(filter(is_due, entries))
 
 
 def refresh(model: Model, journal: Journal) -> int:
     """Rewrites the model's folder, and returns how many entries went into it. The journal keeps them."""
     assert model.stored
-    folder, parts, entries = model.stored.folder, model.stored.manifest["parts"], due(model, journal)
+    folder = model.stored.folder
+    parts = model.stored.manifest["parts"]
 
     def is_still_current() -> None:
         if read_manifest(folder)["parts"] != parts:
             raise ModelError(f"{folder}: another model was saved there during the refresh, and stays")
 
-    if entries:
-        save_model(_with(model, entries), folder, is_still_current)
-    if deleted_users(journal.entries()):
-        _drop_earlier_formats(folder)
+    if entries := due(model, journal):
+        log.info("Folding %s changes into the graph", f"{len(entries):,}")
+        save_model(folded(model, entries, journal.entries()), folder, is_still_current)
     return len(entries)
 
 
-def _with(model: Model, entries: Sequence[Entry]) -> Model:
+def folded(model: Model, entries: Sequence[Entry], journal: Sequence[Entry]) -> Model:
+    """The model with its graph built again: with these entries, and without any user whom the `journal` has deleted."""
     from connectionmind.training.optional import rebuilt
 
-    log.info("Folding %s changes into the graph", f"{len(entries):,}")
     graph = model.environment.graph
-    dataset, keys = absorb(model.dataset, entries, may_be_exported=False)
+    entries = [*entries, *(entry for entry in journal if isinstance(entry.change, DeletedUser))]
     items = list(map(graph.nodes.own_id, graph.of_kind(Kind.ITEM).tolist()))
     with tempfile.TemporaryDirectory() as scratch:
-        fresh = rebuilt(model, without_users(dataset, [], items), Path(scratch))
-    return replace(fresh, absorbed=model.absorbed | keys)
-
-
-def _drop_earlier_formats(folder: Path) -> None:
-    """An upgrade keeps the parts that it replaced, and their tables hold the rows of users who were since deleted."""
-    for manifest in folder.glob(OLD_MANIFEST.format("*")):
-        log.warning("Removing %s and its parts, which hold the rows of deleted users", manifest)
-        for name in set(PARTS.findall(manifest.read_text(encoding="utf-8"))) - {read_manifest(folder)["parts"]}:
-            shutil.rmtree(folder / name, ignore_errors=True)
-        manifest.unlink()
+        fresh = rebuilt(model, with_items(absorb(model.dataset, entries), items), Path(scratch))
+    # The key of an erased post may hold the caller's id for it, and so the user's.
+    still_there = model.absorbed.intersection(entry.key for entry in journal)
+    return replace(fresh, absorbed=still_there | keys_absorbed(entries))

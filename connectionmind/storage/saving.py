@@ -1,16 +1,17 @@
 """Saving a model into a folder that may hold another, with a journal and optional tasks that must not be lost."""
 
-import tempfile
 from pathlib import Path
 
 from connectionmind.cache import Cache
-from connectionmind.folders import MANIFEST, check_destination, read_manifest
-from connectionmind.graphs.schema import Kind
+from connectionmind.folders import MANIFEST, check_destination, is_same_training, read_manifest
+from connectionmind.graphs.changes import removals_in
 from connectionmind.progress import log
-from connectionmind.storage.absorbing import already_exported, deleted_users, strengths_of, without_users
+from connectionmind.storage.absorbing import already_exported
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
 from connectionmind.storage.live import LiveState
+from connectionmind.storage.refreshing import folded
+from connectionmind.storage.versions import check_not_smaller
 from connectionmind.tasks import TASKS
 from connectionmind.training.model import Model
 
@@ -24,33 +25,33 @@ def tasks_in(report: dict) -> list[str]:
     return [name for name in TASKS if name in report]
 
 
-def save(live: LiveState, folder: Path) -> LiveState:
+def save(live: LiveState, folder: Path, allow_smaller: bool) -> LiveState:
     """Returns the state to go on with, whose changes go to `folder`."""
     check_destination(folder)
     live.catch_up()
-    model, journal, own = live.model, Journal(folder), live.journal.entries()
-    theirs, before = journal.entries(), (model.environment, model.absorbed)
+    model = live.model
+    journal = Journal(folder)
+    if (
+        (folder / MANIFEST).exists()
+        and not allow_smaller
+        and not is_same_training(read_manifest(folder), model.training)
+    ):
+        check_not_smaller(folder, model.dataset, model.report.get("rows", model.dataset.interactions.height))
+    own = live.journal.entries()
+    theirs = journal.entries()
+    before = model.environment, model.absorbed
     if unseen := {entry.key for entry in theirs} - live.applied:
-        model.absorbed |= already_exported(model.dataset, theirs, strengths_of(model.dataset, theirs)) & unseen
-    graph = model.environment.graph
-    if deleted := [user for user in deleted_users([*own, *theirs]) if f"user:{user}" in graph.nodes.numbers]:
-        model = _without(model, deleted)
+        model.absorbed |= already_exported(model.dataset, theirs) & unseen
+    nodes = model.environment.graph.nodes
+    if any(nodes.user_with_digest(digest) is not None for digest in removals_in([*own, *theirs]).user_digests):
+        log.info("Rebuilding the graph without the deleted users")
+        model = folded(model, [], [*own, *theirs])
     _train_missing_tasks(model, stored_report(folder))
     save_model(model, folder, lambda: journal.adopt(own))
     if (model.environment, model.absorbed) != before:
         return LiveState(model, journal, live.environment.wording)
     live.journal, live.entries_read = journal, 0
     return live
-
-
-def _without(model: Model, users: list[str]) -> Model:
-    from connectionmind.training.optional import rebuilt
-
-    log.info("Rebuilding the graph without %d deleted users", len(users))
-    graph = model.environment.graph
-    items = list(map(graph.nodes.own_id, graph.of_kind(Kind.ITEM).tolist())) if model.tasks else []
-    with tempfile.TemporaryDirectory() as scratch:
-        return rebuilt(model, without_users(model.dataset, users, items), Path(scratch))
 
 
 def _train_missing_tasks(model: Model, report: dict) -> None:

@@ -10,9 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from connectionmind.catalogue.repeats import Repeats
 from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.earlier_formats import FIRST_FORMAT_WITH_MEANINGS, migrated
+from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import NotTrainedError
 from connectionmind.exploration import Environment
 from connectionmind.folders import StoredParts
@@ -24,6 +28,15 @@ from connectionmind.tasks import TASKS, task_named
 
 def in_iso(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def read_tables(stored: StoredParts) -> Dataset:
+    dataset = Dataset.read_parquet(stored.checked("tables"))
+    return migrated(dataset) if _has_earlier_tables(stored) else dataset
+
+
+def _has_earlier_tables(stored: StoredParts) -> bool:
+    return stored.manifest["format_version"] < FIRST_FORMAT_WITH_MEANINGS
 
 
 @dataclass
@@ -53,8 +66,26 @@ class Model:
     @property
     def dataset(self) -> Dataset:
         if self.loaded_dataset is None:
-            self.loaded_dataset = Dataset.read_parquet(self.part("tables"))
+            assert self.stored
+            self.loaded_dataset = read_tables(self.stored)
         return self.loaded_dataset
+
+    @property
+    def has_earlier_tables(self) -> bool:
+        """Whether the stored ones are of a format that has to be migrated when they are read."""
+        return self.stored is not None and _has_earlier_tables(self.stored)
+
+    @cached_property
+    def meanings(self) -> Meanings:
+        """Those of its tables. The manifest has them too, so that a post need not wait for the tables."""
+        if self.stored is None or self.has_earlier_tables:
+            return self.dataset.meanings
+        return TypeAdapter(Meanings).validate_python(self.stored.manifest["meanings"])
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """What a manifest says of it."""
+        return {"trained": self.trained, "report": self.report}
 
     @cached_property
     def visits(self) -> Visits:

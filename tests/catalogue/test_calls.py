@@ -10,12 +10,9 @@ import pytest
 
 from connectionmind import Availability, Dataset, Interaction, NewItem, NewUser, ReadOptions, Recommender, read_dataset
 from connectionmind.datasets.attributes import trait_of
-from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.scoring import read_test
-from connectionmind.graphs.changes import Entry
-from connectionmind.storage.absorbing import absorb
 from tests.support import QUICK, check_paths, items
 
 KINDS = ["milk", "book", "toy", "tool"]
@@ -41,7 +38,7 @@ def shop_data():
         pl.DataFrame(rows, ["user", "item", "time", "kind", "rating"], orient="row"),
         items=pl.DataFrame(catalogue, ["item", "title", "category", "brand", "price"], orient="row"),
         users=pl.DataFrame(users, ["user", "age", "email"], orient="row"),
-        options=ReadOptions(kinds={"view": 0}),
+        options=ReadOptions(kinds={"view": 0}, traits=["age"]),
     )
 
 
@@ -158,7 +155,7 @@ def test_a_new_user_with_only_attributes_gets_a_fitting_list(shop, shop_data):
 def test_a_trait_is_the_same_in_any_case():
     cities = ["Oslo", "oslo", "Oslo", "OSLO|Oslo", "Oslo ", "Bergen"]
     users = {"user": list("abcdef"), "city": cities}
-    edges = Dataset.from_frames({"user": ["a"], "item": ["x"]}, users=users).edges
+    edges = Dataset.from_frames({"user": ["a"], "item": ["x"]}, users=users, options=ReadOptions(traits=["City"])).edges
     assert edges.select("source", "target").rows() == [(user, "city: Oslo") for user in "abcde"]
     assert trait_of("city", "oSLo", ["city: Oslo"]) == "city: Oslo"
 
@@ -185,20 +182,6 @@ def test_a_posted_return_comes_off_the_purchases(shop):
         likes = {hop.target: hop.weight for hop in shop.neighbours("user:new")[1] if hop.relation == "interacted"}
         assert likes == {"item:toy-1": 2} and "toy-2" not in items(shop.recommend("new", 300, repeats=True))
         shop.refresh()
-
-
-def test_an_exported_return_counts_once_and_a_newer_export_wins_over_a_posted_item():
-    log = {"user": ["a"] * 3, "item": ["x"] * 3, "kind": ["buy", "buy", "return"]}
-    dataset = Dataset.from_frames(
-        log | {"time": ["2024-01-01", "2024-01-02", "2024-01-03"]},
-        items={"item": ["x"], "title": ["New"], "Price": [7]},
-    )
-    described = NewItem(item="x", title="Posted", attributes={"price": 1, "colour": "red"})
-    for stored, expected in (("2024-01-02", ("New", "7", "red")), ("2024-02-01", ("Posted", "1", "red"))):
-        changes = [Interaction(user="a", item="x", kind="return", time="2024-01-03"), described]
-        merged = absorb(dataset, [Entry(n, str(n), read_time(stored), each) for n, each in enumerate(changes)])[0]
-        assert merged.interactions["strength"].sum() == 1
-        assert merged.items.select(pl.col("title", "@Price", "@colour").drop_nulls().first()).row(0) == expected
 
 
 def test_a_filter_is_named_in_any_case_and_a_range_needs_numbers(shop):

@@ -3,6 +3,7 @@ import pytest
 
 from connectionmind import Dataset, ReadOptions, read_dataset, split_dataset
 from connectionmind.datasets import read_interactions
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import DataError, OptionError
 from tests.datasets.support import read_file, read_items
 
@@ -130,13 +131,13 @@ def test_columns_are_named_by_place(tmp_path, content):
     assert log.select("user", "item", "strength", pl.from_epoch("time", "ms").dt.day()).rows() == [
         ("1", "7", 1, 1),
         ("2", "1", 1, 2),
-        ("3", "7", -1, 3),
+        ("3", "7", DISLIKE, 3),
     ]
 
 
 def test_a_column_of_stars_is_the_rating_without_a_name(tmp_path):
     dataset = read_file(tmp_path, "1,7,1,5\n2,7,2,1\n3,8,1,4.5\n", columns={"user": 1, "item": 2})
-    assert dataset.interactions["strength"].to_list() == [1, -1, 1] and "columns not used: 3" in dataset.summary()
+    assert dataset.interactions["strength"].to_list() == [1, DISLIKE, 1] and "columns not used: 3" in dataset.summary()
 
 
 @pytest.mark.parametrize("content", ["u1,product,i1\nu2,product,i2\n", "ann,x,i1\nb2,y,i2\n", "ann,x,a\nbob,y,b\n"])

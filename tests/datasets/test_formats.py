@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from connectionmind import Dataset, ReadOptions, read_dataset
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.datasets.values import as_ids
 from connectionmind.errors import DataError
 from tests.datasets.support import read_file
@@ -33,10 +34,10 @@ LINES = "\n\n".join(map(json.dumps, ROWS))
 )
 def test_json(tmp_path, name, content):
     log = read_file(tmp_path, content, name).interactions
-    assert log.select("user", "item", "strength").rows() == [("007", "7", 1), ("bob", "x", -1)]
+    assert log.select("user", "item", "strength").rows() == [("007", "7", 1), ("bob", "x", DISLIKE)]
 
 
-def write_workbook(path, sheets):
+def write_workbook(path, sheets, hidden=()):
     """The least that is a workbook. A float is formatted as a date."""
     main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
     relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -46,7 +47,8 @@ def write_workbook(path, sheets):
             return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
         return f'<c s="{int(isinstance(value, float))}"><v>{value}</v></c>'
 
-    listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    states = ["visible", "hidden"]
+    listed = "".join(f'<sheet name="{name}" state="{states[name in hidden]}" r:id="{name}"/>' for name in sheets)
     links = "".join(
         f'<Relationship Id="{n}" Type="{relations}/worksheet" Target="worksheets/{n}.xml"/>' for n in sheets
     )
@@ -76,6 +78,20 @@ def test_a_workbook_is_read_from_the_sheet_that_holds_the_table(tmp_path):
         ("1", "007", 1711411200000),
     ]
     assert "sheets not used: About" in dataset.summary()
+
+
+def test_a_hidden_sheet_is_never_read(tmp_path):
+    sheets = {"interactions": [["user", "item"], ["old", "a"]], "Export": [["user", "item"], ["new", "a"]]}
+    write_workbook(tmp_path / "log.xlsx", sheets, hidden=["interactions"])
+    dataset = read_dataset(tmp_path / "log.xlsx")
+    assert dataset.liked_pairs().rows() == [("new", "a")] and "interactions (hidden)" in dataset.summary()
+
+
+def test_a_column_that_the_first_parquet_part_lacks_is_read(tmp_path):
+    pq.write_table(pa.table({"user": ["ann"], "item": pa.array([1], pa.int32())}), tmp_path / "part-0.parquet")
+    later = {"user": ["bob", "bob"], "item": [1, 2], "rating": [1, 5]}
+    pq.write_table(pa.table(later), tmp_path / "part-1.parquet")
+    assert read_dataset(tmp_path).liked_pairs().rows() == [("ann", "1"), ("bob", "2")]
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.jsonl", "a.zip"])

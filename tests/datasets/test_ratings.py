@@ -1,6 +1,7 @@
 import pytest
 
 from connectionmind import Dataset, ReadOptions, read_dataset
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import DataError
 
 
@@ -37,7 +38,9 @@ def rated(ratings, **options):
     ],
 )
 def test_which_ratings_are_dislikes(ratings, options, disliked):
-    assert rated(ratings, **options).interactions["strength"].to_list() == [-1 if r in disliked else 1 for r in ratings]
+    assert rated(ratings, **options).interactions["strength"].to_list() == [
+        DISLIKE if r in disliked else 1 for r in ratings
+    ]
 
 
 def test_the_summary_says_which_values_were_taken_for_no_rating():
@@ -82,9 +85,9 @@ def test_a_return_comes_off_the_purchases(column, values, kept):
 def test_written_files_keep_a_dislike_that_follows_likings(tmp_path):
     log = {"user": "u", "item": "a", "kind": ["buy", "buy", "hide"]}
     Dataset.from_frames(log, options=ReadOptions(kinds={"hide": -1})).write_csv(tmp_path)
-    assert read_dataset(tmp_path).interactions["strength"].to_list() == [1, 1, -1]
+    assert read_dataset(tmp_path).interactions["strength"].to_list() == [1, 1, DISLIKE]
 
 
 def test_written_files_keep_ratings_that_needed_an_option(tmp_path):
     rated([0, 1, 4, 5], unrated=[]).write_csv(tmp_path)
-    assert read_dataset(tmp_path).interactions["strength"].to_list() == [-1, -1, 1, 1]
+    assert read_dataset(tmp_path).interactions["strength"].to_list() == [DISLIKE, DISLIKE, 1, 1]

@@ -1,6 +1,7 @@
 import pytest
 
 from connectionmind import read_dataset
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import DataError
 
 MOVIELENS = {
@@ -26,7 +27,7 @@ def test_movielens(tmp_path, layout):
     dataset = read_dataset(tmp_path)
     assert dataset.interactions.select("user", "item", "time", "strength").rows() == [
         ("1", "5", 964982703000, 1),
-        ("2", "5", 964982704000, -1),
+        ("2", "5", 964982704000, DISLIKE),
     ]
     assert dataset.items.select("item", "title", "category").rows() == [
         ("5", "Cité, La (1995)", "Action"),

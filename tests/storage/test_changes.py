@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from connectionmind import Dataset, DeleteUser, Friendship, Interaction, NewItem, NewUser, Recommender, WithdrawItem
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import ConflictError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.export import to_networkx
-from connectionmind.storage.absorbing import absorb
+from connectionmind.storage.absorbing import absorb, absorb_into_export
 from connectionmind.storage.journal import Journal
 from tests.support import QUICK, check_paths
 
@@ -83,11 +84,12 @@ def test_what_a_deleted_user_posted_is_erased_from_the_journal(own_model, tmp_pa
 def test_retraining_keeps_a_dislike_posted_for_the_very_instant_of_a_liking():
     log = Dataset.from_frames({"user": ["u", "u"], "item": ["a", "b"], "time": [datetime(2024, 1, 1)] * 2})
     journal = Journal(None)
-    journal.append(
-        [Interaction(user="u", item=i, time=datetime(2024, 1, 1), weight=w) for i, w in (("a", -1), ("b", 1))]
-    )
-    dataset, _ = absorb(log, journal.entries())
-    assert dataset.interactions.select("item", "strength").rows() == [("a", 1), ("b", 1), ("a", -1)]
+    posts = [
+        Interaction(user="u", item=i, time=datetime(2024, 1, 1), kind=k) for i, k in (("a", "dislike"), ("b", "buy"))
+    ]
+    journal.append(posts, log.meanings)
+    dataset = absorb_into_export(log, journal.entries())
+    assert dataset.interactions.select("item", "strength").rows() == [("a", 1), ("b", 1), ("a", DISLIKE)]
 
 
 def test_a_vanishing_weight_poisons_no_score(own_model):
@@ -112,7 +114,8 @@ def test_after_many_changes_the_graph_is_the_rebuilt_one_and_no_path_is_false(ow
         for _ in range(400)
     ]
     changes += [
-        Interaction(user=user, item=item, weight=-1) for user, item in split.train.liked_pairs().gather_every(12).rows()
+        Interaction(user=user, item=item, kind="dislike")
+        for user, item in split.train.liked_pairs().gather_every(12).rows()
     ]
     changes += [Friendship(user=users[n], friend=users[n + 50]) for n in range(100, 130)]
     changes += [
@@ -122,10 +125,10 @@ def test_after_many_changes_the_graph_is_the_rebuilt_one_and_no_path_is_false(ow
     own_model.post(
         *(DeleteUser(user=user) for user in users[:140:5]), *(WithdrawItem(item=item) for item in items[1::30])
     )
-    dataset, _ = absorb(split.train, Journal(tmp_path / "model").entries())
+    dataset = absorb(split.train, Journal(tmp_path / "model").entries())
     audit = Audit(dataset, with_encoder=True)
-    # Tag edges keep what a deleted user or a withdrawn item added to them until the next training.
-    audit.recorded |= {edge for edge in Audit(split.train).recorded if edge[1] in ("tagged", "uses_tag")}
+    # A user still uses a tag that they gave only to an item which was withdrawn.
+    audit.recorded |= {edge for edge in Audit(split.train).recorded if edge[1] == "uses_tag"}
     for answer in everything_said(own_model)[0]:
         for entry in answer:
             check_paths(audit, answer.user, entry.item, entry.paths)

@@ -36,7 +36,7 @@ def test_removing_what_is_not_there_is_an_error_and_bars_nothing(own_model, remo
 
 
 def test_an_interaction_with_a_withdrawn_item_is_refused(own_model):
-    earlier = Interaction(user="member-5", item="film-9")
+    earlier = Interaction(user="member-5", item="film-9", id="event-1")
     own_model.post(earlier, WithdrawItem(item="film-9"))
     assert own_model.post(earlier) == 0
     with pytest.raises(ConflictError, match="item 'film-9' was withdrawn"):
@@ -106,7 +106,7 @@ def sql(statement):
         os.remove,
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes()[:5000]),
-        lambda path: path.write_bytes(path.read_bytes().replace(b"member-3", b"member-4")),
+        lambda path: path.write_bytes(path.read_bytes().replace(b'"late"', b'"lute"')),
         lambda path: shutil.copyfile(path.parent.parent / "older.sqlite", path),
         sql("DELETE FROM changes"),
         sql("DELETE FROM changes WHERE number = 1"),
@@ -224,5 +224,7 @@ def test_a_posted_time_is_read_as_a_files_and_one_instant_counts_once(own_model)
 def test_a_post_to_a_log_of_positions_takes_the_users_next_position():
     log = Dataset.from_frames(pairs("ann:a,b bob:a").with_columns(time=pl.Series([1, 2, 7])))
     journal = Journal(None)
-    journal.append([Interaction(user=user, item=item) for user, item in (("ann", "c"), ("ann", "d"), ("cy", "a"))])
-    assert (absorb(log, journal.entries())[0].interactions["time"] // 1000).to_list() == [1, 2, 7, 3, 4, 1]
+    journal.append(
+        [Interaction(user=user, item=item) for user, item in (("ann", "c"), ("ann", "d"), ("cy", "a"))], log.meanings
+    )
+    assert (absorb(log, journal.entries()).interactions["time"] // 1000).to_list() == [1, 2, 7, 3, 4, 1]

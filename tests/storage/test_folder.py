@@ -49,7 +49,7 @@ def test_a_save_that_fails_midway_leaves_the_old_model(own_model, tmp_path, monk
     before, move = own_model.recommend("member-1", route="policy"), storage._move
 
     def fail(source, destination):
-        if source.name == failing:
+        if destination.name == failing:
             raise OSError("No space left on device")
         move(source, destination)
 

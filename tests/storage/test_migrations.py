@@ -8,9 +8,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from connectionmind import Dataset, Recommender
+from connectionmind.datasets.earlier_formats import migrated
 from connectionmind.errors import ModelError
+from connectionmind.graphs.changes import removals_in
 from connectionmind.storage import migrations
-from connectionmind.storage.absorbing import deleted_users, without_users
 from connectionmind.storage.journal import Journal
 from tests.support import items
 
@@ -22,13 +23,15 @@ def stored(request, tmp_path):
 
 
 def assert_whole(model, old_parts, entries):
-    tables = without_users(Dataset.read_parquet(old_parts / "tables"), deleted_users(entries), []).tables
+    dataset = Dataset.read_parquet(old_parts / "tables")
+    deleted = removals_in(entries).users_among(dataset.ids("user"))
+    tables = migrated(dataset).without_nodes(deleted, []).tables
     for name, table in model.model.dataset.tables.items():
         assert_frame_equal(table, tables[name])
     for change in (entry.change for entry in entries):
         if change.type == "interaction":
             assert len(model.paths(f"user:{change.user}", f"item:{change.item}")[0]) == 1
-    assert not set(deleted_users(entries)) & set(model.users())
+    assert not removals_in(entries).users_among(model.users())
 
 
 @pytest.mark.parametrize("stored", [1], indirect=True)
@@ -62,7 +65,7 @@ def test_format_2_is_upgraded_when_it_is_loaded_with_every_stage(stored):
     (old_parts,), entries = folder.glob("parts-*"), Journal(folder).entries()
     model = Recommender.load(folder)
     assert_whole(model, old_parts, entries)
-    assert model.model.tasks == ["viewing", "query", "plans"] and model.model.stored.manifest["format_version"] == 3
+    assert model.model.tasks == ["viewing", "query", "plans"] and model.model.stored.manifest["format_version"] == 4
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
         answer = model.recommend(recorded["answer"]["user"], **recorded["options"])
         assert answer.route == recorded["answer"]["route"]

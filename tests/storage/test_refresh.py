@@ -1,36 +1,25 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
-import polars as pl
 import pytest
 
 from connectionmind import DeleteUser, Interaction, NewItem, Recommender, WithdrawItem
 from connectionmind.errors import ModelError
 from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.editor import Editor
-from tests.support import items
+from tests.support import holding, items
 
 
 def likes(model, node):
     return sorted(hop[2:5] for hop in model.neighbours(node, 10_000)[1] if hop.relation == "interacted")
 
 
-def holding(folder, text):
-    def has(file):
-        return (
-            text in pl.read_parquet(file).write_csv()
-            if file.suffix == ".parquet"
-            else text.encode() in file.read_bytes()
-        )
-
-    return {file.name for file in Path(folder).rglob("*") if file.is_file() and has(file)}
-
-
 def test_a_refresh_brings_posts_into_derived_edges_and_trends_and_replays_none(own_model, tmp_path, cli, monkeypatch):
     folder, trained = tmp_path / "model", own_model.model.trained
     own_model.post(NewItem(item="hit", title="Hit"), WithdrawItem(item="film-7"))
-    own_model.post(*(Interaction(user=f"fan-{n}", item=item) for n in range(60) for item in ("unwatched", "hit")))
+    own_model.post(
+        *(Interaction(user=f"fan-{n}", item=item, id=f"{n}{item}") for n in range(60) for item in ("unwatched", "hit"))
+    )
     before, version = likes(own_model, "item:hit"), own_model.model_version
     assert "co_item" not in {hop.relation for hop in own_model.neighbours("item:hit")[1]}
     assert "Folded 121 changes" in cli("refresh", folder)[1] and "up to date" in cli("refresh", folder)[1]
@@ -41,18 +30,18 @@ def test_a_refresh_brings_posts_into_derived_edges_and_trends_and_replays_none(o
     assert "hit" in items(model.recommend("visitor", 2, allow_unknown=True)) and likes(model, "item:hit") == before
     assert "film-7" not in items(model.recommend("member-5", 1000))
     assert model.model.trained == trained and model.recommend("member-5").model_version != version
-    assert model.post(Interaction(user="fan-1", item="hit")) == 0
+    assert model.post(Interaction(user="fan-1", item="hit", id="1hit")) == 0
 
 
 @pytest.mark.parametrize("which", ["own_model", "own_city_model"])
-def test_after_a_refresh_only_the_journal_names_a_deleted_user(which, request, tmp_path):
+def test_after_a_refresh_no_file_names_a_deleted_user(which, request, tmp_path):
     model = request.getfixturevalue(which)
     known = model.recommend("member-1")[0].item
     model.post(
         DeleteUser(user="member-59"), Interaction(user="member-1", item="novel"), Interaction(user="new", item=known)
     )
     assert len(holding(tmp_path / "model", "member-59")) > 1
-    assert model.refresh() and holding(tmp_path / "model", "member-59") == {"journal.sqlite"}
+    assert model.refresh() and holding(tmp_path / "model", "member-59") == set()
     again = Recommender.load(tmp_path / "model")
     assert len(likes(again, "item:novel")) == len(likes(again, "user:new")) == 1
     if again.model.tasks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from connectionmind.cache import Cache, fingerprint
 from connectionmind.errors import OptionError
+from connectionmind.graphs.removals import Removals
 from connectionmind.progress import track
 from connectionmind.recommender import Recommender
 from connectionmind.results import Answer
@@ -101,11 +102,11 @@ def write_answers(
         f"{start}{out.suffix}": [u for u in listed[start : start + USERS_PER_CHUNK] if u in asked] for start in starts
     }
 
-    def to_do(outdated: Iterable[str]) -> dict[str, list[str]]:
-        outdated, undone = set(outdated), {}
+    def to_do(removed: Removals) -> dict[str, list[str]]:
+        undone = {}
         for name, members in chunks.items():
             record = json.loads(path.read_text()) if (path := folder / f"{name}.named").exists() else None
-            if not record or record["users"] != members or outdated.intersection(record["named"]):
+            if not record or record["users"] != members or any(node in removed for node in record["named"]):
                 undone[name] = members
         return undone
 
@@ -122,7 +123,7 @@ def write_answers(
         to_do(model.removed) | {name: members for name, members in chunks.items() if active.intersection(members)},
         scorer,
     )
-    checked: frozenset[str] = frozenset()
+    checked = Removals()
     while checked != (removed := model.removed):
         do(to_do(checked := removed), in_this_process)
     cache.keep(f"whole{out.suffix}", lambda path: join_chunks([folder / name for name in chunks], path))

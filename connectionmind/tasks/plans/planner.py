@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from connectionmind.errors import DataError, OptionError
-from connectionmind.folders import PLANNER, open_parts, write_parts
+from connectionmind.folders import PLANNER, open_parts, publish, sweep, write_parts, writing
 from connectionmind.policies.language_models import load_causal_lm, load_tokenizer
 from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine, write_probe
 from connectionmind.tasks import require_learned
@@ -121,7 +121,11 @@ class Planner:
 
     def save(self, folder: str | Path) -> None:
         """As a folder of its own. A planner of check-ins is saved with its Recommender."""
-        write_parts(Path(folder), lambda parts: self.write_part(parts / "plans"), {"report": self.report}, PLANNER)
+        folder = Path(folder)
+        with writing(folder, PLANNER):
+            manifest = write_parts(folder, lambda parts: self.write_part(parts / "plans"), PLANNER)
+            publish(folder, manifest | {"report": self.report})
+        sweep(folder, PLANNER)
 
     @classmethod
     def load(cls, folder: str | Path, backend: str = "transformers") -> Planner:
