@@ -4,12 +4,15 @@ import json
 import re
 from collections import defaultdict
 
+import numpy as np
 import polars as pl
+import pytest
 
-from connectionmind import Dataset, Interaction, NewItem
+from connectionmind import Dataset, DeleteUser, Interaction, NewItem, Recommender
 from connectionmind.graphs import build_graph
-from connectionmind.graphs.schema import Stat
-from tests.support import items
+from connectionmind.graphs.privacy import judge_venues
+from connectionmind.graphs.schema import Kind, Stat
+from tests.support import QUICK, items
 
 AT = "2024-03-04 22:00"
 
@@ -60,6 +63,56 @@ def test_a_category_is_private_by_its_name_or_by_how_it_is_used():
         if flag
     }
     assert private == {"Wohnung", "Home (private)"}
+
+
+@pytest.mark.parametrize("category", ["Pool", "Zuhause", None])
+def test_a_venue_is_private_if_only_one_or_two_people_keep_going_there(category):
+    private = {"hot tub": [93], "just moved in": [3], "a couple's": [40, 35], "with a guest": [3, 2]}
+    public = {"unvisited": [], "tried once": [1], "tried twice": [2, 2], "a local": [93, 1, 1], "a song": [93]}
+    visits = private | public
+    log = [(f"user-{n}", item) for item in visits for n, count in enumerate(visits[item]) for _ in range(count)]
+    described = pl.DataFrame(
+        [(item, category, *([None, None] if item == "a song" else [1.0, 1.0])) for item in visits],
+        {"item": pl.String, "category": pl.String, "latitude": pl.Float64, "longitude": pl.Float64},
+        orient="row",
+    )
+    graph = build_graph(Dataset.from_frames(pl.DataFrame(log, ["user", "item"], orient="row"), items=described))
+    assert {graph.nodes.own_id(node) for node in np.flatnonzero(graph.stats[:, Stat.PRIVATE])} == set(private)
+
+
+def test_a_model_stored_under_an_earlier_rule_gets_this_one(city, tmp_path, monkeypatch):
+    def homes_offered(model):
+        return {item for item in items(model.recommend("member-3", 200, repeats=True)) if "home" in item}
+
+    uncategorised = city.items.select("item", "latitude", "longitude")
+    dataset = Dataset.from_frames(city.interactions.select("user", "item", "time"), items=uncategorised)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("connectionmind.graphs.privacy.CASUAL_VISITS", 1000)
+        trained = Recommender.train(dataset, settings=QUICK)
+        trained.save(tmp_path / "model")
+        assert len(homes_offered(trained)) > 30
+    assert homes_offered(Recommender.load(tmp_path / "model")) == {"home-3"}
+
+
+def test_venues_are_judged_again_on_an_edited_graph(own_city_model):
+    model = own_city_model
+
+    def judged_private():
+        with model.reading() as graph:
+            venues = graph.of_kind(Kind.ITEM)
+            judge_venues(graph, venues)
+            return {graph.nodes.own_id(venue) for venue in venues[graph.stats[venues, Stat.PRIVATE] > 0]}
+
+    model.post(NewItem(item="home-new", title="Home new", category="Pub", latitude=40.75, longitude=-74.0))
+    model.post(*(Interaction(user="member-7", item="home-new", id=visit) for visit in "abc"))
+    model.post(NewItem(item="flat", category="Apartment", latitude=40.75, longitude=-74.0))
+    assert {"home-new", "home-7", "flat"} <= judged_private()
+    assert said_to(model, "member-3") == {"3"}
+    assert said_to(model, "member-7") == {"7", "new"}
+    model.post(*(Interaction(user=f"member-{n}", item=item) for n in (1, 2) for item in ("home-new", "home-7")))
+    assert {"home-new", "home-7"} & judged_private() == {"home-7"}
+    model.post(DeleteUser(user="member-1"), Interaction(user="member-7", item="home-new", id="d"))
+    assert "home-new" in judged_private()
 
 
 def test_viewing_a_place_of_one_visitor_does_not_tell_where_they_went(own_city_model):

@@ -14,7 +14,7 @@ from connectionmind.graphs.derived import Log, co_item_edges, nearby_edges, next
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import STAND_IN_ID_LENGTH
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
-from connectionmind.graphs.privacy import private_nodes
+from connectionmind.graphs.privacy import mark_private
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock, like_strengths, node_stats, within_range
 from connectionmind.memory import release_freed
@@ -59,7 +59,7 @@ def build_graph(
     adjacency = Adjacency.from_edges(recorded + derived, len(kinds))
     stats[kinds > Kind.ITEM, Stat.DEGREE] = (adjacency.ends - adjacency.starts)[kinds > Kind.ITEM]
     graph = Graph(nodes, types, relations, kinds, stats, places, adjacency, dataset.has_times, clock)
-    stats[private_nodes(graph), Stat.PRIVATE] = 1
+    mark_private(graph)
     return graph
 
 

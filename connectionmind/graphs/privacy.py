@@ -14,9 +14,12 @@ from connectionmind.graphs.schema import Kind, Relation, Stat
 PRIVATE_NAME = re.compile(
     r"\b(private|residen(ces?|tial)|apartments?|housing|dormitor(y|ies))\b|^(homes?|houses?)$", re.I
 )
-SHARED_BY, FEWEST_VENUES, SHARED_RARELY = 3, 30, 0.1
-"""Whatever its name, a category of 30 visited venues is private if they have three users under a tenth as often as
-the log's venues do."""
+SHARED_BY = 3
+CASUAL_VISITS = 2
+"""A venue with under three users is private if they have been there more than twice each, on average."""
+FEWEST_VENUES, SHARED_RARELY = 30, 0.1
+"""Whatever its name, a category of 30 visited venues is private if they are shared under a tenth as often as the log's
+venues are."""
 REGULAR_VISITS = 3
 FEWEST_PEOPLE = 2
 USER, FRIEND, TAGGED = Kind.USER.value, Relation.FRIEND.value, Relation.TAGGED.value
@@ -24,18 +27,62 @@ BY_WITNESSES = (Relation.CO_ITEM.value, Relation.NEXT.value, Relation.PREVIOUS.v
 """The weight of such an edge is the number of users that it rests on."""
 
 
-def private_nodes(graph: Graph) -> Array:
-    """The categories of private venues, and those venues. A venue is an item with coordinates."""
+def mark_private(graph: Graph) -> None:
+    """Set `Stat.PRIVATE` in a whole graph, newly built or stored under an earlier rule."""
+    items = graph.of_kind(Kind.ITEM)
+    if _is_venue(graph, items).any():
+        graph.stats[_private_categories(graph), Stat.PRIVATE] = 1
+        judge_venues(graph, items)
+
+
+def judge_venues(graph: Graph, items: Array) -> None:
+    """Set or clear these items' `Stat.PRIVATE`. Call it after their visitors, categories or coordinates have changed.
+
+    A venue is private if its category is, or if only one or two people go there and they keep coming back.
+    """
+    if not graph.has_private_venues and not _is_venue(graph, items).any():
+        return
+    is_private = _is_in_private_category(graph, items) | _is_used_like_a_home(graph, items)
+    # Only what differs is written, so that processes go on sharing the pages of a mapped graph.
+    differs = is_private != (graph.stats[items, Stat.PRIVATE] > 0)
+    graph.stats[items[differs], Stat.PRIVATE] = is_private[differs]
+    graph.has_private_venues |= bool(is_private.any())
+
+
+def _is_venue(graph: Graph, items: Array) -> Array:
+    """A venue is an item with coordinates."""
+    return ~np.isnan(graph.places[items, 0])
+
+
+def _is_used_like_a_home(graph: Graph, items: Array) -> Array:
+    is_unshared = _is_venue(graph, items) & (graph.stats[items, Stat.DEGREE] < SHARED_BY)
+    unshared = items[is_unshared]
+    venue, visitors = graph.follow(unshared, Relation.INTERACTED)
+    users = np.bincount(venue, minlength=len(unshared))
+    visits = np.bincount(venue, visitors.weight, minlength=len(unshared))
+    return np.isin(items, unshared[visits > CASUAL_VISITS * users])
+
+
+def _is_in_private_category(graph: Graph, items: Array) -> Array:
+    memberships = graph.follow(items, Relation.IN_CATEGORY)[1]
+    is_marked = graph.stats[memberships.target, Stat.PRIVATE] > 0
+    # A posted category has no mark yet, so its name has to tell.
+    named = [category for category in np.unique(memberships.target).tolist() if has_private_name(graph, category)]
+    is_named = np.isin(memberships.target, named) & _is_venue(graph, memberships.source)
+    return np.isin(items, memberships.source[is_marked | is_named])
+
+
+def _private_categories(graph: Graph) -> Array:
     categories = graph.of_kind(Kind.CATEGORY)
     category, members = graph.follow(categories, Relation.IN_CATEGORY)
-    is_venue, users = ~np.isnan(graph.places[members.target, 0]), graph.stats[members.target, Stat.DEGREE]
+    is_venue = _is_venue(graph, members.target)
+    users = graph.stats[members.target, Stat.DEGREE]
     venues, visited, shared = (
         np.bincount(category, is_venue & (users >= least), len(categories)) for least in (0, 1, SHARED_BY)
     )
     is_named = np.array([has_private_name(graph, node) for node in categories.tolist()], bool) & (venues > 0)
     is_unshared = (visited >= FEWEST_VENUES) & (shared * visited.sum() < SHARED_RARELY * shared.sum() * visited)
-    is_private = is_named | is_unshared
-    return np.concatenate([categories[is_private], members.target[is_private[category]]])
+    return categories[is_named | is_unshared]
 
 
 def has_private_name(graph: Graph, category: int) -> bool:

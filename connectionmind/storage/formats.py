@@ -35,6 +35,7 @@ from connectionmind.folders import (
 from connectionmind.graphs.adjacency import Adjacency
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
+from connectionmind.graphs.privacy import mark_private
 from connectionmind.graphs.schema import Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock
 from connectionmind.policies import AnyPolicy
@@ -172,6 +173,7 @@ def read_model(
         facts["is_ordered"],
         facts["clock"] and Clock(**facts["clock"]),
     )
+    mark_private(graph)  # it may have been stored by a release that let more homes through
     factors, terms = (
         Factors(arrays["factors"], facts["confidence"]),
         Terms(arrays["term_slots"], arrays["term_weights"]),
