@@ -10,7 +10,6 @@ import pytest
 
 from connectionmind import Dataset, DeleteUser, Interaction, NewItem, Recommender
 from connectionmind.graphs import build_graph
-from connectionmind.graphs.privacy import judge_venues
 from connectionmind.graphs.schema import Kind, Stat
 from tests.support import QUICK, items
 
@@ -100,7 +99,6 @@ def test_venues_are_judged_again_on_an_edited_graph(own_city_model):
     def judged_private():
         with model.reading() as graph:
             venues = graph.of_kind(Kind.ITEM)
-            judge_venues(graph, venues)
             return {graph.nodes.own_id(venue) for venue in venues[graph.stats[venues, Stat.PRIVATE] > 0]}
 
     model.post(NewItem(item="home-new", title="Home new", category="Pub", latitude=40.75, longitude=-74.0))

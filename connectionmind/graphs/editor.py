@@ -29,7 +29,7 @@ from connectionmind.graphs.editable import EditableGraph
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import is_stand_in, stand_in_title
 from connectionmind.graphs.paths import steps_of
-from connectionmind.graphs.privacy import BY_WITNESSES, has_private_name
+from connectionmind.graphs.privacy import BY_WITNESSES, judge_venues
 from connectionmind.graphs.removals import Removals
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, inverse
 from connectionmind.graphs.weights import LATEST, RECENT, like_strengths, newest_first, next_position, within_range
@@ -117,6 +117,7 @@ class Editor:
             row, changed = self.graph.row(item), pairs.take(rows)
             is_old = (row.relation == Relation.INTERACTED.value) & among(row.target, changed.target)
             self.graph.set_row(item, Edges.join([changed.take(changed.weight > 0), row.take(~is_old)]))
+        judge_venues(self.graph, items)
 
     def _extend_history(self, user: int, events: list[tuple[int, float, int]]) -> Edges:
         """Takes items, strengths and times. Returns the user's new edges to those items."""
@@ -214,10 +215,8 @@ class Editor:
         self._attributes.post(item, details.attributes)
         if details.latitude is not None:
             self._move(item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0])
-        graph, categories = self.graph, self.graph.follow(np.array([item]), Relation.IN_CATEGORY)[1].target
-        is_venue = not np.isnan(graph.places[item, 0])
-        if any(graph.stats[each, Stat.PRIVATE] or (is_venue and has_private_name(graph, each)) for each in categories):
-            graph.stats[item, Stat.PRIVATE] = graph.has_private_venues = True
+        self.graph.make_writable()
+        judge_venues(self.graph, np.array([item]))
         if details.title or details.text or details.category or details.tags:
             self._relate(item, *self._alike(item, details))
 
@@ -333,6 +332,7 @@ class Editor:
             self._retract_support(node)
         self._lose(row.target[row.relation == Relation.INTERACTED])
         graph.remove_node(node)
+        judge_venues(graph, row.target[graph.kinds[row.target] == Kind.ITEM])
         if (row.relation == Relation.USES_TAG).any():
             given = self._tags().filter(pl.col("user") == graph.nodes.own_id(node)).select("item", "tag").unique()
             given = graph.nodes.numbered(graph.nodes.numbered(given, "item"), "tag").sort("item", "tag")

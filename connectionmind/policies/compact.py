@@ -80,7 +80,8 @@ class CompactPolicy(LanguagePolicy):
 
     @classmethod
     def load(cls, folder: Path, graph: Graph) -> CompactPolicy:
-        return cls(CompactLanguageModel.from_pretrained(folder, use_safetensors=True), graph)
+        # Not mapped: the policy outlives its file when a refresh replaces that, and Windows cannot delete a mapped one.
+        return cls(CompactLanguageModel.from_pretrained(folder, use_safetensors=True, disable_mmap=True), graph)
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

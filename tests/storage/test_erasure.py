@@ -125,7 +125,8 @@ def test_a_replaced_model_is_closed_without_waiting_for_the_collector(folder):
         other.erase("member-77")
         assert keeper.take_up()
         keeper.release_replaced()
-        assert open_files(folder) and not [file for file in open_files(folder) if "deleted" in file]
+        assert open_files(folder)
+        assert [file for file in open_files(folder) if "deleted" in file] == []
     finally:
         gc.enable()
 

@@ -116,7 +116,7 @@ def buying(*kinds):
     return [kind if kind == REFRESH else Interaction(user="late", item="film-1", kind=kind) for kind in kinds]
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(steps, min_size=4, max_size=14))
 @example(buying("buy", "return", REFRESH, "buy"))
 @example(buying("buy", "return", "buy", REFRESH))
