@@ -44,9 +44,7 @@ def test_actions_are_read(reply, action):
     assert parse(reply, ASKED, allowed=2) == action
 
 
-def test_a_chat_model_walks_and_puts_an_item_forward_and_learns_no_id(model_folder, split, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "another-services-key")
-    monkeypatch.setenv("OPENAI_ORG_ID", "org-of-another-service")
+def test_a_chat_model_walks_and_puts_an_item_forward_and_learns_no_id(model_folder, split):
     with chat_server(reading_then_offering) as (url, requests):
         model = Recommender.load(model_folder, backend=url, backend_model="any")
         answer, replay = model.recommend("member-5", route="policy", budget=2), model.replay("member-5", budget=2)
@@ -56,7 +54,25 @@ def test_a_chat_model_walks_and_puts_an_item_forward_and_learns_no_id(model_fold
         check_paths(Audit(split.train), "member-5", entry.item, entry.paths)
     sent = [("\n\n".join(message["content"] for message in body["messages"])) for _, _, body in requests]
     assert [turn.prompt for turn in replay.turns] == sent[2:] and replay.turns[0].reply.endswith("`read A1, B1`")
-    assert not re.search("member|film-|another", "".join(f"{headers}{body}" for _, headers, body in requests))
+    assert not re.search("member|film-", "".join(f"{headers}{body}" for _, headers, body in requests))
+
+
+@pytest.mark.parametrize("key", ["ours", ""])
+def test_nothing_that_is_set_for_another_service_is_sent(monkeypatch, key):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "WEBHOOK_SECRET"):
+        monkeypatch.setenv(f"OPENAI_{name}", "another")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer another\nX-Key: another\nUser-Agent: another")
+    monkeypatch.setenv("CONNECTIONMIND_LLM_KEY", key)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with chat_server(str) as (url, requests), chat_server(str) as (elsewhere, strayed):
+        monkeypatch.setenv("OPENAI_BASE_URL", elsewhere)
+        monkeypatch.setenv("http_proxy", elsewhere.removesuffix("/v1"))
+        Chat(url, "any").replies("", [], [1])
+    assert not strayed
+    ((_, headers, _),) = requests
+    assert headers.get_all("Authorization") == [f"Bearer {key or 'none'}"]
+    assert "another" not in str(headers)
 
 
 def test_a_bad_action_falls_to_the_student_and_is_counted(model_folder, model, split):
