@@ -1,8 +1,14 @@
 """Where models run, and in which precision."""
 
 import os
+from datetime import timedelta
+from typing import TypeVar
 
 import torch
+
+T = TypeVar("T")
+LONGEST_WAIT = timedelta(minutes=30)
+"""Of one training process for another, as in transformers' trainer."""
 
 
 def best_device() -> torch.device:
@@ -18,11 +24,30 @@ def best_dtype() -> torch.dtype:
 
 
 def describe_hardware() -> dict[str, str | int]:
-    processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
     return {
         "device": torch.cuda.get_device_name(best_device()) if torch.cuda.is_available() else "cpu",
-        "processes": processes,
+        "processes": process_count(),
     }
+
+
+def process_count() -> int:
+    """How many train together, as `accelerate launch` says."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def join_processes() -> None:
+    """The trainers would do this only at SFT, and until then each process would go by its own clock."""
+    if process_count() > 1:
+        from accelerate import PartialState
+
+        PartialState(cpu=not torch.cuda.is_available(), timeout=LONGEST_WAIT)
+
+
+def of_first_process(value: T) -> T:
+    shared = [value]
+    if torch.distributed.is_initialized():
+        torch.distributed.broadcast_object_list(shared, src=0)
+    return shared[0]
 
 
 def agreed(value: float) -> float:

@@ -15,6 +15,7 @@ from connectionmind.compiled import Array
 from connectionmind.exploration import Frontier, Walk
 from connectionmind.exploration.frontier import DETOUR_COST
 from connectionmind.fitting import Checkpoints, Phase, is_past, share_of, step_count
+from connectionmind.hardware import process_count
 from connectionmind.policies import AnyPolicy
 from connectionmind.policies.examples import Example
 from connectionmind.policies.grpo import train_grpo
@@ -123,7 +124,7 @@ def run_sft(
     transcribe = Transcript(policy, settings, "sft")
     for each in rounds:
         transcribe([each], {})
-    per_step = settings.sft_batch_size * settings.sft_accumulation * int(os.environ.get("WORLD_SIZE", "1"))
+    per_step = settings.sft_batch_size * settings.sft_accumulation * process_count()
     phase = Phase(
         "SFT",
         checkpoints,

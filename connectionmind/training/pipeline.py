@@ -21,7 +21,7 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.fitting import Checkpoints, share_of
-from connectionmind.hardware import agreed, describe_hardware
+from connectionmind.hardware import agreed, describe_hardware, join_processes, of_first_process, process_count
 from connectionmind.memory import release_freed
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
@@ -84,7 +84,10 @@ class Training:
         log.info("Training on %s", dataset.summary())
         # Before the minutes that the rest takes, so that a mistyped name is reported at once.
         self._pretrained = self._load_pretrained()
+        join_processes()
         with self._timed("examples") as end:
+            if process_count() > 1:  # each would stop by its own clock, and all must hold the same examples
+                end = math.inf
             self.catalogue = Catalogue(dataset, method.features, seed)
             examples = build_examples(self.catalogue, self.settings, seed, cache, end)
             self.examples, self.validation = examples.training, examples.validation
@@ -136,7 +139,8 @@ class Training:
             return {"weights": weights, "curves": checkpoints.curves}
 
         with self._timed("ranker") as end:
-            fitted = self._cache.json("ranker", fit)
+            # Sums over threads round differently in each process, and all must teach the policy for one ranker.
+            fitted = of_first_process(self._cache.json("ranker", fit))
         self.curves |= fitted["curves"]
         return GraphRanker({name: np.array(values, np.float32) for name, values in fitted["weights"].items()})
 

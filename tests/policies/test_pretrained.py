@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 import transformers
 from tokenizers import Regex, pre_tokenizers
 
+import connectionmind
 from connectionmind import Recommender, Settings
 from connectionmind.errors import ConnectionMindError, ModelError
 from connectionmind.fitting import Checkpoints
@@ -158,15 +161,48 @@ def test_every_stage_runs_and_what_is_saved_is_what_was_validated(split, tmp_pat
         assert all(saved[name].dtype == precision and saved[name].equal(value) for name, value in validated[-1].items())
 
 
-def test_two_processes_train_one_model(split, llm, tmp_path):
+UNLIKE_PROCESSES = """
+import os, time
+from pathlib import Path
+from connectionmind.cli import main
+from connectionmind.training import phases, pipeline
+
+rank, fit_ranker = int(os.environ["RANK"]), phases.fit_ranker
+build_examples, clock, seen = pipeline.build_examples, time.monotonic, []
+
+def building(*arguments):
+    if rank:  # this one's time is up as soon as it begins
+        time.monotonic = lambda: clock() + 1e6
+    return build_examples(*arguments)
+
+def fitting(examples, settings, seed, deadline):
+    seen.append([example.hidden.tolist() for example in examples])
+    checkpoints = fit_ranker(examples, settings, seed + rank, deadline)
+    time.monotonic = clock
+    return checkpoints
+
+def run_sft(policy, checkpoints, examples, *rest, plain=phases.run_sft):
+    (walk,) = phases.walked(phases.RuleWithout(()), examples[:1])
+    seen.append(walk[1].items[walk[1].top(50)].tolist())
+    Path(f"seen-{rank}").write_text(repr(seen))
+    plain(policy, checkpoints, examples, *rest)
+
+pipeline.build_examples, phases.fit_ranker, phases.run_sft = building, fitting, run_sft
+main()
+"""
+
+
+def test_two_processes_train_one_model_though_their_clocks_and_rankers_differ(split, llm, tmp_path):
+    (tmp_path / "unlike.py").write_text(UNLIKE_PROCESSES)
     split.train.write_csv(tmp_path / "data")
     (tmp_path / "settings.toml").write_text(SETTINGS)
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    launch += " --local-addr 127.0.0.1 -m connectionmind train data --out model --settings settings.toml --policy"
-    run = subprocess.run(
-        [sys.executable, *launch.split(), llm], cwd=tmp_path, capture_output=True, text=True, timeout=600
-    )
+    launch += " --local-addr 127.0.0.1 unlike.py train data --out model --minutes 600 --settings settings.toml --policy"
+    environment = os.environ | {"PYTHONPATH": str(Path(connectionmind.__file__).parents[1])}
+    command = [sys.executable, *launch.split(), llm]
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
+    assert (tmp_path / "seen-0").read_text() == (tmp_path / "seen-1").read_text()
     assert run.stdout.count("Saved to") == 1
     report = json.loads((tmp_path / "model/manifest.json").read_text())["report"]
     assert report["hardware"]["processes"] == 2 and "GRPO step 2" in report["validation_ndcg@10"]
