@@ -5,13 +5,15 @@ from connectionmind.policies import AnyPolicy
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.llm.agent import ChatAgent
 from connectionmind.policies.llm.chat import Chat
+from connectionmind.router import USERS_PER_BATCH
 from connectionmind.training.model import Model
 
 
 def open_policy(model: Model, backend: str, backend_model: str | None, timeout: float) -> AnyPolicy:
-    """`timeout` is for one request to an endpoint, in seconds."""
+    """`timeout` is for a full batch of users, in seconds."""
     if backend_model:
-        return ChatAgent(Chat(backend, backend_model, timeout, retries=2), model.report["settings"]["titles"])
+        chat = Chat(backend, backend_model, timeout / USERS_PER_BATCH, retries=2)  # it is asked for each user apart
+        return ChatAgent(chat, model.report["settings"]["titles"])
     if backend == "transformers":
         return BASELINES.get(model.report["kept"]["policy"]) or model.policy
     from connectionmind.policies.llm.engines import check_backend

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat
 from connectionmind.policies import AnyPolicy, Policy, play
+from connectionmind.policies.llm.client import awaited_until
 from connectionmind.progress import log
 from connectionmind.results import Answer
 
@@ -74,7 +76,7 @@ class Router:
         self.ranks, self.policy_share, self.deadline = ranks, policy_share, deadline
         self._worker = ThreadPoolExecutor(1, "policy")
         self._places = threading.Semaphore(MOST_WAITING)
-        self._waiting: deque[tuple[Sequence[Walk], Future[Sequence[Walk]]]] = deque()
+        self._waiting: deque[tuple[Sequence[Walk], Future[Sequence[Walk]], float]] = deque()
         self._overdue: Future[Sequence[Walk]] | None = None
 
     def wants_policy(self, user: int, route: Route) -> bool:
@@ -111,10 +113,11 @@ class Router:
             raise PolicyUnavailable("the policy is busy")
         call: Future[Sequence[Walk]] = Future()
         call.add_done_callback(lambda _: self._places.release())
-        self._waiting.append((walks, call))
+        seconds = self.deadline * len(walks)
+        self._waiting.append((walks, call, time.monotonic() + seconds))
         self._worker.submit(self._play_waiting, policy)
         try:
-            return call.result(None if math.isinf(self.deadline) else self.deadline * len(walks))
+            return call.result(None if math.isinf(self.deadline) else seconds)
         except TimeoutError:
             if not call.cancel():
                 self._overdue = call
@@ -127,11 +130,14 @@ class Router:
     def _play_waiting(self, policy: AnyPolicy) -> None:
         """The calls that came while the policy was busy share one batch."""
         calls, walks = [], list[Walk]()
+        latest = -math.inf
         while self._waiting and len(walks) < USERS_PER_BATCH:
-            own, call = self._waiting.popleft()
+            own, call, until = self._waiting.popleft()
             if call.set_running_or_notify_cancel():
                 calls.append((own, call))
                 walks += own
+                latest = max(latest, until)
+        awaited_until.set(latest)  # or a stalled request would keep the policy busy, and the process from ending
         try:
             play(policy, walks)
         except Exception as error:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from connectionmind.policies.llm.prompt import Question
+from connectionmind.policies.llm.replies import without_thoughts
 
 MOST_OFFERED = 3
 # A chat model may think aloud first, and wrap its line in Markdown.
@@ -21,7 +22,7 @@ class Action(NamedTuple):
 
 def parse(reply: str, asked: Question, allowed: int) -> Action:
     """The reply's last action. What it names twice counts once, and what it names beyond the allowance not at all."""
-    found = ACTION.findall(reply)
+    found = ACTION.findall(without_thoughts(reply))
     verb, named = found[-1] if found else ("", "")
     verb, names = verb.lower(), list(dict.fromkeys(named.upper().replace(",", " ").split()))
     if not verb or (verb == "stop") == bool(names):

@@ -11,12 +11,13 @@ from typing import Any
 import platformdirs
 
 from connectionmind.errors import EndpointError, ModelError
-from connectionmind.policies.llm.client import asking, open_client
+from connectionmind.policies.llm.client import Endpoint, awaited_until
+from connectionmind.policies.llm.replies import text_of
 from connectionmind.progress import log, track
 
 KEY_VARIABLE = "CONNECTIONMIND_LLM_KEY"
 CALLS_AT_ONCE = 8
-BAD_REQUEST = 400
+BAD_REQUESTS = (400, 422)
 
 Messages = list[dict[str, str]]
 
@@ -27,7 +28,8 @@ class Chat:
     ) -> None:
         """`url` ends in /v1. No sampling parameter is sent but those in `parameters`: reasoning models refuse them."""
         self.url, self.model, self._parameters = url, model, dict(parameters or {})
-        self._client = open_client(url, KEY_VARIABLE, timeout, retries)
+        self._endpoint = Endpoint(url, KEY_VARIABLE, timeout, retries)
+        self._takes_json_mode = True
 
     def answers(self, conversations: Sequence[Messages]) -> list[str]:
         return self._side_by_side(self._answer, conversations)
@@ -51,9 +53,9 @@ class Chat:
         def kept(messages: Messages) -> str:
             if not (path := waiting / self._digest(messages)).exists():
                 try:
-                    path.write_text(json.dumps(self._answer(messages, response_format={"type": "json_object"})))
+                    path.write_text(json.dumps(self._answer_in_json(messages)))
                 except EndpointError as error:
-                    if error.status != BAD_REQUEST:
+                    if error.status not in BAD_REQUESTS:
                         raise
                     refusals.append(error)
                     return ""
@@ -73,15 +75,26 @@ class Chat:
         return [replies[self._digest(messages)] for messages in conversations]
 
     def _side_by_side(self, ask: Callable[[Messages], str], conversations: Sequence[Messages]) -> list[str]:
-        with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(CALLS_AT_ONCE, initializer=awaited_until.set, initargs=(awaited_until.get(),)) as pool:
             return list(track(pool.map(ask, conversations), f"replies from {self.model}", len(conversations)))
 
-    def _answer(self, messages: Any, **more: Any) -> str:
-        with asking(self.url):
-            reply = self._client.chat.completions.create(
-                model=self.model, messages=messages, extra_body=self._parameters, **more
-            )
-            return reply.choices[0].message.content or ""
+    def _answer_in_json(self, messages: Messages) -> str:
+        """Servers refuse JSON mode in words of their own, so only a try without it tells what was refused."""
+        if self._takes_json_mode:
+            try:
+                return self._answer(messages, response_format={"type": "json_object"})
+            except EndpointError as error:
+                if error.status not in BAD_REQUESTS:
+                    raise
+        reply = self._answer(messages)
+        self._takes_json_mode = False
+        return reply
+
+    def _answer(self, messages: Messages, **more: Any) -> str:
+        body = {"model": self.model, "messages": messages} | more | self._parameters
+        with self._endpoint.choices("/chat/completions", body) as (choice, *_):
+            # What was cut off may be half an action, or a thought whose opening tag was in the prompt.
+            return "" if choice.get("finish_reason") == "length" else text_of(choice["message"].get("content"))
 
     def _digest(self, asked: object) -> str:
         return hashlib.sha256(json.dumps([self.url, self.model, self._parameters, asked]).encode()).hexdigest()[:24]

@@ -4,8 +4,10 @@ import json
 import math
 import os
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from transformers import GenerationConfig
 
 from connectionmind.errors import EndpointError, OptionError, require_extra
 from connectionmind.policies.language_models import pad_right
-from connectionmind.policies.llm.client import asking, is_url, open_client
+from connectionmind.policies.llm.client import Endpoint, is_url
 
 PROMPTS_PER_BATCH, PROMPTS_PER_REQUEST = 32, 1024
 """`vllm serve` refuses a request with more."""
@@ -124,8 +126,9 @@ class VllmEndpoint(_Vllm):
 
     def __init__(self, url: str, folder: Path, timeout: float = math.inf) -> None:
         """The server must hold the weights in `folder`."""
-        self._url = url.rstrip("/").removesuffix("/v1") + "/v1"
-        self._client = open_client(self._url, "VLLM_API_KEY", timeout, retries=0)
+        parts = urlsplit(url)
+        with_version = parts._replace(path=parts.path.rstrip("/").removesuffix("/v1") + "/v1")
+        self._endpoint = Endpoint(with_version.geturl(), "VLLM_API_KEY", timeout, retries=0)
         self._probe = json.loads((folder / PROBE).read_text()) if (folder / PROBE).exists() else None
         self._is_checked = False
 
@@ -134,27 +137,24 @@ class VllmEndpoint(_Vllm):
         was_checked, self._is_checked, completions = self._is_checked, False, []
         if not was_checked:
             self._check_weights()
-        with asking(self._url):
-            for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
-                batch = prompts[start : start + PROMPTS_PER_REQUEST]
-                choices = self._choices(batch, return_token_ids=True, **sampling)
-                completions += [choice.token_ids for choice in choices]
+        for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
+            batch = prompts[start : start + PROMPTS_PER_REQUEST]
+            with self._choices(batch, return_token_ids=True, **sampling) as choices:
+                completions += [choice["token_ids"] for choice in sorted(choices, key=lambda choice: choice["index"])]
         self._is_checked = True
         return completions
 
     def _check_weights(self) -> None:
         if self._probe:
-            with asking(self._url):
-                (choice,) = self._choices([self._probe["tokens"]], echo=True, logprobs=0, max_tokens=1)
-                theirs = choice.logprobs.token_logprobs[1:PROBE_TOKENS]
+            with self._choices([self._probe["tokens"]], echo=True, logprobs=0, max_tokens=1) as (choice,):
+                theirs = choice["logprobs"]["token_logprobs"][1:PROBE_TOKENS]
                 difference = np.abs(np.subtract(theirs, self._probe["log_probabilities"])).mean()
             if difference > PROBE_TOLERANCE:
-                raise EndpointError(self._url, "is served with other weights than the model's own")
+                raise EndpointError(self._endpoint.name, "is served with other weights than the model's own")
 
-    def _choices(self, prompts: list[list[int]], **parameters: Any) -> list[Any]:
+    def _choices(self, prompts: list[list[int]], **parameters: Any) -> AbstractContextManager[list[Any]]:
         # An empty name stands for the server's one model.
-        reply = self._client.completions.create(model="", prompt=prompts, extra_body=parameters)
-        return sorted(reply.choices, key=lambda choice: choice.index)
+        return self._endpoint.choices("/completions", {"model": "", "prompt": prompts} | parameters)
 
 
 @torch.inference_mode()

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from connectionmind.policies.llm.chat import Chat
+from connectionmind.policies.llm.replies import json_in
 from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 
@@ -34,6 +35,6 @@ def judge_plans(
     marks = []
     for reply in judge.replies(INSTRUCTION + library.model_dump_json(), [], questions):
         with suppress(ValidationError):
-            marks.append(_Marks.model_validate_json(reply).model_dump())
+            marks.append(_Marks.model_validate_json(json_in(reply)).model_dump())
     means = {f"judged {name}": fmean(each[name] for each in marks) for name in _Marks.model_fields if marks}
     return means | {"judged": len(marks) / len(questions)}

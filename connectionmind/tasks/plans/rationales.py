@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from connectionmind.policies.llm.chat import Chat
+from connectionmind.policies.llm.replies import json_in
 from connectionmind.tasks.plans.examples import PlanExample, Text
 from connectionmind.tasks.plans.library import ToolLibrary
 
@@ -63,7 +64,7 @@ def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher:
     traces = []
     for example, text in zip(examples, replies, strict=True):
         try:
-            reply = _Reply.model_validate_json(text)
+            reply = _Reply.model_validate_json(json_in(text))
         except ValidationError:
             continue
         if reply.plan == example.plan and len(reply.steps) == len(reply.plan):
