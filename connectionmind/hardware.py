@@ -38,7 +38,7 @@ def process_count() -> int:
 def join_processes() -> None:
     """The trainers would do this only at SFT, and until then each process would go by its own clock."""
     if process_count() > 1:
-        from accelerate import PartialState
+        from accelerate import PartialState  # type: ignore[import-untyped]
 
         PartialState(cpu=not torch.cuda.is_available(), timeout=LONGEST_WAIT)
 

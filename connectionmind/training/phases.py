@@ -3,9 +3,8 @@
 import json
 import math
 import os
-import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -146,6 +145,7 @@ def run_grpo(
     settings: Settings,
     seed: int,
     deadline: float = math.inf,
+    sampler: Callable[[], AnyPolicy] | None = None,
 ) -> None:
     if not settings.grpo_steps or is_past(deadline - checkpoints.seconds_per_check):
         log.info("GRPO is skipped")
@@ -163,21 +163,17 @@ def run_grpo(
         deadline=deadline,
         report_to=settings.report_to,
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        sampler = None
-        if settings.vllm_rollouts and isinstance(policy, PretrainedPolicy):
-            sampler = policy.vllm_sampler(Path(scratch), seed, settings.vllm_options)
-        train_grpo(
-            policy,
-            examples,
-            phase,
-            rewards,
-            group_size=settings.grpo_group_size,
-            groups=settings.grpo_groups,
-            batch_size=settings.grpo_batch_size,
-            sampler=sampler,
-            observe=Transcript(policy, settings, "grpo"),
-        )
+    train_grpo(
+        policy,
+        examples,
+        phase,
+        rewards,
+        group_size=settings.grpo_group_size,
+        groups=settings.grpo_groups,
+        batch_size=settings.grpo_batch_size,
+        sampler=sampler,
+        observe=Transcript(policy, settings, "grpo"),
+    )
 
 
 def taught_by(teacher: AnyPolicy, examples: Sequence[Example], deadline: float = math.inf) -> list[Demonstration]:

@@ -28,7 +28,8 @@ from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.compact import CompactPolicy
 from connectionmind.policies.language_models import has_lora, merged, with_lora
 from connectionmind.policies.learning import LanguagePolicy
-from connectionmind.policies.llm.pretrained import PretrainedPolicy, check_rollouts
+from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.llm.rollouts import VllmRollouts, check_rollouts
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.progress import log
 from connectionmind.router import activity_ranks
@@ -85,6 +86,9 @@ class Training:
         # Before the minutes that the rest takes, so that a mistyped name is reported at once.
         self._pretrained = self._load_pretrained()
         join_processes()
+        self.sampler: Callable[[], AnyPolicy] | None = None
+        if self._pretrained and settings.vllm_rollouts and settings.grpo_steps:
+            self.sampler = VllmRollouts(self._pretrained, seed, settings.vllm_options).current
         with self._timed("examples") as end:
             if process_count() > 1:  # each would stop by its own clock, and all must hold the same examples
                 end = math.inf
@@ -185,7 +189,7 @@ class Training:
             with self._timed("grpo") as end:
                 rewards = self.method.rewards
                 grpo = partial(phases.run_grpo, policy, checkpoints, self.examples, rewards, settings, seed, end)
-                self._resumable("grpo", checkpoints, grpo)
+                self._resumable("grpo", checkpoints, partial(grpo, self.sampler))
             if not checkpoints.scores:
                 checkpoints.check("untrained")
             checkpoints.restore_best()

@@ -21,7 +21,8 @@ from connectionmind.policies import language_models, play
 from connectionmind.policies.examples import Example
 from connectionmind.policies.llm import engines
 from connectionmind.policies.llm.actions import parse
-from connectionmind.policies.llm.pretrained import PretrainedPolicy, vllm_rank
+from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.llm.rollouts import vllm_rank
 from connectionmind.policies.rewards import REWARDS
 from connectionmind.serving.batch.on_ray import gpu_per_actor
 from connectionmind.training import phases, pipeline
@@ -267,7 +268,7 @@ def test_engines_and_actors_share_the_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * 2**30))
-    assert engines.gpu_share(16 * 2**30) == {"gpu_memory_utilization": 0.3}
+    assert engines.gpu_share(16 * 2**30) == {"gpu_memory_utilization": 0.3, "max_num_seqs": 64}
 
 
 @pytest.mark.parametrize("preset", ["small-llm", "3b", "8b"])

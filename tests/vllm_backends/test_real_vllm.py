@@ -1,11 +1,13 @@
 """Against a real vLLM and a real pretrained model. Run by scripts/test-vllm."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.resources import files
@@ -14,7 +16,7 @@ import pytest
 import torch
 from transformers import MistralConfig
 
-from connectionmind import Planner, PlanSettings, Recommender
+from connectionmind import Planner, PlanSettings, Recommender, Settings
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Budget
 from connectionmind.fitting import Checkpoints, Phase
@@ -25,8 +27,10 @@ from connectionmind.policies.language_models import load_tokenizer, with_lora
 from connectionmind.policies.llm.chat import Chat
 from connectionmind.policies.llm.engines import VllmEndpoint, VllmInProcess
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
+from connectionmind.policies.llm.rollouts import VllmRollouts
 from connectionmind.policies.rewards import REWARDS
-from tests.support import SMALL_LLM
+from tests.policies.support import write_with_vision_tower
+from tests.support import SMALL_LLM, write_tiny_llm
 from tests.tasks.plans.support import ERRANDS, PLANS, errands
 
 ON_CPU = {"dtype": "float32", "enforce_eager": True, "gpu_memory_utilization": 0.2}
@@ -111,6 +115,8 @@ def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(folder, refere
         model = Recommender.load(folder, backend=url, deadline=600)
         assert_same_walks(model, reference)
         assert [answer.route for answer in model.recommend_many(USERS, route="policy")] == ["policy", "policy"]
+        with urllib.request.urlopen(f"{url}/metrics") as response:
+            assert float(re.search(r"^vllm:prefix_cache_hits_total\S* (\S+)", response.read().decode(), re.M)[1]) > 0
 
         other = nudged(adapted())
         other.model = other.model.merge_and_unload()
@@ -124,8 +130,9 @@ def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(folder, refere
         assert turn.reply and turn.prompt.count("Allowed: 1") == 1
         with pytest.raises(ModelError, match=r"refused the request \(404\).*mistyped"):
             Chat(f"{url}/v1", "mistyped").replies("", [], ["anything"])
-        (reply,) = Chat(f"{url}/v1", "served", parameters={"max_tokens": 8}).replies("Reply in JSON.", [], ["hello"])
-        assert reply.lstrip().startswith("{")
+        asked = 'Reply with the JSON object {"a": 1}.', [("hello", {"a": 1})], ["hello"]
+        assert Chat(f"{url}/v1?api-version=1", "served").replies(*asked)[0].lstrip().startswith("{")
+        assert Chat(f"{url}/v1", "served", parameters={"max_tokens": 2}).replies(*asked) == [""]
     answer = model.recommend("member-1", route="policy")
     assert (answer.route, answer.fallback) == ("student", "the policy could not be reached")
 
@@ -152,10 +159,10 @@ def test_a_planner_writes_the_same_through_vllm(tmp_path):
         served.plan(contexts[1])
 
 
-def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference, tmp_path):
+def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference):
     policy, environment, replies = adapted(), reference.environment, []
     example = Example(environment, environment.reset("member-1").start, environment.graph.popular[::2])
-    sampler = policy.vllm_sampler(tmp_path, 0, ON_CPU)
+    sampler = VllmRollouts(policy, 0, ON_CPU).current
 
     def checked():
         nudged(policy, 0.12)
@@ -167,6 +174,38 @@ def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference, tmp_pa
     phase = Phase("GRPO", Checkpoints(policy.model), steps=2, learning_rate=1e-4, seed=0)
     train_grpo(policy, [example], phase, REWARDS, group_size=2, groups=1, batch_size=1, sampler=checked)
     assert all(ours == theirs for ours, theirs in replies) and replies[0] != replies[1]
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+def test_a_checkpoint_with_a_vision_tower_starts_and_takes_the_adapter(tmp_path, monkeypatch, family):
+    pytest.importorskip("torchvision", reason="vLLM's code for such models imports it")
+    policy = PretrainedPolicy(write_with_vision_tower(tmp_path, family), context=CONTEXT)
+    policy.model = with_lora(policy.model, 8, seed=0)
+    rollouts = VllmRollouts(policy, 0, ON_CPU | {"dtype": "bfloat16"})  # its kernels for Qwen take no other
+
+    # Under transformers' names for the language model alone, vLLM drops the adapter without a word.
+    with monkeypatch.context() as patch, pytest.raises(ModelError, match="ignores this model's LoRA adapter"):
+        patch.setattr(rollouts, "_served_prefix", "base_model.model.model.")
+        rollouts._try_an_adapter()
+
+    nudged(policy, 0.1)
+    assert len(rollouts.current().engine.complete([list(range(5, 25))] * 8, 8, 0, 0.7)) == 8
+
+
+def test_training_takes_its_rollouts_from_vllm(split, tmp_path, monkeypatch):
+    temperatures, generate = [], VllmInProcess._outputs
+
+    def recording(engine, prompts, sampling):
+        temperatures.append(sampling["temperature"])
+        return generate(engine, prompts, sampling)
+
+    monkeypatch.setattr(VllmInProcess, "_outputs", recording)
+    few = {"folds": 2, "fewest_steps": 4, "sft_examples": 8, "policy_validation_examples": 4, "teacher_examples": 4}
+    few |= {"budget": 2, "depth": 1, "grpo_steps": 2, "grpo_groups": 1, "grpo_group_size": 2}
+    settings = replace(Settings.read("3b"), vllm_options=ON_CPU, **few)
+    model = Recommender.train(split.train, policy=str(write_tiny_llm(tmp_path)), settings=settings)
+    assert "GRPO step 2" in model.report["validation_ndcg@10"]
+    assert temperatures.count(PretrainedPolicy.temperature) >= 2
 
 
 def test_a_tekken_tokenizer_keeps_text_as_text(tmp_path):

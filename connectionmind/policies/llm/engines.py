@@ -6,14 +6,14 @@ import os
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from connectionmind.errors import EndpointError, OptionError, require_extra
+from connectionmind.errors import EndpointError, ModelError, OptionError, require_extra
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.llm.client import Endpoint, is_url
 
@@ -23,13 +23,23 @@ PROBE, PROBE_TOKENS, PROBE_TOLERANCE = "probe.json", 48, 0.15
 """The mean difference in log-probability that rounding to bfloat16 stays within."""
 WORKING_BYTES = 8 * 2**30
 """The GPU memory that vLLM gets beyond the weights, for activations and its cache."""
+SEQUENCES_AT_ONCE = 64
+"""What fits in that. vLLM's default is up to 1,024, and it does not start unless it has room for them all."""
 
 
-class Engine(Protocol):
+class Completion(NamedTuple):
+    tokens: list[int]
+    log_probabilities: list[float]
+    """Of each token, at temperature 1."""
+
+
+class Completer(Protocol):
     def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
         """Each prompt's next tokens, up to and including `stop`, or `most` of them. At 0 the likeliest."""
         ...
 
+
+class Engine(Completer, Protocol):
     def samples(self, prompt: list[int], count: int, most: int, stop: int) -> list[list[int]]:
         """Completions drawn at temperature 1, and the same ones each time."""
         ...
@@ -89,11 +99,29 @@ class VllmInProcess(_Vllm):
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         from vllm import LLM
 
-        defaults = {"enable_prefix_caching": True, "skip_tokenizer_init": True, **gpu_share(weight_bytes)}
-        self._engine = LLM(str(model), **defaults | engine_options)
+        # A vision tower would need the tokenizer and an image processor, and memory that nothing here uses.
+        defaults = {"enable_prefix_caching": True, "skip_tokenizer_init": True, "language_model_only": True}
+        try:
+            self._engine = LLM(str(model), **defaults | gpu_share(weight_bytes) | engine_options)
+        except Exception as error:  # of every type, and from another process too
+            raise ModelError(
+                f"vLLM could not start on {model}: {error}. "
+                'If a script starts it, the script\'s work must stand under `if __name__ == "__main__":`'
+            ) from error
         self._adapter: Any = None
 
+    def scored(self, prompts: list[list[int]], most: int, stop: int, temperature: float) -> list[Completion]:
+        """As `complete`, with how likely vLLM found each token."""
+        completions = []
+        for output in self._outputs(prompts, _sampling(most, stop, temperature) | {"logprobs": 0}):
+            steps = zip(output.token_ids, output.logprobs, strict=True)
+            completions.append(Completion(list(output.token_ids), [step[token].logprob for token, step in steps]))
+        return completions
+
     def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]:
+        return [list(output.token_ids) for output in self._outputs(prompts, sampling)]
+
+    def _outputs(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[Any]:
         from vllm import SamplingParams
 
         results = self._engine.generate(
@@ -102,7 +130,7 @@ class VllmInProcess(_Vllm):
             use_tqdm=False,
             lora_request=self._adapter,
         )
-        return [list(output.token_ids) for result in results for output in result.outputs]
+        return [output for result in results for output in result.outputs]
 
     def use_adapter(self, folder: Path) -> None:
         """Answer with this LoRA adapter from now on, as GRPO's rollouts need."""
@@ -118,7 +146,8 @@ def gpu_share(weight_bytes: int) -> dict[str, float]:
     if not torch.cuda.is_available():
         return {}
     total = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
-    return {"gpu_memory_utilization": min(math.ceil(100 * (weight_bytes + WORKING_BYTES) / total) / 100, 0.9)}
+    share = math.ceil(100 * (weight_bytes + WORKING_BYTES) / total) / 100
+    return {"gpu_memory_utilization": min(share, 0.9), "max_num_seqs": SEQUENCES_AT_ONCE}
 
 
 class VllmEndpoint(_Vllm):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,19 @@ from jinja2 import TemplateError
 from torch import Tensor
 
 from connectionmind.compiled import among
-from connectionmind.errors import ModelError, OptionError, require_extra
+from connectionmind.errors import ModelError
 from connectionmind.exploration import Walk
 from connectionmind.policies.examples import Example
 from connectionmind.policies.language_models import load_causal_lm, load_tokenizer, logits_at, pad_right
 from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.llm.actions import written
 from connectionmind.policies.llm.agent import Agent, Reply, conversation
-from connectionmind.policies.llm.engines import Engine, TorchEngine, VllmInProcess, open_engine, write_probe
+from connectionmind.policies.llm.engines import Completer, TorchEngine, open_engine, write_probe
 from connectionmind.policies.llm.prompt import LINES_PER_EXPANSION, Question, as_data, question
 from connectionmind.policies.protocol import Policy, Rule
 
 FACTS, LONGEST_PROMPT = "prompt.json", 4096
 TOKENS_PER_LIST, FEWEST_WRITTEN = 4, 16
-VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 PROBED = Question("Allowed: 8", {}, {}), "read A1 A2 A3 A4 B1 B2 E1 I1"
 
 
@@ -37,7 +35,7 @@ class TokenAgent(Agent):
     temperature = 0.7
 
     def __init__(
-        self, engine: Engine, tokenizer: Any, context: int, titles: bool = True, last_turn: bool = True
+        self, engine: Completer, tokenizer: Any, context: int, titles: bool = True, last_turn: bool = True
     ) -> None:
         self.engine, self.tokenizer, self.context = engine, tokenizer, context
         self.titles, self.last_turn = titles, last_turn
@@ -159,37 +157,3 @@ class PretrainedPolicy(TokenAgent, LanguagePolicy):
 
     def transcript(self, draws: Draws) -> dict[str, Any]:
         return {"prompt": self.tokenizer.decode(draws.prompt).split("\n"), "reply": self.tokenizer.decode(draws.drawn)}
-
-    def vllm_sampler(self, scratch: Path, seed: int, options: Mapping[str, Any]) -> Callable[[], TokenAgent]:
-        """For GRPO's rollouts. Each call hands vLLM the LoRA adapter as it then is."""
-        defaults: dict[str, Any] = {
-            "enable_lora": True,
-            "max_lora_rank": vllm_rank(self.model.active_peft_config.r),
-            "max_model_len": self.context,
-            "seed": seed + int(os.environ.get("RANK", "0")),
-        }
-        if "LOCAL_RANK" in os.environ:
-            # Under `accelerate launch` each process keeps an engine of its own, on its own GPU.
-            defaults["distributed_executor_backend"] = "external_launcher"
-        weights = self.model.get_memory_footprint()
-        engine = VllmInProcess(self.model.config.name_or_path, weights, **defaults | dict(options))
-
-        def current() -> TokenAgent:
-            self.model.save_pretrained(scratch)
-            engine.use_adapter(scratch)
-            return TokenAgent(engine, self.tokenizer, self.context, self.titles, self.last_turn)
-
-        return current
-
-
-def vllm_rank(rank: int) -> int:
-    """The least of the limits that vLLM takes which holds an adapter of this rank."""
-    if rank > VLLM_RANKS[-1]:
-        raise OptionError(f"vLLM's rollouts take a lora_rank of {VLLM_RANKS[-1]} at most")
-    return next(limit for limit in VLLM_RANKS if limit >= rank)
-
-
-def check_rollouts(rank: int) -> None:
-    """Before the hours that come before GRPO."""
-    vllm_rank(rank)
-    require_extra("vllm", "vllm")
