@@ -94,6 +94,8 @@ def vllm_serve(policy):
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
     options += f" --max-model-len {CONTEXT} --gpu-memory-utilization 0.2 --served-model-name served"
+    # Only whole blocks are reused, and these prompts are shorter than the 128 tokens of the CPU build's default one.
+    options += " --block-size 32"
     command = [sys.executable, "-c", VLLM_COMMAND, "serve", policy, *options.split()]
     command += ["--override-generation-config", '{"temperature": 0, "max_new_tokens": 256}']
     with subprocess.Popen(command, start_new_session=True) as server:
