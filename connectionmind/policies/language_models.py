@@ -37,7 +37,11 @@ def load_causal_lm(source: str | Path, as_saved: bool = False) -> tuple[Any, Any
     try:
         tokenizer = load_tokenizer(source)
         model = AutoModelForCausalLM.from_pretrained(
-            source, dtype="auto" if as_saved else best_dtype(), use_safetensors=True, trust_remote_code=False
+            source,
+            dtype="auto" if as_saved else best_dtype(),
+            use_safetensors=True,
+            trust_remote_code=False,
+            disable_mmap=as_saved,  # a mapped file would stay open after its model folder has replaced it
         )
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]

@@ -1,7 +1,6 @@
 """Examples from the label folds, and the environments that they are walked in."""
 
 import math
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
@@ -77,7 +76,7 @@ def build_examples(
         )
 
     def out_of_time() -> bool:
-        return time.monotonic() > deadline and len(training) >= 4 * FEWEST_EXAMPLES and bool(validation)
+        return is_past(deadline) and len(training) >= 4 * FEWEST_EXAMPLES and bool(validation)
 
     folds = label_folds(dataset, catalogue.semantic, resolved(settings.predict, dataset), settings.folds, seed)
     for number, fold in enumerate(folds, 1):

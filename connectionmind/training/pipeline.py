@@ -21,7 +21,7 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.fitting import Checkpoints, share_of
-from connectionmind.hardware import agreed, describe_hardware, join_processes, of_first_process, process_count
+from connectionmind.hardware import agreed, describe_hardware, join_processes, of_first_process
 from connectionmind.memory import release_freed
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
@@ -90,8 +90,6 @@ class Training:
         if self._pretrained and settings.vllm_rollouts and settings.grpo_steps:
             self.sampler = VllmRollouts(self._pretrained, seed, settings.vllm_options).current
         with self._timed("examples") as end:
-            if process_count() > 1:  # each would stop by its own clock, and all must hold the same examples
-                end = math.inf
             self.catalogue = Catalogue(dataset, method.features, seed)
             examples = build_examples(self.catalogue, self.settings, seed, cache, end)
             self.examples, self.validation = examples.training, examples.validation

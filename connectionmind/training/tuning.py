@@ -1,12 +1,12 @@
 """The ALS settings, chosen by how well they find hidden interactions."""
 
-import time
 from collections.abc import Mapping
 
 import numpy as np
 
 from connectionmind.compiled import Array, among, strongest
 from connectionmind.exploration.factors import Factors, FactorSettings
+from connectionmind.fitting import is_past
 from connectionmind.graphs.graph import SHARED_ITEMS_SEARCHED, Graph
 from connectionmind.graphs.schema import Stat
 from connectionmind.metrics import ndcg
@@ -38,6 +38,6 @@ def tune_factors(graph: Graph, hidden: Mapping[int, Array], seed: int, deadline:
     tried = {}
     for settings in FACTOR_GRID[: max(TUNING_LIKES // max(int(graph.stats[items, Stat.DEGREE].sum()), 1), 2)]:
         tried[settings] = quality(Factors.fit(graph, settings, seed))
-        if time.monotonic() > deadline:
+        if is_past(deadline):
             break
     return max(tried, key=tried.__getitem__)

@@ -180,7 +180,6 @@ def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference):
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
 def test_a_checkpoint_with_a_vision_tower_starts_and_takes_the_adapter(tmp_path, monkeypatch, family):
-    pytest.importorskip("torchvision", reason="vLLM's code for such models imports it")
     policy = PretrainedPolicy(write_with_vision_tower(tmp_path, family), context=CONTEXT)
     policy.model = with_lora(policy.model, 8, seed=0)
     rollouts = VllmRollouts(policy, 0, ON_CPU | {"dtype": "bfloat16"})  # its kernels for Qwen take no other

@@ -84,7 +84,9 @@ class Ablations:
                 replace(training.settings, grpo_checks=1),
                 training.checkpoints(policy.model, lambda: policy),
             )
-            phases.run_grpo(policy, checkpoints, training.examples, rewards, settings, training.seed)
+            phases.run_grpo(
+                policy, checkpoints, training.examples, rewards, settings, training.seed, sampler=training.sampler
+            )
         return self._scored(policy)
 
     def _on_labels(self) -> Result:

@@ -153,7 +153,7 @@ class Encoder(nn.Module):
         require_extra("sentence_transformers", "query")
         from sentence_transformers.sentence_transformer.modules import Dense
 
-        backbone = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
+        backbone = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False, disable_mmap=True)
         facts = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
         projections = [Dense.load(str(path)) for path in sorted(folder.glob("dense-*"))]
         return cls(
