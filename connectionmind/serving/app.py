@@ -1,6 +1,7 @@
 """The service, put together."""
 
 import json
+import mimetypes
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from connectionmind.serving.writes import write_routes
 from connectionmind.tasks.plans.planner import Planner
 
 PAGE = Path(__file__).with_name("page")
+PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
 
 
@@ -42,11 +44,7 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
     else:
         for routes in (read_routes(served, metrics), browsing_routes(served), write_routes(served, metrics)):
             app.include_router(routes, prefix="/api")
-        app.mount("/page", StaticFiles(directory=PAGE))
-
-        @app.get("/", include_in_schema=False)
-        async def page() -> FileResponse:
-            return FileResponse(PAGE / "index.html")
+        add_page(app)
 
     @app.get("/health", tags=["operate"])
     async def health() -> dict[str, str | int | bool]:
@@ -73,3 +71,14 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
         return Response(json.dumps({"detail": causes}), 422, media_type="application/json")
 
     return app
+
+
+def add_page(app: FastAPI) -> None:
+    # Windows takes the types from its registry, where .js is often text/plain, and browsers then block the scripts.
+    for suffix, media_type in PAGE_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
+    app.mount("/page", StaticFiles(directory=PAGE))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(PAGE / "index.html")

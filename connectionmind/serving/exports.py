@@ -1,7 +1,9 @@
 """One explanation as a file that needs nothing else."""
 
 import html
+import io
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from connectionmind.errors import OptionError
 from connectionmind.results import Explanation
 
 PAGE = Path(__file__).with_name("page")
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 TEMPLATE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{heading}</title><style>{style}</style>
@@ -47,16 +50,16 @@ def _page(explanation: Explanation, titles: dict[str, str | None]) -> str:
 def _write_graphml(explanation: Explanation, titles: dict[str, str | None], path: Path) -> None:
     import networkx as nx
 
-    def legal(text: str) -> str:
-        """XML cannot hold control characters, even escaped."""
-        return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-    graph = nx.MultiDiGraph(reason=legal(explanation.reason), standing=explanation.standing)
+    graph = nx.MultiDiGraph(reason=explanation.reason, standing=explanation.standing)
     for name, title in titles.items():
-        node_type, _, own_id = legal(name).partition(":")
-        graph.add_node(legal(name), type=node_type, label=legal(title or own_id))
+        node_type, _, own_id = name.partition(":")
+        graph.add_node(name, type=node_type, label=title or own_id)
     for number, hop in enumerate(dict.fromkeys(hop for steps in explanation.paths for hop in steps)):
         details = {key: value for key, value in hop.to_dict().items() if key in ("weight", "time")}
         ends = (hop.target, hop.source) if hop.reversed else (hop.source, hop.target)
-        graph.add_edge(*map(legal, ends), f"e{number}", relation=legal(hop.relation), **details)
-    nx.write_graphml(graph, path)
+        graph.add_edge(*ends, f"e{number}", relation=hop.relation, **details)
+    written = io.BytesIO()
+    nx.write_graphml_xml(graph, written)
+    # XML cannot hold these even as references, so they are spelled as Python does, in whichever field they stand.
+    document = NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], written.getvalue().decode())
+    path.write_bytes(document.encode())

@@ -44,8 +44,13 @@ def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
 
 
 def run_server(
-    open_model: Callable[[], Recommender | Planner], listener: socket.socket, tokens: Tokens, refresh_seconds: float
+    open_model: Callable[[], Recommender | Planner],
+    listener: socket.socket,
+    tokens: Tokens,
+    refresh_seconds: float,
+    workers: int = 1,
 ) -> None:
+    """In this process, which is one of `workers` on the address."""
     import uvicorn
     from threadpoolctl import threadpool_limits
 
@@ -59,9 +64,14 @@ def run_server(
     threadpool_limits(1, "blas")  # a walk's products are too small to gain from threads
     host, port = listener.getsockname()[:2]
     log.info("Serving at http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    # No access log: request lines hold user ids.
-    options = {"log_level": "warning", "access_log": False, "timeout_graceful_shutdown": SECONDS_TO_FINISH}
-    server = uvicorn.Server(uvicorn.Config(create_app(served, tokens), **options))  # type: ignore[arg-type]
+    config = uvicorn.Config(
+        create_app(served, tokens),
+        log_level="warning",
+        access_log=False,  # request lines hold user ids
+        timeout_graceful_shutdown=SECONDS_TO_FINISH,
+        workers=workers,  # starts none, but on Windows picks the event loop that can share a socket
+    )
+    server = uvicorn.Server(config)
     end = served.watch(refresh_seconds) if isinstance(served, Keeper) else lambda: None
     # uvicorn raises the signal again when it has stopped, which by default would end the process before `end`.
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -84,7 +94,7 @@ def run_workers(
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         spawn = multiprocessing.get_context("spawn")
         workers = [
-            spawn.Process(target=_work, args=(open_model, own, tokens, refresh_seconds * (own is listener)))
+            spawn.Process(target=_work, args=(open_model, own, tokens, refresh_seconds * (own is listener), count))
             for own in _sharing(listener, count)
         ]
         asked_to_stop = threading.Event()
