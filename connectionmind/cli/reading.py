@@ -30,6 +30,16 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="by name or place, as user=account or item=2",
     )
     reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
+    reading.add_argument("--order", metavar="COLUMN", help="a column that orders rows of the same time")
+    reading.add_argument(
+        "--split",
+        type=pair,
+        action="append",
+        default=[],
+        dest="lists",
+        metavar="COLUMN=MARK",
+        help="cells that are lists, as cast=, or history=space; no mark says that they are not",
+    )
     reading.add_argument(
         "--kind",
         type=strength,
@@ -65,6 +75,8 @@ def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, 
         separator=arguments.separator,
         quoting=arguments.quoting,
         traits=arguments.trait,
+        lists={column: character(mark) for column, mark in arguments.lists},
+        order=arguments.order,
     )
 
 

@@ -11,6 +11,8 @@ from connectionmind.datasets.attributes import MARK, further_names, trait_edges
 from connectionmind.datasets.cleaning import clean_table
 from connectionmind.datasets.columns import asked_columns, has_required_columns
 from connectionmind.datasets.edges import move_built_in_edges
+from connectionmind.datasets.joins import coverage, with_twins_merged
+from connectionmind.datasets.lists import with_fields_opened
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.datasets.ratings import scale_of
 from connectionmind.datasets.raw import RawTable
@@ -42,7 +44,9 @@ class Assembled(NamedTuple):
 
 
 def assemble(raw: Mapping[str, RawTable], options: ReadOptions, strict: bool) -> Assembled:
-    raw, dropped, columns = dict(raw), {}, {}
+    raw = {name: with_fields_opened(given, TABLES[name], options) for name, given in raw.items()}
+    dropped: dict[str, int] = {}
+    columns = {}
     frames = {name: pl.DataFrame(schema=table.dtypes) for name, table in TABLES.items()}
     for name in ("queries", "users", "entities"):
         # Common names for files of other kinds, and tables that plain training does not need.
@@ -51,15 +55,24 @@ def assemble(raw: Mapping[str, RawTable], options: ReadOptions, strict: bool) ->
             needed = f"{', '.join(others)} or {last}" if others else last
             dropped[f"{name}: it lacks a {needed} column"] = raw.pop(name).cells.height
     for name, given in raw.items():
-        frames[name], left_out, columns[name] = clean_table(given, TABLES[name], options)
-        dropped |= left_out
+        clean = clean_table(given, TABLES[name], options)
+        frames[name] = clean.frame
+        columns[name] = clean.columns
+        raw[name] = replace(given, notes=clean.notes)
+        dropped |= clean.dropped
     log = raw["interactions"]
     asked = {} if "items" in raw else asked_columns(log, ITEM_DETAILS, options)
     if details := {column: name for column, name in asked.items() if name}:
         named = {"item": columns["interactions"]["item"], **details}
-        items = replace(log, cells=log.cells.select(**{ours: log.cells[theirs] for ours, theirs in named.items()}))
-        frames["items"] = clean_table(items, TABLES["items"], ReadOptions()).frame.unique(maintain_order=True)
+        items = replace(log, cells=log.cells.select(list(dict.fromkeys(named.values()))))
+        described = clean_table(items, TABLES["items"], ReadOptions(named, lists=options.lists))
+        frames["items"] = described.frame.unique(maintain_order=True)
+        log = replace(log, notes=described.notes)
         columns["interactions"] |= details
+    frames, twins = with_twins_merged(frames)
+    if twins:
+        log = log.noting(f"ids merged with another from which they differ in ways that do not show: {twins:,}")
+    side_tables = {name: frames[name] for name in raw if name != "interactions"}
     frames = move_built_in_edges(frames)
     traits = trait_edges(frames["users"], _trait_columns(frames["users"], options, strict))
     frames["edges"] = pl.concat([frames["edges"], *traits.values()], how="diagonal")
@@ -72,6 +85,8 @@ def assemble(raw: Mapping[str, RawTable], options: ReadOptions, strict: bool) ->
         raise DataError(f"{log.origin}: the table is empty; no row has both a user and an item")
     if strict:
         _check_options_took_effect(options, raw, columns, frames["interactions"])
+    log_ids = {name: frames["interactions"][name].unique() for name in ("user", "item") if side_tables}
+    raw |= {name: coverage(name, table, raw[name], log_ids, strict) for name, table in side_tables.items()}
     meanings = _meanings_of(frames["interactions"], log, columns["interactions"], options)
     rows, assumed = _with_plain_ratings(frames["interactions"], meanings)
     frames["interactions"] = rows.with_columns(meanings.strengths(rows)).drop_nulls("strength")
@@ -145,6 +160,11 @@ def _check_options_took_effect(
             raise OptionError(f"--column {key}={theirs}: {key!r} is not one of our columns: {', '.join(sorted(ours))}")
         if key not in matched:
             raise OptionError(f"--column {key}={theirs}: no table with a {key!r} has a column {theirs!r}")
+    names = {plain_name(name) for given in raw.values() for name in given.cells.columns}
+    if absent_lists := [name for name in options.lists if plain_name(name) not in names]:
+        raise OptionError(f"--split: no table has a column {absent_lists[0]!r}")
+    if options.order and "order" not in columns["interactions"]:
+        raise OptionError(f"--order: the log needs a time column, and beside it an unused one named {options.order!r}")
     needs = {
         "--kind": (bool(options.kinds), "kind"),
         "--min-rating": (options.min_rating is not None, "rating"),

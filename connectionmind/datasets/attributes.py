@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from connectionmind.datasets.lists import bracketed_lists
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import RECBOLE_TYPE
 from connectionmind.datasets.values import as_text
@@ -21,6 +22,7 @@ def further_columns(raw: RawTable, used: set[str]) -> dict[str, pl.Series]:
     """As text, with a list's values joined by bars."""
     columns = {}
     for cells in raw.cells if raw.has_header else ():
+        cells = bracketed_lists(cells)
         if isinstance(dtype := cells.dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
             cells = cells.cast(pl.List(pl.String)).list.join("|")
         if cells.name not in used and not cells.dtype.is_nested() and (text := as_text(cells)).count():

@@ -6,15 +6,19 @@ from typing import NamedTuple
 import polars as pl
 
 from connectionmind.datasets.attributes import further_columns
-from connectionmind.datasets.columns import choose_columns, clock_column, missing_column
+from connectionmind.datasets.columns import choose_columns, clock_column
 from connectionmind.datasets.edges import check_edges, with_built_in_types
+from connectionmind.datasets.joins import TYPED_COLUMNS
+from connectionmind.datasets.lists import without_lists
 from connectionmind.datasets.meanings import VERDICT_WORDS
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import KEYS, LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table
-from connectionmind.datasets.values import as_numbers, as_text, as_times
-from connectionmind.errors import DataError
+from connectionmind.datasets.schema import KEYS, LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table, plain_name
+from connectionmind.datasets.ties import note_on_ties, places
+from connectionmind.datasets.values import as_names, as_numbers, as_text, as_times, as_values
 
-LIST_JOINTS = {"category": "|", "category_path": ">", "title": " ", "text": " "}
+TOTAL_WORDS = "totals?|totale|totaal|sum|summe|gesamt(summe|ergebnis)?|[合总]计|合計|итого"
+TOTAL = rf"(?i)^((grand|sub)[ -]?)?({TOTAL_WORDS})\W*(\(.*\))?$"
+LAST_ROWS = 5
 
 
 class CleanTable(NamedTuple):
@@ -24,13 +28,13 @@ class CleanTable(NamedTuple):
     """How many rows were left out for which reason."""
     columns: dict[str, str]
     """Our column names, each with the given column that it was read from."""
+    notes: tuple[str, ...]
 
 
 def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable:
+    raw, totals = _without_totals(raw)
     found = choose_columns(raw, table, options)
-    if missing := [column for column in table.required if column not in found]:
-        raise missing_column(raw, table, missing[0])
-    raw = _without_lists(raw, found)
+    raw = without_lists(raw, found, table, options)
     if "time" in found and (clock := clock_column(raw, found["time"])):
         joined = pl.concat_str(found["time"], clock, separator=" ").fill_null(pl.col(found["time"]).cast(pl.String))
         raw, found = replace(raw, cells=raw.cells.with_columns(joined)), found | {"clock": clock}
@@ -42,6 +46,8 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
             for column, dtype in table.dtypes.items()
         }
     )
+    if table.name == "interactions":
+        frame, raw, found = _in_order(frame, raw, found, options)
     if table.name in dict(KEYS):
         frame = frame.with_columns(**further_columns(raw, set(found.values())))
     rules = {"an id is missing": pl.all_horizontal(pl.col(*table.required).is_not_null())}
@@ -62,49 +68,71 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
         )
         rules["the weight is not above zero"] = pl.col("weight").fill_null(1) > 0
     frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-    dropped = {}
+    dropped = {f"{table.name}: the row is a total": totals} if totals else {}
     for reason, keep in rules.items():
         kept = frame.filter(keep)
         if kept.height < frame.height:
             dropped[f"{table.name}: {reason}"] = frame.height - kept.height
         frame = kept
-    return CleanTable(frame, dropped, found)
+    return CleanTable(frame, dropped, found, raw.notes)
 
 
-def _without_lists(raw: RawTable, found: dict[str, str]) -> RawTable:
-    """A list of words becomes one text. Any other becomes a row for each value, in step with the lists beside it."""
-    cells, listed = raw.cells, []
-    for column, name in found.items():
-        if isinstance(dtype := raw.cells[name].dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
-            if column not in LIST_JOINTS:
-                listed.append(name)
-            else:
-                cells = cells.with_columns(pl.col(name).cast(pl.List(pl.String)).list.join(LIST_JOINTS[column]))
-        elif dtype.is_nested():
-            raise DataError(f"{raw.origin}: the cells of {name!r} are nested; give the {column} a column of its own")
-    try:
-        return (
-            raw.with_rows(cells.explode(listed, empty_as_null=True, keep_nulls=True))
-            if listed
-            else replace(raw, cells=cells)
-        )
-    except pl.exceptions.ShapeError as error:
-        raise DataError(f"{raw.origin}: the lists in {' and '.join(map(repr, listed))} differ in length") from error
+def _without_totals(raw: RawTable) -> tuple[RawTable, int]:
+    """A report's first or last row may sum up the others: it opens with such a word, and has only figures besides."""
+    cells = raw.cells.select(~pl.selectors.nested() & ~pl.selectors.object() & ~pl.selectors.binary())
+    ends = {*range(min(1, cells.height)), *range(max(0, cells.height - LAST_ROWS), cells.height)}
+    totals = []
+    for row in ends:
+        filled = as_text(pl.Series([str(cell) for cell in cells.row(row) if cell is not None], dtype=pl.String))
+        filled = filled.drop_nulls()
+        is_label = filled.str.contains(TOTAL)
+        if is_label.head(1).any() and (is_label | filled.str.contains(r"^\P{L}")).all():
+            totals.append(row)
+    if totals:
+        # The word is somebody's name if it stands in other rows too.
+        others = cells.filter(~pl.int_range(pl.len()).is_in(totals)).select(pl.col(pl.String))
+        labels = {row: next(cell for cell in cells.row(row) if cell) for row in totals}
+        totals = [row for row in totals if not any((column == str(labels[row])).any() for column in others)]
+    if not totals:
+        return raw, 0
+    # Emptied and not removed, so that each row keeps its line.
+    emptied = raw.cells.select(pl.when(~pl.int_range(pl.len()).is_in(totals)).then(pl.all()).name.keep())
+    return replace(raw, cells=emptied), len(totals)
+
+
+def _in_order(
+    log: pl.DataFrame, raw: RawTable, found: dict[str, str], options: ReadOptions
+) -> tuple[pl.DataFrame, RawTable, dict[str, str]]:
+    """Sorted as the options say, or else with a note if the times leave much of the order open."""
+    unused = raw.cells.drop(found.values())
+    name = next((name for name in unused.columns if plain_name(name) == plain_name(options.order or "")), None)
+    if name is None or "time" not in found:
+        note = note_on_ties(log, unused)
+        return log, raw.noting(note) if note else raw, found
+    text = as_values(unused[name])
+    order = places(text)
+    raw.refuse(text.is_not_null() & order.is_null(), text, f"{name} {{}} is neither a number nor a time")
+    rows = log.select(pl.arg_sort_by("time", order, maintain_order=True)).to_series()
+    return log[rows], raw.with_rows(raw.cells[rows]), found | {"order": name}
 
 
 def _typed(cells: pl.Series, column: str, raw: RawTable, options: ReadOptions) -> pl.Series:
     if column == "time":
         return as_times(cells, raw, options.time_format)
     if column == "rating" and not cells.dtype.is_numeric():
-        text = as_text(cells)
-        cells = text.str.to_lowercase().replace_strict(VERDICT_WORDS, default=text)
-    return as_numbers(cells, raw, is_amount=column == "weight") if column in NUMBER_COLUMNS else as_text(cells)
+        words = cells.cast(pl.String).unique()
+        verdicts = as_text(words).str.to_lowercase().replace_strict(VERDICT_WORDS, default=None)
+        if verdicts.count():
+            cells = cells.cast(pl.String).replace(words, verdicts.fill_null(words))
+    if column in NUMBER_COLUMNS:
+        return as_numbers(cells, raw, is_amount=column == "weight")
+    return as_names(cells) if column in ("user", "item", "friend", *TYPED_COLUMNS) else as_text(cells)
 
 
 def _row_for_each_category(items: pl.DataFrame) -> pl.DataFrame:
-    categories = pl.col("category").replace("(no genres listed)", None).str.split("|")
+    categories = pl.col("category").str.strip_chars("|").str.split("|")
     items = items.with_columns(categories).explode("category", empty_as_null=True, keep_nulls=True)
-    return items.with_columns(as_text(items["category"]))
+    return items.with_columns(as_names(items["category"]))
 
 
 def categories_in(cell: str) -> list[str]:

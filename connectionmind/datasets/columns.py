@@ -25,6 +25,8 @@ DATE_NAMES = {"date", "datetime", "timestamp"}
 TIME_NAMES = DATE_NAMES | {"time", "ts", "dt", "dat", "at", "day", "when", "epoch", "unix", "unixtime", "utc"}
 # The dates of a person or an item, not of the event.
 OTHER_DATES = re.compile(r"birth|^dob$|sign[_ -]?up|regist|joined|since|release|publi(sh|cat)|launch|expir", re.I)
+# What befell the order or the record afterwards.
+LATER_DATES = re.compile(r"updat|modif|edited|ship|deliver|fulfil|cancel|refund|return|export|load|sync", re.I)
 VERDICT_NAMES = {
     "rating", "ratings", "star", "stars", "score", "overall", "grade", "label", "verdict", "feedback", "sentiment",
     "like", "liked", "click", "clicked", "vote", "voted", "thumbs", "recommend", "recommended", "target",
@@ -44,6 +46,8 @@ def choose_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[st
     asked = asked_columns(raw, table, options)
     free = [name for name in raw.cells.columns if name not in asked.values()]
     found = table.match(free, ReadOptions()) | asked
+    if missing := [column for column in table.required if not found.get(column)]:
+        raise missing_column(raw, table, missing[0])
     for column, find in FINDERS.items():
         # A `time` may be the seconds watched, so there even a known name has to stand against the others.
         if column not in table.dtypes or column in asked or (column in found and column != "time"):
@@ -51,7 +55,7 @@ def choose_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[st
         taken = [name for other, name in found.items() if other != column]
         rest = [cells for cells in raw.cells if cells.name not in taken and not cells.dtype.is_nested()]
         if len(candidates := find(rest, options)) > 1:
-            key = _option_key(table, column)
+            key = table.option_key(column)
             raise DataError(
                 f"{raw.origin}: {' or '.join(map(repr, candidates))} could be the {column}; "
                 f"say which with --column {key}=NAME, or that none is with --column {key}="
@@ -90,16 +94,16 @@ def clock_column(raw: RawTable, date: str) -> str | None:
     clock = next((cells for cells in raw.cells if plain_name(cells.name) == "time" and cells.name != date), None)
     if clock is None or not _most(_sample(clock).str.contains(r"^\d\d?:\d\d")):
         return None
-    return clock.name if _sample(raw.cells[date]).str.contains(r"^\d+[-/.]\d+[-/.]\d+$").all() else None
+    return clock.name if _sample(raw.cells[date]).str.contains(r"^[^:]*\d[-/., ][^:]*\d$").all() else None
 
 
 def missing_column(raw: RawTable, table: Table, column: str, wanted: str | None = None) -> DataError:
     if raw.has_header or raw.cells.is_empty():
         return DataError(
             f"{raw.origin}, header: no {wanted or column!r} column among {raw.cells.columns}; "
-            f"name yours with --column {_option_key(table, column)}=NAME"
+            f"name yours with --column {table.option_key(column)}=NAME"
         )
-    example = " ".join(f"--column {_option_key(table, name)}={place}" for place, name in enumerate(table.required, 1))
+    example = " ".join(f"--column {table.option_key(name)}={place}" for place, name in enumerate(table.required, 1))
     lists = f"; for a user and then their items, give --column item={LISTED_ITEMS}" * (table.name == "interactions")
     return DataError(
         f"{raw.origin}: no header line names the {column}, and the first row is {list(raw.cells.row(0))[:10]}; "
@@ -108,17 +112,16 @@ def missing_column(raw: RawTable, table: Table, column: str, wanted: str | None 
     )
 
 
-def _option_key(table: Table, column: str) -> str:
-    return f"{table.name}.{column}" if table.is_side_table else column
-
-
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", RECBOLE_TYPE.sub("", name))]
 
 
+def _spread(cells: pl.Series) -> pl.Series:
+    return cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
+
+
 def _sample(cells: pl.Series) -> pl.Series:
-    given = cells.drop_nulls()
-    return as_values(given.gather_every(len(given) // SAMPLE_ROWS + 1)).drop_nulls()
+    return as_values(_spread(cells.drop_nulls())).drop_nulls()
 
 
 def _most(marked: pl.Series) -> bool:
@@ -130,23 +133,26 @@ def _times(rest: list[pl.Series], options: ReadOptions) -> list[str]:
     usual = ("time", *OTHER_NAMES["time"])
     known = [cells.name for name in usual for cells in rest if plain_name(cells.name) == name]
     possible = [cells for cells in rest if not OTHER_DATES.search(cells.name)]
-    dated = {cells.name: cells.head(SAMPLE_ROWS) for cells in possible if _holds_dates(cells, options)}
+    dated = {cells.name: _spread(cells) for cells in possible if _holds_dates(cells, options)}
     if len(dated) < 2:
         return list(dated) or known[:1] or [cells.name for cells in possible if _is_named_as_date(cells)]
     if (known := [name for name in known if name in dated]) and plain_name(known[0]) == "time":
         return known[:1]
-    times = pl.DataFrame({name: readable_times(cells, options.time_format)[0] for name, cells in dated.items()})
-    if times.select((pl.max_horizontal(pl.all()) - pl.min_horizontal(pl.all()) < 1.5 * DAY).all()).item():
-        # One moment written twice, as a day and as an instant.
-        instants = [name for name in dated if (times[name] % DAY != 0).any()]
-        if len(instants) == 1:
-            return instants
-    return known or list(dated)
+    names = [name for name in dated if not (known and LATER_DATES.search(name))]
+    times = pl.DataFrame({name: readable_times(dated[name], options.time_format)[0] for name in names})
+    gap = times.select((pl.max_horizontal(pl.all()) - pl.min_horizontal(pl.all())).max()).item() or 0
+    if gap >= 1.5 * DAY:
+        return names  # a bare `Date` may be the day of the entry, and the event's stand beside it
+    # One moment written twice, as a day and as an instant.
+    instants = [name for name in names if (times[name] % DAY != 0).any()]
+    if len(instants) == 1:
+        return instants
+    return known or (names if gap else [max(names, key=lambda name: times[name].count())])
 
 
 def _holds_dates(cells: pl.Series, options: ReadOptions) -> bool:
     words, sample = set(_words(cells.name)), _sample(cells)
-    if not _most(sample.str.contains(r"\d{4}|\d[/.-]\d+[/.-]\d")) or words & OTHER_NUMBERS:
+    if not _most(sample.str.contains(r"\d{4}|\d[/.-]\w+[/.-]\d")) or words & OTHER_NUMBERS:
         return False
     times = readable_times(sample, options.time_format)[0]
     if options.time_format or sample.cast(pl.Float64, strict=False).count() < len(sample) / 2:

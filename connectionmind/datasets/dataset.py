@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict
 from connectionmind.datasets.assembly import Source, assemble
 from connectionmind.datasets.attributes import further_names
 from connectionmind.datasets.frames import raw_frame
+from connectionmind.datasets.joins import ID_COLUMNS, TYPED_COLUMNS, ids_in
+from connectionmind.datasets.lists import list_mark
 from connectionmind.datasets.meanings import DISLIKE, Meanings, is_liked
 from connectionmind.datasets.ratings import scale_of
 from connectionmind.datasets.raw import RawTable
@@ -20,8 +22,6 @@ from connectionmind.datasets.schema import SPLIT_RECORD, TABLES, Predict, ReadOp
 from connectionmind.errors import DataError
 
 EXPORTED_ITEMS = "exported_items.parquet"
-TYPED_COLUMNS = ("source", "target", "entity")
-ID_COLUMNS = {"user": ("user", "friend"), "item": ("item",)}
 # What a spreadsheet would run as a formula. A plain negative number is none, and may well be an id.
 FORMULA = r"^([=@\t\r]|[+-].*[^\d.])"
 
@@ -124,13 +124,7 @@ class Dataset:
         """Of every user, or every item, that any table names."""
         return pl.concat(self.ids_in(table, node_type) for table in self.tables.values()).unique()
 
-    @staticmethod
-    def ids_in(table: pl.DataFrame, node_type: str) -> pl.Series:
-        """Of every user, or every item, that one of the tables names."""
-        plain = [table[column] for column in ID_COLUMNS[node_type] if column in table]
-        typed = [table.filter(pl.col(f"{end}_type") == node_type)[end] for end in TYPED_COLUMNS if end in table]
-        columns = [pl.Series(dtype=pl.String), *plain, *typed]
-        return pl.concat(column.unique() for column in columns).drop_nulls().unique()
+    ids_in = staticmethod(ids_in)
 
     def without_nodes(self, users: Collection[str], items: Collection[str]) -> Dataset:
         """The data without any row that names one of these."""
@@ -161,6 +155,8 @@ class Dataset:
             weight = pl.when(~is_dislike).then("strength")
             kind = pl.when(is_dislike).then(pl.lit("dislike"))
             tables["interactions"] = log.with_columns(weight=weight, rating=None, kind=kind)
+        if list_mark(self.items["category"], "category"):  # a bar says that only bars separate these
+            tables["items"] = self.items.with_columns(pl.col("category") + "|")
         folder.mkdir(parents=True, exist_ok=True)
         for name, frame in tables.items():
             if not frame.is_empty():

@@ -1,9 +1,7 @@
-"""Text with separators as a table of raw cells."""
+"""Text with separators as a table of raw cells. CleverCSV finds the dialect, and polars parses."""
 
-import csv
 import io
-import re
-from collections.abc import Iterator
+from collections import Counter
 from itertools import islice
 
 import polars as pl
@@ -14,81 +12,110 @@ from connectionmind.datasets.schema import LISTED_ITEMS, ReadOptions, Table
 from connectionmind.errors import DataError
 
 SEPARATORS = ",\t;| "
-SAMPLE_LINES, BATCH_ROWS, LONGEST_CELL = 50, 500, 2**31 - 1
+SAMPLE_LINES = 50
+MISQUOTED = (
+    "a quotation mark stands in an unquoted cell, or does not close its own; "
+    "give --quoting none if such marks are plain text, or --quoting backslash if they are escaped"
+)
 
 
-def read_delimited(text: str, origin: str, table: Table, options: ReadOptions) -> RawTable:
-    import pyarrow as pa
-
-    text = re.sub("\r\n?", "\n", text)
-    if re.match(r"\d+::", text):  # MovieLens's
-        text = text.replace("::", "\t")
+def read_delimited(text: bytes, origin: str, table: Table, options: ReadOptions) -> RawTable:
+    """`text` is UTF-8."""
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if text[:20].lstrip(b"0123456789").startswith(b"::"):  # MovieLens's
+        text = text.replace(b"::", b"\t")
     separator, quoting = _dialect(text, origin, options)
-    parsed = _rows(text, separator, quoting, origin)
-    batches = iter(lambda: list(islice(parsed, BATCH_ROWS)), [])
-    rows = pl.Series(pa.chunked_array([pa.array(batch, pa.list_(pa.string())) for batch in batches]))
 
     place = options.columns.get("item")
-    listed = place == LISTED_ITEMS if place else separator == " " and _are_lists(rows)
-    if listed and table.name == "interactions":
-        words = rows.list.join(" ").str.extract_all(r"\S+")
+    if table.name == "interactions" and (place == LISTED_ITEMS if place else separator == " " and _are_lists(text)):
+        words = pl.read_lines(text).to_series().str.extract_all(f'[^\\s"\\x{{{ord(separator):x}}}]+')
         cells = pl.DataFrame({"user": words.list.first(), place or "item": words.list.slice(1)})
         return RawTable(cells, origin, first_line=1).noting("each line is read as a user and then their items")
-    width = rows.list.len().to_numpy().max()
-    cells = pl.DataFrame({str(n): rows.list.get(n, null_on_oob=True).replace("", None) for n in range(width)})
+
+    cells = _parse(_in_standard_form(text, separator.encode(), quoting), separator, quoting, origin)
     grid = RawTable(cells, origin, first_line=1, separator=separator)
-    if cells.height < text.count("\n") + (not text.endswith("\n")):
+    if b'"' in text and cells.height < text.count(b"\n") + (not text.endswith(b"\n")):
         grid = grid.noting("some quoted cells span several lines; if they should not, give --quoting none")
     return under_header(grid, table, options)
 
 
-def _dialect(text: str, origin: str, options: ReadOptions) -> tuple[str, str]:
+def _lines_from(text: bytes, offset: int = 0) -> list[bytes]:
+    """A sample that starts with the line at `offset`."""
+    lines = io.BytesIO(text)
+    lines.seek(text.rfind(b"\n", 0, offset) + 1)
+    return list(islice(lines, SAMPLE_LINES))
+
+
+def _dialect(text: bytes, origin: str, options: ReadOptions) -> tuple[str, str]:
     """The separator and the quoting."""
     import clevercsv
 
     # CleverCSV takes some 20 s for a million rows, so it is shown the first lines, and the first with quotation marks.
-    lines = pl.Series([text]).str.split("\n")[0]
-    telling = (lines.str.contains(pattern).arg_true().head(SAMPLE_LINES) for pattern in (".", '"', r'\\"'))
-    sample = "\n".join(lines[pl.concat(telling).unique().sort()]).replace("'", "")  # an apostrophe never quotes
+    offsets = [0] + [text.find(mark + b'"') for mark in (b"", b"\\") if mark in text]
+    lines = dict.fromkeys(line.rstrip(b"\n") for at in offsets if at >= 0 for line in _lines_from(text, at))
+    sample = b"\n".join(filter(None, lines)).decode().replace("'", "")  # an apostrophe never quotes
     found = clevercsv.Detector().detect(sample, delimiters=options.separator or SEPARATORS)
     if not found and not options.separator:
         raise DataError(f"{origin}: cannot tell what separates the cells; say so with --separator")
     separator = options.separator or found.delimiter or ","
-    # Only between tabs are quotation marks often plain text.
-    unquoted = found and separator == "\t" and found.quotechar != '"'
-    escaped = found and found.escapechar == "\\"
-    return separator, options.quoting or ("none" if unquoted else "backslash" if escaped else "doubled")
+    if options.quoting:
+        return separator, options.quoting
+    if found and found.quotechar != '"' and (separator == "\t" or not _opens_a_quote(text, separator)):
+        return separator, "none"
+    return separator, "backslash" if found and found.escapechar == "\\" else "doubled"
 
 
-def _rows(text: str, separator: str, quoting: str, origin: str) -> Iterator[list[str]]:
-    if quoting == "backslash":  # before a letter it escapes nothing, as in MySQL's \N
-        text = re.sub(r"(?<!\\)\\(?=\w)", r"\\\\", text)
-    if text.startswith('"') and "NA" in text:  # R quotes all its text, so a bare NA is a gap
-        ends = re.escape(separator) + "\n"
-        text = re.sub(rf'("[^"]*")|(?<=[{ends}])NA(?![^{ends}])', lambda found: found[1] or '""', text)
-    csv.field_size_limit(LONGEST_CELL)
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        quoting=csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL,
-        escapechar="\\" if quoting == "backslash" else None,
-        skipinitialspace=True,
-        strict=True,
-    )
-    lines_read = 0
+def _opens_a_quote(text: bytes, separator: str) -> bool:
+    openings = (f'{before}"'.encode() for before in ("\n", separator, f"{separator} "))
+    return b'"' in text and (text.startswith(b'"') or any(opening in text for opening in openings))
+
+
+def _in_standard_form(text: bytes, separator: bytes, quoting: str) -> bytes:
+    """Polars knows one separator between cells, and doubled quotation marks."""
+    if quoting == "backslash":
+        text = b"\\".join(part.replace(b'\\"', b'""') for part in text.split(b"\\\\"))
+    if separator == b" ":  # columns may be aligned
+        return b"\n".join(b" ".join(line.split()) for line in text.splitlines())
+    if all(line.count(separator) == line.count(separator + b" ") for line in _lines_from(text)):
+        return text.replace(separator + b' "', separator + b'"')
+    return text
+
+
+def _parse(text: bytes, separator: str, quoting: str, origin: str) -> pl.DataFrame:
+    """A row for each line, the header and whatever stands above it included."""
+
+    def cells_in(line: bytes) -> int:
+        unquoted = line if quoting == "none" or line.count(b'"') % 2 else b"".join(line.split(b'"')[::2])
+        return unquoted.count(separator.encode()) + 1
+
+    width = max(map(cells_in, _lines_from(text)))
+    # R quotes all its text, so a bare NA is a gap. Polars would take "NA" for one too; the space is stripped later.
+    is_all_quoted = text.startswith(b'"') and quoting != "none"
     try:
-        for row in reader:
-            lines_read = reader.line_num
-            yield row
-    except csv.Error as error:
-        raise DataError(
-            f'{origin}, line {lines_read + 1}: a cell opens with " and does not end with one; '
-            "give --quoting none if such marks are plain text, or --quoting backslash if they are escaped"
-        ) from error
+        return pl.read_csv(
+            text.replace(b'"NA"', b'"NA "') if is_all_quoted else text,
+            has_header=False,
+            separator=separator,
+            quote_char=None if quoting == "none" else '"',
+            null_values="NA" if is_all_quoted else None,
+            schema=dict.fromkeys(map(str, range(width)), pl.String),
+            missing_columns="insert",
+        )
+    except pl.exceptions.ComputeError as error:
+        # Polars names no line.
+        for number, line in enumerate(io.BytesIO(text), 1):
+            if "more fields" in str(error):
+                if cells_in(line) > width:
+                    cause = f"{cells_in(line)} cells, where the first lines have {width}"
+                    raise DataError(f"{origin}, line {number}: {cause}") from error
+            elif line.count(b'"') % 2:
+                raise DataError(f"{origin}, line {number}: {MISQUOTED}") from error
+        raise DataError(f"{origin}: {MISQUOTED} ({str(error).splitlines()[0][:100]})") from error
 
 
-def _are_lists(rows: pl.Series) -> bool:
+def _are_lists(text: bytes) -> bool:
     """LightGCN's layout: whole numbers, on lines of uneven length. A table with a few short rows is still a table."""
-    lengths = rows.list.len().filter(rows.list.len() > 0)
-    uneven = 2 * lengths.unique_counts().to_numpy().max() <= len(lengths)
-    return uneven and rows.list.join("").str.contains(r"^\d*$").all()
+    lengths = [len(line.split()) for line in text.splitlines() if line.strip()]
+    commonest = max(Counter(lengths).values())
+    return 2 * commonest <= len(lengths) and b"".join(text.split()).isdigit()

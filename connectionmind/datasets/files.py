@@ -3,20 +3,22 @@
 Each format's library is imported when it is needed, so that answering from a model waits for none of them.
 """
 
+import codecs
 import gzip
+import io
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import filterfalse, islice
 from pathlib import Path
 
 import polars as pl
 
 from connectionmind.datasets.delimited import read_delimited
-from connectionmind.datasets.frames import from_objects, raw_frame
+from connectionmind.datasets.frames import from_records, raw_frame
 from connectionmind.datasets.headers import under_header
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import MOST_BYTES, MOST_ROWS, ReadOptions, Table
@@ -26,8 +28,9 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 SUFFIXES = (*TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES), ".parquet", ".xlsx")
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-# Any bytes pass for Windows-1252, but no Western text holds these: UTF-8's accents or dashes, or another script.
-NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80\x82][\x80-\xbf]|[\xa1-\xff]{4}|[\x81-\x9f][\x80-\xff]{3}")
+# Any bytes pass for Windows-1252, so chardet is offered other scripts too. Among those it errs, and the user must say.
+OTHER_ENCODINGS = ("cp1251", "gb18030", "cp932", "cp949", "big5hkscs")
+SAMPLE_LINES = 100
 
 
 @contextmanager
@@ -52,9 +55,9 @@ def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
             return _read_parquet(path)
         if suffix == ".xlsx":
             return _read_workbook(path, table, options)
-        text, encoding = _decoded(path, options.encoding)
-        text = text.replace("\0", "")
-        if not text.strip():
+        text, encoding = _as_utf8(path, options.encoding)
+        text = text.replace(b"\0", b"")
+        if not text or text.isspace():
             raise DataError(f"{path}: the file is empty")
         is_json = suffix in JSON_SUFFIXES
         raw = _read_json(text, path) if is_json else read_delimited(text, str(path), table, options)
@@ -86,26 +89,36 @@ def read_columns(
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    return _decoded(path, encoding)[0]
+    return _as_utf8(path, encoding)[0].decode()
 
 
-def _decoded(path: Path, given: str | None) -> tuple[str, str]:
+def _as_utf8(path: Path, given: str | None) -> tuple[bytes, str]:
+    """The file's text, and the encoding that it had."""
     import chardet
 
     with reading(path):
         check_size(path, path.stat().st_size)
         data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
-    encoding = given or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
-    if not given and encoding == "Windows-1252" and NOT_WESTERN.search(data):
-        encoding = None
+    # Lines of plain ASCII tell chardet nothing, and would drown the others.
+    lines = io.BytesIO(data)
+    telling = [] if data.isascii() else filterfalse(bytes.isascii, lines)
+    sample = lines.readline() + b"".join(islice(telling, SAMPLE_LINES))
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=ENCODINGS + OTHER_ENCODINGS, compat_names=False
+    )
+    # The code pages share their dashes and quotation marks, so text that has only those is a tie.
+    best = max(guesses, key=lambda guess: (round(guess["confidence"], 4), guess["encoding"] in ENCODINGS))["encoding"]
+    encoding = given or (best if best and best in ENCODINGS else "utf-8")
     try:
-        return data.decode(encoding or "utf-8").removeprefix("\ufeff"), encoding or "utf-8"
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise DataError(
             f"{path}, line {line}: not text in {given or 'UTF-8, UTF-16 or Windows-1252'}; "
             "save it as UTF-8, or name its encoding with --encoding"
         ) from error
+    utf8 = data if encoding in ("ascii", "utf-8") else text.encode()
+    return utf8.removeprefix(codecs.BOM_UTF8), encoding
 
 
 def _unzipped(path: Path) -> bytes:
@@ -115,19 +128,18 @@ def _unzipped(path: Path) -> bytes:
         return file.read()
 
 
-def _read_json(text: str, path: Path) -> RawTable:
+def _read_json(text: bytes, path: Path) -> RawTable:
     """An object on each line, or one array of objects."""
-    is_array, records = text.lstrip().startswith("["), []
-    for number, line in enumerate([text] if is_array else re.split("\r\n?|\n", text)):
+    is_array = text.lstrip().startswith(b"[")
+    records = []
+    for number, line in enumerate([text] if is_array else text.splitlines()):
         try:
-            records += json.loads(line if is_array else f"[{line}]")
+            records += json.loads(line.decode() if is_array else f"[{line.decode()}]")
         except json.JSONDecodeError as error:
             raise DataError(f"{path}, line {number + error.lineno}: not JSON: {error.msg}") from error
     if not all(isinstance(record, dict) for record in records):
         raise DataError(f"{path}: each row must be a JSON object")
-    names = dict.fromkeys(name for record in records for name in record)
-    cells = pl.DataFrame({name: from_objects([record.get(name) for record in records]) for name in names})
-    return RawTable(cells, str(path))
+    return RawTable(from_records(records), str(path))
 
 
 def _read_parquet(path: Path) -> RawTable:

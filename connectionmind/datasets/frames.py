@@ -1,5 +1,6 @@
 """A data frame of any library, or Python's own objects, as a table of raw cells."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.values import as_id, as_text
 
 LISTS = (list, tuple, set, np.ndarray)
+AS_JSON = "as JSON"
+"""The one field of a nested column whose objects need not be alike."""
 
 
 def raw_frame(frame: Any, name: str) -> RawTable:
@@ -23,15 +26,25 @@ def raw_frame(frame: Any, name: str) -> RawTable:
     return RawTable(cells.with_columns(as_text(column) for column in cells if column.dtype == pl.Object), name)
 
 
+def from_records(records: Sequence[dict[str, Any]]) -> pl.DataFrame:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pl.DataFrame({name: from_objects([record.get(name) for record in records]) for name in names})
+
+
 def from_objects(cells: Sequence[Any]) -> pl.Series:
-    """Values of any types as text, or as lists of text."""
+    """Values of any types as text, or as lists of text. What holds objects stays nested, and is never an id."""
     types = set(map(type, cells))
-    if dict in types:  # stays nested, and so is never taken for an id
-        return pl.Series([{"text": str(cell)} for cell in cells])
+    entries = (entry for cell in cells if isinstance(cell, LISTS) for entry in cell)
+    if dict in types or any(isinstance(entry, (dict, *LISTS)) for entry in entries):
+        return pl.Series([{AS_JSON: json.dumps(cell, default=_for_json)} for cell in cells])
     if not any(issubclass(kind, LISTS) for kind in types):
         return pl.Series(values=map(as_id, cells), dtype=pl.String)
     lists = [list(map(as_id, cell if isinstance(cell, LISTS) else [cell])) for cell in cells]
     return pl.Series(values=lists, dtype=pl.List(pl.String))
+
+
+def _for_json(value: object) -> object:
+    return list(value) if isinstance(value, LISTS) else as_id(value)
 
 
 def _from_arrow(cells: Any) -> pl.Series:

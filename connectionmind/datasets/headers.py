@@ -6,6 +6,7 @@ import polars as pl
 
 from connectionmind.datasets.raw import RawTable
 from connectionmind.datasets.schema import ReadOptions, Table
+from connectionmind.datasets.values import as_values
 
 HEADER_WITHIN_ROWS = 20
 
@@ -38,11 +39,14 @@ def _holds_names(row: list[str], below: list[list[str]], table: Table, options: 
     unplaced = {column for column in table.required if not table.wanted(column, options).isdecimal()}
     if unplaced & table.match(row, options).keys():
         return True
-    return bool(below) and any(row) and not _has_digit(row) and all(_has_digit(cells) for cells in below if any(cells))
-
-
-def _has_digit(row: list[str]) -> bool:
-    return any(map(str.isdigit, "".join(row)))
+    # Each column of numbers or dates has a vote; failing those, each column of ids such as B07.
+    columns = [pl.Series(cells) for cells in zip(row, *below, strict=True)]
+    for pattern in (r"^[-+]?\d", r"\d"):
+        marked = [as_values(cells).str.contains(pattern) for cells in columns]
+        votes = [not cells[0] for cells in marked if cells[0] is not None and cells[1:].any() and cells[1:].all()]
+        if votes:
+            return 2 * sum(votes) > len(votes)
+    return False
 
 
 def _rows_from(grid: RawTable, start: int, names: list[str]) -> RawTable:

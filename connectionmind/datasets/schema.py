@@ -69,6 +69,10 @@ class ReadOptions:
     """How text writes a quotation mark within quotes: "doubled" or "backslash"; "none" if nothing is quoted."""
     traits: Sequence[str] = ()
     """The columns of `users` that may steer answers and be named in reasons. No other is read."""
+    lists: Mapping[str, str] = field(default_factory=dict)
+    """Your column to the mark between the values in each of its cells, as {"cast": ","}; "" if they are no lists."""
+    order: str | None = None
+    """A column of the log that orders rows of the same time."""
 
     def __post_init__(self) -> None:
         if isinstance(self.traits, str):
@@ -76,8 +80,8 @@ class ReadOptions:
         if wrong := [kind for kind, factor in self.kinds.items() if factor is not None and not math.isfinite(factor)]:
             raise OptionError(f"the strength of the kind {wrong[0]!r} must be a finite number")
         object.__setattr__(self, "columns", {ours: str(theirs) for ours, theirs in self.columns.items()})
-        if self.separator is not None and len(self.separator) != 1:
-            raise OptionError(f"the separator must be one character, not {self.separator!r}")
+        if self.separator is not None and len(self.separator.encode()) != 1:
+            raise OptionError(f"the separator must be one ASCII character, not {self.separator!r}")
         if self.quoting not in (None, "doubled", "backslash", "none"):
             raise OptionError(f"the quoting must be doubled, backslash or none, not {self.quoting!r}")
         try:
@@ -102,6 +106,10 @@ class Table:
     @property
     def is_side_table(self) -> bool:
         return self.name in TABLES and self.name != "interactions"
+
+    def option_key(self, column: str) -> str:
+        """How an option names this table's column, and no other table's."""
+        return f"{self.name}.{column}" if self.is_side_table else column
 
     def option_for(self, column: str, options: ReadOptions) -> str | None:
         """The key in `options.columns` that speaks of this table's column."""

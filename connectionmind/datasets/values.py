@@ -1,34 +1,38 @@
 """Raw cells as ids, numbers and times."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from numbers import Real
 from uuid import UUID
 
 import polars as pl
 
+from connectionmind.datasets.dates import ZONE, in_any_spelling, in_format, in_iso, milliseconds
 from connectionmind.datasets.raw import RawTable
 from connectionmind.errors import DataError, OptionError
 
-UNAMBIGUOUS_TIMES = (
-    "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d",
-    "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M%#z",
-    "%Y/%m/%d %H:%M:%S%.f", "%Y/%m/%d %H:%M", "%Y/%m/%d",
-    "%d %b %Y %H:%M:%S", "%d %b %Y %H:%M", "%d %b %Y", "%a %b %d %H:%M:%S %z %Y", "%b %d, %Y",
-)  # fmt: skip
-CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
 COMPACT_DATE = r"^(19|20)\d\d(0\d|1[0-2])([0-2]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?$"
-ZONE = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d)"
 LARGEST_EPOCH_SECONDS = 1e11
 # A spreadsheet counts days from 1900; this range is the years 1990 to 2064.
 SPREADSHEET_DAYS, SPREADSHEET_1970 = (32_874, 60_000), 25_569
 FIRST_DATE = 10**11
 """Times under these milliseconds are positions in a sequence."""
+ZERO_DATE = r"^000[01][-/.]|(^\d\d?[-/.]\d\d?[-/.]| )000[01]\b"
+# Programs write an unset time as their first or last: the year 1, 1601, 1753, 1899, 1900 or 9999.
+SET_TIMES = (milliseconds(datetime(1900, 1, 2)), milliseconds(datetime(9999, 1, 1)))
+LARGEST_OFFSET = 14 * 3_600_000
 DATABASE_NULLS = ("", "NULL", "\\N")
 # These are names too, such as Namibia's code, so they stand for a gap only among numbers and times.
-NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "0000-00-00", "0000-00-00 00:00:00")
+NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "undefined", "invalid date")
+GAP_WORDS = r"null|nil|none|nan|n/?a|undefined|unknown|missing|blank|empty|deleted|other|(not?|un)[ _-]?(set|available)"
+PLACEHOLDER = (
+    r"^([(<\[]\s*((?i:" + GAP_WORDS + r")|(?i:not? [a-z ]+))\s*[)>\]]"  # (not set), <NA>, [deleted]
+    r"|(?i:null|undefined|n/a)|\[object Object\]|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)|0{8}(-0{4}){3}-0{12})$"
+)
+# Each may be a film's title too, so it is a placeholder only among ids with digits. NA is a code as well.
+PLACEHOLDER_AMONG_CODES = r"(?i)^(" + GAP_WORDS + r"|guest|anonymous|[-\u2013\u2014?.]+)$"
 
 
 def as_ids(ids: Iterable[object]) -> list[str]:
@@ -59,7 +63,35 @@ def as_text(cells: pl.Series) -> pl.Series:
             cells = cells.cast(pl.Int64)
     elif cells.dtype in (pl.Object, pl.Binary, pl.Decimal, pl.Duration):
         cells = pl.Series(cells.name, map(as_id, cells), pl.String)
-    text = cells.cast(pl.String).str.strip_chars()
+    return _by_distinct(cells.cast(pl.String), _trimmed)
+
+
+def as_names(cells: pl.Series) -> pl.Series:
+    """Ids or categories. A placeholder is missing, or all that lacks a name would be one and the same thing."""
+    return _by_distinct(cells, lambda distinct: _without_placeholders(as_text(distinct)))
+
+
+def _by_distinct(cells: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """A log repeats its ids and ratings, and a clean one needs none of them changed."""
+    if cells.dtype != pl.String:
+        return read(cells)
+    distinct = cells.drop_nulls().unique()
+    if (values := read(distinct)).equals(distinct, check_dtypes=True):
+        return cells
+    return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
+
+
+def _without_placeholders(text: pl.Series) -> pl.Series:
+    text = text.set(text.str.contains(PLACEHOLDER), None)
+    is_word = text.str.contains(PLACEHOLDER_AMONG_CODES)
+    others = text.filter(~is_word).str.contains(r"\d")
+    return text.set(is_word & (text != "NA"), None) if others.any() and others.all() else text
+
+
+def _trimmed(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars()
+    if text.str.starts_with('="').any():  # which keeps a spreadsheet from taking an id for a number
+        text = text.str.replace(r'^="([^"]*)"$', "$1")
     text = text.set(text.is_in(DATABASE_NULLS), None)
     if (whole := text.str.contains(r"^-?(0|[1-9]\d*)(\.0)?$")).any() and _without_null_words(
         text.filter(~whole)
@@ -70,16 +102,22 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def as_values(cells: pl.Series) -> pl.Series:
     """The text of a column that should hold numbers or times."""
+    text = cells.cast(pl.String) if cells.dtype.is_integer() else cells
+    # One pass shows that a clean column, whose cells all start and end as numbers and dates do, needs no more.
+    if text.dtype == pl.String and text.str.contains(r"^[1-9]([^.]*[\dZ])?$").all():
+        return text
     return _without_null_words(as_text(cells))
 
 
 def _without_null_words(text: pl.Series) -> pl.Series:
-    return text.set(text.str.to_lowercase().is_in(NULL_WORDS), None)
+    return text.set(text.str.contains(f"(?i)^({'|'.join(NULL_WORDS)})$") | text.str.contains(PLACEHOLDER), None)
 
 
 def as_numbers(cells: pl.Series, raw: RawTable, is_amount: bool = False) -> pl.Series:
     text = as_values(cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells)
-    unspaced = text.str.replace_all(r"(\d)\s(\d{3})", "$1$2")
+    if (whole := text.cast(pl.Int64, strict=False)).null_count() == text.null_count():
+        return whole.cast(pl.Float64)
+    unspaced = text.str.replace_all(r"(\d)\s(\d{3})", "$1$2").str.replace("\u2212", "-")
     numbers = _with_decimal_points(unspaced, raw, is_amount).cast(pl.Float64, strict=False)
     bad = text.is_not_null() & ~numbers.is_finite().fill_null(False)
     raw.refuse(bad, text, f"{cells.name} {{}} is not a number")
@@ -108,9 +146,17 @@ def as_times(cells: pl.Series, raw: RawTable, time_format: str | None) -> pl.Ser
         text = _time_text(cells)
         cause = "the time {} may be day first or month first; say which with --time-format, such as %d/%m/%Y"
         raw.refuse(unclear, text, cause)
-        cause = "cannot read the time {}; use ISO 8601 or epoch seconds, or give --time-format"
+        cause = "cannot read the time {}; write a whole date with any zone as an offset, or give --time-format"
         raw.refuse(text.is_not_null() & times.is_null(), text, cause)
-    return times
+    return _without_unset(times)
+
+
+def _without_unset(times: pl.Series) -> pl.Series:
+    times = times.set(~times.is_between(*SET_TIMES), None)
+    # The first of January 1970 is a zero, in whatever zone it was printed. But positions are written so too.
+    is_zero = times.abs() <= LARGEST_OFFSET
+    is_date = times.filter(~is_zero).abs() >= FIRST_DATE
+    return times.set(is_zero & (times % 900_000 == 0), None) if is_date.any() and is_date.all() else times
 
 
 def readable_times(cells: pl.Series, time_format: str | None) -> tuple[pl.Series, pl.Series]:
@@ -120,15 +166,14 @@ def readable_times(cells: pl.Series, time_format: str | None) -> tuple[pl.Series
         return cells.dt.epoch("ms"), unclear
     text = _time_text(cells)
     if time_format:
-        return _parse(text, [time_format]), unclear
-    worded = text.set(text.cast(pl.Int64, strict=False).is_not_null(), None)
-    times = _parse(worded.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" UTC$", ""), UNAMBIGUOUS_TIMES)
-    if times.null_count() > text.null_count():
-        times = times.fill_null(_numeric(text))
-    if times.null_count() > text.null_count():
-        rest, unclear = _day_and_month(text.set(times.is_not_null(), None))
+        return in_format(text, time_format), unclear
+    is_number = text.cast(pl.Float64, strict=False).is_not_null()
+    worded = text.set(is_number, None)
+    times = in_iso(worded)
+    if times.null_count() > worded.null_count():
+        rest, unclear = in_any_spelling(worded.set(times.is_not_null(), None))
         times = times.fill_null(rest)
-    return times, unclear
+    return times.fill_null(_numeric(text)) if is_number.any() else times, unclear
 
 
 def are_utc(cells: pl.Series) -> bool:
@@ -143,6 +188,7 @@ def are_utc(cells: pl.Series) -> bool:
 def _time_text(cells: pl.Series) -> pl.Series:
     """Among dates, 0 and -1 stand for a missing one. Among positions they are positions."""
     text = as_values(cells)
+    text = text.set(text.str.contains(ZERO_DATE), None)
     if (blank := text.is_in(["0", "-1", "0.0", "00000000"])).any():
         others = text.filter(~blank)
         if len(others) and not (others.cast(pl.Float64, strict=False) < SPREADSHEET_DAYS[0]).any():
@@ -153,22 +199,29 @@ def _time_text(cells: pl.Series) -> pl.Series:
 def read_time(time: datetime | str | float) -> int:
     """One time, in milliseconds, read as a cell of a table is."""
     if isinstance(time, datetime):
-        return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)
+        return milliseconds(time)
+    if (read := read_time_if_set(time)) is None:
+        raise _unreadable(time)
+    return read
+
+
+def read_time_if_set(time: datetime | str | float) -> int | None:
+    """None for a time that a table would count as missing, such as 0001-01-01T00:00:00Z."""
+    if isinstance(time, str) and time[4:5] == "-":
+        with suppress(ValueError):
+            time = datetime.fromisoformat(time)  # a thousand times as quick as a table of one cell
+    if isinstance(time, datetime):
+        read = milliseconds(time)
+        return read if SET_TIMES[0] <= read <= SET_TIMES[1] else None
     cells = pl.Series([str(time).encode(errors="replace").decode()])
-    with suppress(DataError):
-        if (read := as_times(cells, RawTable(cells.to_frame(), "time"), None)[0]) is not None:
-            return read
-    raise OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30")
+    try:
+        return as_times(cells, RawTable(cells.to_frame(), "time"), None)[0]
+    except DataError as error:
+        raise _unreadable(time) from error
 
 
-def _parse(text: pl.Series, formats: tuple[str, ...] | list[str]) -> pl.Series:
-    times = pl.Series(values=[None] * len(text), dtype=pl.Int64)
-    for pattern in formats:
-        if times.null_count() > text.null_count():
-            parsed = text.str.to_datetime(pattern, time_unit="ms", strict=False)
-            # %Y also takes a short year, which would turn 03/04/24 into the year 3.
-            times = times.fill_null(parsed.dt.epoch("ms").set(parsed.dt.year() < 1000, None))
-    return times
+def _unreadable(time: object) -> OptionError:
+    return OptionError(f"cannot read the time {time!r}; write it like 2024-05-17 18:30")
 
 
 def _numeric(text: pl.Series) -> pl.Series:
@@ -176,20 +229,11 @@ def _numeric(text: pl.Series) -> pl.Series:
     # 20240131, with as much of the clock as is given. As epoch seconds, 2014111808 would lie in the 2030s.
     compact = text.str.contains(COMPACT_DATE)
     if compact.any() and 2 * compact.sum() >= numbers.count():
-        return _parse(text.set(~compact, None).str.pad_end(14, "0"), ["%Y%m%d%H%M%S"])
+        return in_format(text.set(~compact, None).str.pad_end(14, "0"), "%Y%m%d%H%M%S")
     if numbers.is_between(*SPREADSHEET_DAYS).all():
         return (((numbers - SPREADSHEET_1970) * 86_400).round() * 1000).cast(pl.Int64)
-    milliseconds = numbers * 1000
+    times = numbers * 1000
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
-        too_large = (milliseconds.abs() > LARGEST_EPOCH_SECONDS * 1000).fill_null(False)
-        milliseconds = (milliseconds / 1000).zip_with(too_large, milliseconds)
-    return milliseconds.round().cast(pl.Int64, strict=False)
-
-
-def _day_and_month(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Dates such as 03/04/2024, which are unclear unless some row shows which number is the day."""
-    slashed = text.str.replace(r"^(\d\d?)[.-](\d\d?)[.-]", "$1/$2/")
-    day_first = _parse(slashed, ["%d/%m/%Y" + clock for clock in CLOCKS])
-    month_first = _parse(slashed, ["%m/%d/%Y" + clock for clock in CLOCKS])
-    unclear = (day_first != month_first) & (day_first.null_count() == month_first.null_count())
-    return min(day_first, month_first, key=pl.Series.null_count), unclear
+        too_large = (times.abs() > LARGEST_EPOCH_SECONDS * 1000).fill_null(False)
+        times = (times / 1000).zip_with(too_large, times)
+    return times.round().cast(pl.Int64, strict=False)

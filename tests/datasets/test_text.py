@@ -12,7 +12,7 @@ PLAIN_ROWS = "1,Plain\n" * 30_000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("item", ["€10", "Café", "Größe", "“Ação”"])
+@pytest.mark.parametrize("item", ["€10", "Café", "Größe", "“Ação”", "it\u2019s \u2013 x"])
 def test_one_odd_character_does_not_change_the_encoding(tmp_path, item, encoding):
     assert read_file(tmp_path, f"user,item\nann,{item}\n".encode(encoding)).liked_pairs().rows() == [("ann", item)]
 
@@ -26,8 +26,14 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, item, encoding)
 
 
 def test_one_bad_byte_does_not_garble_the_rest(tmp_path):
-    with pytest.raises(DataError, match="line 3: not text in UTF-8"):
-        read_file(tmp_path, "user,item\nann,Café\n".encode() + b"cat,cut\xc3\n")
+    with pytest.raises(DataError, match="line 202: not text in UTF-8"):
+        read_file(tmp_path, ("user,item\n" + "ann,Café\n" * 200).encode() + b"cat,cut\xc3\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(tmp_path, encoding):
+    content = f"user,item\n{PLAIN_ROWS}" + "ann,Café €\n" * 5000
+    assert read_file(tmp_path, content.encode(encoding)).interactions["item"][-1] == "Café €"
 
 
 @pytest.mark.parametrize(
@@ -37,7 +43,8 @@ def test_one_bad_byte_does_not_garble_the_rest(tmp_path):
         (f'item,title\n{PLAIN_ROWS}2,"A \\"B\\", C"\n3,\\N\n', ['A "B", C', None]),
         (f'item,title\n{PLAIN_ROWS}2,"A ""B"", C"\n', ['A "B", C']),
         ('item,title\n1,"C:\\dir\\"\n2,AC\\DC\n', ["C:\\dir\\", "AC\\DC"]),
-        ('item,title\n1,7" Single\n2,"A, B"\n', ['7" Single', "A, B"]),
+        ('item,title\n1,7" Single\n2,Plain\n', ['7" Single', "Plain"]),
+        ('item, title\n1, "A, B"\n2, Plain\n', ["A, B", "Plain"]),
         ("item,title\n1,'Til Dawn\n2,#1\n3,Singin'\n", ["'Til Dawn", "#1", "Singin'"]),
         ('item\ttitle\n1\t"Night Boat\n2\tPlain\n3\tMix 12"\n', ['"Night Boat', "Plain", 'Mix 12"']),
         ('item\ttitle\n1\t"Odd" One\n', ['"Odd" One']),
@@ -45,7 +52,7 @@ def test_one_bad_byte_does_not_garble_the_rest(tmp_path):
         ('item;title\n0;x,x\n1;"x""x"\n2;x\'\'a\0x\n', ["x,x", 'x"x', "x''ax"]),
         ('"item" "title"\n"1" "The Tide"\n', ["The Tide"]),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_quotation_marks(tmp_path, content, titles):
     assert read_items(tmp_path, content)["title"].tail(len(titles)).to_list() == titles
@@ -60,11 +67,12 @@ def test_valid_quoting_across_lines_is_noted_with_the_option_that_undoes_it(tmp_
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('user,item\na,b\nc,"d\ne,f\n', 'line 3: a cell opens with " and does not end with one.*--quoting none'),
-        (f"user,item\n{PLAIN_ROWS}a,b,c\n", "line 30002: 3 cells under a header of 2"),
+        ('user,item\na,b\nc,"d\ne,f\n', "line 3: a quotation mark .* does not close.*--quoting none"),
+        ('user,item\na,"A, B"\nc,7" Single\ne,f\n', "line 3: a quotation mark stands in an unquoted cell"),
+        (f"user,item\n{PLAIN_ROWS}a,b,c\n", "line 30002: 3 cells, where the first lines have 2"),
         ("user,item,weight\n\na,b,1\n\n\na,c,lots\n", "line 6: weight 'lots'"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_broken_line_is_named(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
@@ -90,5 +98,5 @@ TITLES = st.lists(st.text("ab ,;|\t\"'é€", min_size=1).map(lambda text: f"x{t
 @given(TITLES, st.sampled_from(",;|\t"), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 def test_what_a_csv_writer_wrote_reads_back(tmp_path_factory, titles, separator, quoting):
     text = io.StringIO()
-    csv.writer(text, delimiter=separator, quoting=quoting).writerows([("item", "title"), *enumerate(titles)])
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([("item", "title"), *enumerate(titles, 1)])
     assert read_items(tmp_path_factory.mktemp("data"), text.getvalue())["title"].to_list() == titles
