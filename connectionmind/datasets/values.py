@@ -26,9 +26,9 @@ LARGEST_OFFSET = 14 * 3_600_000
 DATABASE_NULLS = ("", "NULL", "\\N")
 # These are names too, such as Namibia's code, so they stand for a gap only among numbers and times.
 NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "undefined", "invalid date")
-GAP_WORDS = r"null|nil|none|nan|n/?a|undefined|unknown|missing|blank|empty|deleted|other|(not?|un)[ _-]?(set|available)"
+GAP_WORDS = r"null|nil|none|nan|n/?a|undefined|unknown|missing|blank|empty|deleted|(not?|un)[ _-]?(set|available)"
 PLACEHOLDER = (
-    r"^([(<\[]\s*((?i:" + GAP_WORDS + r")|(?i:not? [a-z ]+))\s*[)>\]]"  # (not set), <NA>, [deleted]
+    r"^([(<\[]\s*((?i:" + GAP_WORDS + r"|other)|(?i:not? [a-z ]+))\s*[)>\]]"  # (not set), <NA>, [deleted]
     r"|(?i:null|undefined|n/a)|\[object Object\]|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)|0{8}(-0{4}){3}-0{12})$"
 )
 # Each may be a film's title too, so it is a placeholder only among ids with digits. NA is a code as well.

@@ -80,6 +80,7 @@ def test_a_list_of_items(form):
         ("Matrix, The", "Godfather, The", "Up"),
         ("shoe|red|42", "shoe|blue|42", "hat|red"),
         ("1|2", "2|1"),
+        ("p1", "other"),
         ("1,234", "234", "1"),
         ("{3F25-04E0}", "{7A10-11D3}"),
         ("[REC]", "Unknown", "None", "(500) Days"),
