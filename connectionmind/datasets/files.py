@@ -7,6 +7,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ SUFFIXES = (*TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in TEXT_SUFFIXES), ".par
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # Any bytes pass for Windows-1252, so chardet is offered other scripts too. Among those it errs, and the user must say.
 OTHER_ENCODINGS = ("cp1251", "gb18030", "cp932", "cp949", "big5hkscs")
+# A few words are too little for chardet. But Western accents stand among plain letters, unlike those scripts or UTF-8.
+NOT_WESTERN = re.compile(rb"[\x80-\xff]{3,}|[\xc2-\xdf][\x80-\xbf]")
 SAMPLE_LINES = 100
 
 
@@ -94,21 +97,10 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def _as_utf8(path: Path, given: str | None) -> tuple[bytes, str]:
     """The file's text, and the encoding that it had."""
-    import chardet
-
     with reading(path):
         check_size(path, path.stat().st_size)
         data = _unzipped(path) if path.suffix.lower() == ".gz" else path.read_bytes()
-    # Lines of plain ASCII tell chardet nothing, and would drown the others.
-    lines = io.BytesIO(data)
-    telling = [] if data.isascii() else filterfalse(bytes.isascii, lines)
-    sample = lines.readline() + b"".join(islice(telling, SAMPLE_LINES))
-    guesses = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=ENCODINGS + OTHER_ENCODINGS, compat_names=False
-    )
-    # The code pages share their dashes and quotation marks, so text that has only those is a tie.
-    best = max(guesses, key=lambda guess: (round(guess["confidence"], 4), guess["encoding"] in ENCODINGS))["encoding"]
-    encoding = given or (best if best and best in ENCODINGS else "utf-8")
+    encoding = given or _encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -119,6 +111,26 @@ def _as_utf8(path: Path, given: str | None) -> tuple[bytes, str]:
         ) from error
     utf8 = data if encoding in ("ascii", "utf-8") else text.encode()
     return utf8.removeprefix(codecs.BOM_UTF8), encoding
+
+
+def _encoding_of(data: bytes) -> str:
+    """UTF-8 where in doubt, since text that is not UTF-8 then fails to decode."""
+    import chardet
+
+    # Lines of plain ASCII tell chardet nothing, and would drown the others.
+    lines = io.BytesIO(data)
+    telling = [] if data.isascii() else filterfalse(bytes.isascii, lines)
+    sample = lines.readline() + b"".join(islice(telling, SAMPLE_LINES))
+    offered = ENCODINGS + OTHER_ENCODINGS
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=offered, compat_names=False
+    )
+    # The code pages share their dashes and quotation marks, so text that has only those is a tie.
+    best = max(guesses, key=lambda guess: (round(guess["confidence"], 4), guess["encoding"] in ENCODINGS))["encoding"]
+    if best == "cp1252":
+        beyond_ascii = len(sample) - len(sample.decode("ascii", "ignore"))
+        return best if 3 * sum(map(len, NOT_WESTERN.findall(sample))) < beyond_ascii else "utf-8"
+    return best if best and best in ENCODINGS else "utf-8"
 
 
 def _unzipped(path: Path) -> bytes:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from connectionmind.datasets.files import read_text
 from connectionmind.errors import DataError
 from tests.datasets.support import read_file, read_items
 
@@ -28,6 +29,32 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, item, encoding)
 def test_one_bad_byte_does_not_garble_the_rest(tmp_path):
     with pytest.raises(DataError, match="line 202: not text in UTF-8"):
         read_file(tmp_path, ("user,item\n" + "ann,Café\n" * 200).encode() + b"cat,cut\xc3\n")
+
+
+@pytest.mark.parametrize("title", ["Café", "Björk", "Dvořák", "it\u2019s", "苹果"])
+@pytest.mark.parametrize("damage", [b"\xc3", b"\xe2\x80", b"\xe9", b"\xa0"])
+@pytest.mark.parametrize("whole_lines", [1, 5])
+def test_damage_early_in_utf_8_is_refused_with_its_line(tmp_path, title, damage, whole_lines):
+    with pytest.raises(DataError, match="line 2: not text in UTF-8"):
+        read_file(tmp_path, b"user,item\ncat,cut" + damage + b"\n" + f"ann,{title}\n".encode() * whole_lines)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "big5", "euc_kr"])
+@pytest.mark.parametrize("title", ["王菲", "五月天", "周杰倫", "Live in 北京"])
+def test_one_title_of_another_script_among_plain_ones_is_refused(tmp_path, title, encoding):
+    with pytest.raises(DataError, match=r"line 3: .*--encoding"):
+        read_file(tmp_path, f"user,item\nann,Radiohead\nbob,{title}\ncat,The Cure\n".encode(encoding))
+
+
+def test_a_run_of_accents_among_western_titles_is_western(tmp_path):
+    titles = ["Björk", "Sigur Rós", "Rinôçérôse", "Mötley Crüe", "Beyoncé", "Édith Piaf", "Céline Dion"]
+    content = "user,item\n" + "".join(f"ann,{title}\n" for title in titles)
+    assert read_file(tmp_path, content.encode("cp1252")).interactions["item"].to_list() == titles
+
+
+def test_the_first_accent_may_come_late_in_one_long_line(tmp_path):
+    (path := tmp_path / "long.json").write_bytes(f'["{"plain " * 100_000}Café"]'.encode())
+    assert read_text(path).endswith('Café"]')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
