@@ -22,24 +22,20 @@ from connectionmind.datasets.cleaning import categories_in
 from connectionmind.datasets.files import read_text
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.datasets.schema import LONGEST_ID
-from connectionmind.datasets.values import as_id, read_time
+from connectionmind.datasets.values import as_id, read_time, read_time_if_set
 from connectionmind.errors import DataError
 from connectionmind.graphs.removals import Removals
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def _in_utc(given: Any) -> datetime:
+def _in_utc(given: Any) -> datetime | None:
     """Read as a table's cell is. One instant then has one spelling, so a retry is known however it is written."""
-    if isinstance(given, str) and given.endswith("Z") and "T" in given:
-        given = datetime.fromisoformat(given)  # as the journal holds it, and a thousand times as quick
-    try:
-        return EPOCH + timedelta(milliseconds=read_time(given))
-    except OverflowError as error:
-        raise ValueError(f"the time {given!r} is out of range") from error
+    milliseconds = None if given is None else read_time_if_set(given)
+    return None if milliseconds is None else EPOCH + timedelta(milliseconds=milliseconds)
 
 
-Time = Annotated[datetime, BeforeValidator(_in_utc)]
+OptionalTime = Annotated[datetime | None, BeforeValidator(_in_utc)]
 # Numbers are taken as ids, since JSON producers often send them so; booleans and fractions are not.
 Id = Annotated[
     str,
@@ -69,7 +65,7 @@ class Interaction(_Change):
     type: Literal["interaction"] = "interaction"
     user: Id
     item: Id
-    time: Time | None = Field(None, description="When it happened; by default, when it is stored.")
+    time: OptionalTime = Field(None, description="When it happened; by default, when it is stored.")
     weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a return.")
     kind: Id | None = Field(default=None, description="Means what it does in the training data.")
     rating: float | None = Field(default=None, description="On the training data's scale.")
@@ -80,7 +76,7 @@ class Friendship(_Change):
     type: Literal["friendship"] = "friendship"
     user: Id
     friend: Id
-    time: Time | None = None
+    time: OptionalTime = None
 
     @model_validator(mode="after")
     def _joins_two_users(self) -> "Friendship":

@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -164,3 +164,20 @@ def test_threads_can_post_and_ask_at_once(own_model):
     with ThreadPoolExecutor(8) as threads:
         assert not any(threads.map(visit, range(1, 100)))
     assert sum(user.startswith("late") for user in own_model.users()) == 99
+
+
+@pytest.mark.parametrize(
+    "unset", ["0001-01-01T00:00:00Z", "0001-01-01T00:00:00+09:00", "0000-00-00T00:00:00Z", datetime.min, datetime.max]
+)
+def test_a_posted_unset_date_is_no_time(unset):
+    assert Interaction(user="u", item="a", time=unset) == Interaction(user="u", item="a")
+    assert Friendship(user="u", friend="v", time=unset).time is None
+
+
+def test_a_journal_that_holds_the_year_1_still_opens(own_model, tmp_path):
+    unchecked = Interaction(user="late", item="film-9").model_copy(update={"time": datetime(1, 1, 1, tzinfo=UTC)})
+    own_model.post(unchecked)
+    assert b"0001-01-01T00:00:00Z" in (tmp_path / "model/journal.sqlite").read_bytes()
+    (entry,) = Journal(tmp_path / "model").entries()
+    ((hop,), *_) = Recommender.load(tmp_path / "model").paths("user:late", "item:film-9")
+    assert entry.given_time is None and not hop.time.startswith("0001")
