@@ -55,8 +55,16 @@ def read_test(test: Any, train: Dataset, options: ReadOptions | None = None) -> 
     """A file or a frame, whose ratings and kinds mean what they did in `train`. It need not have all their columns."""
     options = train.meanings.completing(options or ReadOptions())
     if isinstance(test, str | Path):
-        return read_dataset(test, options, strict=False)
-    return Dataset.from_raw({"interactions": raw_frame(test, "test")}, options, strict=False)
+        held_out = read_dataset(test, options, strict=False)
+    else:
+        held_out = Dataset.from_raw({"interactions": raw_frame(test, "test")}, options, strict=False)
+    # A few test rows do not show their scale: a lone 1 may be one star or a thumb up.
+    if options.min_rating is None and held_out.interactions["rating"].count():
+        raise DataError(
+            "the test data has ratings, and the training data had none to give their scale; give the lowest liking "
+            "with --min-rating (in Python, options=ReadOptions(min_rating=...)), or --column rating= to ignore them"
+        )
+    return held_out
 
 
 def evaluate(

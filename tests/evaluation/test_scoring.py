@@ -45,6 +45,18 @@ def test_a_test_file_is_read_as_the_training_data_was(trained, options, tested, 
     assert read_test({"user": list("ab"), "item": list("yw"), **tested}, train).liked_pairs().height == liked
 
 
+@pytest.mark.parametrize("is_file", [False, True])
+def test_ratings_that_only_the_test_data_has_need_their_scale(is_file, tmp_path):
+    train = Dataset.from_frames({"user": list("aabb"), "item": list("wxyz")})
+    test = pl.DataFrame({"user": ["a"], "item": ["y"], "rating": [1]})
+    if is_file:
+        test.write_csv(test := tmp_path / "test.csv")
+    with pytest.raises(DataError, match="--min-rating"):
+        read_test(test, train)
+    options = [ReadOptions(min_rating=4), ReadOptions(min_rating=1), ReadOptions(columns={"rating": ""})]
+    assert [read_test(test, train, each).liked_pairs().height for each in options] == [0, 1, 1]
+
+
 def test_each_users_scores_go_to_a_file(model_folder, split, cli, tmp_path):
     split.test.write_csv(test := tmp_path / "test.csv")
     command = ["evaluate", model_folder, "--test", test, "--route", "student", "-k", 7, "--per-user"]
