@@ -70,7 +70,7 @@ def test_posted_changes_show_in_the_next_viewing_answer(own_city_model):
     model = own_city_model
     first, second = items(model.recommend("member-0", 2, viewing="Office-0-0"))
     model.post(
-        WithdrawItem(item=first), Interaction(user="member-0", item=second, weight=-1), DeleteUser(user="member-4")
+        WithdrawItem(item=first), Interaction(user="member-0", item=second, kind="dislike"), DeleteUser(user="member-4")
     )
     answer = model.recommend("member-0", 200, viewing="Office-0-0")
     assert not {first, second} & set(items(answer)) and 'member-4"' not in json.dumps(answer.to_dict())
