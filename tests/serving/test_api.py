@@ -54,11 +54,9 @@ def test_writes_show_in_the_next_answer(own_client):
     assert own_client.post("/api/users", json=[{"user": user}]).json() == {"stored": 1, "duplicates": 0}
     own_client.post("/api/items", json=[{"item": 7, "title": "Seven"}])
     own_client.post("/api/friendships", json=[{"user": user, "friend": "other"}])
+    event = {"user": "other", "item": "7", "id": "event-1"}
     for duplicates in (0, 1):
-        assert (
-            own_client.post("/api/interactions", json=[{"user": "other", "item": "7"}]).json()["duplicates"]
-            == duplicates
-        )
+        assert own_client.post("/api/interactions", json=[event]).json()["duplicates"] == duplicates
     request = {"user": user, "k": 200}
     assert "7" in items(own_client.get("/api/recommend", params=request))
     own_client.delete("/api/items/7")
@@ -78,6 +76,19 @@ def test_a_deletion_is_acknowledged_only_if_it_deletes(own_client):
         assert own_client.post("/api/recommend", json={"user": user}).status_code == 404
     own_client.delete("/api/items/film-9")
     assert own_client.post("/api/interactions", json=[{"user": "member-1", "item": "film-9"}]).status_code == 409
+
+
+def test_a_batch_may_skip_what_names_a_removed_user_or_item(own_client, own_model):
+    own_client.delete("/api/users/member-1").raise_for_status()
+    own_client.delete("/api/items/film-9").raise_for_status()
+    pairs = [("member-1", "film-8"), ("late", "film-8"), ("late", "film-9")]
+    batch = [{"user": user, "item": item, "id": f"{user} {item}"} for user, item in pairs]
+    assert own_client.post("/api/interactions", json=batch).status_code == 409
+    assert "late" not in own_model.users()
+    first, retry = (own_client.post("/api/interactions?skip_removed=true", json=batch).json() for _ in range(2))
+    assert first == {"stored": 1, "duplicates": 0, "skipped": [0, 2]}
+    assert retry == {"stored": 0, "duplicates": 1, "skipped": [0, 2]}
+    assert "late" in own_model.users() and "member-1" not in own_model.users()
 
 
 def test_a_request_may_set_its_own_budget(client, model):

@@ -2,17 +2,20 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from polars.testing import assert_frame_equal
 
-from connectionmind import Dataset, Recommender
+from connectionmind import Dataset, Interaction, Recommender
 from connectionmind.datasets.earlier_formats import migrated
+from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import ModelError
 from connectionmind.graphs.changes import removals_in
 from connectionmind.storage import migrations
-from connectionmind.storage.journal import Journal
+from connectionmind.storage.journal import Journal, _digest
 from tests.support import items
 
 
@@ -107,3 +110,23 @@ def test_format_3_gives_its_recorded_answers_with_every_stage(stored):
     recorded = json.loads((stored / "plan.json").read_text())
     plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
     assert [step.category for step in plan.steps] == [step["category"] for step in recorded["steps"]]
+
+
+@pytest.mark.parametrize("stored", [3], indirect=True)
+def test_a_negative_weight_in_a_format_3_journal_stays_a_dislike(stored):
+    folder = stored / "model"
+    post = Interaction(user="posted-user", item="Pub-0-0", weight=-1)
+    with closing(sqlite3.connect(folder / "journal.sqlite")) as database, database:
+        database.execute("INSERT INTO changes VALUES (4, 'earlier', 1798782231946, ?)", [post.model_dump_json()])
+        digest = hex(_digest(database.execute("SELECT * FROM changes")))
+        database.execute("UPDATE seal SET digest = ?, last = 4", [digest])
+
+    def is_offered(model):
+        return "Pub-0-0" in items(model.recommend("posted-user", 1000, repeats=True))
+
+    model = Recommender.load(folder)
+    assert not is_offered(model)
+    # This rewrites the journal in the present version, and would outweigh a mere return.
+    model.post(Interaction(user="posted-user", item="Pub-0-0", weight=5))
+    assert [entry.strength for entry in Journal(folder).entries() if entry.key == "earlier"] == [DISLIKE]
+    assert not is_offered(Recommender.load(folder))

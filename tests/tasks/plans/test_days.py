@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -85,6 +86,20 @@ def test_a_time_is_read_as_in_the_tables(city_model):
     assert {city_model.plan("member-1", at).at for at in ("20240517", "2024-05-17T02:00+02:00", "1715904000")} == {
         "2024-05-17T00:00:00"
     }
+
+
+class ClockInTokyo(datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return datetime(2024, 3, 4, 9, tzinfo=UTC).astimezone(tz) if tz else datetime(2024, 3, 4, 18)
+
+
+@pytest.mark.parametrize(("time", "now"), [("2024-01-01T10:00:00+02:00", "09:00:00"), ("2024-01-01 10:00", "18:00:00")])
+def test_a_plan_without_a_time_starts_now_on_the_logs_clock(own_city_model, monkeypatch, time, now):
+    log = Dataset.from_frames({"user": ["u"], "item": ["a"], "time": [time]})
+    monkeypatch.setattr(own_city_model.model, "meanings", log.meanings)
+    monkeypatch.setattr("connectionmind.recommender.datetime", ClockInTokyo)
+    assert own_city_model.plan("member-1").at == f"{MONDAY}T{now}"
 
 
 def test_a_log_of_dates_cannot_teach_plans(city):
