@@ -10,6 +10,7 @@ LIKINGS = (
     "play", "played", "listen", "listened", "watch", "watched", "read", "finish", "finished", "complete", "completed",
     "visit", "visited", "check_in", "share", "shared", "comment", "commented", "review", "reviewed",
     "rate", "rated", "rating", "follow", "subscribe", "download", "downloaded", "install", "installed",
+    "clicks", "views", "plays", "likes", "carts", "orders", "purchases",
 )  # fmt: skip
 MERELY_SEEN = ("seen", "skip", "skipped", "dismiss", "dismissed")
 DISLIKES = ("dislike", "disliked", "downvote", "thumbs_down")

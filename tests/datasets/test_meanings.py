@@ -73,3 +73,8 @@ def test_only_the_named_columns_of_users_are_read(cli, tmp_path):
     assert "made relations: Age" in said and "not used: religion" in said and "none of them" not in said
     with pytest.raises(OptionError, match="--trait height: the users table has no such column"):
         read_dataset(tmp_path, ReadOptions(traits=["height"]))
+
+
+def test_kinds_named_in_the_plural_are_likings():
+    log = Dataset.from_frames({"user": list("uuu"), "item": list("abc"), "kind": ["clicks", "carts", "orders"]})
+    assert log.liked_pairs().height == 3
