@@ -94,7 +94,9 @@ def test_it_takes_a_second_round_where_only_that_reaches_the_answer():
     firsts = [
         recommendations(walk, Restrictions(), 1, "policy")[0] for _, walk in walked(model.policy, training.validation)
     ]
-    assert np.mean([[hop.relation for hop in e.paths[0]] == ["trusts", "trusts", "interacted"] for e in firsts]) > 0.8
+    # An item that is offered for its popularity has no path, and counts as a miss.
+    leading = [[hop.relation for hop in entry.paths[0]] for entry in firsts if entry.paths]
+    assert leading.count(["trusts", "trusts", "interacted"]) > 0.8 * len(firsts)
 
 
 def test_grpo_alone_finds_the_relation_from_its_rewards(trusting):
