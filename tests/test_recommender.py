@@ -146,8 +146,8 @@ def test_mistakes_are_named(model):
 
 def test_the_same_seed_gives_the_same_files(split, model_folder, tmp_path):
     for seed, same in ((0, True), (1, False)):
-        Recommender.train(split.train, settings=QUICK, seed=seed).save(tmp_path)
-        assert (next(tmp_path.glob("parts-*")).name == next(model_folder.glob("parts-*")).name) == same
+        Recommender.train(split.train, settings=QUICK, seed=seed).save(folder := tmp_path / f"seed-{seed}")
+        assert (next(folder.glob("parts-*")).name == next(model_folder.glob("parts-*")).name) == same
 
 
 def test_a_time_limit_cuts_the_stages_short_and_still_gives_a_model(split):
