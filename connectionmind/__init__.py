@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from connectionmind.answers.results import Answer, Explanation, Hop, Itinerary, Recommendation
     from connectionmind.datasets import Dataset, ReadOptions, read_dataset, split_dataset
     from connectionmind.errors import ConnectionMindError
     from connectionmind.evaluation.scoring import evaluate
@@ -17,13 +18,12 @@ if TYPE_CHECKING:
         WithdrawItem,
     )
     from connectionmind.recommender import Recommender
-    from connectionmind.results import Answer, Explanation, Hop, Itinerary, Recommendation
     from connectionmind.tasks.plans.examples import PlanExample, read_examples
     from connectionmind.tasks.plans.library import ToolLibrary
     from connectionmind.tasks.plans.planner import Planner
-    from connectionmind.tasks.plans.settings import PlanSettings
-    from connectionmind.tasks.settings import QuerySettings, ViewingSettings
+    from connectionmind.training.plan_settings import PlanSettings
     from connectionmind.training.settings import Settings
+    from connectionmind.training.stage_settings import QuerySettings, ViewingSettings
 
 __all__ = [
     "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship", "Hop",
@@ -35,12 +35,12 @@ __all__ = [
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.
 _HOMES = (
     "errors",
-    "results",
+    "answers.results",
     "graphs.changes",
     "datasets",
     "training.settings",
     "tasks.plans.examples",
-    "tasks.plans.settings",
+    "training.plan_settings",
     "recommender",
     "evaluation.scoring",
     "tasks.plans.planner",

@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from connectionmind import Recommender, evaluate, read_dataset
-from connectionmind.cache import Cache
 from connectionmind.datasets import Split
 from connectionmind.datasets.splits import split_last
 from connectionmind.evaluation.baselines import BASELINES
 from connectionmind.evaluation.benchmarks.rankings import HeldOut, tuned_baseline, validation_of
 from connectionmind.evaluation.sasrec import sasrec
 from connectionmind.evaluation.scoring import read_test
-from connectionmind.metrics import mean_metrics, ranking_metrics, relevant_items
-from connectionmind.progress import log
+from connectionmind.support.cache import Cache
+from connectionmind.support.metrics import mean_metrics, ranking_metrics, relevant_items
+from connectionmind.support.progress import log
 
 # The metric that the papers report for each.
 METRICS = dict.fromkeys(

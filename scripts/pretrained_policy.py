@@ -14,7 +14,6 @@ import numpy as np
 import safetensors.torch
 
 from connectionmind import Recommender, Settings, read_dataset
-from connectionmind.cache import Cache
 from connectionmind.datasets import Split
 from connectionmind.evaluation.benchmarks.quality import paired_difference
 from connectionmind.evaluation.benchmarks.rankings import HeldOut
@@ -22,7 +21,8 @@ from connectionmind.evaluation.scoring import read_test
 from connectionmind.policies import Rule
 from connectionmind.policies.language_models import with_lora
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
-from connectionmind.progress import log
+from connectionmind.support.cache import Cache
+from connectionmind.support.progress import log
 from connectionmind.training.examples import changed, walked
 from connectionmind.training.phases import best_fixed_rule
 from connectionmind.training.pipeline import Method, Training
@@ -44,7 +44,7 @@ model = Cache(out).get(
 )
 
 test = read_test(arguments.data / "test.csv", train).liked_pairs()
-heaviest = [model.graph.nodes.own_id(user) for user in model.router.ranks.argsort()]
+heaviest = [model.graph.nodes.own_id(user) for user in model.model.activity_ranks.argsort()]
 tested = set(test["user"])
 users = [user for user in heaviest if user in tested][: arguments.users]
 held_out = HeldOut(Split(train, test.filter(test["user"].is_in(users))), len(users))

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from connectionmind import Recommender
-from connectionmind.graphs.schema import Stat
+from connectionmind.graphs.schema import Kind
 
 COMMUNITIES, YEAR, START = 50, 365 * 86_400, 1_704_067_200
 
@@ -58,7 +58,7 @@ def main(interactions: str, folder: str, *options: str) -> None:
             taken.append(1000 * (time.perf_counter() - asked))
         return round(statistics.median(taken), 2)
 
-    users, heaviest = model.users(), int(model.router.ranks.argmin())
+    users, heaviest = model.users(), int(model.model.activity_ranks.argmin())
     result = {
         "interactions": int(interactions),
         "train_cpu_minutes": round((usage.ru_utime + usage.ru_stime) / 60, 1),
@@ -68,8 +68,8 @@ def main(interactions: str, folder: str, *options: str) -> None:
         "open_seconds": round(opened - trained, 2),
         "median_ms": milliseconds(np.random.default_rng(0).choice(users, 1000).tolist()),
         "heaviest_user_ms": milliseconds([users[heaviest]] * 50),
-        "heaviest_user_items": int(model.graph.stats[heaviest, Stat.DEGREE]),
-        "largest_hub_users": int(model.graph.stats[len(users) :, Stat.DEGREE].max()),
+        "heaviest_user_items": model.graph.degree(heaviest),
+        "largest_hub_users": int(model.graph.degrees(model.graph.of_kind(Kind.ITEM)).max()),
     }
     print(json.dumps(result, indent=2))
 

@@ -3,8 +3,6 @@
 python scripts/speed.py MODEL
 """
 
-import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,16 +16,23 @@ from threadpoolctl import threadpool_limits
 
 from connectionmind import Recommender
 from connectionmind.exploration.factors import like_matrix
-from connectionmind.serving.batch.job import Job, write_answers
+from connectionmind.serving.batch.job import Job, in_this_process, write_answers
 from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
 
 USERS = 400
+USERS_BEFORE = 1500
+"""Other users are answered first, as a running service would have, so that the items' names have been worded."""
+LONG_BATCH = 60_000
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
     started = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - started
+
+
+def compared(ours: float, theirs: float) -> str:
+    return f"{1000 * ours:.3f} ms, {ours / theirs:.2f} of implicit's {1000 * theirs:.2f} ms"
 
 
 def main(folder: str) -> None:
@@ -43,32 +48,38 @@ def main(folder: str) -> None:
             _, _, weights = peer.explain(user, likes, item, weights, N=3)
 
     contenders: dict[str, Callable[[int], object]] = {
-        "implicit": implicit,
         "student": lambda user: model.recommend(users[user], 10, "student"),
+        "student, with its hops named": lambda user: model.recommend(users[user], 10, "student")[0].paths,
         "student with 8 lists": lambda user: model.recommend(users[user], 10, "student", budget=8),
-        "student with 1 item": lambda user: model.recommend(users[user], 1, "student"),
         "policy": lambda user: model.recommend(users[user], 10, "policy"),
     }
-    sample = np.random.default_rng(0).permutation(np.flatnonzero(likes.getnnz(axis=1)))[:USERS].tolist()
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    # In turns, user by user: the machine's moods fall on all alike, and none keeps the processor's caches to itself.
-    for user in sample:
-        for name, work in contenders.items():
-            times[name].append(seconds(work, user))
-    milliseconds = {name: 1000 * statistics.median(taken) for name, taken in times.items()}
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(likes.getnnz(axis=1))).tolist()
+    sample = shuffled[:USERS]
+    for user in shuffled[USERS : USERS + USERS_BEFORE]:
+        contenders["student"](user)
+
+    results = {}
+    for name, work in contenders.items():
+        # In turns, user by user: the machine's moods fall on both alike, and each finds the processor's caches cold.
+        ours, theirs = np.median([(seconds(work, user), seconds(implicit, user)) for user in sample], axis=0)
+        results[f"{name}, in turns"] = compared(ours, theirs)
+    ours, theirs = (np.median([seconds(work, user) for user in sample]) for work in (contenders["student"], implicit))
+    results["student, in a row"] = compared(ours, theirs)
+
     # Repeating the users gives the rate of a large job, in which the workers' start no longer counts.
-    batches = {"all users": users, "all users ten times": users * 10}
-    for name, batch in batches.items():
+    for name, batch in {"batch of all users": users, "long batch": users * (LONG_BATCH // len(users) + 1)}.items():
         with tempfile.TemporaryDirectory() as scratch:
-            job, out = Job(route="student"), Path(scratch) / "all.jsonl"
-            taken = seconds(write_answers, model, batch, job, out, CoreScorer(max(usual_workers(len(batch), job), 2)))
-        milliseconds[name] = 1000 * taken / len(batch)
-    milliseconds["--help"] = 1000 * seconds(subprocess.check_output, [sys.executable, "-m", "connectionmind", "--help"])
-    ratios = {
-        **{f"{name} / implicit": milliseconds[name] / milliseconds["implicit"] for name in [*contenders, *batches][1:]},
-        "policy / student": milliseconds["policy"] / milliseconds["student"],
-    }
-    print(json.dumps({"milliseconds": milliseconds, "ratios": ratios}, indent=2))
+            job = Job(route="student")
+            workers = usual_workers(len(batch), job)
+            scorer = CoreScorer(workers) if workers > 1 else in_this_process
+            taken = seconds(write_answers, model, batch, job, Path(scratch) / "all.jsonl", scorer)
+        results[name] = compared(taken / len(batch), theirs)
+    for name, result in results.items():
+        print(f"{name:42}{result}")
+
+    for arguments in (["--help"], ["recommend", folder, "--user", users[sample[0]]]):
+        taken = seconds(subprocess.check_output, [sys.executable, "-m", "connectionmind", *arguments])
+        print(f"{'the command ' + arguments[0]:42}{taken:.2f} s")
 
 
 if __name__ == "__main__":

@@ -66,16 +66,17 @@ def test_the_file_formats_agree_and_formulas_stay_text(cli, model_folder, tmp_pa
 def test_an_interrupted_batch_resumes_and_redoes_only_what_a_post_changed(
     own_model, tmp_path, monkeypatch, changed_meanwhile
 ):
-    users, out, write, written = own_model.users()[:40], tmp_path / "a.jsonl", job.write_chunk, []
+    users, out, write, written = own_model.users()[:40], tmp_path / "a.jsonl", job.encoded, []
 
-    def interrupted_once(answers, path):
-        written.append(path)
-        write(answers, path)
+    def interrupted_once(answers, suffix):
+        written.append(suffix)
+        chunk = write(answers, suffix)
         if len(written) == 3:
             raise KeyboardInterrupt
+        return chunk
 
     monkeypatch.setattr(job, "USERS_PER_CHUNK", 10)
-    monkeypatch.setattr(job, "write_chunk", interrupted_once)
+    monkeypatch.setattr(job, "encoded", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         job.write_answers(own_model, users, job.Job(), out)
     assert not out.exists()

@@ -40,7 +40,7 @@ def test_a_killed_training_leaves_the_model_and_resumes(retraining, own_model, c
     with subprocess.Popen(
         [sys.executable, "-m", "connectionmind", *retraining], stderr=subprocess.PIPE, text=True
     ) as run:
-        assert any(line.startswith("Distilling") for line in run.stderr)
+        assert any(line.startswith("Building the graph") for line in run.stderr)
         run.kill()
     assert run.returncode == -signal.SIGKILL and answers(Recommender.load(tmp_path / "model")) == before
     status, _, progress = cli(*retraining)

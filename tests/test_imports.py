@@ -2,18 +2,16 @@
 
 import ast
 import importlib
+import re
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 from numba.core.dispatcher import Dispatcher
 
 PACKAGE = Path(__file__).parent.parent / "connectionmind"
 ORDER = [
-    "errors", "progress", "hardware", "memory", "compiled", "validation", "metrics", "fitting", "folders", "cache",
-    "wording", "drawing", "results", "datasets", "graphs", "options", "exploration", "policies", "students",
-    "explanations", "catalogue", "router", "tasks", "training", "storage", "answering", "request", "backends",
-    "recommender", "evaluation", "serving", "cli", "__main__",
+    "errors", "support", "datasets", "graphs", "exploration", "policies", "students", "training", "storage", "answers",
+    "recommender", "tasks", "evaluation", "serving", "cli", "__main__",
 ]  # fmt: skip
 
 
@@ -42,12 +40,18 @@ def test_a_unit_knows_only_what_comes_before_it(unit):
     assert imported <= set(ORDER[: ORDER.index(unit) + 1])
 
 
+def is_in_the_caches_digest(module_name):
+    source = Path(importlib.import_module(module_name).__file__).read_text()
+    return "@compiled" in source or "@inner" in source or module_name == "connectionmind.graphs.schema"
+
+
 def test_a_compiled_loop_takes_no_constant_from_a_file_that_its_cache_ignores():
-    for file in (file for file in PACKAGE.rglob("*.py") if "\n@compiled" in file.read_text()):
+    files = [file for file in PACKAGE.rglob("*.py") if re.search("^@(compiled|inner)", file.read_text(), re.M)]
+    assert files
+    for file in files:
         module = importlib.import_module(".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts))
         imports = (node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom))
-        imported = {alias.name for node in imports for alias in node.names}
+        homes = {alias.name: node.module for node in imports for alias in node.names}
         loops = [value.py_func for value in vars(module).values() if isinstance(value, Dispatcher)]
-        assert loops
-        for name in imported.intersection(name for loop in loops for name in loop.__code__.co_names):
-            assert isinstance(vars(module)[name], Dispatcher | ModuleType), f"{file.name}: {name}"
+        for name in homes.keys() & {name for loop in loops for name in loop.__code__.co_names}:
+            assert is_in_the_caches_digest(homes[name]), f"{file.name}: {name}"

@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 from connectionmind import Dataset, DeleteUser, Interaction, NewItem, Recommender
+from connectionmind.errors import OptionError
 from connectionmind.graphs import build_graph
-from connectionmind.graphs.schema import Kind, Stat
+from connectionmind.graphs.schema import PRIVATE, Kind
 from tests.support import QUICK, items
 
 AT = "2024-03-04 22:00"
@@ -58,7 +59,7 @@ def test_a_category_is_private_by_its_name_or_by_how_it_is_used():
     graph = build_graph(Dataset.from_frames(pl.DataFrame(log, ["user", "item"], orient="row"), items=described))
     private = {
         name.partition(":")[2].rstrip("0123456789")
-        for name, flag in zip(graph.nodes.names, graph.stats[:, Stat.PRIVATE], strict=True)
+        for name, flag in zip(graph.nodes.names.texts(), graph.flags & PRIVATE, strict=True)
         if flag
     }
     assert private == {"Wohnung", "Home (private)"}
@@ -76,7 +77,7 @@ def test_a_venue_is_private_if_only_one_or_two_people_keep_going_there(category)
         orient="row",
     )
     graph = build_graph(Dataset.from_frames(pl.DataFrame(log, ["user", "item"], orient="row"), items=described))
-    assert {graph.nodes.own_id(node) for node in np.flatnonzero(graph.stats[:, Stat.PRIVATE])} == set(private)
+    assert {graph.nodes.own_id(node) for node in np.flatnonzero(graph.flags & PRIVATE)} == set(private)
 
 
 def test_a_model_stored_under_an_earlier_rule_gets_this_one(city, tmp_path, monkeypatch):
@@ -97,9 +98,9 @@ def test_venues_are_judged_again_on_an_edited_graph(own_city_model):
     model = own_city_model
 
     def judged_private():
-        with model.reading() as graph:
-            venues = graph.of_kind(Kind.ITEM)
-            return {graph.nodes.own_id(venue) for venue in venues[graph.stats[venues, Stat.PRIVATE] > 0]}
+        graph = model.graph
+        venues = graph.of_kind(Kind.ITEM)
+        return {graph.nodes.own_id(venue) for venue in venues[graph.flags[venues] & PRIVATE > 0]}
 
     model.post(NewItem(item="home-new", title="Home new", category="Pub", latitude=40.75, longitude=-74.0))
     model.post(*(Interaction(user="member-7", item="home-new", id=visit) for visit in "abc"))
@@ -122,6 +123,18 @@ def test_viewing_a_place_of_one_visitor_does_not_tell_where_they_went(own_city_m
         offices = [item for item in items(answer) if item.startswith(f"Office-{owner % 4}")]
         favourite_first += offices[0] == f"Office-{owner % 4}-{owner % 3}"
     assert favourite_first <= 12  # chance gives 8 of the 24
+
+
+def test_no_distance_is_measured_from_somebody_elses_home(city_model):
+    def distances(answer):
+        return {entry.km for entry in answer}
+
+    assert distances(city_model.recommend("member-0", viewing="home-5")) == {None}
+    assert distances(city_model.recommend("member-0", viewing="home-5", related=True)) == {None}
+    assert distances(city_model.similar("home-5")) == {None}
+    assert None not in distances(city_model.recommend("member-5", viewing="home-5"))
+    with pytest.raises(OptionError, match="private place"):
+        city_model.plan("member-0", "2024-05-17T09:00", near="home-5")
 
 
 def test_nothing_for_an_end_user_rests_on_one_stranger(model, split):

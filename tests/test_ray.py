@@ -32,4 +32,4 @@ def test_ray_gives_the_local_output_though_a_worker_is_killed_midway(model, tmp_
     job.write_answers(model, users, fatal, tmp_path / "ray.jsonl", RayScorer())
     assert int((tmp_path / "grave").read_text()) != os.getpid()
     local = (tmp_path / "local.jsonl").read_text()
-    assert '"route": "policy"' in local and (tmp_path / "ray.jsonl").read_text() == local
+    assert '"route":"policy"' in local and (tmp_path / "ray.jsonl").read_text() == local

@@ -187,7 +187,7 @@ def test_labels_that_the_log_cannot_give_and_unknown_stages_are_refused(split):
 
 
 def test_parts_of_ones_own_are_stored_by_name_and_never_cached(split, tmp_path):
-    def is_even(taste, items):
+    def is_even(profile, items):
         return items % 2
 
     own = {"features": {"is_even": is_even}, "policy": Rule()}

@@ -1,21 +1,23 @@
 import socket
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from connectionmind import Dataset, Recommender
+from connectionmind.answers.router import Router
 from connectionmind.graphs import build_graph
+from connectionmind.graphs.activity import activity_ranks
 from connectionmind.policies.llm.engines import VllmEndpoint
-from connectionmind.router import Router, activity_ranks
 from tests.support import pairs
 
 
 def test_the_share_holds_when_everyone_is_equally_active():
     log = pairs(" ".join(f"u{number}:a,b" for number in range(200)))
     graph = build_graph(Dataset.from_frames(log, pairs("u7:u8", ["user", "friend"])))
-    router = Router(activity_ranks(graph))
-    heavy = {graph.nodes.own_id(user) for user in range(200) if router.wants_policy(user, "auto")}
+    router, model = Router(None, 10), SimpleNamespace(activity_ranks=activity_ranks(graph), report={})
+    heavy = {graph.nodes.own_id(user) for user in range(200) if router.wants_policy(user, "auto", model)}
     assert len(heavy) == 20 and {"u7", "u8"} <= heavy
 
 

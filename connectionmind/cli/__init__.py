@@ -10,7 +10,7 @@ from connectionmind.cli import commands
 from connectionmind.cli.parser import build_parser
 from connectionmind.cli.text import printable
 from connectionmind.errors import ConnectionMindError
-from connectionmind.progress import log
+from connectionmind.support.progress import log
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -23,7 +23,7 @@ from connectionmind.cli.text import (
     unlearned_text,
 )
 from connectionmind.errors import DataError, OptionError, require_extra
-from connectionmind.progress import log, track
+from connectionmind.support.progress import log, track
 
 
 def is_main_process() -> bool:
@@ -64,7 +64,7 @@ def split(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    from connectionmind.folders import WORK, check_destination, read_manifest, remove
+    from connectionmind.support.folders import WORK, check_destination, read_manifest, remove
 
     check_destination(arguments.out)
     if arguments.journal_of:
@@ -140,8 +140,7 @@ def recommend(arguments: Namespace) -> None:
         return
     users = model.users() if arguments.all else [arguments.user]
     if not arguments.all and not arguments.allow_unknown:
-        with model.reading() as graph:
-            graph.nodes.number(f"user:{arguments.user}")
+        model.graph.nodes.number(f"user:{arguments.user}")
     if not arguments.all and not arguments.out:
         answer = model.recommend(arguments.user, allow_unknown=True, **job.options)
         _show(answer.for_end_user() if job.end_user else answer, arguments)
@@ -236,7 +235,7 @@ def plan(arguments: Namespace) -> None:
 
 
 def train_planner(arguments: Namespace) -> None:
-    from connectionmind.folders import PLANNER, check_destination
+    from connectionmind.support.folders import PLANNER, check_destination
     from connectionmind.tasks.plans.examples import read_examples
     from connectionmind.tasks.plans.library import ToolLibrary
 
@@ -271,9 +270,9 @@ def explore(arguments: Namespace) -> None:
 def serve(arguments: Namespace) -> None:
     require_extra("fastapi", "serve")
     require_extra("uvicorn", "serve")
-    from connectionmind.folders import MODEL, PLANNER, read_manifest
     from connectionmind.serving.access import Tokens
     from connectionmind.serving.server import listen, run_server, run_workers
+    from connectionmind.support.folders import MODEL, PLANNER, read_manifest
 
     tokens = Tokens.from_environment()
     with listen(arguments.host, arguments.port, tokens) as listener:

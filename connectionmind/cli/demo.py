@@ -7,12 +7,12 @@ from connectionmind.cli.text import answer_text, explanation_text, report_text
 from connectionmind.datasets import split_dataset
 from connectionmind.datasets.demo import generate_demo
 from connectionmind.evaluation.scoring import evaluate, scorable
-from connectionmind.folders import check_destination
 from connectionmind.graphs.changes import NewItem
-from connectionmind.metrics import mean_metrics, ranking_metrics
 from connectionmind.recommender import Recommender
-from connectionmind.tasks.settings import QuerySettings
+from connectionmind.support.folders import check_destination
+from connectionmind.support.metrics import mean_metrics, ranking_metrics
 from connectionmind.training.settings import Settings
+from connectionmind.training.stage_settings import QuerySettings
 
 DEMO_SETTINGS = Settings(
     folds=5,
@@ -47,14 +47,16 @@ def run_demo(out: Path | None, stages: Sequence[str]) -> None:
     print(f"\n{report_text(model.report)}")
 
     graph = model.graph
-    by_activity = model.router.ranks.argsort()
+    by_activity = model.model.activity_ranks.argsort()
     for user in (by_activity[0], by_activity[len(by_activity) // 2]):
         print(f"\n{answer_text(model.recommend(graph.nodes.own_id(user), k=3), graph.nodes.title_of)}")
 
     popular = []
     for user, wanted in scorable(graph, split.test).relevant.items():
-        met = graph.met_items(graph.nodes.number(f"user:{user}"))
-        popular.append(ranking_metrics([graph.nodes.own_id(item) for item in graph.popular if item not in met], wanted))
+        seen = graph.seen_items(graph.nodes.number(f"user:{user}"))
+        popular.append(
+            ranking_metrics([graph.nodes.own_id(item) for item in graph.popular if item not in seen], wanted)
+        )
     results = {
         "popularity": mean_metrics(popular),
         "student": evaluate(model, split.test, "student"),

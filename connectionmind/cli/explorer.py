@@ -13,10 +13,10 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
+from connectionmind.answers.router import ROUTES, Route
 from connectionmind.cli.text import answer_text, explanation_text, itinerary_text, matches_text, paths_text, printable
 from connectionmind.errors import ConnectionMindError, OptionError
 from connectionmind.recommender import Recommender
-from connectionmind.router import ROUTES, Route
 
 USAGE = {
     "recommend": ("USER [K] [ROUTE]", "the user's best items, with their paths"),

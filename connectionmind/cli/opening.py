@@ -24,7 +24,7 @@ def open_planner(arguments: Namespace) -> Planner:
 
 
 def open_model(arguments: Namespace) -> Recommender:
-    from connectionmind.folders import read_manifest
+    from connectionmind.support.folders import read_manifest
 
     read_manifest(arguments.model)  # a mistyped folder is reported before the slow imports
     from connectionmind.recommender import Recommender

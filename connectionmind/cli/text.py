@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from connectionmind.results import Answer, Explanation, Hop, Itinerary
+from connectionmind.answers.results import Answer, Explanation, Hop, Itinerary
 
 Titles = Callable[[str], str | None]
 """A node's title, by its name."""

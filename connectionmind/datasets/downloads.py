@@ -7,7 +7,7 @@ from pathlib import Path
 import pooch
 
 from connectionmind.errors import DataError
-from connectionmind.progress import log
+from connectionmind.support.progress import log
 
 HETREC_URL = "https://files.grouplens.org/datasets/hetrec2011"
 FOURSQUARE_URL = "https://sites.google.com/site/yangdingqi/home/foursquare-dataset"

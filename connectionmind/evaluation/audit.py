@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from connectionmind.answers.results import Hop
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.results import Hop
 
 NEXT_WITHIN = 5
 

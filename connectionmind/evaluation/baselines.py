@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from connectionmind.compiled import Array
 from connectionmind.exploration.factors import like_matrix
 from connectionmind.graphs.derived import places_in_groups, strongest_products
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat
+from connectionmind.support.compiled import Array
 
 Scorer = Callable[[Array], Array]
 """Users to [users, items] scores."""
@@ -29,7 +29,7 @@ def binary_likes(graph: Graph) -> sparse.csr_matrix:
 
 
 def popular(graph: Graph) -> Trials:
-    stats = graph.stats[graph.of_kind(Kind.ITEM)]
+    stats = graph.stats(graph.of_kind(Kind.ITEM))
 
     def fit(stat: Stat) -> Scorer:
         return lambda users: np.tile(stats[:, stat], (len(users), 1))

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from connectionmind.answers.router import Route
 from connectionmind.datasets import Dataset, ReadOptions, read_dataset
 from connectionmind.datasets.dataset import without_formulas
 from connectionmind.datasets.frames import raw_frame
 from connectionmind.errors import DataError, OptionError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
-from connectionmind.metrics import CUTOFFS, mean_metrics, ranking_metrics, relevant_items
-from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route
+from connectionmind.support.metrics import CUTOFFS, mean_metrics, ranking_metrics, relevant_items
+from connectionmind.support.progress import track
 
 
 class Scorable(NamedTuple):
@@ -33,11 +33,11 @@ def scorable(graph: Graph, test: pl.DataFrame, repeats: bool = False) -> Scorabl
     left_out = dict.fromkeys(["users_without_history", "their_pairs", "pairs_in_training", "users_with_only_those"], 0)
     for user, items in relevant_items(test.select(pl.col("user", "item").cast(pl.String))).items():
         known = nodes.known("user", [user])
-        if not known or not len(graph.met_items(known[0])):
+        if not known or not len(graph.seen_items(known[0])):
             left_out["users_without_history"] += 1
             left_out["their_pairs"] += len(items)
             continue
-        new = items - set(map(nodes.own_id, graph.met_items(known[0], only_disliked=repeats).tolist()))
+        new = items - set(map(nodes.own_id, graph.seen_items(known[0], with_liked=not repeats).tolist()))
         left_out["pairs_in_training"] += len(items) - len(new)
         left_out["users_with_only_those"] += not new
         relevant |= {user: new} if new else {}
@@ -94,9 +94,9 @@ def evaluate(
         raise DataError(
             "the test data leaves nothing to score: by the training data's ratings and kinds, it has no liking"
         )
-    with model.reading() as graph:
-        relevant, left_out, unknown = scorable(graph, pairs, repeats)
-        catalogue = int(graph.has(graph.of_kind(Kind.ITEM)).sum())
+    graph = model.graph
+    relevant, left_out, unknown = scorable(graph, pairs, repeats)
+    catalogue = int(graph.has(graph.of_kind(Kind.ITEM)).sum())
     left_out["pairs_not_liked"] = held_out.interactions.select("user", "item").n_unique() - pairs.height
     left_out["unreadable_rows"] = sum(held_out.dropped.values())
 

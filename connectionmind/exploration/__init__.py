@@ -1,7 +1,8 @@
-"""The environment: a walk starts from a user, and reads only the lists that a policy chooses."""
+"""The compiled walk: it starts from a user, and reads only the lists that a policy chooses."""
 
-from connectionmind.exploration.environment import Budget, Environment, Ranker, Turn, Walk
-from connectionmind.exploration.frontier import LINE_FEATURES, Frontier
-from connectionmind.exploration.taste import Taste
+from connectionmind.exploration.environment import Environment, Ranker, Turn, Walk
+from connectionmind.exploration.frontier import ACTION_FEATURES, Frontier
+from connectionmind.exploration.profile import UserProfile
+from connectionmind.exploration.rounds import Budget
 
-__all__ = ["LINE_FEATURES", "Budget", "Environment", "Frontier", "Ranker", "Taste", "Turn", "Walk"]
+__all__ = ["ACTION_FEATURES", "Budget", "Environment", "Frontier", "Ranker", "Turn", "UserProfile", "Walk"]

@@ -1,45 +1,44 @@
-"""`reset` starts a walk, and each `step` reads some lists of its frontier."""
+"""`reset` starts a walk, and each `step` reads some lists of its frontier. The work is in compiled functions."""
 
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from connectionmind.compiled import Array, among, relabel, strongest
 from connectionmind.errors import ModelError, OptionError
-from connectionmind.exploration.evidence import FIT, Evidence, with_fit
+from connectionmind.exploration.evidence import MESSAGE, Evidence, read_lists, with_fit
 from connectionmind.exploration.factors import Factors
-from connectionmind.exploration.features import Feature
-from connectionmind.exploration.frontier import RELATION_FIT, RELATION_READ, Frontier, Reached, counted, lines_of
-from connectionmind.exploration.start import Start, start_of
-from connectionmind.exploration.taste import Taste
+from connectionmind.exploration.features import COUNTS, FEATURES, BuiltIn, Feature, built_in_features
+from connectionmind.exploration.frontier import ACTION, FEATURE_COUNT, Frontier, add_earlier_rounds, offer
+from connectionmind.exploration.profile import ItemTables, UserProfile, summarise
+from connectionmind.exploration.rounds import Budget, go_on, next_round
+from connectionmind.exploration.start import start
 from connectionmind.exploration.terms import Terms
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
-from connectionmind.graphs.schema import Kind
-from connectionmind.wording import Wording
+from connectionmind.graphs.schema import UNCAPPED, Kind
+from connectionmind.support.arrays import as_nodes, is_among, relabel, strongest
+from connectionmind.support.compiled import Array
+from connectionmind.support.structs import struct
+from connectionmind.support.wording import Wording
 
-ROUND_SHARE = 0.75
-"""Of what is left of the budget, for every round but the last."""
+SHORTLISTED_PLACES = 10
+"""So many places of a list are filled from the ranker's shortlist. For any more, every candidate is scored."""
 LEAD = 0.01
-OFFERED_PER_EXPANSION, FEWEST_OFFERED = 4, 64
-
-
-class Budget(NamedTuple):
-    expansions: int
-    depth: int
-    """The most rounds."""
-    width: int
-    """The edges that one expansion reads, at most."""
+NO_PLACES = np.empty(0, np.int64)
+NO_MESSAGES = np.empty(0, MESSAGE)
+NO_LISTS = Frontier(np.empty(0, ACTION), np.empty((0, FEATURE_COUNT), np.float32))
 
 
 class Ranker(Protocol):
+    """One may also have `shortlisted(walk, allowed)`, which gives the places and scores of its likeliest candidates."""
+
     def scores(self, walk: Walk) -> Array:
         """[candidates] logits, from `walk.evidence`."""
         ...
@@ -47,6 +46,20 @@ class Ranker(Protocol):
     def support(self, walk: Walk, edges: Array) -> Array:
         """How far each edge's candidate would fall without it. `edges` index all evidence into some candidates."""
         ...
+
+
+class Start(NamedTuple):
+    """The same for every walk of one user, so that training can keep it."""
+
+    profile: UserProfile
+    steps: Array
+    actions: Array
+    own_lists: Array
+    """The actions that are read at no cost."""
+    seen: Array
+    """The items that the user has any record with."""
+    popular: Array
+    own_venues: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +73,52 @@ class Environment:
     wording: Wording = field(default_factory=Wording)
 
     def with_budget(self, expansions: int) -> Environment:
-        return replace(self, budget=self.budget._replace(expansions=expansions))
+        return self.having(budget=self.budget._replace(expansions=expansions))
+
+    def having(self, **changes: Any) -> Environment:
+        """With another ranker, budget or wording, or another snapshot of the same stored graph."""
+        changed = replace(self, **changes)
+        vars(changed).update(tables=self.tables, has_built_in_features_only=self.has_built_in_features_only)
+        return changed
 
     def start(self, user: int) -> Start:
-        with self.graph.lock:
-            return start_of(Taste(self.graph, self.factors, self.terms, user))
+        graph = self.graph.compiled
+        if not 0 <= user < len(self.graph.kinds):
+            raise IndexError(f"the graph has no node {user}")
+        steps, history, actions, own_lists, own_venues, seen, popular = start(graph, np.int32(user))
+        profile = UserProfile(
+            self.graph, self.tables, user, steps[:history], *summarise(graph, self.tables, steps[:history])
+        )
+        return Start(profile, steps, actions, own_lists, seen, popular, own_venues)
 
     def reset(self, user: str | int) -> Walk:
         """A new walk, from a user's id or graph number."""
         return Walk(self, self.start(self.graph.nodes.number(f"user:{user}") if isinstance(user, str) else user))
+
+    def describe(self, profile: UserProfile, items: Array) -> Array:
+        """[items, item features]"""
+        built_in = built_in_features(profile, items)
+        if self.has_built_in_features_only:
+            return built_in
+        columns = [
+            built_in[:, feature.first : feature.end] if isinstance(feature, BuiltIn) else feature(profile, items)
+            for feature in self.features.values()
+        ]
+        features = np.ascontiguousarray(np.column_stack(columns), np.float32)
+        if not np.isfinite(features).all():
+            raise ModelError("an item feature gave something other than a finite number")
+        return features
+
+    @cached_property
+    def tables(self) -> ItemTables:
+        graph = self.graph
+        leading = graph.stats(graph.popular[:10])[:, :COUNTS].max(axis=0, initial=1)
+        factors = self.factors.whitened, float(self.factors.confidence)
+        return struct(ItemTables(graph.first_item, *factors, self.terms.slots, self.terms.weights, leading))
+
+    @cached_property
+    def has_built_in_features_only(self) -> bool:
+        return list(self.features.values()) == list(FEATURES.values())
 
 
 class Round(NamedTuple):
@@ -88,34 +138,42 @@ class Turn(NamedTuple):
     draws: Any = None
 
 
+class Ranking(NamedTuple):
+    places: Array
+    """Among the walk's candidates, best first."""
+    chances: Array
+    """Each one's probability among those that were scored."""
+
+
 class Walk:
     """Nothing beyond the start is read unless `step` is told to read it."""
 
     def __init__(self, environment: Environment, start: Start) -> None:
-        self.environment, self.graph, self.start, self.user = environment, environment.graph, start, start.taste.user
+        self.environment = environment
+        self.graph = environment.graph
+        self.start = start
+        self.profile = start.profile
+        self.user = start.profile.user
         self.rounds: list[Round] = []
-        self.edges, self.ways = start.edges, start.ways
-        """Every edge that was read; and for each, the edge by which its source was reached."""
-        self.items = start.popular
-        """The candidates: every item that was reached, those that the user has met included."""
-        empty = np.empty(0, np.int64)
         self.turns: list[Turn] = []
-        self.put_forward = empty
+        self.put_forward = NO_PLACES
         """The places of the candidates that the policy wants first, in order."""
-        self.into_items = empty
-        """For each edge of `evidence`, its place in `edges`."""
-        self._read_lists, self._waiting = start.frontier.take(empty), start.frontier
-        """`frontier` is the part of the waiting lists that this round offers."""
-        self._source, self._target, self._strength = empty, np.empty(0, np.int32), np.empty(0, np.float32)
-        self._features: list[Array] = []
-        self._evidence: Evidence | None = None
-        self._scores: Array | None = None
+        self.steps = start.steps
+        """The edges by which the nodes of the frontier were reached."""
+        self.items = start.popular
+        """The candidates: every item that was reached, those that the user has seen included."""
+        self.messages = NO_MESSAGES
+        """The edges that were read into them."""
+        self.known: dict[Any, Any] = {}
+        """What has been worked out from those, by the walk or by its ranker. Reading more empties it."""
         self.allowed = 0
-        """How many lines of `frontier` this round may read."""
-        with self.graph.lock:
-            if start.own_lists.size:
-                self._read(start.own_lists)
-            self._offer()
+        """How many actions of `frontier` this round may take."""
+        self._lists = NO_LISTS
+        self._waiting = start.actions
+        self._spent = 0
+        if len(start.own_lists):
+            self._read(Frontier(start.own_lists, np.zeros((len(start.own_lists), FEATURE_COUNT), np.float32)))
+        self._offer()
 
     @property
     def is_over(self) -> bool:
@@ -126,146 +184,174 @@ class Walk:
         """How many actions were written, and how many of them were bad."""
         return len(self.turns), sum(bool(turn.fault) for turn in self.turns)
 
-    def step(self, lines: Array, logits: Array | None = None) -> None:
-        """Read these lines of `frontier`: `allowed` of them at most. None at all ends the walk."""
-        lines = np.asarray(lines, np.int64)
-        if len(lines) > self.allowed or len(set(lines.tolist()) & set(range(self.frontier.size))) < len(lines):
-            raise OptionError(f"this round takes up to {self.allowed} different lines of {self.frontier.size}")
-        self.rounds.append(Round(self.frontier, lines, logits))
-        if not len(lines):
+    def step(self, places: Array, logits: Array | None = None) -> None:
+        """Read the lists at these places of `frontier`: `allowed` of them at most. None at all ends the walk."""
+        places = np.asarray(places, np.int64)
+        distinct = set(places.tolist())
+        is_within = not distinct or (min(distinct) >= 0 and max(distinct) < self.frontier.size)
+        if len(places) > self.allowed or len(distinct) < len(places) or not is_within:
+            raise OptionError(f"this round takes up to {self.allowed} different lists of {self.frontier.size}")
+        self.rounds.append(Round(self.frontier, places, logits))
+        if not distinct:
             self.allowed = 0
             return
-        with self.graph.lock:
-            first_new_edge = len(self.edges.target)
-            line_of_edge = self._read(self.frontier.take(lines))
-            if len(self.rounds) < self.environment.budget.depth:
-                unread = np.delete(np.arange(self._waiting.size), self._offered[lines])
-                self._waiting = Frontier.join([self._found(first_new_edge, line_of_edge), self._waiting.take(unread)])
-            self._offer()
+        chosen = self.frontier.take(places)
+        self._spent += len(places)
+        self._read(chosen)
+        if len(self.rounds) < self.environment.budget.depth:
+            self._go_on_from(self._offered[places])
+        self._offer()
 
-    def with_also_read(self, lines: Frontier) -> Walk:
-        """A copy of this finished walk that has read these lines too, whatever its budget."""
+    def with_also_read(self, lists: Frontier) -> Walk:
+        """A copy of this finished walk that has read these lists too, whatever its budget."""
         wider = copy.copy(self)
-        wider._features = list(self._features)
-        wider._read(lines)
+        wider._read(lists)
         return wider
 
     def reach(self, items: Array) -> Array:
         """Make these items candidates, with or without an edge. Returns their places among `items`."""
         known = len(self.items)
-        self.items, places = relabel(np.concatenate([self.items, items]).astype(np.int32))
+        self.items, places = relabel(as_nodes(np.concatenate([self.items, items])))
         if len(self.items) > known:
-            self._evidence = self._scores = None
-        return places[known:]
+            self.known = {"lists": self.lists}
+        return places[known:].astype(np.int64)
 
     @property
     def is_new(self) -> Array:
-        """[candidates] those that the user has not met."""
-        return ~among(self.items, self.start.met)
+        """[candidates] those that the user has not seen."""
+        return ~is_among(self.items, self.start.seen)
+
+    @property
+    def actions_read(self) -> Array:
+        return self._lists.actions
+
+    @property
+    def lists(self) -> Frontier:
+        """Those that were read, with LIST_FEATURES."""
+        if "lists" not in self.known:
+            actions, features = self._lists
+            fitted = with_fit(actions, features, self.messages, self.items, self.profile.history)
+            self.known["lists"] = Frontier(actions, fitted)
+        return self.known["lists"]
 
     @property
     def evidence(self) -> Evidence:
-        if self._evidence is None:
-            taste = self.start.taste
-            self._describe(self.items[sum(map(len, self._features)) :])
-            lists = with_fit(self._read_lists, self._source, self._target, among(self.items, taste.history.target))
-            self._evidence = Evidence(lists, self._source, self._target, self._strength, np.concatenate(self._features))
-        return self._evidence
+        if "evidence" not in self.known:
+            source = self.messages["source"].astype(np.int64)
+            target = self.messages["target"].astype(np.int32)
+            features = self.environment.describe(self.profile, self.items)
+            self.known["evidence"] = Evidence(self.lists, source, target, self.messages["strength"].copy(), features)
+        return self.known["evidence"]
+
+    @property
+    def edges(self) -> Edges:
+        """Every edge of the start and of the lists that were read."""
+        return Edges.join([Edges.in_records(self.start.steps), self._edges_read()])
+
+    @property
+    def edges_into_items(self) -> Edges:
+        """Those of `evidence`, in its order."""
+        edges = self._edges_read()
+        return edges.take(self.graph.kinds[edges.target] == Kind.ITEM)
 
     @property
     def scores(self) -> Array:
         """[candidates] the ranker's."""
-        if self._scores is None:
-            self._scores = self.environment.ranker.scores(self)
-        return self._scores
-
-    @property
-    def served_scores(self) -> Array:
-        """The ranker's, with the candidates that were put forward just above the best new one."""
-        if not len(self.put_forward):
-            return self.scores
-        scores = self.scores.copy()
-        scores[self.put_forward] = scores[self.is_new].max() + LEAD * np.arange(len(self.put_forward), 0, -1)
-        return scores
+        if "scores" not in self.known:
+            self.known["scores"] = self.environment.ranker.scores(self)
+        return self.known["scores"]
 
     def top(self, k: int) -> Array:
         """The places of the `k` best new candidates."""
-        new = np.flatnonzero(self.is_new)
-        return new[strongest(self.served_scores[new], k)]
+        return self.ranking(self.is_new, k).places
 
-    def _read(self, lines: Frontier) -> Array:
-        """Returns the line that each new edge is of."""
-        graph, known = self.graph, len(self.edges.target)
-        line, edges = graph.read(lines.node, lines.relation, np.full(lines.size, self.environment.budget.width))
-        is_open = (edges.target != self.user) & ~off_limits(graph, self.user, edges.target)
-        if not is_open.all():
-            line, edges = line[is_open], edges.take(is_open)
-        self.edges, self.ways = Edges.join([self.edges, edges]), np.append(self.ways, lines.way[line])
-        into_items = np.flatnonzero(graph.kinds.take(edges.target) == Kind.ITEM.value)
-        best = np.zeros(lines.size, np.float32)
-        np.maximum.at(best, line, edges.strength)
-        source = line[into_items]
-        self.into_items = np.append(self.into_items, known + into_items)
-        self._source = np.append(self._source, self._read_lists.size + source)
-        self._target = np.append(self._target, self.reach(edges.target[into_items]))
-        self._strength = np.append(self._strength, edges.strength[into_items] / best[source]).astype(np.float32)
-        self._read_lists = Frontier.join([self._read_lists, lines])
-        self._evidence = self._scores = None
-        return line
+    def leading(self, count: int) -> Array:
+        """`top`, for less work: it looks no further than the ranker's shortlist, and so may give fewer."""
+        places, scores = self._shortlisted(self.is_new)
+        return places[strongest(scores, count)]
 
-    def _describe(self, items: Array) -> None:
-        with self.graph.lock:
-            columns = [feature(self.start.taste, items) for feature in self.environment.features.values()]
-        self._features.append(np.column_stack(columns).astype(np.float32, copy=False))
-        if not np.isfinite(self._features[-1]).all():
-            raise ModelError("an item feature gave something other than a finite number")
+    def ranking(self, allowed: Array, k: int) -> Ranking:
+        """The best `k` of the candidates that the mask allows. A longer list begins with the shorter one."""
+        places, scores = self._shortlisted(allowed)
+        is_whole = k <= SHORTLISTED_PLACES or len(places) == np.count_nonzero(allowed)
+        best = strongest(scores, k if is_whole else SHORTLISTED_PLACES)
+        highest = scores[best[0]] if len(best) else 0
+        odds = np.exp(scores - highest, dtype=np.float64)
+        if is_whole:
+            return Ranking(places[best], odds[best] / odds.sum())
+        is_left = allowed.copy()
+        is_left[places[best]] = False
+        rest = np.flatnonzero(is_left)
+        rest = rest[strongest(self.scores[rest], k - len(best))]
+        # One that the shortlist missed may score above those before it, and a list's scores must fall.
+        odds_of_rest = np.minimum(np.exp(self.scores[rest] - highest, dtype=np.float64), odds[best[-1]])
+        return Ranking(np.append(places[best], rest), np.append(odds[best], odds_of_rest) / odds.sum())
 
-    def _found(self, first_new_edge: int, line_of_edge: Array) -> Frontier:
-        """The lines of the best nodes that the last round reached: items by the ranker, others by their edges."""
-        offered, chosen, _ = self.rounds[-1]
-        lines, edges = offered.take(chosen), self.edges.take(np.arange(first_new_edge, len(self.edges.target)))
-        # An edge's pull is greater the more the rule likes its list, and the nearer it is to that list's head.
-        place_in_list = np.arange(len(line_of_edge)) - line_of_edge.searchsorted(line_of_edge)
-        pull = np.exp(lines.prior)[line_of_edge] / (1 + place_in_list)
-        hops, offered_before = lines.hops[line_of_edge] + 1, np.append(self._waiting.node, self._read_lists.node)
-        onward = np.flatnonzero((hops < self._most_hops) & ~among(edges.target, offered_before))
-        into_others = onward[self.graph.kinds[edges.target[onward]] != Kind.ITEM.value]
+    def chance(self, place: int, allowed: Array) -> float:
+        """The probability of one candidate, as `ranking` would give it."""
+        scores = self._shortlisted(allowed)[1]
+        (own,) = self._shortlisted(np.arange(len(allowed)) == place)[1]
+        return min(float(np.exp(own - scores.max()) / np.exp(scores - scores.max(), dtype=np.float64).sum()), 1.0)
 
-        count = self.environment.budget.expansions // 2 + 2
-        others, places = relabel(edges.target[into_others])
-        pulls = np.bincount(places, pull[into_others], len(others))
-        leading, closest = self.top(count), strongest(pulls, count)
-        nodes = np.append(self.items[leading], others[closest])
-        positions = np.append(np.arange(len(leading)), np.arange(len(closest)))
-        affinities = np.append(np.exp(self.scores[leading] - self.scores[leading[:1]]), pulls[closest])
+    def frontier_of(self, actions: Array, steps: Array) -> Frontier:
+        """All of these actions with their features, the rule's favourite first."""
+        history = len(self.profile.history)
+        return Frontier(*offer(self.graph.compiled, steps, history, actions, len(actions), UNCAPPED)[1:])
 
-        # A node's way is its shortest new edge, and among those its strongest. A node without one is dropped.
-        into_nodes = onward[among(edges.target[onward], nodes)]
-        best_first = into_nodes[np.lexsort((-pull[into_nodes], hops[into_nodes]))]
-        place_in_nodes = relabel(np.append(nodes, edges.target[best_first]))[1][len(nodes) :]
-        kept, firsts = np.unique(place_in_nodes, return_index=True)
-        ways = best_first[firsts]
-        reached = Reached(first_new_edge + ways, hops[ways], positions[kept], affinities[kept])
-        return lines_of(self.start.taste, self.edges, reached)
+    def _shortlisted(self, allowed: Array) -> tuple[Array, Array]:
+        """Places and scores. The candidates that were put forward lie just above the best other one."""
+        ranker = self.environment.ranker
+        if hasattr(ranker, "shortlisted"):
+            places, scores = ranker.shortlisted(self, allowed)
+        else:
+            places = np.flatnonzero(allowed)
+            scores = np.asarray(self.scores)[places]
+        if len(self.put_forward) and len(forward := self.put_forward[allowed[self.put_forward]]):
+            lifted = scores.max() + LEAD * np.arange(len(forward), 0, -1)
+            others = ~np.isin(places, forward)
+            return np.append(forward, places[others]), np.append(lifted, scores[others])
+        return places, scores
 
-    @property
-    def _most_hops(self) -> int:
-        return max(self.environment.budget.depth + 1, 3)
+    def _read(self, lists: Frontier) -> None:
+        first_new = self._lists.size
+        self._lists = Frontier.join([self._lists, lists]) if first_new else lists
+        self.items, self.messages = read_lists(
+            self.graph.compiled,
+            np.int32(self.user),
+            self.start.own_venues,
+            self._lists.actions,
+            first_new,
+            self.environment.budget.width,
+            self.items,
+            self.messages,
+        )
+        self.known = {}
+
+    def _edges_read(self) -> Edges:
+        widths = np.full(self._lists.size, self.environment.budget.width)
+        edges = self.graph.read(self._lists.node, self._lists.relation, widths)[1]
+        return edges.take((edges.target != self.user) & ~off_limits(self.graph, self.user, edges.target))
+
+    def _go_on_from(self, read: Array) -> None:
+        places, scores = self._shortlisted(self.is_new)
+        self.steps, self._waiting = go_on(
+            self.graph.compiled,
+            np.int32(self.user),
+            self.steps,
+            self._waiting,
+            read,
+            self.environment.budget,
+            self.items[places],
+            scores.astype(np.float64),
+        )
 
     def _offer(self) -> None:
-        """Sets `frontier`, the lines that this round offers, and `allowed`."""
-        budget, waiting = self.environment.budget, self._waiting
-        left = budget.expansions - sum(len(each.chosen) for each in self.rounds)
-        rounds_left = budget.depth - len(self.rounds)
-        share = math.ceil(left * (ROUND_SHARE if rounds_left > 1 else rounds_left))
-        can_go_on = (left > share) & (waiting.hops + 1 < self._most_hops)
-        useful = np.flatnonzero((~waiting.is_detour | can_go_on) & (share > 0))
-        most = max(OFFERED_PER_EXPANSION * share, FEWEST_OFFERED)
-        self._offered = useful[np.argsort(-waiting.prior[useful], kind="stable")[:most]]
-        self.frontier = waiting.take(self._offered)
-        self.allowed = min(share, self.frontier.size)
+        """Sets `frontier`, the actions that this round offers, and `allowed`."""
+        budget = self.environment.budget
+        history = len(self.profile.history)
+        self._offered, actions, features, self.allowed = next_round(
+            self.graph.compiled, self.steps, history, self._waiting, budget, self._spent, len(self.rounds), True
+        )
+        self.frontier = Frontier(actions, features)
         if self.rounds and self.allowed:
-            read, size = self.evidence.lists, len(self.graph.relations)
-            counts, fits = (np.bincount(read.relation, each, size) for each in (None, read.features[:, FIT]))
-            self.frontier.features[:, RELATION_READ] = counted(counts)[self.frontier.relation].clip(max=1)
-            self.frontier.features[:, RELATION_FIT] = (fits / np.maximum(counts, 1))[self.frontier.relation]
+            add_earlier_rounds(actions, features, *self.lists, len(self.graph.relations))

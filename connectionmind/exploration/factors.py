@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connectionmind.compiled import Array, strongest
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Kind, Relation, Stat
-from connectionmind.memory import release_freed
+from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.support.arrays import f32, i64, strongest
+from connectionmind.support.compiled import Array, compiled, inner
+from connectionmind.support.memory import release_freed
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
+TOLERANCE = 1e-3
+MOST_STEPS = 24
 MOST_USERS_FITTED = 2_000_000
 """The heaviest. Each has a vector while the items' are fitted, and these already take a gigabyte."""
 
@@ -56,19 +59,81 @@ class Factors:
         return self.whitened.take(rows, axis=0, mode="clip")
 
     def user_vector(self, rows: Array, strengths: Array) -> Array:
-        """With Z the history's vectors and E their confidences, Zᵀ (I + E Z Zᵀ)⁻¹ (1 + e)."""
-        vectors, extra = self.of(rows), self.confidence * strengths
-        normal = np.eye(len(rows), dtype=np.float32) + extra[:, None] * (vectors @ vectors.T)
-        return np.linalg.solve(normal, 1 + extra) @ vectors
+        return user_vector(self.of(rows), strengths.astype(f32), float(self.confidence))
+
+
+@inner
+def gathered(factors: Array, rows: Array) -> Array:
+    vectors = np.empty((len(rows), factors.shape[1]), f32)
+    for number in range(len(rows)):
+        row = np.uint64(rows[number])
+        for factor in range(factors.shape[1]):
+            vectors[number, factor] = factors[row, factor]
+    return vectors
+
+
+@inner
+def dot(left: Array, left_row: int, right: Array, right_row: int) -> np.float32:
+    total = f32(0)
+    for factor in range(left.shape[1]):
+        total += left[np.uint64(left_row), factor] * right[np.uint64(right_row), factor]
+    return total
+
+
+@compiled
+def user_vector(vectors: Array, strengths: Array, confidence: float) -> Array:
+    """With Z the history's vectors and E their extra confidence, the x of (I + ZᵀEZ) x = Zᵀ (1 + e).
+
+    By conjugate gradients. The vectors are whitened, so the matrix is near I and a few steps do.
+    """
+    width = vectors.shape[1]
+    solution = np.zeros(width, f32)
+    residual = np.zeros(width, f32)
+    direction = np.empty((1, width), f32)
+    product = np.empty(width, f32)
+    for item in range(len(vectors)):
+        amount = f32(1 + confidence * strengths[item])
+        for factor in range(width):
+            residual[factor] += amount * vectors[item, factor]
+    error = f32(0)
+    for factor in range(width):
+        direction[0, factor] = residual[factor]
+        error += residual[factor] * residual[factor]
+
+    enough = TOLERANCE**2 * error
+    for _ in range(MOST_STEPS):
+        if error <= enough:
+            break
+        # product = (I + ZᵀEZ) · direction
+        for factor in range(width):
+            product[factor] = direction[0, factor]
+        for item in range(len(vectors)):
+            amount = f32(confidence) * strengths[item] * dot(vectors, item, direction, i64(0))
+            for factor in range(width):
+                product[factor] += amount * vectors[item, factor]
+        curvature = f32(0)
+        for factor in range(width):
+            curvature += direction[0, factor] * product[factor]
+
+        step = error / curvature
+        last_error = error
+        error = f32(0)
+        for factor in range(width):
+            solution[factor] += step * direction[0, factor]
+            residual[factor] -= step * product[factor]
+            error += residual[factor] * residual[factor]
+        for factor in range(width):
+            direction[0, factor] = residual[factor] + error / last_error * direction[0, factor]
+    return solution
 
 
 def _item_factors(graph: Graph, settings: FactorSettings, seed: int) -> Array:
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
-    release_freed(len(graph.adjacency.target))
+    release_freed(len(graph.stored.target))
     users = graph.of_kind(Kind.USER)
-    likes = like_matrix(graph, np.sort(users[strongest(graph.stats[users, Stat.DEGREE], MOST_USERS_FITTED)]))
+    likes = like_matrix(graph, np.sort(users[strongest(graph.degrees(users), MOST_USERS_FITTED)]))
     likes.data = 1 + settings.confidence * likes.data
     release_freed(likes.nnz)
     with threadpool_limits(1, "blas"):

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connectionmind.compiled import Array, compiled, relabel
 from connectionmind.graphs.derived import places_in_groups
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, Stat, fan_out
+from connectionmind.graphs.schema import UNCAPPED, Kind, Relation, fan_out
+from connectionmind.support.arrays import f32
+from connectionmind.support.compiled import Array, inner
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 WORDS, TAGS, ATTRIBUTES = FAMILIES = range(3)
+FAMILY_COUNT = len(FAMILIES)
 PER_FAMILY = 16
 SLOTS = 2**16
 """Terms are hashed into this many. A rare collision moves a feature a little, and can make no path."""
@@ -36,10 +38,10 @@ class Terms:
         items, found = graph.of_kind(Kind.ITEM), words.tocoo()
         labels = graph.stored_edges(items, LABELS)
         labels = labels.take(graph.kinds[labels.target] > Kind.ITEM)
-        rarity = np.log1p(len(items) / graph.stats[labels.target, Stat.DEGREE])
+        rarity = np.log1p(len(items) / graph.degrees(labels.target))
         rows = np.concatenate([found.row, labels.source]) - items[0]
         families = np.append(np.full(found.nnz, WORDS), np.where(labels.relation == Relation.TAGGED, TAGS, ATTRIBUTES))
-        terms = np.append(len(graph.kinds) + found.col, labels.target)
+        terms = np.append(graph.nodes.visitor + found.col, labels.target)
         values = np.append(found.data, np.sqrt(labels.weight) * rarity)
         places = places_in_groups(rows * len(FAMILIES) + families, values)
         kept, shape = places < PER_FAMILY, (len(items) + 1, len(FAMILIES), PER_FAMILY)
@@ -48,35 +50,64 @@ class Terms:
         slots[cells], weights[cells] = terms[kept] % SLOTS, values[kept]
         return cls(slots, weights / (np.linalg.norm(weights, axis=2, keepdims=True) + 1e-9))
 
-    def profiles(self, history: Array, pulls: Array) -> tuple[Array, Array]:
-        """The slots that these rows fill, and for each column of `pulls` √(Σ pull · weight²), of length 1 by family."""
-        history = np.minimum(history, len(self.slots) - 1)
-        squares = self.weights[history] ** 2
-        row, family, cell = np.nonzero(squares)
-        slots, places = relabel(self.slots[history[row], family, cell].astype(np.int32))
-        amounts = squares[row, family, cell, None] * pulls[row] / (squares.sum(axis=2).T @ pulls + 1e-9)[family]
-        sums = [np.bincount(places, column, len(slots)) for column in amounts.T]
-        return slots, np.sqrt(np.column_stack(sums), dtype=np.float32)
 
-    def overlaps(self, profiles: tuple[Array, Array], rows: Array) -> Array:
-        """[rows, FAMILIES, profiles] cosines."""
-        return _overlaps(self.slots, self.weights, *profiles, np.minimum(rows, len(self.slots) - 1))
+@inner
+def term_profiles(slots: Array, weights: Array, rows: Array, whole: Array, latest: Array) -> tuple[Array, Array]:
+    """The slots that these rows fill, and after a row of zeros each one's √(Σ amount · weight²), of length 1 by family.
 
-
-@compiled
-def _overlaps(slots: Array, weights: Array, filled: Array, profiles: Array, rows: Array) -> Array:
-    """Σ weight · profile[slot]. Compiled, because numpy would pay for all 48 cells of each item, and most are empty."""
+    Its two columns are for the rows' amounts `whole` and `latest`.
+    """
     places = np.zeros(SLOTS, np.uint16)
-    for place, slot in enumerate(filled):
-        places[slot] = place + 1
-    cosines = np.zeros((len(rows), slots.shape[1], profiles.shape[1]), np.float32)
-    for number, row in enumerate(rows if len(filled) else rows[:0]):
-        for family in range(slots.shape[1]):
-            for cell in range(slots.shape[2]):
-                weight, place = weights[row, family, cell], places[slots[row, family, cell]]
+    filled = np.empty(len(rows) * FAMILY_COUNT * PER_FAMILY, np.uint16)
+    sums = np.empty((len(filled) + 1, 2), f32)
+    sums[0, 0] = sums[0, 1] = 0
+    count = 0
+    for family in range(FAMILY_COUNT):
+        total_whole = total_latest = f32(1e-9)
+        for number in range(len(rows)):
+            squares = f32(0)
+            for cell in range(PER_FAMILY):
+                squares += weights[rows[number], family, cell] * weights[rows[number], family, cell]
+            total_whole += squares * whole[number]
+            total_latest += squares * latest[number]
+        for number in range(len(rows)):
+            row = np.uint64(rows[number])
+            for cell in range(PER_FAMILY):
+                weight = weights[row, family, cell]
                 if weight == 0:
                     break
-                if place:
-                    for profile in range(profiles.shape[1]):
-                        cosines[number, family, profile] += weight * profiles[place - 1, profile]
-    return cosines
+                slot = slots[row, family, cell]
+                if places[slot] == 0:
+                    filled[count] = slot
+                    count += 1
+                    places[slot] = count
+                    sums[count, 0] = sums[count, 1] = 0
+                sums[places[slot], 0] += weight * weight * whole[number] / total_whole
+                sums[places[slot], 1] += weight * weight * latest[number] / total_latest
+    profiles = np.empty((count + 1, 2), f32)
+    for place in range(count + 1):
+        profiles[place, 0] = np.sqrt(sums[place, 0])
+        profiles[place, 1] = np.sqrt(sums[place, 1])
+    return filled[:count].copy(), profiles
+
+
+@inner
+def add_overlaps(
+    features: Array, column: int, slots: Array, weights: Array, rows: Array, filled: Array, profiles: Array
+) -> None:
+    """From `column` on, each family's two cosines: Σ weight · profile[slot]."""
+    places = np.zeros(SLOTS if len(filled) else 0, np.uint16)
+    for place in range(len(filled)):
+        places[filled[place]] = place + 1
+    for number in range(len(rows)):
+        row = np.uint64(rows[number])
+        for family in range(FAMILY_COUNT):
+            whole = latest = f32(0)
+            if len(filled) and weights[row, family, 0] > 0:
+                # Empty cells weigh nothing, and reading them costs less than finding where they begin.
+                for cell in range(PER_FAMILY):
+                    place = places[slots[row, family, cell]]
+                    whole += weights[row, family, cell] * profiles[place, 0]
+                    latest += weights[row, family, cell] * profiles[place, 1]
+            features[number, column + 2 * family] = whole
+            features[number, column + 2 * family + 1] = latest

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array, compiled
-from connectionmind.graphs.schema import NO_TIME, inverse
+from connectionmind.graphs.schema import LIST, NO_TIME, NODE, Kind, inverse
+from connectionmind.support.arrays import NONE
+from connectionmind.support.compiled import Array
 
 SORTED_AT_ONCE = 1_000_000
 
@@ -31,7 +32,7 @@ class Edges(NamedTuple):
     @classmethod
     def of(
         cls,
-        source: Array,
+        source: int | Array,
         relation: int | Array,
         target: Array,
         weight: float | Array = 1,
@@ -41,6 +42,11 @@ class Edges(NamedTuple):
         values = (source, relation, target, weight, strength, time)
         dtypes = (np.int32, np.int16, np.int32, np.float32, np.float32, np.int64)
         return cls(*(np.full(len(target), value, dtype) for value, dtype in zip(values, dtypes, strict=True)))
+
+    @classmethod
+    def in_records(cls, records: Array) -> Edges:
+        """From records that have these fields among theirs."""
+        return cls(*(records[name].copy() for name in cls._fields))
 
     @classmethod
     def join(cls, parts: Sequence[Edges]) -> Edges:
@@ -57,59 +63,64 @@ class Edges(NamedTuple):
         return Edges.join([self, self.reversed()])
 
 
-NO_EDGES = Edges.of(np.empty(0), 0, np.empty(0))
-
-
-class Lists(NamedTuple):
-    """What is known of some nodes' lists without reading them."""
-
-    owner: Array
-    """The place of each list's node among those that were asked about."""
-    relation: Array
-    length: Array
-    first: Array
-    """Where its first edge leads."""
-    best: Array
-    """That edge's strength."""
+NO_EDGES = Edges.of(0, 0, np.empty(0))
 
 
 class Adjacency(NamedTuple):
-    """Node n's edges lie from starts[n] to ends[n], sorted by relation and then strongest first."""
+    """A node's record says where its lists lie, and a list's where its edges do."""
 
-    starts: Array
-    ends: Array
-    relation: Array
+    nodes: Array
+    """Of NODE records."""
+    lists: Array
+    """Of LIST records. Those of one node lie together, by relation."""
     target: Array
     weight: Array
     strength: Array
     time: Array
 
     @classmethod
-    def from_edges(cls, parts: Sequence[Edges], node_count: int) -> Adjacency:
+    def from_edges(cls, parts: Sequence[Edges], kinds: Array, stats: Array) -> Adjacency:
         """Sorted for some nodes at a time: joining and sorting all at once takes four times the result's memory."""
-        counts = np.sum([np.bincount(part.source, minlength=node_count) for part in parts], axis=0)
-        ends, total = counts.cumsum(), int(counts.sum())
-        built = cls(ends - counts, ends, *(np.empty(total, column.dtype) for column in NO_EDGES[1:]))
+        ends = np.sum([np.bincount(part.source, minlength=len(kinds)) for part in parts], axis=0).cumsum()
+        total = int(ends[-1])
+        columns = [np.empty(total, column.dtype) for column in NO_EDGES[2:]]
         firsts = np.unique(ends.searchsorted(np.arange(0, total, max(SORTED_AT_ONCE, total // 64)), "right")).tolist()
-        for first, last in pairwise([*firsts, node_count]):
+        lists = [np.empty(0, LIST)]
+        list_counts = np.zeros(len(kinds), np.int64)
+        for first, last in pairwise([*firsts, len(kinds)]):
             edges = Edges.join([part.take((first <= part.source) & (part.source < last)) for part in parts])
-            order = _list_order(edges)
-            for column, values in zip(built[2:], edges[1:], strict=True):
-                column[built.starts[first] : ends[last - 1]] = values.take(order)
-        return built
+            edges = edges.take(_list_order(edges))
+            start = int(ends[last - 1]) - len(edges.target)
+            for column, values in zip(columns, edges[2:], strict=True):
+                column[start : start + len(values)] = values
+            owners, found = lists_in(edges, kinds, start)
+            lists.append(found)
+            list_counts += np.bincount(owners, minlength=len(kinds))
+        return cls(node_records(stats, list_counts), np.concatenate(lists, dtype=LIST), *columns)
 
-    def lists(self, nodes: Array) -> Lists:
-        owner, firsts, lengths = _runs(self.relation, self.starts.take(nodes), self.ends.take(nodes))
-        return Lists(owner, self.relation.take(firsts), lengths, self.target.take(firsts), self.strength.take(firsts))
 
-    def heads(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Array]:
-        """The first `widths` edges of each (node, relation) list: which list each is of, and where it lies."""
-        rows = self.starts.take(nodes), self.ends.take(nodes)
-        return _heads(self.relation, *rows, relations.astype(np.int64), widths.astype(np.int64))
+def lists_in(edges: Edges, kinds: Array, start: int) -> tuple[Array, Array]:
+    """The nodes and the LIST records of edges that are in the order of lists, and will lie from `start` on."""
+    is_first = np.ones(len(edges.target), bool)
+    is_first[1:] = (edges.source[1:] != edges.source[:-1]) | (edges.relation[1:] != edges.relation[:-1])
+    firsts = np.flatnonzero(is_first)
+    lists = np.zeros(len(firsts), LIST)
+    lists["start"] = start + firsts
+    lists["length"] = np.append(firsts[1:], len(edges.target))[: len(firsts)] - firsts
+    lists["best"] = edges.strength[firsts]
+    lists["relation"] = edges.relation[firsts]
+    lists["holds_items"] = kinds[edges.target[firsts]] == Kind.ITEM.value
+    return edges.source[firsts], lists
 
-    def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
-        owner, places = self.heads(nodes, relations, widths)
-        return owner, Edges(nodes.astype(np.int32).take(owner), *[column.take(places) for column in self[2:]])
+
+def node_records(stats: Array, list_counts: Array) -> Array:
+    nodes = np.zeros(len(stats), NODE)
+    nodes["stats"] = stats
+    nodes["first_list"] = list_counts.cumsum() - list_counts
+    nodes["list_count"] = list_counts
+    nodes["stand_in"] = np.arange(len(nodes))
+    nodes["previous"] = NONE
+    return nodes
 
 
 def _list_order(edges: Edges) -> Array:
@@ -118,37 +129,3 @@ def _list_order(edges: Edges) -> Array:
     row = edges.source.astype(np.int64) << 16 | edges.relation
     keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
     return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()
-
-
-# Both loops search by halving, so that a hub costs no more than any other node. numpy cannot do that for many
-# rows in one call.
-
-
-@compiled
-def _runs(relation: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
-    """The row, start and length of each run of equal values in relation[start:end]."""
-    rows, firsts, lengths = [0][:0], [0][:0], [0][:0]
-    for row, start in enumerate(starts):
-        while start < ends[row]:
-            length = np.searchsorted(relation[start : ends[row]], relation[start], "right")
-            rows.append(row)
-            firsts.append(start)
-            lengths.append(length)
-            start += length
-    return np.array(rows), np.array(firsts), np.array(lengths)
-
-
-@compiled
-def _heads(relation: Array, starts: Array, ends: Array, wanted: Array, widths: Array) -> tuple[Array, Array]:
-    """For each row, the first `width` places in start:end at which relation == wanted."""
-    firsts, counts = np.empty_like(widths), np.empty_like(widths)
-    for row, start in enumerate(starts):
-        first = start + np.searchsorted(relation[start : ends[row]], wanted[row])
-        head = relation[first : min(ends[row], first + widths[row])]
-        firsts[row], counts[row] = first, np.searchsorted(head, wanted[row], "right")
-    rows, places, filled = np.empty(counts.sum(), np.int64), np.empty(counts.sum(), np.int64), 0
-    for row, first in enumerate(firsts):
-        for place in range(first, first + counts[row]):
-            rows[filled], places[filled] = row, place
-            filled += 1
-    return rows, places

@@ -1,20 +1,24 @@
 """What can be said of items in a filter: their further columns, categories, tags and links to entities."""
 
+from __future__ import annotations
+
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array
 from connectionmind.datasets.attributes import MARK, TRAIT, further_names
-from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
+from connectionmind.graphs.changes import NewItem
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.support.arrays import NONE
+from connectionmind.support.compiled import Array
 
 SCHEMA = {"item": pl.Int32, "value": pl.String}
 
@@ -29,24 +33,36 @@ class Condition(NamedTuple):
 
 
 class Attributes:
-    def __init__(self, graph: Graph, dataset: Callable[[], Dataset]) -> None:
-        """The tables are read only when a filter first asks for them."""
-        self._graph, self._dataset = graph, dataset
-        self._posted: dict[str, dict[int, str | None]] = defaultdict(dict)
+    """Of one snapshot. The items' table is read only when a filter first asks for it."""
+
+    def __init__(self, graph: Graph, items: Callable[[], pl.DataFrame]) -> None:
+        self._graph = graph
+        self._items = cache(partial(_numbered_columns, graph.nodes, items))
+        self._posted: dict[str, dict[int, str | None]] = {}
+        """None removes a value."""
         self._current: dict[str, pl.DataFrame] = {}
+
+    def after(self, graph: Graph, posted: Sequence[NewItem]) -> Attributes:
+        """Those of a later snapshot, before which these items were posted."""
+        later = copy(self)
+        later._graph = graph
+        if not posted:
+            return later
+        names = {name.lower() for details in posted for name in details.attributes}
+        later._posted = self._posted | {name: dict(self._posted.get(name, {})) for name in names}
+        for details in posted:
+            if (item := graph.nodes.find(f"item:{details.item}")) is not None:
+                for name, value in details.attributes.items():
+                    later._posted[name.lower()][item] = value
+        outdated = {"category", "tag", *names}
+        later._current = {name: values for name, values in self._current.copy().items() if name not in outdated}
+        return later
 
     @property
     def names(self) -> list[str]:
         types = [name for name in self._graph.types[Kind.OTHER :] if name != TRAIT]
-        columns = (name.removeprefix(MARK) for name in further_names(self._items))
+        columns = (name.removeprefix(MARK) for name in further_names(self._items()))
         return sorted({name.lower(): name for name in ("category", "tag", *self._posted, *types, *columns)}.values())
-
-    def post(self, item: int, values: Mapping[str, str | None]) -> None:
-        """None removes a value. Also to be called when an item's categories or tags have changed."""
-        for name, value in values.items():
-            self._posted[name.lower()][item] = value
-        for name in ("category", "tag", *values):
-            self._current.pop(name.lower(), None)
 
     def passing(self, condition: Condition) -> Array:
         """[nodes] a mask."""
@@ -67,19 +83,14 @@ class Attributes:
         rows = self._values(name).filter(pl.col("item").is_in(pl.Series(items, dtype=pl.Int32).implode()))
         return dict(rows.group_by("item").agg(pl.col("value").unique()).rows())
 
-    @cached_property
-    def _items(self) -> pl.DataFrame:
-        items = self._dataset().items
-        return self._graph.nodes.numbered(items.select("item", *further_names(items)), "item")
-
     def _values(self, asked: str) -> pl.DataFrame:
         """Names match in any case."""
         if (key := asked.lower()) not in self._current:
             if not (name := next((name for name in self.names if name.lower() == key), None)):
                 raise OptionError(f"the items have no {asked!r}; they have {', '.join(self.names)}")
             posted = pl.DataFrame(list(self._posted.get(key, {}).items()), SCHEMA, orient="row")
-            is_column = MARK + name in self._items.columns
-            stored = self._items.select("item", value=MARK + name) if is_column else self._linked(name)
+            is_column = MARK + name in self._items().columns
+            stored = self._items().select("item", value=MARK + name) if is_column else self._linked(name)
             rows = pl.concat([stored.join(posted, on="item", how="anti"), posted]).drop_nulls()
             rows = rows.with_columns(pl.col("value").str.to_lowercase().str.split("|"))
             rows = rows.explode("value", empty_as_null=True, keep_nulls=True)
@@ -90,17 +101,18 @@ class Attributes:
     def _linked(self, node_type: str) -> pl.DataFrame:
         """The items' edges to nodes of a type such as "category" or "brand", with each node's title or id."""
         graph = self._graph
-        nodes = (
-            np.flatnonzero(graph.kinds[: len(graph.nodes)] == graph.types.index(node_type))
-            if node_type in graph.types
-            else np.empty(0, int)
-        )
-        lists = graph.lists(nodes)
-        is_of_items = (graph.kinds[lists.first] == Kind.ITEM) & (lists.relation != Relation.USES_TAG)
-        owners, relations = lists.owner[is_of_items], lists.relation[is_of_items]
-        line, edges = graph.read(nodes[owners], relations, lists.length[is_of_items])
+        kind = graph.types.index(node_type) if node_type in graph.types else NONE
+        nodes = np.flatnonzero(graph.kinds == kind)
+        owners, lists = graph.lists(nodes)
+        is_of_items = lists["holds_items"] & (lists["relation"] != Relation.USES_TAG)
+        owners = owners[is_of_items]
+        list_of_edge, edges = graph.read(nodes[owners], lists["relation"][is_of_items], lists["length"][is_of_items])
         labels = pl.Series(list(map(graph.nodes.label, nodes.tolist())), dtype=pl.String)
-        return pl.DataFrame({"item": edges.target, "value": labels.gather(owners[line])}, SCHEMA)
+        return pl.DataFrame({"item": edges.target, "value": labels.gather(owners[list_of_edge])}, SCHEMA)
+
+
+def _numbered_columns(nodes: Nodes, items: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+    return nodes.numbered(items().select("item", *further_names(items())), "item")
 
 
 def _as_number(value: pl.Expr) -> pl.Expr:

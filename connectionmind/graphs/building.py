@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import is_liked
 from connectionmind.datasets.splits import has_dates
@@ -17,7 +16,8 @@ from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
 from connectionmind.graphs.privacy import mark_private
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, relation_names
 from connectionmind.graphs.weights import Clock, like_strengths, node_stats, within_range
-from connectionmind.memory import release_freed
+from connectionmind.support.compiled import Array
+from connectionmind.support.memory import release_freed
 
 ROWS_AT_ONCE = 1_000_000
 UNUSED_ITEMS_LISTED, LISTED_AS_PLACE = 4, 16
@@ -44,6 +44,8 @@ def build_graph(
     nodes = Nodes(table.select("name", "title"))
     own_relations = (nodes_of or dataset).edges["relation"].unique().sort().to_list()
     relations = codes_of.relations if codes_of else relation_names(own_relations)
+    visitor = pl.DataFrame({"kind": [Kind.USER.value]}, {"kind": pl.Int32})
+    table = pl.concat([table.select("kind", "latitude", "longitude"), visitor], how="diagonal")
     kinds = table["kind"].to_numpy(writable=True)  # numba would compile everything again for a read-only array
     places = to_places(table["latitude"].to_numpy(), table["longitude"].to_numpy())
     clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if has_dates(dataset) else None
@@ -56,9 +58,10 @@ def build_graph(
     recorded = [likes, likes.reversed(), seen, _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats)]
     derived = [co_item_edges(likes, stats[:, Stat.DEGREE].astype(np.float64)), nearby_edges(places), *moves, semantic]
     release_freed(dataset.interactions.height)
-    adjacency = Adjacency.from_edges(recorded + derived, len(kinds))
-    stats[kinds > Kind.ITEM, Stat.DEGREE] = (adjacency.ends - adjacency.starts)[kinds > Kind.ITEM]
-    graph = Graph(nodes, types, relations, kinds, stats, places, adjacency, dataset.has_times, clock)
+    for part in recorded:
+        stats[kinds > Kind.ITEM, Stat.DEGREE] += np.bincount(part.source, minlength=len(kinds))[kinds > Kind.ITEM]
+    adjacency = Adjacency.from_edges(recorded + derived, kinds, stats)
+    graph = Graph.of(nodes, types, relations, kinds, places, adjacency, dataset.has_times, clock)
     mark_private(graph)
     return graph
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array, compiled, strongest_few
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import Relation
+from connectionmind.support.arrays import strongest_few
+from connectionmind.support.compiled import Array, compiled
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import steps_of
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, inverse, uniform_fan_out
+from connectionmind.support.compiled import Array
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -21,9 +21,8 @@ def _contents(graph: Graph, similar_users: int) -> tuple[Array, Edges]:
     """The nodes that are still there, and their edges. A directed relation runs only as it was recorded."""
     caps = uniform_fan_out()
     caps[Kind.USER, Relation.SIMILAR_USER] = similar_users
-    with graph.lock:
-        nodes = np.flatnonzero(graph.has(np.arange(len(graph.nodes))))
-        edges = graph.expand(nodes, caps)
+    nodes = np.flatnonzero(graph.has(np.arange(len(graph.nodes))))
+    edges = graph.expand(nodes, caps)
     return nodes, edges.take(edges.relation <= inverse(edges.relation))
 
 

@@ -6,14 +6,15 @@ import unicodedata
 import numpy as np
 
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.graphs.schema import Relation
 
 STAND_IN_ID_LENGTH = 8
 CODE = re.compile(r"[^\s]*[\d_@/][^\s]*")
 """One word with a digit or the like in it, as m.0kprc8, 1174 and ann@example.org are."""
 LABEL_CODE = re.compile(r"(?!(19|20)\d\d$)\d+|[\da-f-]{12,}")
 """People give tags such as 80s and 1999."""
-LABEL_KINDS = (Kind.TAG.value, Kind.CATEGORY.value)
+DIRECTION_CONTROLS = dict.fromkeys([*range(0x202A, 0x202F), *range(0x2066, 0x206A)])
+"""One that a title leaves open, or that is cut from its closing mark, would turn the rest of a sentence around."""
 LONGEST_NAME = 48
 
 
@@ -26,10 +27,19 @@ def is_stand_in(title: str, own_id: str) -> bool:
 
 
 def display_name(graph: Graph, node: int) -> str | None:
-    title, own_id, kind = graph.nodes.titles[node], graph.nodes.own_id(node), graph.kinds.item(node)
+    return name_of(graph.nodes.names[node], graph.nodes.titles[node])
+
+
+def name_of(node_name: str, title: str | None) -> str | None:
+    """Takes a name such as "tag:jazz"."""
+    own_id = node_name.partition(":")[2]
     if title:
         return None if is_stand_in(title, own_id) else title
-    return None if (LABEL_CODE if kind in LABEL_KINDS else CODE).fullmatch(own_id) else own_id
+    return None if (LABEL_CODE if is_label(node_name) else CODE).fullmatch(own_id) else own_id
+
+
+def is_label(node_name: str) -> bool:
+    return node_name.startswith(("tag:", "category:"))
 
 
 def category_of(graph: Graph, item: int) -> str | None:
@@ -39,7 +49,7 @@ def category_of(graph: Graph, item: int) -> str | None:
 
 def shortened(name: str) -> str:
     """Cut where a product's title turns to its details, or else between two words."""
-    name = " ".join(name.split())
+    name = " ".join(name.translate(DIRECTION_CONTROLS).split())
     if len(name) <= LONGEST_NAME:
         return name
     head = name[:LONGEST_NAME]

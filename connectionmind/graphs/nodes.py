@@ -1,10 +1,13 @@
 """Users' own ids, kept apart from the numbers that the arrays use."""
 
+from __future__ import annotations
+
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property, partial
 from itertools import accumulate, chain
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,95 +17,127 @@ from connectionmind.graphs.removals import digest_of
 from connectionmind.graphs.schema import Kind
 
 BUILT_IN_TYPES = tuple(kind.name.lower() for kind in Kind if kind != Kind.OTHER)
-LOOKUPS_KEPT = 2**16
-Text = TypeVar("Text", str, str | None)
+VISITOR = "user:(visitor)"
+LOOKUPS_KEPT = 2**17
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
-class Column(Generic[Text]):
+class Remembered(dict[Key, Value], Generic[Key, Value]):
+    """A function's latest values, at the cost of a dictionary's lookup."""
+
+    def __init__(self, function: Callable[[Key], Value]) -> None:
+        self._function = function
+
+    def __missing__(self, key: Key) -> Value:
+        if len(self) >= LOOKUPS_KEPT:
+            self.clear()
+        self[key] = value = self._function(key)
+        return value
+
+
+class Column(Remembered[int, Value]):
     """Text by node number. It stays in Arrow's memory, at an eighth of the size of Python's strings."""
 
-    def __init__(self, stored: pl.Series) -> None:
-        self._stored, self._at, self._count = stored, lru_cache(LOOKUPS_KEPT)(stored.item), len(stored)
-        self._edited: dict[int, Text] = {}
+    def __init__(self, stored: pl.Series, later: Sequence[str], edited: Mapping[int, Value]) -> None:
+        """`later` are the names of the nodes that follow the stored ones. `edited` has their text, if they have any."""
+        super().__init__(partial(_text_at, stored, edited))
+        self._stored = stored
+        self._later = later
+        self.edited = edited
+        if len(stored) + len(edited) < LOOKUPS_KEPT:  # all at once, they take a tenth of the time
+            self.update(enumerate(stored.to_list()))
+            self.update(edited)
+
+    def texts(self) -> Iterator[Value]:
+        """Of every node, in order."""
+        yield from (self.edited.get(node, text) for node, text in enumerate(self._stored))
+        yield from (self[len(self._stored) + place] for place in range(len(self._later)))
+
+
+def _text_at(stored: pl.Series, edited: Mapping[int, Value], node: int) -> Value:
+    return edited.get(node) if node in edited or node >= len(stored) else stored.item(int(node))  # type: ignore[return-value]
+
+
+class Directory:
+    """Every name that any snapshot has had. It only grows."""
+
+    def __init__(self, names: pl.Series) -> None:
+        self._names = names
+        self._stored = Remembered(partial(_search, names, self._runs(names)))
+        self.later = [VISITOR]
+        self.later_names = {len(names): VISITOR}
+        self._later_numbers: dict[str, int] = {}
+
+    def find(self, name: str) -> int | None:
+        return self._later_numbers[name] if name in self._later_numbers else self._stored[name]
+
+    def add(self, name: str) -> int:
+        node = len(self._names) + len(self.later)
+        self.later_names[node] = name
+        self.later.append(name)
+        self._later_numbers[name] = node
+        return node
+
+    @cached_property
+    def digest_heads(self) -> np.ndarray:
+        """Of the stored users, who are the first nodes."""
+        users = self._names.filter(self._names.str.starts_with("user:")).str.strip_prefix("user:")
+        return np.fromiter((_head_of(digest_of(user)) for user in users), np.uint32, len(users))
+
+    @staticmethod
+    def _runs(names: pl.Series) -> dict[str, range]:
+        runs = names.str.extract("^([^:]*)").rle().struct.unnest()
+        ends = list(accumulate(runs["len"]))
+        return dict(zip(runs["value"], map(range, [0, *ends], ends), strict=False))
+
+
+def _search(names: pl.Series, runs: Mapping[str, range], name: str) -> int | None:
+    """By halving: the names of each type lie together, in order."""
+    rows = runs.get(name.partition(":")[0], range(0))
+    place = bisect_left(rows, name, key=names.item)
+    return rows[place] if place < len(rows) and names.item(rows[place]) == name else None
+
+
+class Nodes:
+    """One snapshot's. A stored node's number is its row in `table`, which has a `name` such as "user:8", and a `title`.
+
+    The next number is the visitor's, who has no id and whom no name finds. Posted nodes follow.
+    """
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        self.table = table.rechunk()
+        self.visitor = self.table.height
+        self.directory = Directory(self.table["name"])
+        self.names = Column[str](self.table["name"], self.directory.later, self.directory.later_names)
+        self.titles = Column[str | None](self.table["title"], self.directory.later, {})
+        self.gone: frozenset[int] = frozenset()
+        self.phrasebooks: dict[Any, Any] = {}
+        """For each wording, the words that reasons have made of these names and titles."""
+        self._count = self.visitor + 1
 
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, node: int) -> Text:
-        return self._edited[node] if node in self._edited else self._at(node)
+    def __contains__(self, name: str) -> bool:
+        return self.find(name) is not None
 
-    def __setitem__(self, node: int, text: Text) -> None:
-        self._edited[node] = text
+    def edited(self, count: int, titles: Mapping[int, str | None], gone: frozenset[int]) -> Nodes:
+        """Those of a later snapshot. `titles` are all that differ from the table's."""
+        later = copy(self)
+        later._count = count
+        later.gone = gone
+        if titles is not self.titles.edited:
+            later.titles = Column(self.table["title"], self.directory.later, titles)
+            later.phrasebooks = {}
+        return later
 
-    def __iter__(self) -> Iterator[Text]:
-        yield from (self._edited.get(node, text) for node, text in enumerate(self._stored))
-        yield from (self._edited[node] for node in range(len(self._stored), self._count))
-
-    def append(self, text: Text) -> None:
-        self._edited[self._count] = text
-        self._count += 1
-
-
-class Numbers(Mapping[str, int]):
-    """Each name's node, found by halving: the names of each type lie together, in order."""
-
-    def __init__(self, names: pl.Series) -> None:
-        runs = names.str.extract("^([^:]*)").rle().struct.unnest()
-        ends = list(accumulate(runs["len"]))
-        self._rows = dict(zip(runs["value"], map(range, [0, *ends], ends), strict=True))
-        self._names, self._stored = names, lru_cache(LOOKUPS_KEPT)(self._search)
-        self.edited: dict[str, int | None] = {}
-        """None for a name that is gone."""
-
-    def __getitem__(self, name: str) -> int:
-        if (node := self.edited[name] if name in self.edited else self._stored(name)) is None:
-            raise KeyError(name)
-        return node
-
-    def __iter__(self) -> Iterator[str]:
-        stored = (name for name in self._names if name not in self.edited)
-        return chain(stored, (name for name, node in self.edited.items() if node is not None))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def _search(self, name: str) -> int | None:
-        rows = self._rows.get(name.partition(":")[0], range(0))
-        place = bisect_left(rows, name, key=self._names.item)
-        return rows[place] if place < len(rows) and self._names.item(rows[place]) == name else None
-
-
-class Nodes:
-    """A node's number is its row in `table`, which has a `name` such as "user:8", and a `title`."""
-
-    def __init__(self, table: pl.DataFrame) -> None:
-        self.table = table.rechunk()
-        self.names, self.titles = Column[str](self.table["name"]), Column[str | None](self.table["title"])
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    @cached_property
-    def numbers(self) -> Numbers:
-        return Numbers(self.table["name"])
-
-    def copy(self) -> "Nodes":
-        """The nodes as they were built, without later edits."""
-        return Nodes(self.table)
-
-    def append(self, name: str, findable: bool) -> int:
-        node = len(self.names)
-        self.titles.append(None)
-        self.names.append(name)
-        if findable:
-            self.numbers.edited[name] = node
-        return node
-
-    def forget(self, node: int) -> None:
-        self.numbers.edited[self.names[node]] = None
+    def find(self, name: str) -> int | None:
+        node = self.directory.find(name)
+        return None if node is None or node >= self._count or node in self.gone else node
 
     def number(self, name: str) -> int:
-        if (node := self.numbers.get(name)) is None:
+        if (node := self.find(name)) is None:
             node_type, _, own_id = name.partition(":")
             raise UnknownIdError(f"unknown {node_type} {own_id!r}: it is not in the model's data")
         return node
@@ -118,22 +153,15 @@ class Nodes:
 
     def known(self, node_type: str, own_ids: Sequence[str]) -> list[int]:
         """The numbers of those ids that the graph has."""
-        nodes = (self.numbers.get(f"{node_type}:{own_id}") for own_id in own_ids)
+        nodes = (self.find(f"{node_type}:{own_id}") for own_id in own_ids)
         return [node for node in nodes if node is not None]
 
     def user_with_digest(self, digest: str) -> int | None:
-        stored = np.flatnonzero(self._digest_heads == _head_of(digest)).tolist()
-        for node in chain(stored, range(self.table.height, len(self))):
+        stored = np.flatnonzero(self.directory.digest_heads == _head_of(digest)).tolist()
+        for node in chain(stored, range(self.visitor + 1, len(self))):
             if self.type_name(node) == "user" and digest_of(self.own_id(node)) == digest:
-                return self.numbers.get(self.names[node])
+                return self.find(self.names[node])
         return None
-
-    @cached_property
-    def _digest_heads(self) -> np.ndarray:
-        """Of the stored users, who are the first nodes."""
-        names = self.table["name"]
-        users = names.filter(names.str.starts_with("user:")).str.strip_prefix("user:")
-        return np.fromiter((_head_of(digest_of(user)) for user in users), np.uint32, len(users))
 
     def own_id(self, node: int) -> str:
         return self.names[node].partition(":")[2]
@@ -142,7 +170,7 @@ class Nodes:
         return self.names[node].partition(":")[0]
 
     def title_of(self, name: str) -> str | None:
-        return None if (node := self.numbers.get(name)) is None else self.titles[node]
+        return None if (node := self.find(name)) is None else self.titles[node]
 
     def label(self, node: int) -> str:
         """The title, or the id where there is none."""

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array
 from connectionmind.errors import OptionError
 from connectionmind.graphs.adjacency import NO_EDGES, Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.paths import Path, steps_of
 from connectionmind.graphs.schema import GAVE_TAG, NO_TIME, Kind, Relation
+from connectionmind.support.compiled import Array
 
 MOST_HOPS, MOST_PATHS, PATHS_SHOWN = 5, 1_000_000, 3
 SIMILAR_USERS, USERS_COMPARED = 50, 200
@@ -79,8 +79,8 @@ def _hop(graph: Graph, nodes: Array, step: str, tags: Callable[[], pl.DataFrame]
         users = nodes[graph.kinds[nodes] == Kind.USER]
         found = [graph.similar_users(user, SIMILAR_USERS) for user in users[:USERS_COMPARED].tolist()]
         return Edges.join([NO_EDGES, *found]), len(users) <= USERS_COMPARED
-    lists = graph.lists(nodes)
-    lengths = lists.length[lists.relation == code]
+    lists = graph.lists(nodes)[1]
+    lengths = lists["length"][lists["relation"] == code]
     width = MOST_PATHS if lengths.sum() <= 4 * MOST_PATHS else max(4 * MOST_PATHS // len(lengths), 1)
     edges = graph.read(nodes, np.full(len(nodes), code), np.full(len(nodes), width))[1]
     return edges, bool(lengths.max(initial=0) <= width)

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from connectionmind.compiled import Array
+from connectionmind.support.compiled import Array
 
 NO_TIME = -(2**63)
 UNCAPPED = 2**30
@@ -81,8 +81,45 @@ class Stat(IntEnum):
     FIRST_USE = 6
     DISLIKES = 7
     """An item's users who met it and did not like it."""
-    PRIVATE = 8
-    """1 for a category of private venues, and for each of its venues."""
+
+
+DEGREE = Stat.DEGREE.value
+
+# A node's flags.
+IS_ITEM = np.uint8(1)
+ABSENT = np.uint8(2)
+"""Deleted, withdrawn or switched off by a what-if. No read leads to it."""
+UNAVAILABLE = np.uint8(4)
+PRIVATE = np.uint8(8)
+"""A private venue, or a category of them."""
+
+STORED, POSTED, VISITING = range(3)
+"""The parts of a snapshot."""
+
+NODE = np.dtype(
+    [
+        ("stats", np.float32, (len(Stat),)),
+        ("first_list", np.int32),
+        ("stand_in", np.int32),  # whose features it has: its own, unless it is an item that came after training
+        ("previous", np.int32),  # the posted version that this one replaces
+        ("list_count", np.int16),
+        ("part", np.uint8),  # the one that holds its lists
+        ("unused", np.uint8),
+    ],
+    align=True,
+)
+LIST = np.dtype(
+    [
+        ("start", np.int64),
+        ("length", np.int64),
+        ("best", np.float32),  # the strength of its first edge
+        ("relation", np.int16),
+        ("part", np.uint8),  # the one that holds its edges
+        ("holds_items", np.bool_),
+    ],
+    align=True,
+)
+"""What is known of a list without reading it."""
 
 
 def fan_out(caps: Mapping[Kind, Mapping[Relation, int]]) -> Array:

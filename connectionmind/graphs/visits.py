@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array
 from connectionmind.graphs.graph import Graph
+from connectionmind.support.compiled import Array
 
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.datasets.splits import LEAST_DATE
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Stat
+from connectionmind.support.compiled import Array
 
 # Shares of the log's time span over which a record's pull falls to 1/e.
 RECENT, LATEST = 0.25, 0.05
@@ -47,11 +47,6 @@ def within_range(weights: Array) -> Array:
     """Weights that float32 would turn into zero or infinity are moved to the nearest that it can hold."""
     held = np.sign(weights) * np.clip(np.abs(weights), 1e-30, 1e30)
     return np.where(weights == DISLIKE, DISLIKE, held)
-
-
-def newest_first(times: Array) -> Array:
-    """The order of a user's list by time. Among equal times the stronger edge, which came later in the file, leads."""
-    return np.argsort(-times.astype(np.float64), kind="stable")
 
 
 def like_strengths(users: Array, weights: Array, steps_back: Array | int) -> Array:

@@ -1,17 +1,22 @@
 """Items' words by TF-IDF, which gives `semantic` edges with no model to download."""
 
+from functools import cached_property
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_matrix
 
-from connectionmind.compiled import Array, strongest
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.derived import strongest_in_rows, strongest_products
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import Relation
+from connectionmind.support.arrays import among
+from connectionmind.support.compiled import Array
 
 PER_ITEM, LEAST_COSINE = 32, 0.1
+TEXTS_AT_ONCE = 64
 COMMONEST_SHARE, ALWAYS_RARE = 0.2, 20
 """A word is dropped if more than this share of the items, and more than this many, have it."""
 COMPARISONS = 10**9
@@ -43,14 +48,25 @@ class Words:
         source, target, _, cosines = strongest_products(self.matrix, to_items, PER_ITEM)
         return Edges.of(source, Relation.SEMANTIC, target, cosines, cosines).take(cosines >= LEAST_COSINE)
 
-    def closest(self, text: str) -> tuple[Array, Array]:
-        """The items whose words are most like these, and their cosines."""
+    def closest(self, texts: list[str], outdated: Array) -> list[tuple[Array, Array]]:
+        """For each text, the items whose words are most like it, and their cosines; but not the `outdated` items."""
         if self._vectorizer is None:
-            return np.empty(0, np.int32), np.empty(0)
-        cosines = self.matrix @ self._vectors([text]).toarray()[0]
-        best = strongest(cosines, PER_ITEM)
-        best = best[cosines[best] >= LEAST_COSINE]
-        return best.astype(np.int32), cosines[best]
+            return [(np.empty(0, np.int32), np.empty(0))] * len(texts)
+        vectors = self._vectors(texts)
+        found = []
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            products = vectors[start : start + TEXTS_AT_ONCE] @ self._by_word
+            for first, end in pairwise(products.indptr):
+                is_close = products.data[first:end] >= LEAST_COSINE
+                items, cosines = products.indices[first:end][is_close], products.data[first:end][is_close]
+                current = np.flatnonzero(~among(items, outdated))
+                best = current[np.lexsort((items[current], -cosines[current]))[:PER_ITEM]]
+                found.append((items[best].astype(np.int32), cosines[best]))
+        return found
+
+    @cached_property
+    def _by_word(self) -> csr_matrix:
+        return self.matrix.T.tocsr()
 
     def _vectors(self, texts: list[str]) -> csr_matrix:
         assert self._vectorizer

@@ -12,15 +12,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from connectionmind.compiled import Array
-from connectionmind.exploration import LINE_FEATURES, Frontier, Walk
+from connectionmind.exploration import ACTION_FEATURES, Frontier, Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import is_reversed
-from connectionmind.hardware import best_device
 from connectionmind.policies.examples import Example
 from connectionmind.policies.language_models import pad_right, word_tokenizer
 from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.protocol import TEMPERATURE
+from connectionmind.support.compiled import Array
+from connectionmind.support.hardware import best_device
 
 BINS, KNOTS, BATCH_SIZE, ABSENT = 64, 8, 32, -1e4
 NAMES = 3
@@ -41,7 +41,7 @@ class CompactLanguageModel(LlamaForCausalLM):
     def __init__(self, config: CompactConfig) -> None:
         super().__init__(config)
         # A feature's bins lie on a line through a few learned knots, so that neighbours share what they learn.
-        self.embed_bins = nn.Linear(len(LINE_FEATURES) * KNOTS, config.hidden_size)
+        self.embed_bins = nn.Linear(len(ACTION_FEATURES) * KNOTS, config.hidden_size)
         self.lm_head = nn.Linear(config.hidden_size, 2, bias=False)
         self.post_init()
 

@@ -10,12 +10,12 @@ import numpy as np
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
-from connectionmind.fitting import Phase
 from connectionmind.policies.examples import Example
 from connectionmind.policies.learning import Draws
 from connectionmind.policies.protocol import AnyPolicy, play
 from connectionmind.policies.rewards import Reward
 from connectionmind.policies.trainers import draws_forward, run_trainer
+from connectionmind.support.fitting import Phase
 
 
 def train_grpo(

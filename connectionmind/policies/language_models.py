@@ -13,9 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging as transformers_logging
 
-from connectionmind.compiled import Array
 from connectionmind.errors import ModelError, require_extra
-from connectionmind.hardware import best_device, best_dtype
+from connectionmind.support.compiled import Array
+from connectionmind.support.hardware import best_device, best_dtype
 
 transformers_logging.disable_progress_bar()
 

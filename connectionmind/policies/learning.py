@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from connectionmind.compiled import Array
 from connectionmind.exploration import Walk
 from connectionmind.policies.examples import Example
+from connectionmind.support.compiled import Array
 
 
 class Draws(NamedTuple):
@@ -18,7 +18,7 @@ class Draws(NamedTuple):
 
     prompt: Any
     drawn: Array
-    """Lines of the frontier or tokens of a reply, in order."""
+    """Actions of the frontier or tokens of a reply, in order."""
 
 
 class LanguagePolicy(ABC):

@@ -7,17 +7,18 @@ from typing import Protocol
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Walk
+from connectionmind.support.arrays import strongest
+from connectionmind.support.compiled import Array
 
 TEMPERATURE = 1 / 3
-"""Lines are drawn in proportion to exp(logit / TEMPERATURE) in training, so that a rollout is near what is served."""
+"""Actions are drawn in proportion to exp(logit / TEMPERATURE) in training, so that a rollout is near what is served."""
 
 
 class Policy(Protocol):
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        """For each walk, a number for each line of its frontier. The highest are read, and -inf never is."""
+        """For each walk, a number for each action of its frontier. The highest are read, and -inf never is."""
         ...
 
 
@@ -49,11 +50,11 @@ class RuleWithout:
 
 
 def choose(logits: Array, count: int, random: np.random.Generator | None = None) -> Array:
-    """The `count` highest lines, in order. With `random`, Gumbel noise makes that a draw without replacement."""
+    """The `count` highest actions, in order. With `random`, Gumbel noise makes that a draw without replacement."""
     if random:
         logits = logits / TEMPERATURE + random.gumbel(size=len(logits))
-    lines = np.argsort(-logits, kind="stable")[:count]
-    return lines[logits[lines] > -np.inf]
+    places = strongest(logits, count)
+    return places[logits[places] > -np.inf]
 
 
 def play(policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator | None = None) -> Sequence[Walk]:
@@ -64,6 +65,6 @@ def play(policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator |
     while going := [walk for walk in walks if not walk.is_over]:
         for walk, logits in zip(going, policy.logits(going), strict=True):
             if np.shape(logits) != (walk.frontier.size,) or np.isnan(logits).any():
-                raise ModelError("the policy did not give a number for every line of the frontier")
+                raise ModelError("the policy did not give a number for every action of the frontier")
             walk.step(choose(logits, walk.allowed, random), logits)
     return walks

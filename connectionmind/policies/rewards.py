@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from connectionmind.compiled import Array, among
 from connectionmind.exploration import Walk
-from connectionmind.metrics import ndcg
+from connectionmind.support.arrays import among
+from connectionmind.support.compiled import Array
+from connectionmind.support.metrics import ndcg
 
 Reward = Callable[[Walk, Array], float]
 """Takes the walk and the hidden items, as graph numbers."""
@@ -20,13 +21,13 @@ def format_reward(walk: Walk, hidden: Array) -> float:
     """
     if any(turn.fault for turn in walk.turns):
         return 0.0
-    with_path = np.bincount(walk.evidence.target, minlength=len(walk.items)) > 0
+    with_path = np.bincount(walk.messages["target"], minlength=len(walk.items)) > 0
     return min(int((with_path & walk.is_new).sum()) / SHOWN, 1.0)
 
 
 def recommendation_reward(walk: Walk, hidden: Array) -> float:
-    """NDCG@20 of the list as it would be served."""
-    return float(ndcg(among(walk.items[walk.top(RANKED)], hidden), len(hidden), RANKED))
+    """NDCG@20 of the ranker's list."""
+    return float(ndcg(among(walk.items[walk.leading(RANKED)], hidden), len(hidden), RANKED))
 
 
 def f1_reward(walk: Walk, hidden: Array) -> float:
@@ -39,7 +40,7 @@ def step_reward(walk: Walk, hidden: Array) -> float:
 
     Counting every list that holds one would teach the policy to read the same items many times.
     """
-    reached = among(hidden, walk.items[walk.evidence.target])
+    reached = among(hidden, walk.items[walk.messages["target"]])
     return float(reached.mean() / walk.environment.budget.expansions)
 
 

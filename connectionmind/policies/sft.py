@@ -1,4 +1,4 @@
-"""Shortest-path SFT: for each round's frontier, draw the lines that lie on shortest paths to hidden items."""
+"""Shortest-path SFT: for each round's frontier, draw the lists that lie on shortest paths to hidden items."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,10 @@ from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
 
-from connectionmind.fitting import Phase
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.trainers import IGNORED, draws_forward, run_trainer
+from connectionmind.support.fitting import Phase
 
 
 def train_sft(

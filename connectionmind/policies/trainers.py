@@ -10,9 +10,9 @@ from torch import Tensor
 from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.utils import FusedCausalLMOutput
 
-from connectionmind.fitting import Phase
 from connectionmind.policies.language_models import has_lora, logits_at
 from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.support.fitting import Phase
 
 IGNORED = -100
 TRACKERS_FOLDER = "runs"

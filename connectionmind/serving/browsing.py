@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from connectionmind.explanations.browsing import Node
-from connectionmind.results import nodes_on
+from connectionmind.answers.browsing import Node, node_at
+from connectionmind.answers.results import nodes_on
 from connectionmind.serving import schemas
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.reads import Json, Routes, titled
@@ -70,8 +70,8 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
     @api.on_get("/nodes", list[Node])
     def nodes(name: Annotated[schemas.Without, Query()]) -> list[Node]:
         """Those of these nodes that the graph has."""
-        with (model := keeper.model).reading() as graph:
-            return [model.neighbours(each, 0)[0] for each in name if each in graph.nodes.numbers]
+        graph = keeper.model.graph
+        return [node_at(graph, graph.nodes.number(each)) for each in name if each in graph.nodes]
 
     @api.on_get("/neighbours", schemas.NeighboursOut)
     def neighbours(node: str, limit: schemas.K = 50, offset: Offset = 0) -> Json:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from connectionmind.answers.results import Explanation
 from connectionmind.errors import OptionError
-from connectionmind.results import Explanation
 
 PAGE = Path(__file__).with_name("page")
 NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

@@ -1,6 +1,7 @@
 """What every request must pass before it reaches the model."""
 
 import ipaddress
+from functools import lru_cache
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -18,6 +19,7 @@ RESPONSE_HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+RAW_HEADERS = MutableHeaders(RESPONSE_HEADERS).raw
 
 
 class Guard:
@@ -40,7 +42,7 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(RESPONSE_HEADERS)
+                message["headers"] = [*message.get("headers", ()), *RAW_HEADERS]
             await send(message)
 
         headers = Headers(scope=scope)
@@ -71,6 +73,7 @@ class Guard:
         return None
 
 
+@lru_cache(16)
 def _names_loopback(host: str) -> bool:
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:

@@ -9,9 +9,10 @@ import time
 import weakref
 from collections.abc import Callable
 
-from connectionmind.folders import StoredParts, read_manifest
-from connectionmind.progress import log
+from connectionmind.exploration.environment import SHORTLISTED_PLACES
 from connectionmind.recommender import Recommender
+from connectionmind.support.folders import StoredParts, read_manifest
+from connectionmind.support.progress import log
 
 LOOK_SECONDS = 2.0
 
@@ -92,5 +93,6 @@ def warmed(model: Recommender) -> Recommender:
     """Loads the networks and compiles the kernels now, and not in the first user's request."""
     model.load_policy()
     model.load_stages()
-    model.recommend(model.graph.nodes.own_id(0), route="student", allow_unknown=True)
+    for k in (SHORTLISTED_PLACES, SHORTLISTED_PLACES + 1):  # in one call, and step by step
+        model.recommend(model.graph.nodes.own_id(0), k, "student", allow_unknown=True)
     return model

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from connectionmind.results import Answer
+from connectionmind.answers.results import Answer
 from connectionmind.serving.keeper import Keeper
 
 SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -52,8 +52,10 @@ class Metrics:
     def answered(self, answers: Sequence[Answer], seconds: float | None = None) -> None:
         for answer in answers:
             self._answers.labels(answer.route).inc()
-            self._fallbacks.inc(bool(answer.fallback))
-            self._actions.labels("true").inc(answer.actions - answer.bad_actions)
-            self._actions.labels("false").inc(answer.bad_actions)
+            if answer.fallback:
+                self._fallbacks.inc()
+            if answer.actions:
+                self._actions.labels("true").inc(answer.actions - answer.bad_actions)
+                self._actions.labels("false").inc(answer.bad_actions)
             if seconds is not None:
                 self._seconds.labels(answer.route).observe(seconds)

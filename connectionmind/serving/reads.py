@@ -4,14 +4,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Body, Query, Response
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
+from pydantic_core import to_json
 
+from connectionmind.answers.results import Answer, Explanation, Itinerary, nodes_on
 from connectionmind.recommender import Recommender
-from connectionmind.results import Answer, Explanation, Itinerary, nodes_on
 from connectionmind.serving import schemas
 from connectionmind.serving.exports import write_explanation
 from connectionmind.serving.keeper import Keeper
@@ -21,6 +24,8 @@ from connectionmind.tasks.plans.planner import Planner
 
 Json = dict[str, Any]
 Result = TypeVar("Result", Answer, Explanation, Itinerary)
+QUICK_OPTIONS = {"k", "route", "allow_unknown", "exclude"}
+QUICK_K = 20
 AnswerInView = schemas.TimedAnswerOut | schemas.AnswerReasonsOut
 ItineraryInView = schemas.ItineraryOut | schemas.ItineraryReasonsOut
 
@@ -33,6 +38,11 @@ class Routes(APIRouter):
 
     def on_post(self, path: str, response: Any) -> Callable[..., Any]:
         return self.post(path, response_model=response, response_model_exclude_unset=True)
+
+
+def as_json(content: Json | list[Json]) -> Response:
+    """FastAPI would check an answer against its schema first, which takes as long as making it. Tests do that."""
+    return Response(to_json(content), media_type="application/json")
 
 
 def titled(model: Recommender, names: Iterable[str]) -> Json:
@@ -51,49 +61,55 @@ def cut_to(schema: type[BaseModel], result: Result) -> Json:
 def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     api = Routes(tags=["ask"])
 
-    def timed(ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None) -> Json:
+    def timed(ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None) -> Response:
         model, started = keeper.model, time.perf_counter()
         answer = ask(model)
         seconds = time.perf_counter() - started
         metrics.answered([answer], seconds)
         if request.view == "reasons":
-            return cut_to(schemas.AnswerReasonsOut, answer)
+            return as_json(cut_to(schemas.AnswerReasonsOut, answer))
         answer = in_view(answer, request.view)
         viewed = titled(model, [f"item:{viewing}"] if viewing and request.view == "operator" else [])["titles"]
-        return answer.to_dict() | {"titles": {**answer.titles, **viewed}, "milliseconds": round(1000 * seconds, 2)}
+        return as_json(answer.to_dict() | {"titles": answer.titles | viewed, "milliseconds": round(1000 * seconds, 2)})
 
     @api.on_post("/recommend", AnswerInView)
-    def recommend(request: schemas.ForUser) -> Json:
+    async def recommend(request: schemas.ForUser) -> Response:
         """One user's ranked items, with reasons and paths."""
-        return timed(lambda model: model.recommend(request.user, **request.options()), request, request.viewing)
+        options = request.options()
+        answer = partial(timed, lambda model: model.recommend(request.user, **options), request, request.viewing)
+        # Handing a plain answer to a thread would take longer than the answer does.
+        is_plain = options.keys() <= QUICK_OPTIONS and request.k <= QUICK_K
+        if is_plain and keeper.model.is_instant_for(request.user, request.route):
+            return answer()
+        return await run_in_threadpool(answer)
 
     @api.on_get("/recommend", AnswerInView)
-    def recommend_by_link(request: Annotated[schemas.ForUserByLink, Query()]) -> Json:
+    async def recommend_by_link(request: Annotated[schemas.ForUserByLink, Query()]) -> Response:
         """The same, with the request in the query string."""
-        return recommend(request)
+        return await recommend(request)
 
     @api.on_post("/recommend/history", AnswerInView)
-    def recommend_for_history(request: schemas.ForHistory) -> Json:
+    def recommend_for_history(request: schemas.ForHistory) -> Response:
         """For someone known only by the items that they like. Nothing is stored."""
         options = request.options()
         return timed(lambda model: model.recommend_for_history(request.history, **options), request, request.viewing)
 
     @api.on_post("/recommend/batch", list[schemas.AnswerOut | schemas.AnswerReasonsOut])
-    def recommend_batch(request: schemas.ForUsers) -> list[Json]:
+    def recommend_batch(request: schemas.ForUsers) -> Response:
         """One answer for each user, in order. An unknown one gets trending items, and is named."""
         answers = list(keeper.model.recommend_many(request.users, **request.options()))
         metrics.answered(answers)
         if request.view == "reasons":
-            return [cut_to(schemas.AnswerReasonsOut, answer) for answer in answers]
-        return [in_view(answer, request.view).to_dict() for answer in answers]
+            return as_json([cut_to(schemas.AnswerReasonsOut, answer) for answer in answers])
+        return as_json([in_view(answer, request.view).to_dict() for answer in answers])
 
     @api.on_post("/similar", AnswerInView)
-    def similar(request: schemas.ForItem) -> Json:
+    def similar(request: schemas.ForItem) -> Response:
         """The items most like one, for no user."""
         return timed(lambda model: model.similar(request.item, **request.options()), request)
 
     @api.on_get("/similar", AnswerInView)
-    def similar_by_link(request: Annotated[schemas.ForItemByLink, Query()]) -> Json:
+    def similar_by_link(request: Annotated[schemas.ForItemByLink, Query()]) -> Response:
         """The same, with the request in the query string."""
         return similar(request)
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from connectionmind.explanations.browsing import Node
-from connectionmind.explanations.replay import Decision
+from connectionmind.answers.browsing import Node
+from connectionmind.answers.options import LONGEST_QUERY, MOST_EXPANSIONS
+from connectionmind.answers.replay import Decision
+from connectionmind.answers.router import Route
 from connectionmind.graphs.changes import Id
-from connectionmind.options import LONGEST_QUERY, MOST_EXPANSIONS
-from connectionmind.router import Route
 
 MAX_K = 200
 MAX_BATCH = 100
@@ -46,7 +46,7 @@ class Listing(_Request):
     cap: Annotated[dict[Id, int], Few] | Texts = Field([], examples=[{"brand": 2}])
 
     def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"view", "user", "users", "history", "item"})
+        return self.model_dump(exclude={"view", "user", "users", "history", "item"}, exclude_defaults=True)
 
 
 class _ByLink(_Request):

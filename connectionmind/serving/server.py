@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from connectionmind.errors import ModelError, OptionError
-from connectionmind.progress import log
+from connectionmind.support.progress import log
 
 if TYPE_CHECKING:
     from connectionmind.recommender import Recommender

@@ -11,7 +11,13 @@ import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import ModelError
-from connectionmind.folders import (
+from connectionmind.graphs.changes import nodes_named
+from connectionmind.graphs.removals import Removals
+from connectionmind.storage.formats import write_model
+from connectionmind.storage.journal import Journal
+from connectionmind.storage.migrations import is_outdated
+from connectionmind.storage.refreshing import folded
+from connectionmind.support.folders import (
     JOURNAL,
     OLD_MANIFEST,
     PARTS,
@@ -28,13 +34,7 @@ from connectionmind.folders import (
     without_previous,
     writing,
 )
-from connectionmind.graphs.changes import nodes_named
-from connectionmind.graphs.removals import Removals
-from connectionmind.progress import log
-from connectionmind.storage.formats import write_model
-from connectionmind.storage.journal import Journal
-from connectionmind.storage.migrations import is_outdated
-from connectionmind.storage.refreshing import folded
+from connectionmind.support.progress import log
 from connectionmind.training.model import Model, in_iso
 
 Opener = Callable[[StoredParts], Model]
@@ -137,7 +137,7 @@ def _inspect_file(file: Path, journal: Journal, user: str, is_part: bool) -> tup
         return "no row of theirs", user in Dataset.ids_in(pl.read_parquet(file, glob=False), "user")
     if file.suffix == ".safetensors":
         return "not searched: it holds only numbers, and none for a user who has no node", False
-    data = file.read_bytes()
+    data = journal.contents() if file.name == JOURNAL else file.read_bytes()
     if file.name == JOURNAL:
         spelled = json.dumps(user, ensure_ascii=False)
         in_bytes = any(f'"{field}":{spelled}'.encode() in data for field in ("user", "friend"))

@@ -12,15 +12,23 @@ import numpy as np
 import polars as pl
 import safetensors.numpy
 
-from connectionmind.datasets.earlier_formats import FIRST_FORMAT_WITH_MEANINGS
-from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Budget, Environment
 from connectionmind.exploration.evidence import LIST_FEATURES
 from connectionmind.exploration.factors import Factors
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.exploration.terms import Terms
-from connectionmind.folders import (
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.nodes import Nodes
+from connectionmind.graphs.privacy import mark_private
+from connectionmind.graphs.schema import Stat, relation_names
+from connectionmind.graphs.weights import Clock
+from connectionmind.policies import AnyPolicy
+from connectionmind.policies.baselines import BASELINES
+from connectionmind.storage.graph_arrays import adjacency_in, from_format_3, graph_arrays
+from connectionmind.storage.mapping import map_arrays
+from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
+from connectionmind.support.folders import (
     MANIFEST,
     OLD_MANIFEST,
     PREVIOUS,
@@ -32,16 +40,6 @@ from connectionmind.folders import (
     write_parts,
     writing,
 )
-from connectionmind.graphs.adjacency import Adjacency
-from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.nodes import Nodes
-from connectionmind.graphs.privacy import mark_private
-from connectionmind.graphs.schema import Relation, Stat, relation_names
-from connectionmind.graphs.weights import Clock
-from connectionmind.policies import AnyPolicy
-from connectionmind.policies.baselines import BASELINES
-from connectionmind.storage.mapping import map_arrays
-from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
 from connectionmind.training.model import Model, in_iso
 
 BUILT_IN_NAMES = {
@@ -50,6 +48,8 @@ BUILT_IN_NAMES = {
     "list features": list(LIST_FEATURES),
 }
 """Arrays and weights are laid out by these. A release that changes one must migrate, and cannot misread."""
+NO_LONGER_STORED = "private"
+"""A node statistic of format 3."""
 
 
 def save_model(model: Model, folder: Path, before_switching: Callable[[], None], is_upgrade: bool = False) -> None:
@@ -82,10 +82,7 @@ def write_model(model: Model, folder: Path) -> dict[str, Any]:
 def _write(model: Model, parts: Path) -> None:
     environment, graph, student = model.environment, model.environment.graph, model.student
     arrays = {
-        **graph.adjacency._asdict(),
-        "kinds": graph.kinds,
-        "stats": graph.stats,
-        "places": graph.places,
+        **graph_arrays(graph),
         "factors": environment.factors.whitened,
         "term_slots": environment.terms.slots,
         "term_weights": environment.terms.weights,
@@ -137,7 +134,7 @@ def read_model(
     arrays = map_arrays(stored.checked("graph.safetensors"))
     facts, report = json.loads(stored.checked("graph.json").read_text(encoding="utf-8")), stored.manifest["report"]
     for what, names in BUILT_IN_NAMES.items():
-        if facts[what] != names:
+        if [name for name in facts[what] if name != NO_LONGER_STORED] != names:
             raise ModelError(f"{stored.folder}: it has other {what} than this release: {', '.join(facts[what])}")
 
     def lacking(what: str, argument: str) -> ModelError:
@@ -159,21 +156,19 @@ def read_model(
     if student is None:
         raise lacking(f"student {facts['student']}", "student=")
 
-    if stored.manifest["format_version"] < FIRST_FORMAT_WITH_MEANINGS:
-        is_seen = arrays["relation"] == Relation.SEEN
-        arrays["weight"][is_seen & (arrays["weight"] < 0)] = DISLIKE
-    graph = Graph(
+    if stored.manifest["format_version"] == 3:
+        arrays |= from_format_3(arrays)
+    graph = Graph.of(
         Nodes(pl.read_parquet(stored.checked("nodes.parquet"), glob=False)),
         facts["types"],
         facts["relations"],
         arrays["kinds"],
-        arrays["stats"],
         arrays["places"],
-        Adjacency(*(arrays[name] for name in Adjacency._fields)),
+        adjacency_in(arrays),
         facts["is_ordered"],
         facts["clock"] and Clock(**facts["clock"]),
     )
-    mark_private(graph)  # it may have been stored by a release that let more homes through
+    mark_private(graph)
     factors, terms = (
         Factors(arrays["factors"], facts["confidence"]),
         Terms(arrays["term_slots"], arrays["term_weights"]),

@@ -10,9 +10,9 @@ import polars as pl
 from connectionmind.datasets.attributes import MARK
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.splits import has_dates
-from connectionmind.folders import open_parts
 from connectionmind.graphs.changes import Entry, NewItem
 from connectionmind.storage.formats import absorbed_by
+from connectionmind.support.folders import open_parts
 from connectionmind.training.model import read_tables
 
 Details = dict[str, Any]

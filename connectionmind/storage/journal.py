@@ -18,10 +18,10 @@ from pydantic import ValidationError
 
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import ConflictError, ModelError
-from connectionmind.folders import JOURNAL, MANIFEST, REMOVALS, read_manifest, replace_durably
 from connectionmind.graphs.changes import Change, DeleteUser, Entry, Interaction, nodes_named, removals_in, strengths_of
 from connectionmind.graphs.removals import Removals
 from connectionmind.storage.journal_rows import IS_REMOVAL, Row, entry_of, new_row, removal_key, row_of, upgraded
+from connectionmind.support.folders import JOURNAL, MANIFEST, REMOVALS, WRITES, read_manifest, replace_durably
 
 JOURNAL_VERSION = 3
 FIRST_SEALED_VERSION = 2
@@ -59,11 +59,13 @@ class Journal:
         self.path = folder and folder.absolute() / JOURNAL
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
+        self._writes_path = self.path and self.path.with_name(WRITES)
+        self._writes_in_memory = 0
         if folder and (folder / MANIFEST).exists():
             self._check(folder, read_manifest(folder).get("format_version", 0) >= FIRST_SEALED_FORMAT)
 
     def append(self, changes: Sequence[Change], meanings: Meanings, skip_removed: bool = False) -> Posted:
-        """Store all of the changes or none, durably."""
+        """Store all of the changes or none, durably. Readers learn of them from `announce`."""
         now = time.time_ns() // 1_000_000
         strengths = iter(strengths_of([change for change in changes if isinstance(change, Interaction)], meanings))
         stored = 0
@@ -94,6 +96,25 @@ class Journal:
             removals = removals_in(map(entry_of, _select(database, IS_REMOVAL)))
             if removals.user_digests:
                 erased += _erase(database, _select(database, "true"), removals)
+        self.announce()
+
+    def announce(self) -> None:
+        self._writes_in_memory += 1
+        if self._writes_path:
+            with self._writes_path.open("ab") as file:
+                file.write(b".")
+
+    def writes(self) -> int:
+        """How many were announced, by any process."""
+        try:
+            return self._writes_path.stat().st_size if self._writes_path else self._writes_in_memory
+        except FileNotFoundError:
+            return 0
+
+    def contents(self) -> bytes:
+        """Of its file. Opening and closing that file in any other way would drop this process's locks on it."""
+        with self._database() as database:
+            return database.serialize()
 
     def entries(self, after: int = 0) -> list[Entry]:
         return self.unread(after)[0]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from connectionmind.compiled import Array
+from connectionmind.support.compiled import Array
 
 DTYPES = {"U16": "<u2", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +10,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from connectionmind.cache import Cache
 from connectionmind.errors import ModelError
-from connectionmind.folders import JOURNAL, UPGRADING, StoredParts, open_parts
-from connectionmind.progress import log
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
-from connectionmind.tasks import Trained
+from connectionmind.support.cache import Cache
+from connectionmind.support.folders import JOURNAL, UPGRADING, StoredParts, open_parts
+from connectionmind.support.progress import log
 from connectionmind.training.model import Model, read_tables
 from connectionmind.training.settings import Settings
+from connectionmind.training.stages import TASKS, Trained, task_named
 
 FIRST_FORMAT_OPENED = 3
 STILL_MEANT = ("folds", "examples", "fewest_steps", "lora_rank", "titles")
@@ -47,7 +46,7 @@ def can_upgrade(folder: Path) -> bool:
 
 def retrained(stored: StoredParts, journal: Journal) -> Model:
     """Deleted users leave the tables. Every other change stays in the journal, and is replayed as before."""
-    from connectionmind.training.optional import add_task, attach
+    from connectionmind.training.optional import attach
     from connectionmind.training.pipeline import Method, Training
 
     report, facts = stored.manifest["report"], json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
@@ -64,31 +63,12 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
         model = Training(dataset, Method(policy), settings, report["seed"], Cache(None)).model()
         model.absorbed = frozenset(facts["absorbed"]).intersection(entry.key for entry in journal.entries())
         model.report["policy"] = report["policy"]
-        if stored.has("viewing"):
-            add_task(model, "viewing", settings.viewing, Cache(None))
-        if stored.has("query"):
-            attach(model, "query", _with_stored_encoder(model, stored, settings))
-        if stored.has("plans"):
-            attach(model, "plans", _stored_planner(model, stored))
+        for name in filter(stored.has, TASKS):
+            part, task_report = task_named(name).from_earlier_format(
+                stored.checked(name), model, getattr(settings, name)
+            )
+            attach(model, name, Trained(part, report.get(name, {}) | task_report))
     return model
-
-
-def _with_stored_encoder(model: Model, stored: StoredParts, settings: Settings) -> Trained:
-    from connectionmind.tasks.query.encoder import Encoder
-    from connectionmind.tasks.query.training import QueryTraining
-
-    training = QueryTraining(model, settings.query, model.report["seed"])
-    search = training.search(math.inf, Encoder.load(stored.checked("query") / "encoder"))
-    return Trained(search, stored.manifest["report"]["query"] | training.report)
-
-
-def _stored_planner(model: Model, stored: StoredParts) -> Trained:
-    from connectionmind.tasks.plans.days import day_examples
-    from connectionmind.tasks.plans.planner import EXAMPLES_CHECKED, Planner
-
-    planner = Planner.read_part(stored.checked("plans"))
-    planner.check_learning(day_examples(model.environment.graph, model.visits, planner.library, EXAMPLES_CHECKED, 0))
-    return Trained(planner, planner.report)
 
 
 @contextmanager

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from connectionmind.errors import ModelError
-from connectionmind.folders import read_manifest
 from connectionmind.graphs.changes import DeletedUser, Entry, Friendship, Interaction, NewItem, nodes_named, removals_in
 from connectionmind.graphs.schema import Kind
-from connectionmind.progress import log
 from connectionmind.storage.absorbing import absorb, keys_absorbed, with_items
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
+from connectionmind.support.folders import read_manifest
+from connectionmind.support.progress import log
 from connectionmind.training.model import Model
 
 

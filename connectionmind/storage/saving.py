@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from connectionmind.cache import Cache
-from connectionmind.folders import MANIFEST, check_destination, is_same_training, read_manifest
 from connectionmind.graphs.changes import removals_in
-from connectionmind.progress import log
 from connectionmind.storage.absorbing import already_exported
 from connectionmind.storage.formats import save_model
 from connectionmind.storage.journal import Journal
 from connectionmind.storage.live import LiveState
 from connectionmind.storage.refreshing import folded
 from connectionmind.storage.versions import check_not_smaller
-from connectionmind.tasks import TASKS
+from connectionmind.support.cache import Cache
+from connectionmind.support.folders import MANIFEST, check_destination, is_same_training, read_manifest
+from connectionmind.support.progress import log
 from connectionmind.training.model import Model
+from connectionmind.training.stages import TASKS
 
 
 def stored_report(folder: Path) -> dict:
@@ -25,10 +25,10 @@ def tasks_in(report: dict) -> list[str]:
     return [name for name in TASKS if name in report]
 
 
-def save(live: LiveState, folder: Path, allow_smaller: bool) -> LiveState:
-    """Returns the state to go on with, whose changes go to `folder`."""
+def save(live: LiveState, folder: Path, allow_smaller: bool) -> tuple[Model, Journal]:
+    """Returns what to go on with: the model as it was saved, and the folder's journal."""
     check_destination(folder)
-    live.catch_up()
+    live.current()
     model = live.model
     journal = Journal(folder)
     if (
@@ -39,7 +39,6 @@ def save(live: LiveState, folder: Path, allow_smaller: bool) -> LiveState:
         check_not_smaller(folder, model.dataset, model.report.get("rows", model.dataset.interactions.height))
     own = live.journal.entries()
     theirs = journal.entries()
-    before = model.environment, model.absorbed
     if unseen := {entry.key for entry in theirs} - live.applied:
         model.absorbed |= already_exported(model.dataset, theirs) & unseen
     nodes = model.environment.graph.nodes
@@ -48,10 +47,7 @@ def save(live: LiveState, folder: Path, allow_smaller: bool) -> LiveState:
         model = folded(model, [], [*own, *theirs])
     _train_missing_tasks(model, stored_report(folder))
     save_model(model, folder, lambda: journal.adopt(own))
-    if (model.environment, model.absorbed) != before:
-        return LiveState(model, journal, live.environment.wording)
-    live.journal, live.entries_read = journal, 0
-    return live
+    return model, journal
 
 
 def _train_missing_tasks(model: Model, report: dict) -> None:

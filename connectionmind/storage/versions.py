@@ -6,10 +6,18 @@ import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError, ModelError
-from connectionmind.folders import MANIFEST, PREVIOUS, open_parts, publish, read_manifest, without_previous, writing
 from connectionmind.graphs.changes import Interaction
 from connectionmind.storage.formats import absorbed_by
 from connectionmind.storage.journal import Journal
+from connectionmind.support.folders import (
+    MANIFEST,
+    PREVIOUS,
+    open_parts,
+    publish,
+    read_manifest,
+    without_previous,
+    writing,
+)
 
 MOST_ROWS_LOST = 1 / 4
 MOST_USERS_LOST = 1 / 2

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from connectionmind.compiled import Array
 from connectionmind.exploration import Frontier, Walk
-from connectionmind.fitting import Phase
 from connectionmind.students.network import ExpansionNetwork
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Phase
 
 BATCH_SIZE = 32
 SHARPNESS = 2.0
@@ -19,14 +19,14 @@ SHARPNESS = 2.0
 class Demonstration(NamedTuple):
     frontier: Frontier
     targets: Array
-    """[lines] the probability that each should be read."""
+    """[actions] the probability that each should be read."""
 
 
 def demonstrations_of(walks: Iterable[Walk]) -> list[Demonstration]:
-    """A line's target is sigmoid(SHARPNESS · its logit's lead over the last line read): the side of the cut counts."""
+    """An action's target is sigmoid(SHARPNESS · its logit's lead over the last one read): its side counts."""
     return [
         Demonstration(offered, np.isin(np.arange(offered.size), chosen).astype(float))
-        if logits is None  # a written action says only which side each line is on
+        if logits is None  # a written action says only which side each list is on
         else Demonstration(offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2))
         for walk in walks
         for offered, chosen, logits in walk.rounds

@@ -1,4 +1,4 @@
-"""The trained student as plain arrays.
+"""The trained student, as compiled functions of a walk.
 
 Answers come from here and not from the networks in `network.py`: importing PyG brings in torch and transformers,
 seconds of start-up, and its layers cost more in overhead than in arithmetic on one walk. A test holds the two to the
@@ -8,21 +8,42 @@ same numbers.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from connectionmind.compiled import Array, compiled
-from connectionmind.exploration import Frontier, Ranker, Walk
+from connectionmind.errors import ModelError
+from connectionmind.exploration import Ranker, Walk
+from connectionmind.graphs.schema import UNCAPPED
 from connectionmind.policies import Policy
-
-POWERS = np.array([0, 0, 0.5, 0.5, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4], np.float32)
-"""A channel with a higher power hears less from the tail of a list."""
-FLOOR, LARGEST_GATE = 0.1, 10.0
+from connectionmind.students.forward import (
+    Encoder,
+    Head,
+    Networks,
+    Scorer,
+    gates_of,
+    head_logits,
+    message_sums,
+    scores_of,
+    support_of,
+)
+from connectionmind.students.shortlist import CLUES, shortlist
+from connectionmind.support.compiled import Array
+from connectionmind.support.structs import struct
 
 
 class Student(Policy, Ranker, Protocol):
     """Chooses a light user's expansions, and ranks for everyone."""
+
+
+class Scored(NamedTuple):
+    """Some of a walk's candidates."""
+
+    places: Array
+    sums: Array
+    """[places, channels] of their messages."""
+    features: Array
+    scores: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,61 +51,112 @@ class _Network:
     weights: Mapping[str, Array]
     """By their names in the network's state dict."""
 
+    def _matrix(self, layer: str) -> Array:
+        """[inputs, outputs]"""
+        return np.ascontiguousarray(self.weights[f"{layer}.weight"].T)
+
+    def _bias(self, layer: str) -> Array:
+        return self.weights[f"{layer}.bias"].copy()
+
     @cached_property
-    def _transposed(self) -> dict[str, Array]:
-        """BLAS is twice as quick with these small matrices laid out so."""
-        return {name.removesuffix(".weight"): np.ascontiguousarray(each.T) for name, each in self.weights.items()}
-
-    def _dense(self, name: str, inputs: Array) -> Array:
-        outputs = inputs @ self._transposed[name]
-        outputs += self.weights.get(f"{name}.bias", 0)
-        return outputs
-
-    def _encoded(self, lines: Frontier) -> Array:
-        states = self._dense("lines.features", 6 * lines.features - 3)
-        for name in ("relation", "arrival", "kind"):
-            states += self.weights[f"lines.{name}.weight"].take(getattr(lines, name), axis=0)
-        return _relu(self._dense("lines.mix", _relu(states)))
+    def encoder(self) -> Encoder:
+        # The network takes 6·features - 3, which is folded into its first layer here.
+        matrix = self._matrix("lines.features")
+        bias = self._bias("lines.features") - 3 * matrix.sum(axis=0)
+        relation, arrival, kind = (self.weights[f"lines.{name}.weight"] for name in ("relation", "arrival", "kind"))
+        return struct(
+            Encoder(6 * matrix, bias, relation, arrival, kind, self._matrix("lines.mix"), self._bias("lines.mix"))
+        )
 
 
+@dataclass(frozen=True, eq=False)
 class GraphRanker(_Network):
-    """RankerNetwork."""
+    """RankerNetwork. With the weights `shortlist.size` and `shortlist.weights`, it scores only likely candidates."""
 
     def scores(self, walk: Walk) -> Array:
-        evidence = walk.evidence
-        sums = _sum_messages(self._gates(walk), evidence.source, evidence.target, evidence.strength, len(walk.items))
-        return self._head(sums, evidence.features)
+        return self._scored(walk, np.arange(len(walk.items))).scores
+
+    def shortlisted(self, walk: Walk, allowed: Array) -> tuple[Array, Array]:
+        graph, tables = walk.graph.compiled, walk.profile.tables
+        weights, size = self.shortlist
+        places = shortlist(graph, tables, weights, self.gates(walk), walk.messages, walk.items, allowed, size)
+        walk.known[self, "shortlist"] = scored = self._scored(walk, places)
+        return places, scored.scores
 
     def support(self, walk: Walk, edges: Array) -> Array:
-        evidence, gates = walk.evidence, self._gates(walk)
-        source, target, strength = evidence.source[edges], evidence.target[edges], evidence.strength[edges]
-        sums = _sum_messages(gates, source, target, strength, len(walk.items))
-        others = (sums[target] - gates[source] * strength[:, None] ** POWERS).clip(0)
-        return walk.scores[target] - self._head(others, evidence.features[target])
+        messages = walk.messages.take(edges)
+        # The items of a short list were all scored just now.
+        for _ in range(2):
+            if scored := walk.known.get((self, "shortlist")):
+                gains, is_whole = support_of(self.scorer, self.gates(walk), messages, len(walk.items), *scored)
+                if is_whole:
+                    break
+            walk.known[self, "shortlist"] = self._scored(walk, np.unique(messages["target"]).astype(np.int64))
+        return gains
+
+    def gates(self, walk: Walk) -> Array:
+        """[lists, channels]"""
+        if (self, "gates") not in walk.known:
+            walk.known[self, "gates"] = gates_of(self.encoder, self.scorer, *walk.lists)
+        return walk.known[self, "gates"]
+
+    def _scored(self, walk: Walk, places: Array) -> Scored:
+        features = walk.environment.describe(walk.profile, walk.items.take(places))
+        if features.shape[1] != len(self.weights["mean"]):
+            raise ModelError(
+                f"the item features have {features.shape[1]} columns, and had {len(self.weights['mean'])} in training"
+            )
+        sums = message_sums(self.gates(walk), walk.messages, places, len(walk.items))
+        return Scored(places, sums, features, scores_of(self.scorer, sums, features))
 
     @cached_property
-    def _from_features(self) -> Array:
-        return np.ascontiguousarray((self.weights["from_features.weight"] * self.weights["scale"]).T)
+    def shortlist(self) -> tuple[Array, int]:
+        """The weights of its clues, and its size."""
+        if "shortlist.size" not in self.weights:
+            return np.zeros(CLUES, np.float32), UNCAPPED
+        return self.weights["shortlist.weights"], int(self.weights["shortlist.size"][0])
 
-    def _gates(self, walk: Walk) -> Array:
-        return np.exp(np.minimum(self._dense("gate", self._encoded(walk.evidence.lists)), LARGEST_GATE))
-
-    def _head(self, sums: Array, features: Array) -> Array:
-        mixed = self._dense("from_messages", np.log(FLOOR + sums))
-        mixed += (features - self.weights["mean"]) @ self._from_features
-        return self._dense("output", _relu(self._dense("hidden", _relu(mixed))))[:, 0]
+    @cached_property
+    def scorer(self) -> Scorer:
+        # The network standardises the item features, which is folded into their layer here.
+        from_features = self._matrix("from_features") * self.weights["scale"][:, None]
+        fields = Scorer(
+            gate=self._matrix("gate"),
+            gate_bias=self._bias("gate"),
+            from_messages=self._matrix("from_messages"),
+            from_features=from_features,
+            mixed_bias=self._bias("from_messages") - self.weights["mean"] @ from_features,
+            hidden=self._matrix("hidden"),
+            hidden_bias=self._bias("hidden"),
+            output=self.weights["output.weight"][0].copy(),
+            output_bias=float(self.weights["output.bias"][0]),
+        )
+        return struct(fields)
 
 
 class ExpansionHead(_Network):
     """ExpansionNetwork."""
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        return [self._logits(walk.frontier) for walk in walks]
+        if self.is_the_rule:
+            return [walk.frontier.prior for walk in walks]
+        return [head_logits(self.encoder, self.head, *walk.frontier) for walk in walks]
 
-    def _logits(self, frontier: Frontier) -> Array:
-        states = self._encoded(frontier)
-        mixed = self._dense("own", states) + self._dense("context", states.mean(axis=0))
-        return frontier.prior + self._dense("output", _relu(mixed))[:, 0]
+    @cached_property
+    def is_the_rule(self) -> bool:
+        """As it starts, and as it stays if validation finds it no better."""
+        return not self.weights["output.weight"].any()
+
+    @cached_property
+    def head(self) -> Head:
+        fields = Head(
+            own=self._matrix("own"),
+            context=self._matrix("context"),
+            bias=self._bias("own") + self._bias("context"),
+            output=self.weights["output.weight"][0].copy(),
+            output_bias=float(self.weights["output.bias"][0]),
+        )
+        return struct(fields)
 
 
 @dataclass(frozen=True)
@@ -98,22 +170,13 @@ class GraphStudent:
     def scores(self, walk: Walk) -> Array:
         return self.ranker.scores(walk)
 
+    def shortlisted(self, walk: Walk, allowed: Array) -> tuple[Array, Array]:
+        return self.ranker.shortlisted(walk, allowed)
+
     def support(self, walk: Walk, edges: Array) -> Array:
         return self.ranker.support(walk, edges)
 
-
-def _relu(values: Array) -> Array:
-    return np.maximum(values, 0, out=values)
-
-
-@compiled
-def _sum_messages(gates: Array, source: Array, target: Array, strength: Array, candidates: int) -> Array:
-    """sums[target] += gates[source] · strength^POWERS. np.add.at takes ten times as long."""
-    sums = np.zeros((candidates, len(POWERS)), np.float32)
-    for edge, value in enumerate(strength):
-        root, square = np.sqrt(value), value * value
-        into, gate = sums[target[edge]], gates[source[edge]]
-        for channel, power in enumerate(POWERS):
-            raised = value if power == 1 else square if power == 2 else root if power == 0.5 else square * square
-            into[channel] += gate[channel] * (raised if power else np.float32(1))
-    return sums
+    @cached_property
+    def networks(self) -> Networks:
+        ranker, head = self.ranker, self.head
+        return struct(Networks(ranker.encoder, ranker.scorer, *ranker.shortlist, head.encoder, head.head))

@@ -8,30 +8,32 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
-from connectionmind.compiled import Array
 from connectionmind.exploration.evidence import LIST_FEATURES, Evidence
-from connectionmind.exploration.frontier import LINE_FEATURES, Frontier
+from connectionmind.exploration.frontier import ACTION_FEATURES, Frontier
 from connectionmind.graphs.graph import Graph
-from connectionmind.students.inference import FLOOR, LARGEST_GATE, POWERS
+from connectionmind.students.forward import FLOOR, LARGEST_GATE, POWERS
+from connectionmind.support.compiled import Array
 
-LINE_WIDTH, ITEM_WIDTH = 48, 48
+ACTION_WIDTH, ITEM_WIDTH = 48, 48
 
 
-class LineEncoder(nn.Module):
+class ActionEncoder(nn.Module):
     """h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))"""
 
     def __init__(self, graph: Graph, features: int) -> None:
         super().__init__()
-        self.features, self.mix = nn.Linear(features, LINE_WIDTH), nn.Linear(LINE_WIDTH, LINE_WIDTH)
+        self.features, self.mix = nn.Linear(features, ACTION_WIDTH), nn.Linear(ACTION_WIDTH, ACTION_WIDTH)
         sizes = len(graph.relations), len(graph.relations), len(graph.types)
-        self.relation, self.arrival, self.kind = (nn.Embedding(size, LINE_WIDTH) for size in sizes)
+        self.relation, self.arrival, self.kind = (nn.Embedding(size, ACTION_WIDTH) for size in sizes)
         for table in (self.relation, self.arrival, self.kind):
             nn.init.normal_(table.weight, std=0.3)
 
-    def forward(self, lines: Frontier) -> Tensor:
-        codes = (torch.from_numpy(codes).long() for codes in (lines.relation, lines.arrival, lines.kind))
+    def forward(self, actions: Frontier) -> Tensor:
+        codes = (
+            torch.from_numpy(codes.astype(np.int64)) for codes in (actions.relation, actions.arrival, actions.kind)
+        )
         named = sum(table(code) for table, code in zip((self.relation, self.arrival, self.kind), codes, strict=True))
-        return self.mix((self.features(6 * torch.from_numpy(lines.features) - 3) + named).relu()).relu()
+        return self.mix((self.features(6 * torch.from_numpy(actions.features) - 3) + named).relu()).relu()
 
 
 class RankerNetwork(MessagePassing):
@@ -49,7 +51,7 @@ class RankerNetwork(MessagePassing):
     def __init__(self, graph: Graph, item_features: Array) -> None:
         """`item_features` is a sample, by which they are standardised."""
         super().__init__(aggr="sum")
-        self.lines, self.gate = LineEncoder(graph, len(LIST_FEATURES)), nn.Linear(LINE_WIDTH, len(POWERS))
+        self.lines, self.gate = ActionEncoder(graph, len(LIST_FEATURES)), nn.Linear(ACTION_WIDTH, len(POWERS))
         self.from_messages = nn.Linear(len(POWERS), ITEM_WIDTH)
         self.from_features = nn.Linear(item_features.shape[1], ITEM_WIDTH, bias=False)
         self.hidden, self.output = nn.Linear(ITEM_WIDTH, ITEM_WIDTH // 2), nn.Linear(ITEM_WIDTH // 2, 1)
@@ -81,18 +83,18 @@ class ExpansionNetwork(nn.Module):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.lines = LineEncoder(graph, len(LINE_FEATURES))
-        self.own, self.context = nn.Linear(LINE_WIDTH, LINE_WIDTH), nn.Linear(LINE_WIDTH, LINE_WIDTH)
-        self.output = nn.Linear(LINE_WIDTH, 1)
+        self.lines = ActionEncoder(graph, len(ACTION_FEATURES))
+        self.own, self.context = nn.Linear(ACTION_WIDTH, ACTION_WIDTH), nn.Linear(ACTION_WIDTH, ACTION_WIDTH)
+        self.output = nn.Linear(ACTION_WIDTH, 1)
         nn.init.zeros_(self.output.weight)
 
     def forward(self, frontiers: Sequence[Frontier]) -> Tensor:
-        """A logit for every line of every frontier, in order."""
-        lines = Frontier.join(frontiers)
+        """A logit for every action of every frontier, in order."""
+        actions = Frontier.join(frontiers)
         owner = torch.repeat_interleave(torch.tensor([frontier.size for frontier in frontiers]))
-        states = self.lines(lines)
+        states = self.lines(actions)
         context = self.context(scatter(states, owner, reduce="mean")).index_select(0, owner)
-        return torch.from_numpy(lines.prior) + self.output((self.own(states) + context).relu())[:, 0]
+        return torch.from_numpy(actions.prior) + self.output((self.own(states) + context).relu())[:, 0]
 
 
 def weights_of(network: nn.Module) -> dict[str, Array]:

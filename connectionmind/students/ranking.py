@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch_geometric.utils import scatter
 
-from connectionmind.compiled import Array, among
 from connectionmind.exploration import Walk
 from connectionmind.exploration.evidence import Evidence
-from connectionmind.fitting import Phase
+from connectionmind.students.forward import messages_into
 from connectionmind.students.network import RankerNetwork
+from connectionmind.support.arrays import among
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Phase
 
 BATCH_SIZE, LEADING, OTHERS = 48, 96, 48
 
@@ -27,18 +29,25 @@ class Sample(NamedTuple):
 
 def sample_of(walk: Walk, hidden: Array, random: np.random.Generator) -> Sample | None:
     """None if the walk reached no hidden item."""
-    is_hidden, evidence = among(walk.items, hidden), walk.evidence
+    is_hidden = among(walk.items, hidden)
     if not is_hidden.any():
         return None
+    is_new = walk.is_new
     is_kept = is_hidden.copy()
-    is_kept[walk.top(LEADING)] = True
-    rest = np.flatnonzero(walk.is_new & ~is_kept)
-    drawn, log_weights = random.permutation(rest)[:OTHERS], np.zeros(len(is_kept), np.float32)
-    is_kept[drawn], log_weights[drawn] = True, np.log(max(len(rest) / OTHERS, 1))
-    edges = is_kept[evidence.target]
-    source, target = evidence.source[edges].astype(np.int16), (is_kept.cumsum() - 1)[evidence.target[edges]]
-    features = evidence.features[is_kept].astype(np.float32)
-    cut = Evidence(evidence.lists, source, target.astype(np.int32), evidence.strength[edges], features)
+    is_kept[walk.leading(LEADING)] = True
+
+    rest = np.flatnonzero(is_new & ~is_kept)
+    drawn = random.permutation(rest)[:OTHERS]
+    is_kept[drawn] = True
+    log_weights = np.zeros(len(is_kept), np.float32)
+    log_weights[drawn] = np.log(max(len(rest) / OTHERS, 1))
+
+    kept = np.flatnonzero(is_kept)
+    messages = walk.messages.take(messages_into(walk.messages, kept, len(walk.items)))
+    source = messages["source"].astype(np.int16)
+    target = (is_kept.cumsum(dtype=np.int32) - 1)[messages["target"]]
+    features = walk.environment.describe(walk.profile, walk.items[kept])
+    cut = Evidence(walk.lists, source, target, messages["strength"].copy(), features)
     return Sample(cut, (is_hidden[is_kept] / is_hidden.sum()).astype(np.float32), log_weights[is_kept])
 
 

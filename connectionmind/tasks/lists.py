@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from connectionmind.compiled import Array
-from connectionmind.fitting import Checkpoints, Phase
-from connectionmind.metrics import ndcg
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Checkpoints, Phase
+from connectionmind.support.metrics import ndcg
 
 BATCH_SIZE, CANDIDATES_SAMPLED = 64, 64
 ABSENT, ABOVE_CHANCE = -1e9, 1.25

@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.cache import Cache
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
 from connectionmind.exploration import Budget, Environment, Walk
 from connectionmind.exploration.factors import Factors, FactorSettings
 from connectionmind.exploration.features import Feature
 from connectionmind.exploration.terms import Terms
-from connectionmind.fitting import is_past, share_of
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph, build_nodes
 from connectionmind.graphs.graph import Graph
@@ -24,7 +21,10 @@ from connectionmind.graphs.words import Words
 from connectionmind.policies import AnyPolicy, play
 from connectionmind.policies.baselines import ItemNeighbours
 from connectionmind.policies.examples import Example
-from connectionmind.progress import log, track
+from connectionmind.support.cache import Cache
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import is_past, share_of
+from connectionmind.support.progress import log, track
 from connectionmind.training.folds import Fold, label_folds, resolved
 from connectionmind.training.settings import Settings
 from connectionmind.training.tuning import tune_factors
@@ -86,16 +86,16 @@ def build_examples(
         for user, hidden in track(fold.hidden.items(), "starts", len(fold.hidden)):
             validates = fold.graph.nodes.own_id(user) in validators
             examples, room = (validation, settings.validation_examples) if validates else (training, settings.examples)
-            if len(examples) < room and (start := environment.start(user)).frontier.size:
+            if len(examples) < room and len((start := environment.start(user)).actions):
                 examples.append(Example(environment, start, hidden))
             if out_of_time():
                 break
         if out_of_time() or len(training) >= settings.examples:
             break
     if training and not validation:  # in a small log, none of those who were drawn may have had anything hidden
-        user = training[-1].start.taste.user
-        validation = [example for example in training if example.start.taste.user == user]
-        training = [example for example in training if example.start.taste.user != user]
+        user = training[-1].start.profile.user
+        validation = [example for example in training if example.start.profile.user == user]
+        training = [example for example in training if example.start.profile.user != user]
     if factors is None or len(training) < FEWEST_EXAMPLES:
         raise too_little_data(f"{len(training)} training examples")
     random = np.random.default_rng(seed)
@@ -133,5 +133,5 @@ def scores_of(policy: AnyPolicy, examples: Sequence[Example], deadline: float = 
 
 def changed(examples: Sequence[Example], **changes: Any) -> list[Example]:
     """The examples, with another `ranker` or `budget` in their environments."""
-    environments = {each: replace(each, **changes) for each in {example.environment for example in examples}}
+    environments = {each: each.having(**changes) for each in {example.environment for example in examples}}
     return [replace(example, environment=environments[example.environment]) for example in examples]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.schema import Predict
 from connectionmind.datasets.splits import Split, has_dates, split_by_time, split_last, split_per_user
@@ -15,7 +14,8 @@ from connectionmind.errors import OptionError
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
-from connectionmind.memory import release_freed
+from connectionmind.support.compiled import Array
+from connectionmind.support.memory import release_freed
 
 HIDDEN_SHARE = 0.2
 CUTOFF_STEP = 0.06

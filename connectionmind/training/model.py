@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import uuid
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -12,18 +13,18 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from connectionmind.catalogue.repeats import Repeats
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.earlier_formats import FIRST_FORMAT_WITH_MEANINGS, migrated
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import NotTrainedError
 from connectionmind.exploration import Environment
-from connectionmind.folders import StoredParts
 from connectionmind.graphs.visits import Visits
 from connectionmind.policies import AnyPolicy
 from connectionmind.students.inference import Student
-from connectionmind.tasks import TASKS, task_named
+from connectionmind.students.repeats import Repeats
+from connectionmind.support.compiled import Array
+from connectionmind.support.folders import StoredParts
+from connectionmind.training.stages import TASKS, task_named
 
 
 def in_iso(seconds: float) -> str:
@@ -47,7 +48,8 @@ class Model:
     student: Student
     activity_ranks: Array
     report: dict[str, Any]
-    loaded_policy: AnyPolicy | None = None
+    given_policy: AnyPolicy | None = None
+    """As training or the caller gave it, and not as it is read from the folder."""
     loaded_dataset: Dataset | None = None
     stored: StoredParts | None = None
     absorbed: frozenset[str] = frozenset()
@@ -55,13 +57,16 @@ class Model:
     loaded_tasks: dict[str, Any] = field(default_factory=dict)
     trained: str = field(default_factory=lambda: in_iso(time.time()))
     """When its networks were trained."""
+    _unsaved_version: str = field(default_factory=lambda: uuid.uuid4().hex)
     _task_lock: threading.Lock = field(default_factory=threading.Lock)
 
-    @property
+    @cached_property
     def policy(self) -> AnyPolicy:
-        if self.loaded_policy is None:
-            self.loaded_policy = self._read_policy(self.part("policy"))
-        return self.loaded_policy
+        return self.given_policy or self._read_policy(self.part("policy"))
+
+    @property
+    def version(self) -> str:
+        return self.stored.manifest["parts"] if self.stored else self._unsaved_version
 
     @property
     def dataset(self) -> Dataset:

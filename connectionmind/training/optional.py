@@ -9,17 +9,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from connectionmind.cache import Cache, fingerprint
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError, OptionError
 from connectionmind.exploration.factors import FactorSettings
-from connectionmind.progress import log
-from connectionmind.router import activity_ranks
-from connectionmind.tasks import TASKS, Trained, task_named
+from connectionmind.graphs.activity import activity_ranks
+from connectionmind.support.cache import Cache, fingerprint
+from connectionmind.support.progress import log
 from connectionmind.training.examples import Catalogue
 from connectionmind.training.model import Model
 from connectionmind.training.pipeline import Method, Training
 from connectionmind.training.settings import Settings
+from connectionmind.training.stages import TASKS, Trained, task_named
 
 
 def train_all(

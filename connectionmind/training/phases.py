@@ -10,12 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from connectionmind.compiled import Array
 from connectionmind.exploration import Frontier, Walk
 from connectionmind.exploration.frontier import DETOUR_COST
-from connectionmind.fitting import Checkpoints, Phase, is_past, share_of, step_count
-from connectionmind.hardware import process_count
-from connectionmind.policies import AnyPolicy
+from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.examples import Example
 from connectionmind.policies.grpo import train_grpo
 from connectionmind.policies.learning import Draws, LanguagePolicy
@@ -23,15 +20,20 @@ from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.protocol import RuleWithout
 from connectionmind.policies.rewards import Reward
 from connectionmind.policies.sft import train_sft
-from connectionmind.progress import log
 from connectionmind.students import distillation, ranking
 from connectionmind.students.distillation import Demonstration
 from connectionmind.students.inference import GraphRanker
 from connectionmind.students.network import ExpansionNetwork, RankerNetwork, weights_of
+from connectionmind.students.shortlisting import with_shortlist
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Checkpoints, Phase, is_past, share_of, step_count
+from connectionmind.support.hardware import process_count
+from connectionmind.support.progress import log
 from connectionmind.training.examples import FEWEST_EXAMPLES, changed, scores_of, too_little_data, walked
 from connectionmind.training.settings import Settings
 
 WARM_UP_SHARE, RANKER_RATE, HEAD_RATE = 0.15, 8e-3, 1e-2
+SHORTLIST_EXAMPLES = 400
 RULE_EXAMPLES, RELATIONS_TRIED = 4000, 8
 OTHER_BUDGETS = (1 / 8, 1 / 3, 2)
 """As shares of the usual one. Each gets one in twelve of the ranker's walks."""
@@ -47,13 +49,13 @@ class Wanderer:
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
         return [self._logits(walk.frontier, len(walk.graph.relations)) for walk in walks]
 
-    def _logits(self, lines: Frontier, relations: int) -> Array:
+    def _logits(self, actions: Frontier, relations: int) -> Array:
         whims, takes_detours = self._random.normal(0, 0.7, (2, relations)), self._random.random() < self._detours
         return (
-            lines.prior
-            + whims[0, lines.relation]
-            + whims[1, lines.arrival]
-            + takes_detours * DETOUR_COST * lines.is_detour
+            actions.prior
+            + whims[0, actions.relation]
+            + whims[1, actions.arrival]
+            + takes_detours * DETOUR_COST * actions.is_detour
         )
 
 
@@ -63,7 +65,10 @@ def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadl
     first = examples[: max(int(WARM_UP_SHARE * len(examples)), 200)]
     for name, share in (("ranker's warm-up", WARM_UP_SHARE), ("ranker", 1)):
         end = share_of(deadline, share)
-        chosen = changed(examples, ranker=GraphRanker(weights_of(checkpoints.model))) if checkpoints else first
+        chosen = first
+        if checkpoints:
+            warmed_up = shortlisted(GraphRanker(weights_of(checkpoints.model)), first, end, 2 * ranking.LEADING)
+            chosen = changed(examples, ranker=warmed_up)
         walks = walked(Wanderer(random), _on_several_budgets(chosen), random, share_of(end, 0.7))
         samples = [sample for example, walk in walks if (sample := ranking.sample_of(walk, example.hidden, random))]
         if not checkpoints:
@@ -80,6 +85,11 @@ def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadl
     return checkpoints
 
 
+def shortlisted(ranker: GraphRanker, examples: Sequence[Example], deadline: float, fewest: int = 0) -> GraphRanker:
+    chosen = changed(examples[:SHORTLIST_EXAMPLES], ranker=ranker)
+    return with_shortlist(ranker, (walk for _, walk in walked(Rule(), chosen, deadline=deadline)), fewest)
+
+
 def _on_several_budgets(examples: Sequence[Example]) -> list[Example]:
     """A request may ask for another budget, and the ranker must then know what so many lists add up to."""
     budget, mixed = examples[0].environment.budget, list(examples)
@@ -94,7 +104,7 @@ def best_fixed_rule(examples: Sequence[Example], deadline: float = math.inf) -> 
     best = RuleWithout(())
     walks = walked(best, examples[:RULE_EXAMPLES], deadline=share_of(deadline, 0.15))
     scores, relations = zip(
-        *((example.ndcg(walk), walk.evidence.lists.relation) for example, walk in walks), strict=True
+        *((example.ndcg(walk), walk.actions_read["relation"]) for example, walk in walks), strict=True
     )
     quality, reads = np.mean(scores), Counter(np.concatenate(relations).tolist())
     for relation, _ in reads.most_common(RELATIONS_TRIED):
@@ -152,7 +162,7 @@ def run_grpo(
         return
     log.info("GRPO with %s", ", ".join(reward.__name__ for reward in rewards))
     # A group in which no walk can find anything has no advantage to learn from.
-    examples = [each for each in examples if each.on_shortest_paths(each.start.frontier).any()] or examples
+    examples = [each for each in examples if each.is_within_reach] or examples
     phase = Phase(
         "GRPO",
         checkpoints,

@@ -15,14 +15,10 @@ import safetensors.torch
 import torch
 from threadpoolctl import threadpool_limits
 
-from connectionmind.cache import Cache
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
-from connectionmind.fitting import Checkpoints, share_of
-from connectionmind.hardware import agreed, describe_hardware, join_processes, of_first_process
-from connectionmind.memory import release_freed
+from connectionmind.graphs.activity import activity_ranks
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.compact import CompactPolicy
@@ -31,10 +27,14 @@ from connectionmind.policies.learning import LanguagePolicy
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.llm.rollouts import VllmRollouts, check_rollouts
 from connectionmind.policies.rewards import REWARDS, Reward
-from connectionmind.progress import log
-from connectionmind.router import activity_ranks
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
 from connectionmind.students.network import weights_of
+from connectionmind.support.cache import Cache
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Checkpoints, share_of
+from connectionmind.support.hardware import agreed, describe_hardware, join_processes, of_first_process
+from connectionmind.support.memory import release_freed
+from connectionmind.support.progress import log
 from connectionmind.training import phases
 from connectionmind.training.examples import Catalogue, build_examples, changed, scores_of
 from connectionmind.training.folds import resolved
@@ -44,7 +44,7 @@ from connectionmind.training.settings import Settings
 # With a time limit, the share of what is left that each phase may take.
 TIME_SHARES = {"examples": 0.25, "ranker": 0.45, "comparison": 0.25, "sft": 0.35, "grpo": 0.55, "student": 0.85}
 SECOND_ROUND_GAIN = 0.005
-"""A second round nearly doubles the time of an answer, and must add this share to its NDCG."""
+"""A second round nearly doubles the time of an answer, and must add this share to its NDCG, and more than chance would."""
 FEWEST_COMPARED = 30
 """On fewer validation examples, chance alone would often swap the model for trending items, which have no paths."""
 
@@ -99,7 +99,7 @@ class Training:
         """Ranker, then SFT, then GRPO, then distillation."""
         rule = self.compare_with_rule()
         policy, of_policy = self.policy(rule)
-        student, of_student = self.student(policy, rule)
+        student, of_student = self.student(None if of_policy.kept == "rule" else policy, rule)
         scores = {name: self._mean(each) for name, each in self.baselines.items()}
         scores |= {"rule": self._mean(rule), **of_policy.scores, **of_student.scores}
         kept = {"policy": of_policy.kept, "student": of_student.kept}
@@ -137,7 +137,8 @@ class Training:
 
         def fit() -> dict[str, Any]:
             checkpoints = phases.fit_ranker(self.examples, self.settings, self.seed, end)
-            weights = {name: values.tolist() for name, values in weights_of(checkpoints.model).items()}
+            ranker = phases.shortlisted(GraphRanker(weights_of(checkpoints.model)), self.examples, end)
+            weights = {name: values.tolist() for name, values in ranker.weights.items()}
             return {"weights": weights, "curves": checkpoints.curves}
 
         with self._timed("ranker") as end:
@@ -155,9 +156,8 @@ class Training:
             if self.settings.depth is None:
                 shallow = self.budget._replace(depth=1)
                 in_one_round = scores_of(Rule(), changed(self.validation, budget=shallow))
-                enough = (1 + SECOND_ROUND_GAIN) * in_one_round.mean()
                 roaming = phases.Wanderer(np.random.default_rng(self.seed), detours=1)
-                if rule.mean() < enough and scores_of(roaming, self.validation).mean() < enough:
+                if not _pays(rule, in_one_round) and not _pays(scores_of(roaming, self.validation), in_one_round):
                     rule, self.budget = in_one_round, shallow
             in_one_round_each = self.budget._replace(depth=1, expansions=max(self.budget.expansions, 64))
             self.baselines = {
@@ -197,7 +197,8 @@ class Training:
                 checkpoints.check_instead(f"{checkpoints.kept}, merged")
         return policy, checkpoints
 
-    def student(self, teacher: AnyPolicy, rule: Array) -> tuple[Student, Checkpoints]:
+    def student(self, teacher: AnyPolicy | None, rule: Array) -> tuple[Student, Checkpoints]:
+        """Without a teacher its head stays as it starts, which is the rule."""
         if not isinstance(self.ranker, GraphRanker):
             own = self.ranker
             checkpoints = self.checkpoints(None, lambda: own)
@@ -207,10 +208,10 @@ class Training:
         checkpoints = self.checkpoints(head, lambda: ExpansionHead(weights_of(head)))
         checkpoints.check("rule", self._mean(rule))
         with self._timed("student") as end:
-            taught = phases.taught_by(
-                teacher, self.examples[::-1][: self.settings.teacher_examples], share_of(end, 0.4)
-            )
-            phases.distil(checkpoints, taught, self.settings, self.seed, end)
+            if teacher:
+                examples = self.examples[::-1][: self.settings.teacher_examples]
+                taught = phases.taught_by(teacher, examples, share_of(end, 0.4))
+                phases.distil(checkpoints, taught, self.settings, self.seed, end)
         return GraphStudent(self.ranker, ExpansionHead(weights_of(head))), checkpoints
 
     def checkpoints(self, network: Any, current: Callable[[], AnyPolicy]) -> Checkpoints:
@@ -257,6 +258,11 @@ class Training:
         with threadpool_limits(1, "blas"):  # a walk's products are too small to gain from threads
             yield share_of(self._deadline, TIME_SHARES.get(name, 1))
         self.seconds[name] = round(time.monotonic() - started, 1)
+
+
+def _pays(in_two_rounds: Array, in_one_round: Array) -> bool:
+    gains_enough = in_two_rounds.mean() >= (1 + SECOND_ROUND_GAIN) * in_one_round.mean()
+    return gains_enough and (len(in_one_round) < FEWEST_COMPARED or _beats(in_two_rounds, in_one_round))
 
 
 def _beats(ours: Array, theirs: Array) -> bool:

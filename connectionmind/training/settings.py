@@ -9,11 +9,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from connectionmind.datasets.schema import Predict
 from connectionmind.errors import OptionError
-from connectionmind.options import MOST_EXPANSIONS
-from connectionmind.tasks import TASKS
-from connectionmind.tasks.plans.settings import PlanSettings
-from connectionmind.tasks.settings import QuerySettings, ViewingSettings
-from connectionmind.validation import validated
+from connectionmind.exploration.rounds import MOST_EXPANSIONS
+from connectionmind.support.validation import validated
+from connectionmind.training.plan_settings import PlanSettings
+from connectionmind.training.stage_settings import QuerySettings, ViewingSettings
+from connectionmind.training.stages import TASKS
 
 PRESETS = Path(__file__).with_name("presets")
 

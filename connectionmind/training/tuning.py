@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from connectionmind.compiled import Array, among, strongest
 from connectionmind.exploration.factors import Factors, FactorSettings
-from connectionmind.fitting import is_past
 from connectionmind.graphs.graph import SHARED_ITEMS_SEARCHED, Graph
-from connectionmind.graphs.schema import Stat
-from connectionmind.metrics import ndcg
+from connectionmind.support.arrays import among, strongest
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import is_past
+from connectionmind.support.metrics import ndcg
 
 FACTOR_GRID = [FactorSettings(*values) for values in [(30, 20), (100, 20), (10, 10), (100, 5), (3, 10)]]
 TUNING_LIKES = 2_000_000
@@ -21,7 +21,7 @@ ITEMS_RANKED, DEPTH = 20_000, 50
 
 def tune_factors(graph: Graph, hidden: Mapping[int, Array], seed: int, deadline: float) -> FactorSettings:
     """`hidden` maps users to the items that were taken out of `graph`."""
-    if len(graph.adjacency.target) > MOST_EDGES_TUNED:
+    if len(graph.stored.target) > MOST_EDGES_TUNED:
         return FACTOR_GRID[0]
     items, likes = graph.popular[:ITEMS_RANKED], [graph.likes(user, SHARED_ITEMS_SEARCHED) for user in hidden]
 
@@ -36,7 +36,7 @@ def tune_factors(graph: Graph, hidden: Mapping[int, Array], seed: int, deadline:
         return total
 
     tried = {}
-    for settings in FACTOR_GRID[: max(TUNING_LIKES // max(int(graph.stats[items, Stat.DEGREE].sum()), 1), 2)]:
+    for settings in FACTOR_GRID[: max(TUNING_LIKES // max(int(graph.degrees(items).sum()), 1), 2)]:
         tried[settings] = quality(Factors.fit(graph, settings, seed))
         if is_past(deadline):
             break

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from connectionmind import Dataset, Hop, cache, split_dataset
+from connectionmind import Dataset, Hop, split_dataset
 from connectionmind.errors import ModelError
 from connectionmind.evaluation import baselines
 from connectionmind.evaluation.audit import Audit
@@ -18,7 +18,8 @@ from connectionmind.evaluation.benchmarks.quality import paired_difference
 from connectionmind.evaluation.benchmarks.rankings import HeldOut, tuned_baseline
 from connectionmind.evaluation.sasrec import sasrec
 from connectionmind.graphs import build_graph
-from connectionmind.metrics import ranking_metrics
+from connectionmind.support import cache
+from connectionmind.support.metrics import ranking_metrics
 from tests.chat_server import chat_server
 from tests.support import QUICK_TOML, pairs, rich_dataset
 

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from connectionmind import Dataset, DeleteUser, Interaction, NewItem
+from connectionmind.answers.why_not import explanation
 from connectionmind.errors import OptionError
 from connectionmind.evaluation.audit import Audit
-from connectionmind.explanations.why_not import explanation
 from connectionmind.graphs import patterns
 from connectionmind.policies import Rule, play
 from tests.support import environment_of, items, pairs
@@ -19,7 +19,7 @@ from tests.support import environment_of, items, pairs
 def standing(dataset, item, **budget):
     environment = environment_of(dataset, depth=1)
     environment = replace(environment, budget=environment.budget._replace(**budget))
-    environment.graph.popular = environment.graph.popular[:0]
+    environment = replace(environment, graph=replace(environment.graph, popular=environment.graph.popular[:0]))
     (walk,) = play(Rule(), [environment.reset("ann")])
     return explanation(walk, environment.graph.nodes.number(f"item:{item}"), 10, "student", None).standing
 

@@ -1,19 +1,22 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 
 from connectionmind import Dataset, NewUser, Recommender
+from connectionmind.answers.clauses import OBSCURE, clauses_of
+from connectionmind.answers.listing import recommendations
+from connectionmind.answers.options import Restrictions
+from connectionmind.answers.paths import Paths, Support
+from connectionmind.answers.reasons import Reasons
 from connectionmind.errors import OptionError
-from connectionmind.explanations.listing import recommendations
-from connectionmind.explanations.reasons import Reasons
 from connectionmind.graphs.names import shortened
 from connectionmind.graphs.paths import Step
 from connectionmind.graphs.schema import NO_TIME
-from connectionmind.options import Restrictions
 from connectionmind.policies import Rule, play
-from connectionmind.wording import Wording
+from connectionmind.support.wording import Wording
 from tests.support import environment_of, pairs
 
 EDGE = ["source_type", "source", "relation", "target_type", "target"]
@@ -26,9 +29,10 @@ def said(dataset, *paths, shares=()):
         nodes = list(map(graph.nodes.number, words[::2]))
         codes = [graph.relation_codes(name.lstrip("~"))[-name.startswith("~")] for name in words[1::2]]
         steps.append(tuple(Step(*hop, 2.0, NO_TIME) for hop in zip(nodes, codes, nodes[1:], strict=False)))
-    graph.best_known = []
-    reasons = Reasons(graph, steps[0][0].source, Wording(), steps)
-    return reasons.of(steps[0][-1].target, steps, shares, [True] * len(steps)).text
+    user, item = steps[0][0].source, np.int32([steps[0][-1].target])
+    packed = Paths.of([Support(steps, list(shares))])
+    clauses, _ = clauses_of(graph.compiled, np.int32(user), item, *packed, np.ones(packed.lengths.shape, bool))
+    return Reasons(graph, user, Wording()).of(clauses.tolist(), bool(shares), OBSCURE, "no_path")[0]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +58,7 @@ def shop():
         ([f"user:1 friend user:{n} interacted item:9" for n in (2, 3)], "Your friends Bo and Cy like it"),
         (
             [f"user:1 similar_user user:{n} interacted item:9" for n in (2, 3)],
-            "People who like Muse and Blur, as you do, like it too",
+            "People who like Blur and Muse, as you do, like it too",
         ),
         ([f"user:1 similar_user user:{n} interacted item:9" for n in (2, 4)], "People with taste like yours like it"),
         (["user:1 interacted item:3 co_item item:9"], "It has the same fans as something you like"),
@@ -139,3 +143,9 @@ def test_an_answer_in_a_notebook(model):
     page = answer._repr_html_()
     assert page.count("<svg") == len(answer) and "&lt;script&gt;" in page and "<script" not in page
     assert model.recommend("member-5", only=[]).to_frame().is_empty()
+
+
+@pytest.mark.parametrize("title", ["\u202eMuse", "\u2067Muse", "\u202bMuse\u202c"])
+def test_a_title_cannot_turn_the_rest_of_a_reason_around(title):
+    dataset = Dataset.from_frames(pairs("1:1 2:1,9 3:1,9"), items={"item": ["1"], "title": [title]})
+    assert said(dataset, "user:1 interacted item:1 co_item item:9") == "You like Muse, and its fans like this too"

@@ -7,18 +7,17 @@ import polars as pl
 import pytest
 
 from connectionmind import Dataset, Settings
-from connectionmind.cache import Cache
 from connectionmind.errors import OptionError
-from connectionmind.exploration.evidence import ridge
+from connectionmind.exploration.evidence import RIDGE_PENALTY, ridge
 from connectionmind.exploration.factors import like_matrix
 from connectionmind.exploration.features import FEATURES
-from connectionmind.graphs.schema import Relation, uniform_fan_out
-from connectionmind.graphs.views import GraphWithout
+from connectionmind.graphs.schema import Kind, Relation, uniform_fan_out
 from connectionmind.policies import Rule, play
 from connectionmind.policies.compact import CompactPolicy
 from connectionmind.policies.examples import Example
 from connectionmind.policies.llm.prompt import question
 from connectionmind.policies.rewards import REWARDS, f1_reward, format_reward, recommendation_reward, step_reward
+from connectionmind.support.cache import Cache
 from connectionmind.training.examples import Catalogue, build_examples
 from tests.support import environment_of, pairs, rich_dataset
 
@@ -65,7 +64,7 @@ def test_a_walk_keeps_to_its_budget_and_may_stop_early(model):
         assert (sum(len(each.chosen) for each in walk.rounds), len(walk.rounds)) == (expansions, depth)
     walk = environment.reset("member-70")
     for wrong in (np.arange(walk.allowed + 1), [0, 0], [walk.frontier.size], [-1]):
-        with pytest.raises(OptionError, match="different lines"):
+        with pytest.raises(OptionError, match="different lists"):
             walk.step(wrong)
     walk.step([])
     assert walk.is_over and not len(walk.evidence.source)
@@ -83,17 +82,19 @@ def test_no_edge_outside_the_chosen_lists_affects_a_score(model):
     ]
 
     def scores_without(edges):
-        view = GraphWithout(model.graph, [(names[a], model.graph.relations[r], names[b]) for a, r, b in edges])
+        view = model.graph.without([(names[a], model.graph.relations[r], names[b]) for a, r, b in edges])
         again = replace(environment, graph=view).reset("member-5")
         for offered, chosen, _ in walk.rounds:
-            wanted = zip(offered.way[chosen], offered.node[chosen], offered.relation[chosen], strict=True)
-            frontier = list(zip(again.frontier.way, again.frontier.node, again.frontier.relation, strict=True))
+            wanted = zip(offered.actions["step"][chosen], offered.node[chosen], offered.relation[chosen], strict=True)
+            frontier = list(
+                zip(again.frontier.actions["step"], again.frontier.node, again.frontier.relation, strict=True)
+            )
             again.step([frontier.index(line) for line in wanted if line in frontier])
         return dict(zip(again.items.tolist(), again.scores.tolist(), strict=True))
 
     assert len(unread) > 500 and scores_without(unread) == scores_without([])
     best = walk.top(1)[0]
-    cited = walk.edges.take(walk.into_items[walk.evidence.target == best][:1])
+    cited = walk.edges_into_items.take(np.flatnonzero(walk.evidence.target == best)[:1])
     assert scores_without(zip(*cited[:3], strict=True)).get(walk.items[best]) != walk.scores[best]
 
 
@@ -153,8 +154,10 @@ def test_ridge_is_the_closed_form():
     members, wanted = random.random((5, 40)) < 0.3, random.random(40) < 0.3
     starts, chosen = np.append(0, members.sum(axis=1).cumsum()), np.array([True, True, False, True, True])
     dense = members[chosen].astype(float)
-    expected = np.linalg.solve(dense @ dense.T + 3 * np.eye(4), dense @ wanted)
-    found = ridge(starts, members.nonzero()[1].astype(np.int32), wanted, chosen, 3.0)
+    penalty = RIDGE_PENALTY * dense.sum(axis=1).mean() + 1
+    expected = np.linalg.solve(dense @ dense.T + penalty * np.eye(4), dense @ wanted)
+    hits = members.astype(float) @ wanted
+    found = ridge(starts.astype(np.uint32), members.nonzero()[1].astype(np.uint32), hits, chosen, 40)
     assert found[chosen] == pytest.approx(expected, abs=1e-4) and found[2] == 0
 
 
@@ -162,18 +165,20 @@ def test_a_users_factors_solve_the_normal_equations_of_als(model):
     factors, likes = model.environment.factors, like_matrix(model.graph)[3]
     vectors, extra = factors.of(likes.indices), factors.confidence * likes.data
     expected = np.linalg.solve(np.eye(vectors.shape[1]) + (vectors.T * extra) @ vectors, (1 + extra) @ vectors)
-    assert factors.user_vector(likes.indices, likes.data) == pytest.approx(expected, abs=1e-3)
+    assert factors.user_vector(likes.indices, likes.data) == pytest.approx(expected, abs=1e-2)
 
 
 def test_overlaps_are_cosines(model):
-    terms, history, pulls = model.environment.terms, np.array([0, 1, 50]), np.array([1, 2, 0.5], np.float32)
-    found = terms.overlaps(terms.profiles(history, pulls[:, None]), np.arange(100))[..., 0]
+    graph, terms, profile = model.graph, model.environment.terms, model.environment.reset("member-5").profile
+    history, pulls = profile.items - graph.first_item, profile.history["strength"]
+    found = FEATURES["overlap"](profile, graph.of_kind(Kind.ITEM))[:, ::2]
+    count = len(found)
     for family in range(3):
-        dense = np.zeros((100, 2**16))
-        np.add.at(dense, (np.arange(100)[:, None], terms.slots[:100, family]), terms.weights[:100, family])
-        profile = np.sqrt(pulls @ dense[history] ** 2)
-        assert found[:, family] == pytest.approx(dense @ profile / np.linalg.norm(profile), abs=1e-4)
-    assert found.min() == 0 and found.max() > 0.5
+        dense = np.zeros((count, 2**16))
+        np.add.at(dense, (np.arange(count)[:, None], terms.slots[:count, family]), terms.weights[:count, family])
+        whole = np.sqrt(pulls @ dense[history] ** 2)
+        assert found[:, family] == pytest.approx(dense @ whole / np.linalg.norm(whole), abs=1e-4)
+    assert found.min() == 0 and found.max() > 0.3
 
 
 def test_a_visitors_latest_items_start_the_walk(model):

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from connectionmind import Dataset
-from connectionmind.compiled import among, relabel, strongest
 from connectionmind.datasets.demo import DAY, START
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.derived import strongest_products
 from connectionmind.graphs.export import to_hetero_data, to_networkx
 from connectionmind.graphs.paths import shortest_paths
 from connectionmind.graphs.schema import Kind, Relation, Stat, uniform_fan_out
+from connectionmind.support.arrays import among, relabel, strongest
 from tests.support import pairs
 
 ids = st.integers(0, 7).map(str)
@@ -49,15 +49,16 @@ def stored_only(cap=1000):
 def test_a_list_is_the_nodes_neighbours_by_one_relation_and_a_read_takes_its_head(likes, friendships, tags, width):
     graph, reference = graph_and_reference(likes, friendships, tags)
     nodes, names = np.arange(len(graph.nodes)), graph.nodes.names
-    lists = graph.lists(nodes)
-    _, whole = graph.read(lists.owner, lists.relation, lists.length)
+    owners, lists = graph.lists(nodes)
+    _, whole = graph.read(owners, lists["relation"], lists["length"])
     assert {(names[a], names[b]) for a, b in zip(whole.source, whole.target, strict=True)} == set(
         reference.to_directed().edges
     )
-    owner, heads = graph.read(lists.owner, lists.relation, np.full(len(lists.owner), width))
-    for number, (node, relation, length, first, best) in enumerate(zip(*lists, strict=True)):
-        own = whole.take((whole.source == node) & (whole.relation == relation))
-        assert (len(own.target), own.target[0], own.strength.max()) == (length, first, best)
+    owner, heads = graph.read(owners, lists["relation"], np.full(len(owners), width))
+    for number, (node, entry) in enumerate(zip(owners, lists, strict=True)):
+        own = whole.take((whole.source == node) & (whole.relation == entry["relation"]))
+        assert (len(own.target), own.strength.max()) == (entry["length"], entry["best"])
+        assert (graph.kinds[own.target] == Kind.ITEM).all() == entry["holds_items"]
         assert heads.target[owner == number].tolist() == own.target[:width].tolist()
 
 
@@ -175,7 +176,7 @@ def test_positions_are_no_clock_and_a_few_rows_in_2099_flatten_nobodys_recency()
     times = START + DAY * np.arange(100)
     times[[10, 20, 30]] = START + 75 * 365 * DAY
     graph = build_graph(Dataset.from_frames(log.with_columns(time=times)))
-    old, new = graph.stats[graph.nodes.known("item", ["old", "new"]), Stat.RECENT]
+    old, new = graph.stats(graph.nodes.known("item", ["old", "new"]))[:, Stat.RECENT]
     assert graph.clock.now == times[-1] and new > 3 * old
 
 
@@ -198,5 +199,5 @@ def test_a_graph_that_is_built_in_parts_is_the_same(split, monkeypatch):
     monkeypatch.setattr("connectionmind.graphs.building.ROWS_AT_ONCE", 100)
     monkeypatch.setattr("connectionmind.graphs.adjacency.SORTED_AT_ONCE", 100)
     in_parts = build_graph(split.train)
-    for ours, theirs in zip((*in_parts.adjacency, in_parts.stats), (*whole.adjacency, whole.stats), strict=True):
+    for ours, theirs in zip(in_parts.stored, whole.stored, strict=True):
         np.testing.assert_array_equal(ours, theirs)

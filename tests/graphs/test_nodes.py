@@ -14,15 +14,5 @@ def test_every_name_is_found_and_no_other(users, items, others):
     ]
     names = pl.concat(group.sort() for group in groups)
     nodes = Nodes(pl.DataFrame({"name": names, "title": names}))
-    assert dict(nodes.numbers) == {name: number for number, name in enumerate(names)}
+    assert list(map(nodes.find, names)) == list(range(len(names)))
     assert nodes.known("user", list(others - users)) == nodes.known("tag", list(items)) == []
-
-
-def test_edits_show_in_this_copy_alone():
-    stored = Nodes(pl.DataFrame({"name": ["user:a", "item:b"], "title": [None, "B"]}))
-    nodes = stored.copy()
-    nodes.titles[nodes.append("user:0", findable=True)] = "Zero"
-    nodes.append("user:visitor", findable=False)
-    nodes.forget(0)
-    assert dict(nodes.numbers) == {"item:b": 1, "user:0": 2} and list(nodes.titles) == [None, "B", "Zero", None]
-    assert dict(stored.numbers) == {"user:a": 0, "item:b": 1}

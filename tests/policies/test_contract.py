@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from connectionmind.answers.listing import recommendations
+from connectionmind.answers.options import Restrictions
 from connectionmind.evaluation.audit import Audit
-from connectionmind.explanations.listing import recommendations
-from connectionmind.options import Restrictions
 from connectionmind.policies import Rule, play
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.protocol import choose

@@ -9,12 +9,10 @@ import pytest
 import torch
 
 from connectionmind import Dataset, Interaction, NewItem, Recommender, Settings
-from connectionmind.cache import Cache
+from connectionmind.answers.listing import recommendations
+from connectionmind.answers.options import Restrictions
 from connectionmind.evaluation.audit import Audit
-from connectionmind.explanations.listing import recommendations
-from connectionmind.fitting import Checkpoints
 from connectionmind.graphs.schema import is_reversed
-from connectionmind.options import Restrictions
 from connectionmind.policies import Rule
 from connectionmind.policies.compact import CompactPolicy
 from connectionmind.policies.learning import Draws
@@ -22,6 +20,8 @@ from connectionmind.policies.protocol import TEMPERATURE, choose
 from connectionmind.policies.rewards import REWARDS
 from connectionmind.students.inference import ExpansionHead
 from connectionmind.students.network import weights_of
+from connectionmind.support.cache import Cache
+from connectionmind.support.fitting import Checkpoints
 from connectionmind.training import phases
 from connectionmind.training.examples import scores_of, walked
 from connectionmind.training.pipeline import Method, Training
@@ -155,8 +155,8 @@ def test_a_wished_and_a_blocked_item_score_differently():
     training, model = trained(dataset, replace(SETTINGS, budget=32, depth=1))
     # The wish for a hidden item stays in the fold; its review would give it away, and goes.
     for example in training.validation:
-        edges, names = example.start.edges, example.environment.graph.relations
-        assert [names[code] for code in edges.relation[edges.target == example.hidden[0]]] == ["wishlisted"]
+        edges, names = example.reset().edges, example.environment.graph.relations
+        assert {names[code] for code in edges.relation[edges.target == example.hidden[0]]} == {"wishlisted"}
     recommender = Recommender(model)
     for user in range(20):
         answer = recommender.recommend(str(user))

@@ -16,7 +16,6 @@ from tokenizers import Regex, pre_tokenizers
 import connectionmind
 from connectionmind import Recommender, Settings
 from connectionmind.errors import ConnectionMindError, ModelError
-from connectionmind.fitting import Checkpoints
 from connectionmind.policies import language_models, play
 from connectionmind.policies.examples import Example
 from connectionmind.policies.llm import engines
@@ -25,6 +24,7 @@ from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.llm.rollouts import vllm_rank
 from connectionmind.policies.rewards import REWARDS
 from connectionmind.serving.batch.on_ray import gpu_per_actor
+from connectionmind.support.fitting import Checkpoints
 from connectionmind.training import phases, pipeline
 from tests.support import QUICK, environment_of, write_tiny_llm
 
@@ -155,7 +155,7 @@ def test_every_stage_runs_and_what_is_saved_is_what_was_validated(split, tmp_pat
     loaded = Recommender.load(tmp_path / "model")
     answer = loaded.recommend("member-1", 40, "policy")
     assert answer == model.recommend("member-1", 40, "policy") and answer.actions > 0
-    assert answer.route == "policy" and (model.router.policy_share > 0) == model.report["policy_learned"]
+    assert answer.route == "policy" and (model.router.policy_share(model.model) > 0) == model.report["policy_learned"]
     if precision == torch.bfloat16:
         saved = loaded.model.policy.model.state_dict()
         assert model.report["kept"]["policy"].endswith("merged")

@@ -11,8 +11,8 @@ import uvicorn
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
+from connectionmind.answers.results import Explanation, Hop
 from connectionmind.errors import ModelError
-from connectionmind.results import Explanation, Hop
 from connectionmind.serving import server
 from connectionmind.serving.access import Tokens
 from connectionmind.serving.app import PAGE, add_page

@@ -143,17 +143,18 @@ def test_counts_stay_whole_after_a_deletion_or_a_dislike(own_model):
 
 
 def test_a_batch_run_finishes_without_a_user_deleted_meanwhile(own_model, tmp_path, monkeypatch):
-    users, out, write, written = own_model.users()[:60], tmp_path / "a.jsonl", job.write_chunk, []
+    users, out, write, written = own_model.users()[:60], tmp_path / "a.jsonl", job.encoded, []
     gone = [users[0], users[35], users[59]]
 
-    def deleting_midway(answers, path):
-        written.append(path)
+    def deleting_midway(answers, suffix):
+        written.append(suffix)
+        chunk = write(answers, suffix)
         if len(written) == 3:
             own_model.post(*(DeleteUser(user=user) for user in gone))
-        write(answers, path)
+        return chunk
 
     monkeypatch.setattr(job, "USERS_PER_CHUNK", 10)
-    monkeypatch.setattr(job, "write_chunk", deleting_midway)
+    monkeypatch.setattr(job, "encoded", deleting_midway)
     assert job.write_answers(own_model, users, job.Job(), out) == 57
     assert [json.loads(line)["user"] for line in out.read_text().splitlines()] == [u for u in users if u not in gone]
     assert not any(f'{user}"' in out.read_text() for user in gone)

@@ -10,11 +10,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from connectionmind import DeleteUser, Interaction, NewItem, Recommender, folders
+from connectionmind import Dataset, DeleteUser, Interaction, NewItem, Recommender
 from connectionmind.errors import ConflictError, DataError, ModelError, UnknownIdError
 from connectionmind.serving.keeper import Keeper
 from connectionmind.storage import erasure
 from connectionmind.storage.journal import Journal
+from connectionmind.storage.keeping import KeptModel
+from connectionmind.support import folders
 from tests.support import QUICK, QUICK_TOML, holding
 
 BRIEF = replace(QUICK, folds=2, depth=1, fewest_steps=5, grpo_steps=0)
@@ -91,7 +93,7 @@ def test_a_deleted_users_own_tags_go_at_once(folder):
 def test_what_a_killed_refresh_left_goes_at_the_next(own_model, tmp_path, monkeypatch):
     own_model.post(DeleteUser(user="member-59"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Recommender, "_reopen", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(KeptModel, "_reopen", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
         own_model.refresh()
     model = Recommender.load(tmp_path / "model")
     assert holding(tmp_path / "model", "member-59") and model.is_refresh_due
@@ -147,7 +149,7 @@ def test_a_batch_can_skip_a_deleted_users_event_and_say_so(own_model, cli, tmp_p
 def test_a_training_that_has_lost_much_is_refused_unless_it_is_meant(own_model, split, cli, tmp_path, loss):
     folder, log = tmp_path / "model", split.train.interactions
     log = log.head(log.height // 2) if loss == "rows" else log.with_columns(user="other-" + pl.col("user"))
-    smaller = replace(split.train, interactions=log)
+    smaller = Dataset.from_frames(log.select("user", "item", "time"))
     smaller.write_csv(tmp_path / "export")
     (tmp_path / "quick.toml").write_text(QUICK_TOML)
     status, _, error = cli("train", tmp_path / "export", "--out", folder, "--settings", tmp_path / "quick.toml")

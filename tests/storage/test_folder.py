@@ -5,13 +5,17 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from connectionmind import Recommender
-from connectionmind import folders as storage
 from connectionmind.errors import ModelError
 from connectionmind.storage import formats
+from connectionmind.support import folders as storage
 
 
 def test_the_folder_holds_only_safe_formats_and_the_whole_data(model_folder, model, split):
-    suffixes = {path.suffix for path in model_folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    suffixes = {
+        path.suffix
+        for path in model_folder.rglob("*")
+        if path.is_file() and path.name not in (".lock", "journal.writes")
+    }
     assert suffixes == {".json", ".parquet", ".safetensors", ".sqlite"}
     for name, table in model.model.dataset.tables.items():
         assert_frame_equal(table, split.train.tables[name])

@@ -19,6 +19,7 @@ from connectionmind.graphs.changes import Entry
 from connectionmind.graphs.export import to_networkx
 from connectionmind.storage.absorbing import absorb, absorb_into_export, keys_absorbed
 from connectionmind.storage.item_details import Earlier
+from connectionmind.storage.journal import Journal
 from tests.support import QUICK, items
 
 OPTIONS = ReadOptions(kinds={"poke": 0.5, "shown": None})
@@ -106,7 +107,7 @@ def recorded(graph):
         (name, graph.nodes.own_id(item))
         for name in USERS
         for node in graph.nodes.known("user", [name])
-        for item in graph.met_items(node).tolist()
+        for item in graph.seen_items(node).tolist()
     }
     titles = {name: graph.nodes.title_of(f"item:{name}") for name in ITEMS}
     return edges, labels, met, titles
@@ -132,13 +133,10 @@ def test_live_equals_rebuilt(tables, folder, steps):
             elif not isinstance(step, DeleteUser) or step.user in model.users():
                 posted += [step] * model.post(step, skip_removed=True)
         expected = recorded(build_graph(as_files(tables, posted)))
-        with model.reading() as graph:
-            assert recorded(graph) == expected
-        with Recommender.load(copy).reading() as graph:
-            assert recorded(graph) == expected
+        assert recorded(model.graph) == expected
+        assert recorded(Recommender.load(copy).graph) == expected
         model.refresh()
-        with model.reading() as graph:
-            assert recorded(graph) == expected
+        assert recorded(model.graph) == expected
 
 
 def test_an_impression_neither_likes_nor_bars_and_a_posted_kind_must_be_known(own_model):
@@ -153,7 +151,7 @@ def test_a_post_keeps_its_meaning_under_a_model_that_does_not_know_its_kind(tabl
     model = Recommender.load(shutil.copytree(folder, tmp_path / "model"))
     model.post(*(Interaction(user="late", item=kind, kind=kind) for kind in ("poke", "shown", "buy")))
     plain = Dataset.from_frames(tables["interactions"].drop("kind"), options=ReadOptions())
-    log = absorb_into_export(plain, model._live.journal.entries()).interactions.filter(user="late")
+    log = absorb_into_export(plain, Journal(tmp_path / "model").entries()).interactions.filter(user="late")
     assert log.select("item", "strength").rows() == [("poke", 0.5), ("buy", 1)]
 
 

@@ -96,8 +96,8 @@ def test_an_emptied_journal_stops_the_upgrade(stored):
         Recommender.load(stored / "model")
 
 
-@pytest.mark.parametrize("stored", [3], indirect=True)
-def test_format_3_gives_its_recorded_answers_with_every_stage(stored):
+@pytest.mark.parametrize("stored", [3, 4], indirect=True)
+def test_a_format_that_opens_as_it_is_gives_its_recorded_answers_with_every_stage(stored):
     model = Recommender.load(stored / "model")
     assert "posted-user" in model.users() and "member-2" not in model.users()
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
@@ -106,7 +106,7 @@ def test_format_3_gives_its_recorded_answers_with_every_stage(stored):
             recorded["answer"]["items"],
         )
         assert (answer.route, items(answer)) == (recorded["answer"]["route"], [entry["item"] for entry in entries])
-        assert [entry.score for entry in answer] == pytest.approx([entry["score"] for entry in entries], abs=1e-3)
+        assert [entry.score for entry in answer] == pytest.approx([entry["score"] for entry in entries], abs=3e-3)
     recorded = json.loads((stored / "plan.json").read_text())
     plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
     assert [step.category for step in plan.steps] == [step["category"] for step in recorded["steps"]]

@@ -5,8 +5,8 @@ import pytest
 
 from connectionmind import DeleteUser, Interaction, NewItem, Recommender, WithdrawItem
 from connectionmind.errors import ModelError
-from connectionmind.graphs.editable import EditableGraph
-from connectionmind.graphs.editor import Editor
+from connectionmind.graphs.draft import Draft
+from connectionmind.graphs.histories import Histories
 from tests.support import holding, items
 
 
@@ -24,7 +24,7 @@ def test_a_refresh_brings_posts_into_derived_edges_and_trends_and_replays_none(o
     assert "co_item" not in {hop.relation for hop in own_model.neighbours("item:hit")[1]}
     assert "Folded 121 changes" in cli("refresh", folder)[1] and "up to date" in cli("refresh", folder)[1]
 
-    monkeypatch.setattr(Editor, "_extend_history", lambda *_: pytest.fail("a post was replayed"))
+    monkeypatch.setattr(Histories, "extend", lambda *_: pytest.fail("a post was replayed"))
     model = Recommender.load(folder)
     assert {("co_item", "item:unwatched")} < {hop[1:3] for hop in model.neighbours("item:hit")[1]}
     assert "hit" in items(model.recommend("visitor", 2, allow_unknown=True)) and likes(model, "item:hit") == before
@@ -56,7 +56,7 @@ def test_a_refresh_never_replaces_a_newer_model(own_model, city_folder, tmp_path
     assert Recommender.load(tmp_path / "model").model.tasks
 
 
-def test_many_posts_write_each_row_once_and_give_what_single_posts_do(own_model, model_folder, tmp_path, monkeypatch):
+def test_many_posts_write_each_list_once_and_give_what_single_posts_do(own_model, model_folder, tmp_path, monkeypatch):
     random, one_by_one = np.random.default_rng(0), Recommender.load(model_folder)
     one_by_one.save(tmp_path / "other")
     posts = [
@@ -66,10 +66,10 @@ def test_many_posts_write_each_row_once_and_give_what_single_posts_do(own_model,
     for post in posts:
         one_by_one.post(post)
         one_by_one.users()
-    written, set_row = [], EditableGraph.set_row
-    monkeypatch.setattr(EditableGraph, "set_row", lambda graph, *row: written.append(row[0]) or set_row(graph, *row))
+    writes, change = [], Draft.change
+    monkeypatch.setattr(Draft, "change", lambda draft, **edges: writes.append(edges) or change(draft, **edges))
     own_model.post(*posts)
     for node in ("user:member-1", "user:member-3", "item:film-9"):
         assert likes(own_model, node) == likes(one_by_one, node)
         assert own_model.neighbours(node)[0].degree == one_by_one.neighbours(node)[0].degree
-    assert len(written) == len(set(written)) <= 43
+    assert len(writes) == 1

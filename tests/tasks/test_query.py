@@ -11,6 +11,7 @@ from connectionmind import Dataset, Interaction, NewItem, QuerySettings, Recomme
 from connectionmind.errors import ModelError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
+from connectionmind.support.wording import Wording
 from connectionmind.tasks.lists import Candidates, Lists
 from connectionmind.tasks.query import semantic
 from connectionmind.tasks.query.coverage import coverage_report, coverage_text
@@ -20,7 +21,6 @@ from connectionmind.tasks.query.ranker import BUCKETS, COSINE, HAS_VECTOR, INJEC
 from connectionmind.tasks.query.search import Fit
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import TEMPERATURE, embedding_loss
-from connectionmind.wording import Wording
 from tests.support import check_paths, pairs, write_tiny_encoder
 
 
@@ -64,7 +64,7 @@ def test_a_posted_item_that_nobody_has_used_is_reached_by_its_text(own_city_mode
     edges = model.neighbours("item:new")[1]
     assert {hop.relation for hop in edges} == {"semantic"}
     fan = next(hop.target for hop in model.neighbours(edges[0].target)[1] if hop.relation == "interacted")
-    entry = next(entry for entry in model.recommend(fan.partition(":")[2], 120) if entry.item == "new")
+    entry = next(entry for entry in model.recommend(fan.partition(":")[2], 120, budget=512) if entry.item == "new")
     assert [hop.relation for hop in entry.paths[0]] == ["interacted", "semantic"]
     assert "new" in [entry.item for entry in model.recommend("member-1", 120, query="pub 00. pub")]
 

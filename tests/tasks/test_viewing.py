@@ -15,13 +15,13 @@ from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.visits import DAY, HOUR, Visits
 from connectionmind.tasks.lists import Candidates, Lists, listwise_loss
-from connectionmind.tasks.settings import ViewingSettings
 from connectionmind.tasks.viewing.catalogue import Catalogue
 from connectionmind.tasks.viewing.cidm import ADDITIONS, Cidm, TriggerGatedLstm, gaussian_divergence
 from connectionmind.tasks.viewing.dtin import Dtin
 from connectionmind.tasks.viewing.habits import FEATURES, PLAIN_FEATURES, Habits
 from connectionmind.tasks.viewing.towers import Towers
 from connectionmind.tasks.viewing.training import ViewingTraining
+from connectionmind.training.stage_settings import ViewingSettings
 from tests.support import check_paths, items
 
 

@@ -19,7 +19,6 @@ from transformers import MistralConfig
 from connectionmind import Planner, PlanSettings, Recommender, Settings
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Budget
-from connectionmind.fitting import Checkpoints, Phase
 from connectionmind.policies import play
 from connectionmind.policies.examples import Example
 from connectionmind.policies.grpo import train_grpo
@@ -29,6 +28,7 @@ from connectionmind.policies.llm.engines import VllmEndpoint, VllmInProcess
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.llm.rollouts import VllmRollouts
 from connectionmind.policies.rewards import REWARDS
+from connectionmind.support.fitting import Checkpoints, Phase
 from tests.policies.support import write_with_vision_tower
 from tests.support import SMALL_LLM, write_tiny_llm
 from tests.tasks.plans.support import ERRANDS, PLANS, errands
@@ -68,7 +68,7 @@ def folder(model_folder, tmp_path_factory):
         model,
         environment=replace(model.environment, budget=Budget(2, 1, 64)),
         report=model.report | {"policy": SMALL_LLM},
-        loaded_policy=PretrainedPolicy(SMALL_LLM, last_turn=False, context=CONTEXT),
+        given_policy=PretrainedPolicy(SMALL_LLM, last_turn=False, context=CONTEXT),
         loaded_dataset=model.dataset,
         stored=None,
     )

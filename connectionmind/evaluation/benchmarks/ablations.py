@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.evaluation.benchmarks.rankings import HeldOut
 from connectionmind.exploration import Walk
 from connectionmind.policies import AnyPolicy, Rule
@@ -17,6 +16,7 @@ from connectionmind.policies.rewards import Reward, f1_reward, recommendation_re
 from connectionmind.students.distillation import Demonstration
 from connectionmind.students.inference import ExpansionHead
 from connectionmind.students.network import weights_of
+from connectionmind.support.compiled import Array
 from connectionmind.training import phases
 from connectionmind.training.examples import changed, scores_of, walked
 from connectionmind.training.model import Model

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from connectionmind.answers.results import Answer, Hop
+from connectionmind.answers.router import Route
 from connectionmind.evaluation.audit import Audit
 from connectionmind.policies import play
-from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.results import Answer, Hop
-from connectionmind.router import Route
-from connectionmind.wording import Wording
+from connectionmind.support.progress import track
+from connectionmind.support.wording import Wording
 
 USERS, DELETION_USERS, DEEPEST = 1000, 200, 100
 Link = tuple[str, str, str]

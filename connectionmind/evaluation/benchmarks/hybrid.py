@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.compiled import Array
+from connectionmind.answers.options import MOST_EXPANSIONS
+from connectionmind.answers.router import Route
 from connectionmind.evaluation.benchmarks.rankings import HeldOut
-from connectionmind.metrics import ndcg
-from connectionmind.options import MOST_EXPANSIONS
 from connectionmind.policies import play
 from connectionmind.policies.learning import LanguagePolicy
-from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route
+from connectionmind.support.compiled import Array
+from connectionmind.support.metrics import ndcg
+from connectionmind.support.progress import track
 
 SHARES = (0, 0.05, 0.1, 0.25, 1)
 BUDGET_SHARES, MOST_USERS = (1 / 8, 1 / 2, 1, 2), 2000

@@ -17,9 +17,9 @@ from connectionmind.errors import DataError
 from connectionmind.evaluation.benchmarks.stage import SEED, Results, StageBenchmark
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.visits import HOUR, Visits
-from connectionmind.metrics import mean_metrics
 from connectionmind.policies.llm.chat import Chat
-from connectionmind.progress import log
+from connectionmind.support.metrics import mean_metrics
+from connectionmind.support.progress import log
 from connectionmind.tasks.plans.days import day_examples, part_of_day, require_check_ins
 from connectionmind.tasks.plans.decoding import shape_of
 from connectionmind.tasks.plans.examples import PlanExample, read_examples
@@ -30,9 +30,9 @@ from connectionmind.tasks.plans.planner import Planner
 from connectionmind.tasks.plans.preference import counterfactual_pairs, pair_scores, train_preference
 from connectionmind.tasks.plans.rationales import Trace, from_template
 from connectionmind.tasks.plans.rules import fault_in
-from connectionmind.tasks.plans.settings import PlanSettings
 from connectionmind.tasks.plans.training import prepare, supervised, train_planner
 from connectionmind.tasks.plans.wording import is_latent_valid
+from connectionmind.training.plan_settings import PlanSettings
 
 FOLDS, MOST_TEST_EXAMPLES, TIMED_EXAMPLES = 5, 4000, 30
 SUPERVISED: dict[str, dict[str, Any]] = {

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.evaluation.benchmarks.rankings import HeldOut, Rankings
 from connectionmind.graphs.schema import Kind
-from connectionmind.metrics import mean_metrics
+from connectionmind.support.compiled import Array
+from connectionmind.support.metrics import mean_metrics
 
 RESAMPLES = 2000
 SLICE_EDGES = (0, 0.1, 0.25, 0.5, 1)

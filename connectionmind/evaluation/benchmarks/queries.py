@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.compiled import Array, strongest
+from connectionmind.answers.options import Restrictions
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.benchmarks.stage import SEED, Results, StageBenchmark, path_figures, timed
-from connectionmind.metrics import mean_metrics, ndcg
-from connectionmind.options import Restrictions
 from connectionmind.policies import play
 from connectionmind.recommender import Recommender
-from connectionmind.tasks import Trained
+from connectionmind.support.arrays import strongest
+from connectionmind.support.compiled import Array
+from connectionmind.support.metrics import mean_metrics, ndcg
 from connectionmind.tasks.lists import Lists, scores_of
 from connectionmind.tasks.query.encoder import Encoder
 from connectionmind.tasks.query.matching import Matching, understand
@@ -25,6 +25,7 @@ from connectionmind.tasks.query.search import Search
 from connectionmind.tasks.query.texts import normalised
 from connectionmind.tasks.query.training import QueryTraining
 from connectionmind.training.optional import attach
+from connectionmind.training.stages import Trained
 
 RARE_BELOW = 5
 
@@ -32,9 +33,10 @@ RARE_BELOW = 5
 def run(benchmark: StageBenchmark) -> Results:
     table, model = benchmark.cases("user", "query", "item"), benchmark.model
     graph = model.environment.graph
-    numbers, wanted = graph.nodes.numbers, defaultdict(set)
+    nodes = graph.nodes
+    wanted = defaultdict(set)
     for user, query, item in table.iter_rows():
-        wanted[numbers[f"user:{user}"], normalised(query)].add(numbers.get(f"item:{item}", item))
+        wanted[nodes.number(f"user:{user}"), normalised(query)].add(nodes.find(f"item:{item}") or item)
     texts = sorted({query for _, query in wanted})
 
     started = time.monotonic()
@@ -62,7 +64,7 @@ def run(benchmark: StageBenchmark) -> Results:
         results[name] = {**mean_metrics(rows), **of_rare, **more}
 
     def unmet(user: int, items: Array) -> Array:
-        return items[~np.isin(items, graph.met_items(user))][:10]
+        return items[~np.isin(items, graph.seen_items(user))][:10]
 
     def compare(label: str, stage: Search, injections: Sequence[Any], fitted: tuple[Lists, Lists]) -> None:
         index, vectors = stage.index, stage.encoder.encode(texts, "query")
@@ -103,7 +105,7 @@ def run(benchmark: StageBenchmark) -> Results:
         for answer in answers
         for entry in answer
     )
-    tops = [np.array([numbers[f"item:{entry.item}"] for entry in answer]) for answer in answers]
+    tops = [np.array([nodes.number(f"item:{entry.item}") for entry in answer]) for answer in answers]
     record("through recommend", tops, **latency, **path_figures(verdicts))
     recommender.save(benchmark.out / "query-model")
     return results

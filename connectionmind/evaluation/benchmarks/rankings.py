@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.compiled import strongest
+from connectionmind.answers.router import Route
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.schema import Predict
 from connectionmind.datasets.splits import Split
@@ -17,16 +17,17 @@ from connectionmind.exploration import Environment
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
-from connectionmind.metrics import CUTOFFS, ranking_metrics
 from connectionmind.policies.examples import Example
-from connectionmind.progress import log, track
 from connectionmind.recommender import Recommender
-from connectionmind.router import Route
+from connectionmind.support.arrays import strongest
+from connectionmind.support.metrics import CUTOFFS, ranking_metrics
+from connectionmind.support.progress import log, track
 from connectionmind.training.folds import label_splits, resolved
 
 Rankings = list[list[str]]
 DEPTH = max(CUTOFFS)
 TUNING_USERS = 4000
+UNKNOWN = -2
 PATIENCE, LEAST_GAIN = 2, 0.01
 """A run ends when so many checks have not added this share to its best score."""
 
@@ -43,9 +44,9 @@ class HeldOut:
         self.nodes = np.array(self.graph.nodes.known("user", list(self.relevant)))
 
     def examples(self, environment: Environment) -> list[Example]:
-        """A hidden item that the graph lacks is -1, and counts as missed."""
-        numbers = environment.graph.nodes.numbers
-        hidden = ([numbers.get(f"item:{item}", -1) for item in items] for items in self.relevant.values())
+        """A hidden item that the graph lacks counts as missed."""
+        nodes = environment.graph.nodes
+        hidden = ([nodes.find(f"item:{item}") or UNKNOWN for item in items] for items in self.relevant.values())
         starts = map(environment.start, self.nodes.tolist())
         return [
             Example(environment, start, np.array(items, np.int32)) for start, items in zip(starts, hidden, strict=True)
@@ -90,8 +91,8 @@ def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
     for start in range(0, len(users), batch_size):
         batch = users[start : start + batch_size]
         for user, scores in zip(batch, np.ascontiguousarray(scorer(batch)), strict=True):
-            met = set(graph.met_items(user).tolist())
-            best = (item for item in items[strongest(scores, DEPTH + len(met))].tolist() if item not in met)
+            seen = set(graph.seen_items(user).tolist())
+            best = (item for item in items[strongest(scores, DEPTH + len(seen))].tolist() if item not in seen)
             rankings.append([graph.nodes.own_id(item) for item in islice(best, DEPTH)])
     return rankings
 

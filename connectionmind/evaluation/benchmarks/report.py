@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from connectionmind.metrics import CUTOFFS
+from connectionmind.support.metrics import CUTOFFS
 
 OURS, BASELINE = "#2f5fd0", "#8793a6"
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.cache import Cache, fingerprint
 from connectionmind.datasets.splits import Split
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.baselines import BASELINES, Baseline
@@ -30,8 +29,9 @@ from connectionmind.evaluation.benchmarks.rankings import (
 )
 from connectionmind.evaluation.benchmarks.report import write_report
 from connectionmind.evaluation.sasrec import sasrec
-from connectionmind.progress import log
 from connectionmind.recommender import Recommender
+from connectionmind.support.cache import Cache, fingerprint
+from connectionmind.support.progress import log
 from connectionmind.training.pipeline import Method, Training
 from connectionmind.training.settings import Settings
 
@@ -97,7 +97,7 @@ class Benchmark:
 
     def hybrid(self) -> list[dict[str, Any]]:
         model, rows = self.model(0), []
-        activity = model.router.ranks[self.held_out.nodes[sampled_users(self.held_out)]]
+        activity = model.model.activity_ranks[self.held_out.nodes[sampled_users(self.held_out)]]
         for budget in budgets_around(self.settings.budget):
             costs = _kept(self._for_method, f"costs at {budget}", partial(measure_costs, model, self.held_out, budget))
             rows += [{"budget": budget, **row} for row in mixes(costs, activity)]
@@ -149,7 +149,7 @@ def run_benchmark(
         "machine": f"{platform.machine()}, {os.cpu_count()} cores",
         "baseline_settings": {name: baseline["settings"] for name, baseline in tuned.items()},
         "training": [model.report for model in models],
-        "quality": compare(held_out, methods, list(tuned), models[0].router.ranks[held_out.nodes]),
+        "quality": compare(held_out, methods, list(tuned), models[0].model.activity_ranks[held_out.nodes]),
     }
     parts = {"ablations": benchmark.ablations, "hybrid": benchmark.hybrid, "explanations": benchmark.explanations}
     results |= {name: measure() for name, measure in parts.items() if name not in skip}

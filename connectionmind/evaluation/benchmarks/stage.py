@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from connectionmind.cache import Cache, fingerprint
 from connectionmind.datasets.cleaning import clean_table
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.files import read_table_file
 from connectionmind.datasets.schema import ReadOptions, Table
 from connectionmind.errors import DataError
-from connectionmind.progress import track
 from connectionmind.recommender import Recommender
+from connectionmind.support.cache import Cache, fingerprint
+from connectionmind.support.progress import track
 from connectionmind.training.model import Model
 from connectionmind.training.settings import Settings
 
@@ -47,7 +47,7 @@ class StageBenchmark:
             .get(name, train, lambda trained, path: Recommender(replace(trained.model)).save(path), Recommender.load)
             .model
         )
-        return replace(model, loaded_policy=model.policy, loaded_dataset=model.dataset, stored=None)
+        return replace(model, given_policy=model.policy, loaded_dataset=model.dataset, stored=None)
 
     def cases(self, *columns: str) -> pl.DataFrame:
         """The test file's rows whose user the data has."""

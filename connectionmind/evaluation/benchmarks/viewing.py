@@ -10,27 +10,31 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 
-from connectionmind.compiled import Array, strongest
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.benchmarks.stage import SEED, Results, StageBenchmark, path_figures, timed
-from connectionmind.metrics import ndcg
 from connectionmind.recommender import Recommender
-from connectionmind.tasks import Trained
+from connectionmind.support.arrays import strongest
+from connectionmind.support.compiled import Array
+from connectionmind.support.metrics import ndcg
 from connectionmind.tasks.lists import scores_of
 from connectionmind.tasks.viewing.cascade import PRERANKED
 from connectionmind.tasks.viewing.cidm import ADDITIONS, Cidm
 from connectionmind.tasks.viewing.towers import Towers
 from connectionmind.tasks.viewing.training import Cases, ViewingTraining
 from connectionmind.training.optional import attach
+from connectionmind.training.stages import Trained
 
 
 def run(benchmark: StageBenchmark) -> Results:
     table, model = benchmark.cases("user", "time", "viewing", "item"), benchmark.model
-    graph, numbers = model.environment.graph, model.environment.graph.nodes.numbers
-    table = table.filter([f"item:{item}" in numbers for item in table["viewing"]])
+    graph = model.environment.graph
+    table = table.filter([f"item:{item}" in graph.nodes for item in table["viewing"]])
     columns = (("user", "user"), ("item", "viewing"), ("item", "item"))
     users, triggers, targets = (
-        np.array([numbers.get(f"{kind}:{each}", -2) for each in table[column]], np.int32) for kind, column in columns
+        np.array(
+            [-2 if (node := graph.nodes.find(f"{kind}:{each}")) is None else node for each in table[column]], np.int32
+        )
+        for kind, column in columns
     )
     cases = Cases(users, triggers, targets, table["time"].to_numpy().astype(float))
 
@@ -76,7 +80,9 @@ def run(benchmark: StageBenchmark) -> Results:
         for (user, viewing, _), answer in zip(requests, answers, strict=True)
         for entry in answer
     )
-    top = np.array([([numbers[f"item:{entry.item}"] for entry in answer] + [-1] * 10)[:10] for answer in answers])
+    top = np.array(
+        [([graph.nodes.number(f"item:{entry.item}") for entry in answer] + [-1] * 10)[:10] for answer in answers]
+    )
     record("cascade, through recommend", top, cases=len(top), **latency, **path_figures(verdicts), minutes=minutes)
     recommender.save(benchmark.out / "viewing-model")
     return results

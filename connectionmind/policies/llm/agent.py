@@ -34,10 +34,7 @@ class Agent(Actor):
     def play(self, walks: Sequence[Walk], random: np.random.Generator | None = None) -> None:
         going = [walk for walk in walks if not walk.is_over]
         while going:
-            questions = []
-            for walk in going:
-                with walk.graph.lock:
-                    questions.append(self.question(walk))
+            questions = list(map(self.question, going))
             turns = zip(going, questions, self.write(questions, random), strict=True)
             going = [walk for walk, asked, reply in turns if self._act(walk, asked, reply)]
 

@@ -13,7 +13,7 @@ import platformdirs
 from connectionmind.errors import EndpointError, ModelError
 from connectionmind.policies.llm.client import Endpoint, awaited_until
 from connectionmind.policies.llm.replies import text_of
-from connectionmind.progress import log, track
+from connectionmind.support.progress import log, track
 
 KEY_VARIABLE = "CONNECTIONMIND_LLM_KEY"
 CALLS_AT_ONCE = 8

@@ -12,7 +12,6 @@ import torch
 from jinja2 import TemplateError
 from torch import Tensor
 
-from connectionmind.compiled import among
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Walk
 from connectionmind.policies.examples import Example
@@ -23,6 +22,7 @@ from connectionmind.policies.llm.agent import Agent, Reply, conversation
 from connectionmind.policies.llm.engines import Completer, TorchEngine, open_engine, write_probe
 from connectionmind.policies.llm.prompt import LINES_PER_EXPANSION, Question, as_data, question
 from connectionmind.policies.protocol import Policy, Rule
+from connectionmind.support.arrays import among
 
 FACTS, LONGEST_PROMPT = "prompt.json", 4096
 TOKENS_PER_LIST, FEWEST_WRITTEN = 4, 16

@@ -61,7 +61,7 @@ def question(walk: Walk, titles: bool = True, most_lines: int | None = None) -> 
 
     rows, lists = [f"Allowed: {walk.allowed}"], dict[str, int]()
     if titles and HEADINGS[Relation.INTERACTED] not in groups:
-        history = walk.start.taste.history.target
+        history = walk.profile.items
         latest = (_name_of(graph, item) for item in history[~off_limits(graph, walk.user, history)][:LATEST_SHOWN])
         quoted = [f'"{as_data(name)}"' for name in latest if name]
         rows += [" ".join(["They like", *quoted])] if quoted else []

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import json
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from connectionmind.cache import Cache, fingerprint
+from connectionmind.answers.results import Answer
+from connectionmind.answers.router import Route
 from connectionmind.errors import OptionError
 from connectionmind.graphs.removals import Removals
-from connectionmind.progress import track
 from connectionmind.recommender import Recommender
-from connectionmind.results import Answer
-from connectionmind.router import Route
-from connectionmind.serving.batch.writers import SUFFIXES, join_chunks, write_chunk
+from connectionmind.serving.batch.writers import SUFFIXES, encoded, join_chunks
+from connectionmind.support.cache import Cache, fingerprint
+from connectionmind.support.progress import track
 
 USERS_PER_CHUNK = 128
 
@@ -41,12 +40,11 @@ class Job:
     def options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Job) if field.name != "end_user"}
 
-    def answers(self, model: Recommender, users: Sequence[str]) -> list[Answer]:
+    def answers(self, model: Recommender, users: Sequence[str]) -> Iterator[Answer]:
         """Of those who have not been deleted since the run began."""
-        answers = list(model.recommend_many(users, **self.options))
-        removed = model.removed
-        answers = [answer for answer in answers if f"user:{answer.user}" not in removed]
-        return [answer.for_end_user() if self.end_user else answer for answer in answers]
+        for answer in model.recommend_many(users, **self.options):
+            if not answer.unknown or f"user:{answer.user}" not in model.removed:
+                yield answer.for_end_user() if self.end_user else answer
 
 
 class Chunk(NamedTuple):
@@ -59,14 +57,17 @@ Scorer = Callable[[Recommender, Job, Mapping[str, Sequence[str]]], Iterator[tupl
 """Takes the users of each named chunk, and gives each name with its chunk, in any order."""
 
 
-def chunk_of(answers: Sequence[Answer], name: str) -> Chunk:
-    entries = [entry for answer in answers for entry in answer]
-    named = {f"user:{answer.user}" for answer in answers} | {f"item:{entry.item}" for entry in entries}
-    named.update(name for entry in entries for name in entry.named)
-    named.update(hop.target for entry in entries for path in entry.paths for hop in path)
-    with tempfile.TemporaryDirectory() as scratch:
-        write_chunk(answers, Path(scratch) / name)
-        return Chunk((Path(scratch) / name).read_bytes(), sorted(named))
+def chunk_of(answers: Iterable[Answer], name: str) -> Chunk:
+    """One answer at a time: if all were kept, the garbage collector would take a quarter of the time."""
+    named = set()
+
+    def noted(answer: Answer) -> Answer:
+        named.add(f"user:{answer.user}")
+        for entry in answer.items:
+            named.update([f"item:{entry.item}", *entry.named], [hop.target for path in entry.paths for hop in path])
+        return answer
+
+    return Chunk(encoded(map(noted, answers), Path(name).suffix), sorted(named))
 
 
 def in_this_process(model: Recommender, job: Job, chunks: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, Chunk]]:
@@ -88,7 +89,7 @@ def write_answers(
     waiting = out.with_name(f".{out.name}.chunks")
     trained, _, posted = model.version.partition("+")
     folder = waiting / fingerprint(
-        trained, model.router.policy_share, model.backend_model, model.options["wording"], astuple(job), USERS_PER_CHUNK
+        trained, *map(model.options.get, ("policy_share", "backend_model", "wording")), astuple(job), USERS_PER_CHUNK
     )
     for other in set(waiting.glob("*")) - {folder}:
         shutil.rmtree(other)
@@ -106,7 +107,11 @@ def write_answers(
         undone = {}
         for name, members in chunks.items():
             record = json.loads(path.read_text()) if (path := folder / f"{name}.named").exists() else None
-            if not record or record["users"] != members or any(node in removed for node in record["named"]):
+            if (
+                not record
+                or record["users"] != members
+                or (removed and any(node in removed for node in record["named"]))
+            ):
                 undone[name] = members
         return undone
 

@@ -16,7 +16,7 @@ from connectionmind.errors import ModelError
 from connectionmind.recommender import Recommender
 from connectionmind.serving.batch.job import Chunk, Job, chunk_of
 
-USERS_PER_WORKER, MOST_WORKERS = 750, 8
+USERS_PER_WORKER, MOST_WORKERS = 2000, 8
 """A worker takes about as long to start as this many answers."""
 _model: Recommender
 

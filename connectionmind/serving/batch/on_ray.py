@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from connectionmind.answers.results import Answer
+from connectionmind.answers.router import USERS_PER_BATCH
 from connectionmind.errors import OptionError, UnknownIdError, require_extra
 from connectionmind.recommender import Recommender
-from connectionmind.results import Answer
-from connectionmind.router import USERS_PER_BATCH
 from connectionmind.serving.batch.job import Chunk, Job, chunk_of
 
 Row = dict[str, Any]

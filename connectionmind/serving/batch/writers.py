@@ -1,16 +1,18 @@
 """Answers as JSONL (a line for each user), or as CSV, Parquet or a TREC run (a row for each item)."""
 
-import json
+import io
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from pathlib import Path
 from urllib.parse import quote
 
 import polars as pl
+from pydantic_core import to_json
 
+from connectionmind.answers.results import Answer, Recommendation
 from connectionmind.datasets.dataset import without_formulas
-from connectionmind.results import Answer
 
 SUFFIXES = (".jsonl", ".csv", ".parquet", ".trec")
 COLUMNS = {
@@ -20,42 +22,33 @@ COLUMNS = {
 }  # fmt: skip
 
 
-def write_chunk(answers: Iterable[Answer], path: Path) -> None:
-    if path.suffix == ".jsonl":
-        with path.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(answer.to_dict()) + "\n" for answer in answers)
-        return
-    if path.suffix == ".trec":
-        # TREC's tools sort by score and break ties by id, so the score is minus the rank.
-        lines = (
-            f"{_word(a.user)} Q0 {_word(e.item)} {n} {-n} {a.model_version}\n"
-            for a in answers
-            for n, e in enumerate(a, 1)
-        )
-        path.write_text("".join(lines), encoding="utf-8")
-        return
-    rows = [
-        (
-            a.user,
-            rank,
-            e.item,
-            e.title,
-            e.score,
-            a.route,
-            a.fallback,
-            e.reason,
-            json.dumps(e.to_dict()["paths"]),
-            a.model_version,
-            a.model_trained,
-        )
-        for a in answers
-        for rank, e in enumerate(a.items, 1)
-    ]
-    table = pl.DataFrame(rows, schema=COLUMNS, orient="row")
-    if path.suffix == ".csv":
-        without_formulas(table).write_csv(path, include_header=False)
+def encoded(answers: Iterable[Answer], suffix: str) -> bytes:
+    """A chunk of a file of this kind."""
+    if suffix == ".jsonl":
+        # In ASCII, because some readers would take a title's U+2028 for the end of a line.
+        return b"".join([to_json(answer.to_dict(), ensure_ascii=True) + b"\n" for answer in answers])
+    ranked = ((answer, rank, entry) for answer in answers for rank, entry in enumerate(answer, 1))
+    if suffix == ".trec":
+        return "".join(starmap(_trec_line, ranked)).encode()
+    table = pl.DataFrame(list(starmap(_row, ranked)), schema=COLUMNS, orient="row")
+    file = io.BytesIO()
+    if suffix == ".csv":
+        without_formulas(table).write_csv(file, include_header=False)
     else:
-        table.write_parquet(path)
+        table.write_parquet(file)
+    return file.getvalue()
+
+
+def _row(answer: Answer, rank: int, entry: Recommendation) -> tuple:
+    paths = to_json(entry.to_dict()["paths"], ensure_ascii=True).decode()
+    of_item = entry.item, entry.title, entry.score
+    of_model = answer.model_version, answer.model_trained
+    return answer.user, rank, *of_item, answer.route, answer.fallback, entry.reason, paths, *of_model
+
+
+def _trec_line(answer: Answer, rank: int, entry: Recommendation) -> str:
+    """TREC's tools sort by score and break ties by id, so the score is minus the rank."""
+    return f"{_word(answer.user)} Q0 {_word(entry.item)} {rank} {-rank} {answer.model_version}\n"
 
 
 def _word(own_id: str | None) -> str:

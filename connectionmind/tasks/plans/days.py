@@ -8,13 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.splits import LEAST_DATE
 from connectionmind.errors import DataError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, fan_out
 from connectionmind.graphs.visits import DAY, HOUR, History, Visits, hour_of_day, weekday
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.plans.examples import Context, PlanExample
 from connectionmind.tasks.plans.library import ToolLibrary
 

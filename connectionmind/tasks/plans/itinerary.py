@@ -2,21 +2,27 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 
-from connectionmind.compiled import Array, among, strongest
+from connectionmind.answers.citing import cited
+from connectionmind.answers.listing import ranking
+from connectionmind.answers.options import Restrictions
+from connectionmind.answers.paths import Paths, supports_of
+from connectionmind.answers.request import Request
+from connectionmind.answers.results import Itinerary, Recommendation, Stop
+from connectionmind.answers.why_not import nearest_support
+from connectionmind.datasets.meanings import Meanings
+from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
-from connectionmind.explanations.citing import cited, supports_of
-from connectionmind.explanations.listing import ranking
-from connectionmind.explanations.why_not import nearest_support
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import REGULAR_VISITS, off_limits
 from connectionmind.graphs.schema import Kind, Relation
 from connectionmind.graphs.visits import History
-from connectionmind.options import Restrictions
-from connectionmind.results import Itinerary, Recommendation, Stop
+from connectionmind.support.arrays import among, strongest
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, habitual_calls, part_of_day
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 from connectionmind.tasks.plans.planner import Planner
@@ -25,26 +31,29 @@ from connectionmind.tasks.plans.rules import repaired
 WALK_KM, FEWEST_OFFERED = 1.5, 3
 
 
-def plan_day(
-    planner: Planner, walk: Walk, restrictions: Restrictions, history: History, time: int, near: str | None
-) -> Itinerary:
-    """The graph's lock is let go while the planner writes, so that other answers do not wait."""
-    graph, user, parts = walk.graph, walk.user, list(PARTS_OF_DAY)
+def plan_day(planner: Planner, request: Request, when: datetime | str | None, near: str | None) -> Itinerary:
+    walk, history = request.walk, request.history()
+    graph, user = walk.graph, walk.user
+    time = read_time(_now(request.state.model.meanings) if when is None else when)
+    parts = list(PARTS_OF_DAY)
     parts = parts[parts.index(part_of_day(time)) :]
-    with graph.lock:
-        here = _starting_place(graph, user, history, near)
-        context = day_context(graph, history, here, time)
-        possible = planner.library.with_values({"category": open_venues(graph, user), "time": parts})
-    (words,) = planner.write_whole([context], possible)
-    with graph.lock:
-        possible = possible.with_values({"category": (venues := open_venues(graph, user))})
-        habits = habitual_calls(graph, history, parts)
-        calls, repair = planner.guarded(words, possible, habits)
-        if _is_already_there(graph, user, here, venues[calls[0]["category"]]):
-            calls = _without_the_first(calls, possible, [*habits, *planner.common_calls])
-        stops = _fill(walk, restrictions, here, calls, possible, venues)
+    here = _starting_place(graph, user, history, near)
+    venues = open_venues(graph, user)
+    possible = planner.library.with_values({"category": venues, "time": parts})
+
+    (words,) = planner.write_whole([day_context(graph, history, here, time)], possible)
+    habits = habitual_calls(graph, history, parts)
+    calls, repair = planner.guarded(words, possible, habits)
+    if _is_already_there(graph, user, here, venues[calls[0]["category"]]):
+        calls = _without_the_first(calls, possible, [*habits, *planner.common_calls])
+    stops = _fill(walk, request.with_repeats(Restrictions(repeats=True)), here, calls, possible, venues)
     at = str(np.datetime64(time // 1000, "s"))
     return Itinerary(graph.nodes.own_id(user), at, graph.nodes.own_id(here), stops, repair)
+
+
+def _now(meanings: Meanings) -> datetime:
+    """On the log's clock: UTC if its times named their zones, and otherwise this machine's."""
+    return datetime.now(UTC if meanings.is_utc else None).replace(tzinfo=None)
 
 
 def open_venues(graph: Graph, user: int) -> dict[str, Array]:
@@ -61,7 +70,11 @@ def open_venues(graph: Graph, user: int) -> dict[str, Array]:
 def _starting_place(graph: Graph, user: int, history: History, near: str | None) -> int:
     places = history.items if near is None else np.array([graph.nodes.number(f"item:{near}")])
     located = places[~np.isnan(graph.places[places, 0])]
-    located = located[~off_limits(graph, user, located)] if near is None else located
+    if near is not None and off_limits(graph, user, located).any():  # the plan's distances would tell where it is
+        raise OptionError(
+            f"item {near!r} is a private place that the user does not regularly go to; name another venue"
+        )
+    located = located[~off_limits(graph, user, located)]
     if not len(located):
         lacking = "the user has no check-in with coordinates" if near is None else f"item {near!r} has no coordinates"
         raise OptionError(f"{lacking}; name a venue to start near")
@@ -120,4 +133,4 @@ def _best(walk: Walk, restrictions: Restrictions) -> tuple[int, Recommendation]:
     places, scores = ranking(walk, restrictions, 1)
     venue, (support,) = int(walk.items[places[0]]), supports_of(walk, places)
     support = support if support.paths else nearest_support(walk.graph, walk.user, venue)
-    return venue, cited(walk, np.array([venue]), scores, [support], "student")[0]
+    return venue, cited(walk, np.array([venue]), scores, Paths.of([support]), "student")[0]

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from connectionmind.hardware import best_device
 from connectionmind.policies.language_models import load_causal_lm, word_tokenizer
+from connectionmind.support.hardware import best_device
 from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.library import ToolLibrary
 from connectionmind.tasks.plans.rationales import Trace

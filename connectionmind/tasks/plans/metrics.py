@@ -1,6 +1,6 @@
 """How close a plan is to the known one."""
 
-from connectionmind.metrics import ndcg
+from connectionmind.support.metrics import ndcg
 from connectionmind.tasks.plans.library import Call, Calls, ToolLibrary
 
 OTHER_PARAMETERS_COST = 0.3

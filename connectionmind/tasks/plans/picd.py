@@ -9,14 +9,14 @@ from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
 
-from connectionmind.fitting import Checkpoints, Phase
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.trainers import IGNORED, run_trainer
+from connectionmind.support.fitting import Checkpoints, Phase
 from connectionmind.tasks.plans.language import Language
 from connectionmind.tasks.plans.library import ToolLibrary
 from connectionmind.tasks.plans.rationales import Trace
-from connectionmind.tasks.plans.settings import PlanSettings, Schedule
 from connectionmind.tasks.plans.wording import plan_words, thought_words
+from connectionmind.training.plan_settings import PlanSettings, Schedule
 
 PROMPT, THOUGHT, PLAN = range(3)
 WARM_UP, POLISH_SHARE = 0.02, 0.2

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from connectionmind.errors import DataError, OptionError
-from connectionmind.folders import PLANNER, open_parts, publish, sweep, write_parts, writing
 from connectionmind.policies.language_models import load_causal_lm, load_tokenizer
 from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine, write_probe
-from connectionmind.tasks import require_learned
+from connectionmind.support.folders import PLANNER, open_parts, publish, sweep, write_parts, writing
 from connectionmind.tasks.plans.decoding import typical
 from connectionmind.tasks.plans.examples import Context, PlanExample, checked_context
 from connectionmind.tasks.plans.language import CompactLanguage, Language, TextLanguage
 from connectionmind.tasks.plans.library import MOST_STEPS, Call, Calls, ToolLibrary
 from connectionmind.tasks.plans.rules import fault_in, repaired
-from connectionmind.tasks.plans.settings import PlanSettings, Reasoning
 from connectionmind.tasks.plans.wording import NUMBERS, parse_plan, plan_words
+from connectionmind.training.plan_settings import PlanSettings, Reasoning
+from connectionmind.training.stages import require_learned
 
 FACTS = "planner.json"
 LONGEST_SEQUENCE, TIMEOUT_SECONDS, EXAMPLES_CHECKED, DRAWN = 2048, 60, 32, 24

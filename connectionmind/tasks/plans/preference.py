@@ -13,15 +13,15 @@ from datasets import Dataset
 from torch import Tensor
 from trl import DPOConfig, DPOTrainer
 
-from connectionmind.fitting import Checkpoints, Phase
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.trainers import IGNORED, labelled_tokens, run_trainer
-from connectionmind.progress import log
+from connectionmind.support.fitting import Checkpoints, Phase
+from connectionmind.support.progress import log
 from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.library import ToolLibrary
 from connectionmind.tasks.plans.rationales import Trace
-from connectionmind.tasks.plans.settings import PlanSettings
 from connectionmind.tasks.plans.wording import plan_words, thought_words
+from connectionmind.training.plan_settings import PlanSettings
 
 if TYPE_CHECKING:
     from connectionmind.tasks.plans.planner import Planner

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from connectionmind.errors import DataError
-from connectionmind.fitting import share_of
 from connectionmind.policies.language_models import merged, with_lora
 from connectionmind.policies.llm.chat import Chat
-from connectionmind.progress import log
+from connectionmind.support.fitting import share_of
+from connectionmind.support.progress import log
 from connectionmind.tasks.plans.examples import PlanExample, valid_examples
 from connectionmind.tasks.plans.language import new_compact, new_pretrained
 from connectionmind.tasks.plans.library import ToolLibrary
@@ -21,8 +21,8 @@ from connectionmind.tasks.plans.picd import train_picd
 from connectionmind.tasks.plans.planner import Planner
 from connectionmind.tasks.plans.preference import counterfactual_pairs, train_preference
 from connectionmind.tasks.plans.rationales import Trace, from_teacher, from_template
-from connectionmind.tasks.plans.settings import PlanSettings
 from connectionmind.tasks.plans.wording import MARKERS, plan_words, thought_words
+from connectionmind.training.plan_settings import PlanSettings
 
 FEWEST_EXAMPLES, FEWEST_HELD_OUT, MOST_HELD_OUT = 8, 50, 800
 ROOM_TO_SPARE = 1.25

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from connectionmind.compiled import Array
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import Lists
 from connectionmind.tasks.query.ranker import BUCKETS, LEAST_COVERAGE, BucketedCosine, cross_count_coverage
 

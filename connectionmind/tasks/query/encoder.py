@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from connectionmind.compiled import Array
 from connectionmind.errors import ModelError, require_extra
-from connectionmind.hardware import best_device
-from connectionmind.progress import track
+from connectionmind.support.compiled import Array
+from connectionmind.support.hardware import best_device
+from connectionmind.support.progress import track
 
 transformers_logging.disable_progress_bar()
 Side = Literal["query", "item"]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from connectionmind.compiled import Array, strongest
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.schema import Kind, Stat
+from connectionmind.graphs.schema import Kind
+from connectionmind.support.arrays import strongest
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.query.texts import normalised
 
 MOST_TERMS, CLOSE_TERMS = 20_000, 12
@@ -35,15 +37,14 @@ class Term(NamedTuple):
 
 
 def numbered(log: pl.DataFrame, graph: Graph) -> list[Choice]:
-    numbers = graph.nodes.numbers
-    return [Choice(numbers[f"user:{user}"], query, numbers[f"item:{item}"]) for user, query, item in log.iter_rows()]
+    rows = graph.nodes.numbered(graph.nodes.numbered(log, "user"), "item")
+    return list(map(Choice._make, rows.iter_rows()))
 
 
 def _labels(graph: Graph) -> dict[str, list[int]]:
     labels = defaultdict(list)
-    for node in np.flatnonzero(
-        np.isin(graph.kinds, [Kind.TAG, Kind.CATEGORY]) & (graph.stats[:, Stat.DEGREE] > 0)
-    ).tolist():
+    nodes = np.flatnonzero(np.isin(graph.kinds, [Kind.TAG, Kind.CATEGORY]))
+    for node in nodes[graph.degrees(nodes) > 0].tolist():
         labels[normalised(graph.nodes.own_id(node))].append(node)
     return dict(labels)
 
@@ -51,7 +52,7 @@ def _labels(graph: Graph) -> dict[str, list[int]]:
 def commonest_terms(graph: Graph, choices: Sequence[Choice]) -> list[str]:
     counts: dict[str, float] = defaultdict(float)
     for text, nodes in _labels(graph).items():
-        counts[text] += graph.stats[nodes, Stat.DEGREE].sum()
+        counts[text] += graph.degrees(nodes).sum()
     for choice in choices:
         counts[choice.query] += 1
     return sorted(counts, key=lambda text: (-counts[text], text))[:MOST_TERMS]
@@ -63,7 +64,6 @@ class Index:
     ) -> None:
         """`vectors` has a row for each of the graph's items, in order."""
         self.items, self.vectors, self.terms, self.term_vectors = graph.of_kind(Kind.ITEM), vectors, terms, term_vectors
-        self.trained_vectors = vectors
         self._labels = _labels(graph)
         self._titled: dict[str, set[int]] = defaultdict(set)
         for item in self.items.tolist():
@@ -79,15 +79,17 @@ class Index:
         self.times_chosen = np.bincount([choice.item for choice in choices], minlength=len(graph.kinds))
         """By graph number, over all queries."""
 
-    def put(self, item: int, title: str | None, vector: Array) -> None:
-        """Give an item, new or not, this title and vector."""
-        self._titled[normalised(title or "")].add(item)
-        if self.vectors is self.trained_vectors:
-            self.vectors = self.vectors.copy()
-        place = np.searchsorted(self.items, item)
-        if place == len(self.items) or self.items[place] != item:
-            self.items, self.vectors = np.insert(self.items, place, item), np.insert(self.vectors, place, 0, axis=0)
-        self.vectors[place] = vector
+    def with_items(self, items: Array, titles: Sequence[str | None], vectors: Array) -> Index:
+        """A copy in which these distinct items, new or not, have these titles and vectors."""
+        later = copy(self)
+        later._titled = self._titled.copy()
+        for item, title in zip(items.tolist(), titles, strict=True):
+            later._titled[normalised(title or "")] = later._titled[normalised(title or "")] | {item}
+        later.items = np.union1d(self.items, items)
+        later.vectors = np.empty((len(later.items), self.vectors.shape[1]), self.vectors.dtype)
+        later.vectors[later.items.searchsorted(self.items)] = self.vectors
+        later.vectors[later.items.searchsorted(items)] = vectors
+        return later
 
     def vectors_of(self, items: Array) -> Array:
         """Zeros for an item without one."""

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connectionmind.compiled import Array, among, relabel, strongest, sum_by_key
+from connectionmind.answers.options import Restrictions
 from connectionmind.exploration import Walk
-from connectionmind.exploration.features import factors, popularity
+from connectionmind.exploration.features import FACTORS, OVERLAP, POPULARITY, built_in_features
+from connectionmind.exploration.profile import rows_of
 from connectionmind.exploration.terms import TAGS
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
-from connectionmind.options import Restrictions
+from connectionmind.support.arrays import among, as_nodes, relabel, strongest, sum_by_key
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import Candidates, feature_matrix
 from connectionmind.tasks.query.index import Index, Term
 
@@ -67,7 +69,7 @@ class Matching:
         allowed = np.flatnonzero(restrictions.allows(walk.graph, walk.user, walk.items))
         order = allowed[np.argsort(-walk.scores[allowed], kind="stable")]
         self._ranked, self._scores = walk.items[order], walk.scores[order] - walk.scores[order[:1]]
-        self._edges = np.bincount(walk.evidence.target, minlength=len(walk.items))[order]
+        self._edges = np.bincount(walk.messages["target"], minlength=len(walk.items))[order]
 
     def candidates(self, query: Query, k: int = 10, more: Array = NO_ITEMS, met: Array = NO_ITEMS) -> Candidates:
         """`more` join those that are found here, and `met` are allowed even if the user already likes them."""
@@ -94,7 +96,7 @@ class Matching:
         own = self.index.choices_of(self.user)
         values |= {
             "query_item_share": np.sqrt(sum_by_key(items, *counted["query_item"]) / (times_chosen + 2)),
-            "users": np.log1p(graph.stats[items, Stat.DEGREE]),
+            "users": np.log1p(graph.degrees(items)),
             "times_chosen": np.log1p(times_chosen),
             "query_uses": np.log1p(counted["query_item"][1].sum()),
             "own_query_uses": np.log1p(len(own.get(query.text, ()))),
@@ -142,9 +144,11 @@ class Matching:
 
     def _used_alike(self, query: Query, items: Array) -> dict[str, Array | float]:
         """Cosines of the items' factors with those of what everyone, and this user, chose for the query."""
-        taste, (chosen, counts) = self.walk.start.taste, self.index.chosen_for(query.text)
+        environment = self.walk.environment
+        chosen, counts = self.index.chosen_for(query.text)
         vectors, of_chosen, of_own = (
-            _unit(taste.factors.of(taste.rows(each))) for each in (items, chosen, self._own_choices(query))
+            _unit(environment.factors.of(rows_of(environment.graph.compiled, environment.tables, as_nodes(each))))
+            for each in (items, chosen, self._own_choices(query))
         )
         likeness = vectors @ of_own.T
         return {
@@ -154,19 +158,19 @@ class Matching:
         }
 
     def _personal(self, graph: Graph, items: Array) -> dict[str, Array | float]:
-        taste, ranked = self.walk.start.taste, self._ranked
+        ranked = self._ranked
+        described = built_in_features(self.walk.profile, as_nodes(items))
         own = graph.stored_edges(graph.likes(self.user).target, CATEGORIES).target
         theirs = graph.stored_edges(items, CATEGORIES)
         categories, places = relabel(theirs.target)
-        own_tags, own_latest_tags = taste.terms.overlaps(taste.profiles, taste.rows(items))[:, TAGS].T
         return {
-            "own_tags": own_tags,
-            "own_latest_tags": own_latest_tags,
+            "own_tags": described[:, OVERLAP + 2 * TAGS],
+            "own_latest_tags": described[:, OVERLAP + 2 * TAGS + 1],
             "walk_score": sum_by_key(items, ranked, np.exp(self._scores / 4)),
             "walk_rank": sum_by_key(items, ranked, 1 / np.log2(2 + np.arange(len(ranked)))),
             "walk_edges": np.log1p(sum_by_key(items, ranked, self._edges)),
-            "factors": factors(taste, items)[:, 0],
-            "trend": popularity(taste, items)[:, Stat.RECENT],
+            "factors": described[:, FACTORS],
+            "trend": described[:, POPULARITY + Stat.RECENT],
             "user_category": np.log1p(
                 sum_by_key(items, theirs.source, sum_by_key(categories, own, np.ones(len(own)))[places])
             ),

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from connectionmind.tasks.lists import Lists, Standardise
 from connectionmind.tasks.query.matching import CROSS_COUNTS, FEATURES, SEMANTIC
-from connectionmind.tasks.settings import Injection
+from connectionmind.training.stage_settings import Injection
 
 INJECTIONS: tuple[Injection, ...] = get_args(Injection)
 BUCKETS, BUCKET_WIDTH, HIDDEN = 10, 12, 64

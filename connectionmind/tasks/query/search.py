@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -14,13 +14,14 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from connectionmind.compiled import Array, among, relabel, sum_by_key
+from connectionmind.answers.options import Restrictions
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import display_name
-from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
-from connectionmind.options import Restrictions
+from connectionmind.graphs.schema import Kind, Relation, fan_out
+from connectionmind.support.arrays import among, relabel, sum_by_key
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import Lists, scores_of
 from connectionmind.tasks.query.encoder import Encoder
 from connectionmind.tasks.query.index import Index, Term, commonest_terms, numbered
@@ -89,10 +90,15 @@ class Search:
         """By words and by vectors. The ranker has no say in it, so it holds however briefly that was trained."""
         graph, words, terms = walk.graph, self.words, self.matched_terms(query)
         typed = set(query.text.split())
+
+        def holding(in_title: bool) -> Array:
+            items = words.holding(query.text, in_title)
+            return items[items < len(graph.nodes)]
+
         kinds = [node for term in query.terms if typed <= set(term.text.split()) for node in term.nodes]
-        named = query.titled if terms[0].nodes else np.append(query.titled, words.holding(query.text, in_title=True))
+        named = query.titled if terms[0].nodes else np.append(query.titled, holding(in_title=True))
         # Words of a tag or a category ask for a kind of item, unless a namesake is better known: "madonna", not "gym".
-        named = named[graph.stats[named, Stat.DEGREE] >= graph.stats[kinds, Stat.DEGREE].max(initial=0)]
+        named = named[graph.degrees(named) >= graph.degrees(kinds).max(initial=0)]
         # Whoever names one stadium has not asked for the others, however close their vectors are.
         is_a_name = len(named) > 0 and not kinds
         labels = np.array([node for term in terms if not is_a_name for node in term.nodes], np.int32)
@@ -100,7 +106,7 @@ class Search:
         # Nonsense has a vector too, and some item is always near it.
         close = query.nearest[is_close & (words.knows_a_word_of(query.text) and not is_a_name)]
         chosen, labelled = self.index.chosen_for(query.text)[0], graph.stored_edges(labels, LABELLED).target
-        items = relabel(np.concatenate([named, labelled, chosen, words.holding(query.text), close]).astype(np.int32))[0]
+        items = relabel(np.concatenate([named, labelled, chosen, holding(in_title=False), close]).astype(np.int32))[0]
         return Matches(items, np.where(among(items, named), Fit.NAME.value, Fit.TEXT.value))
 
     def ranked(
@@ -110,8 +116,8 @@ class Search:
         graph, named = walk.graph, matches.items[matches.fits == Fit.NAME]
         is_open = restrictions.allows(graph, walk.user, matches.items) | (matches.fits == Fit.NAME)
         # Of a great many matches: those that the user's walk reached or that they know, and then the best known.
-        is_theirs = among(matches.items, np.append(walk.items, walk.start.met))
-        order = np.lexsort((-graph.stats[matches.items, Stat.DEGREE], ~is_theirs, -matches.fits))
+        is_theirs = among(matches.items, np.append(walk.items, walk.start.seen))
+        order = np.lexsort((-graph.degrees(matches.items), ~is_theirs, -matches.fits))
         leading = matches.items[order[is_open[order]]][: max(MATCHES_RANKED, k)]
         more = np.concatenate([leading, kin, restrictions.candidates(graph, walk.user)]).astype(np.int32)
         candidates = Matching(walk, self.index, restrictions).candidates(query, k, more, named)
@@ -134,20 +140,28 @@ class Search:
         best = restrictions.best(items, scores, k)
         return items[best], torch.from_numpy(scores).softmax(dim=0).numpy()[best], fits[best].tolist()
 
-    def embed_item(self, graph: Graph, item: int, text: str | None) -> tuple[Array, Array]:
-        """Give a posted item its vector. Returns its semantic neighbours and their cosines."""
-        labels = list(map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist()))
-        vector = self.encoder.encode([item_text(graph.nodes.titles[item], labels, text)], "item")[0]
-        self.index.put(item, graph.nodes.titles[item], vector)
-        self.words.put(item, graph.nodes.titles[item], item_text(None, labels, text))
-        items, cosines = self.index.nearest_items(vector, PER_ITEM + 1)
-        close = (items != item) & graph.has(items) & (cosines >= LEAST_COSINE)
-        return items[close], cosines[close]
+    def with_items(self, graph: Graph, texts: dict[int, str | None]) -> tuple[Search, list[tuple[Array, Array]]]:
+        """The stage with these posted items, and each one's semantic neighbours and their cosines."""
+        titles = [graph.nodes.titles[item] for item in texts]
+        whole_texts = []
+        for (item, text), title in zip(texts.items(), titles, strict=True):
+            labels = list(map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist()))
+            whole_texts.append(item_text(title, labels, text))
+            self.words.put(item, title, item_text(None, labels, text))
+        vectors = self.encoder.encode(whole_texts, "item")
+        index = self.index.with_items(np.fromiter(texts, np.int32), titles, vectors)
+
+        neighbours = []
+        for item, vector in zip(texts, vectors, strict=True):
+            items, cosines = index.nearest_items(vector, PER_ITEM + 1)
+            is_close = (items != item) & graph.has(items) & (cosines >= LEAST_COSINE)
+            neighbours.append((items[is_close], cosines[is_close]))
+        return replace(self, index=index), neighbours
 
     def write_part(self, folder: Path) -> None:
         self.encoder.save(folder / "encoder")
         safetensors.torch.save_file(self.ranker.state_dict(), folder / "ranker.safetensors")
-        vectors = {"items": self.index.trained_vectors, "terms": self.index.term_vectors}
+        vectors = {"items": self.index.vectors, "terms": self.index.term_vectors}
         safetensors.numpy.save_file(vectors, folder / "vectors.safetensors")
         facts = {
             "injection": self.ranker.injection,

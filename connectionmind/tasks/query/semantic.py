@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from connectionmind.compiled import Array
 from connectionmind.graphs import words
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import Relation
+from connectionmind.support.compiled import Array
 
 PER_ITEM, LEAST_COSINE = 5, 0.5
 BLOCK = 20_000

@@ -44,7 +44,7 @@ class ItemTexts:
 
     def __init__(self, dataset: Dataset, graph: Graph) -> None:
         def number(item: str) -> int:
-            return graph.nodes.numbers[f"item:{item}"]
+            return graph.nodes.number(f"item:{item}")
 
         first = dataset.items.group_by("item").agg(pl.col("title", "text", "category").drop_nulls().first())
         self._described = {number(item): rest for item, *rest in first.iter_rows()}

@@ -11,21 +11,20 @@ import numpy as np
 import polars as pl
 import torch
 
-from connectionmind.compiled import Array
+from connectionmind.answers.options import Restrictions
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.splits import split_per_user
 from connectionmind.errors import DataError
 from connectionmind.exploration.factors import Factors, FactorSettings
 from connectionmind.exploration.terms import Terms
-from connectionmind.fitting import is_past, share_of, step_count
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.words import Words
-from connectionmind.options import Restrictions
 from connectionmind.policies import play
-from connectionmind.progress import log, track
-from connectionmind.tasks import Base
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import is_past, share_of, step_count
+from connectionmind.support.progress import log, track
 from connectionmind.tasks.lists import BATCH_SIZE, Candidates, Lists, fit_ranker
 from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import Encoder, Side
@@ -35,7 +34,8 @@ from connectionmind.tasks.query.ranker import QueryRanker
 from connectionmind.tasks.query.search import Search, word_index
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import Choice, Retrieval, tune_encoder
-from connectionmind.tasks.settings import Injection, QuerySettings
+from connectionmind.training.stage_settings import Injection, QuerySettings
+from connectionmind.training.stages import Base
 
 HIDDEN_SHARE, VALIDATION_SHARE = 0.25, 0.2
 MINED_ITEMS, FEWEST_CHOICES = 6000, 40

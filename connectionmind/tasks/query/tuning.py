@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from connectionmind.compiled import Array, strongest
-from connectionmind.fitting import Checkpoints, Phase
-from connectionmind.metrics import ndcg
+from connectionmind.support.arrays import strongest
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Checkpoints, Phase
+from connectionmind.support.metrics import ndcg
 from connectionmind.tasks.lists import ABSENT
 from connectionmind.tasks.query.encoder import Encoder, cut
 from connectionmind.tasks.query.index import Choice
 from connectionmind.tasks.query.texts import ItemTexts
-from connectionmind.tasks.settings import QuerySettings
+from connectionmind.training.stage_settings import QuerySettings
 
 BATCH_SIZE, MARGIN, TEMPERATURE, GROUP_WEIGHT = 32, 0.5, 0.05, 0.5
 USUAL_STEPS = 200

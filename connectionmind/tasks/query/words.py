@@ -2,29 +2,32 @@
 
 import re
 import sqlite3
+import threading
 from collections.abc import Iterable
 
 import numpy as np
 
-from connectionmind.compiled import Array
 from connectionmind.graphs.names import folded
+from connectionmind.support.compiled import Array
 
 MOST_FOUND = 5000
 
 
 class WordIndex:
-    """Hold the graph's lock to use it."""
+    """It is shared by all snapshots, and may know items that an earlier one lacks."""
 
     def __init__(self, items: Iterable[tuple[int, str | None, str]]) -> None:
         """Takes each item's graph number, title and other text."""
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._lock = threading.Lock()
         self._database.execute("CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'porter unicode61')")
         for item in items:
             self.put(*item)
 
     def put(self, item: int, title: str | None, rest: str) -> None:
         row = item, _plain(title or ""), _plain(rest)
-        self._database.execute("INSERT OR REPLACE INTO items (rowid, title, rest) VALUES (?, ?, ?)", row)
+        with self._lock:
+            self._database.execute("INSERT OR REPLACE INTO items (rowid, title, rest) VALUES (?, ?, ?)", row)
 
     def holding(self, query: str, in_title: bool = False) -> Array:
         """The items with every word of the query, best first."""
@@ -36,9 +39,9 @@ class WordIndex:
 
     def _found(self, expression: str, most: int) -> Array:
         sql = "SELECT rowid FROM items WHERE items MATCH ? ORDER BY rank LIMIT ?"
-        return np.array(
-            self._database.execute(sql, (expression, most)).fetchall() if expression else [], np.int32
-        ).ravel()
+        with self._lock:
+            rows = self._database.execute(sql, (expression, most)).fetchall() if expression else []
+        return np.array(rows, np.int32).ravel()
 
 
 def _plain(text: str) -> str:

@@ -10,13 +10,14 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from connectionmind.compiled import Array, relabel, strongest
+from connectionmind.answers.options import Restrictions
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import tells_of_one_stranger
-from connectionmind.graphs.schema import Stat
+from connectionmind.graphs.schema import PRIVATE
 from connectionmind.graphs.visits import History, Visits
-from connectionmind.options import Restrictions
+from connectionmind.support.arrays import relabel, strongest
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import Candidates, Lists, scores_of
 from connectionmind.tasks.viewing.catalogue import Catalogue
 from connectionmind.tasks.viewing.cidm import Cidm
@@ -54,7 +55,8 @@ class Cascade(nn.Module):
         request = catalogue.requests([history.items], np.array([-1 if discreet else trigger]), np.array([time]))
         if restrictions.only is None:
             wanted = max(RECALLED, 2 * k)
-            unwanted = len(restrictions.barred(graph, user)) + int(np.count_nonzero(graph.stats[:, Stat.PRIVATE]))
+            disliked = graph.seen_items(user, with_liked=not restrictions.repeats)
+            unwanted = len(disliked) + len(restrictions.excluded) + int(np.count_nonzero(graph.flags & PRIVATE))
             slots = self.recall.top(request, wanted + unwanted + 1)[0]
             recalled = catalogue.items(slots[slots > 0])  # a small catalogue is recalled down to the padding
             recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]

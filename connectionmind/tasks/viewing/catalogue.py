@@ -10,11 +10,11 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from connectionmind.compiled import Array
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.visits import hour_of_day, weekday
+from connectionmind.support.compiled import Array
 
 HISTORY_LENGTH = 64
 MOMENTS = 1 + 2 * 24

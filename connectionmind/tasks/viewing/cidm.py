@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from connectionmind.tasks.lists import ABSENT
-from connectionmind.tasks.settings import Addition
 from connectionmind.tasks.viewing.catalogue import MOMENTS, Catalogue, ItemEmbedding, Requests, masked_mean
 from connectionmind.tasks.viewing.matching import Matcher
+from connectionmind.training.stage_settings import Addition
 
 ADDITIONS = get_args(Addition)
 WIDTH, SHORT_TERM = 64, 6

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from connectionmind.compiled import Array, relabel, strongest, sum_by_key
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import BY_WITNESSES
 from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 from connectionmind.graphs.visits import History, Visits, hour_of_day, weekday
+from connectionmind.support.arrays import relabel, strongest, sum_by_key
+from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import feature_matrix
 from connectionmind.tasks.viewing.catalogue import Catalogue
 
@@ -123,7 +124,7 @@ class Habits:
     def _shared(
         self, graph: Graph, trigger: int, time: float, items: Array, discreet: bool
     ) -> dict[str, Array | float]:
-        catalogue, stats = self.catalogue, graph.stats
+        catalogue, stats = self.catalogue, graph.stats(items)
         slots, slot = catalogue.slots(items), int(catalogue.slots(np.array(trigger)))
         leaves, km = catalogue.leaf[slots], graph.kilometres(trigger, items)
         edges = _linked(graph, trigger, discreet)
@@ -134,9 +135,9 @@ class Habits:
         has_time, hour = not np.isnan(time), int(np.nan_to_num(hour_of_day(time)))
         by_category = self._category_hours[leaves]
         return linked | {
-            "users": stats[items, Stat.DEGREE],
-            "recent_users": stats[items, Stat.LATEST],
-            "last_use": stats[items, Stat.LAST_USE],
+            "users": stats[:, Stat.DEGREE],
+            "recent_users": stats[:, Stat.LATEST],
+            "last_use": stats[:, Stat.LAST_USE],
             "all_visits": self._visit_counts[slots],
             "all_arrivals": self._arrivals[slots],
             "item_at_hour": has_time * 4 * (self._item_hours[slots, hour] + 0.5) / (self._visit_counts[slots] + 3),
@@ -152,7 +153,7 @@ class Habits:
             * _row(self._category_onward, catalogue.leaf[slot], leaves)
             / (self._category_arrivals[leaves] + 10),
             "trigger_onward": self._onward.data[self._onward.indptr[slot] : self._onward.indptr[slot + 1]].sum(),
-            "trigger_users": stats[trigger, Stat.DEGREE],
+            "trigger_users": graph.degree(trigger),
         }
 
 

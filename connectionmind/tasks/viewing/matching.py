@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from connectionmind.compiled import Array
-from connectionmind.fitting import Checkpoints, Phase
-from connectionmind.metrics import ndcg
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import Checkpoints, Phase
+from connectionmind.support.metrics import ndcg
 from connectionmind.tasks.lists import ABSENT
 from connectionmind.tasks.viewing.catalogue import Catalogue, Requests
 

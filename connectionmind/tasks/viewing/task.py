@@ -1,11 +1,13 @@
 """The viewing stage, as the rest of the package sees it."""
 
+import math
 from pathlib import Path
 
-from connectionmind.tasks import Base, Task, Trained
-from connectionmind.tasks.settings import ViewingSettings
+from connectionmind.tasks.viewing.answers import for_viewing
 from connectionmind.tasks.viewing.cascade import Cascade
 from connectionmind.tasks.viewing.training import ViewingTraining, require_sequences
+from connectionmind.training.stage_settings import ViewingSettings
+from connectionmind.training.stages import Base, Task, Trained
 
 
 def _train(base: Base, settings: ViewingSettings, seed: int, deadline: float) -> Trained:
@@ -17,4 +19,8 @@ def _read(folder: Path, base: Base, backend: str) -> Cascade:
     return Cascade.read_part(folder, base.dataset, base.environment.graph, base.visits)
 
 
-TASK = Task(require_sequences, _train, _read)
+def _trained_anew(folder: Path, base: Base, settings: ViewingSettings) -> Trained:
+    return _train(base, settings, base.report["seed"], math.inf)
+
+
+TASK = Task(require_sequences, _train, _read, for_viewing, _trained_anew)

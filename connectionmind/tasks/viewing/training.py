@@ -10,17 +10,17 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from connectionmind.compiled import Array, relabel
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
-from connectionmind.fitting import is_past, share_of, step_count
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.visits import HOUR, Visits
-from connectionmind.progress import log, track
+from connectionmind.support.arrays import relabel
+from connectionmind.support.compiled import Array
+from connectionmind.support.fitting import is_past, share_of, step_count
+from connectionmind.support.progress import log, track
 from connectionmind.tasks import lists
 from connectionmind.tasks.lists import Candidates, Lists, fit_ranker
-from connectionmind.tasks.settings import ViewingSettings
 from connectionmind.tasks.viewing import matching
 from connectionmind.tasks.viewing.cascade import RECALLED, Cascade
 from connectionmind.tasks.viewing.catalogue import HISTORY_LENGTH, Catalogue, Requests
@@ -29,6 +29,7 @@ from connectionmind.tasks.viewing.dtin import Dtin
 from connectionmind.tasks.viewing.habits import Habits, graph_candidates
 from connectionmind.tasks.viewing.matching import TIME_HIDDEN, Matcher, catch_up, fit_matcher
 from connectionmind.tasks.viewing.towers import Towers
+from connectionmind.training.stage_settings import ViewingSettings
 
 M = TypeVar("M", bound=Matcher)
 OUTING, LEAST_SHARE_FOLLOWED = 6 * HOUR, 0.3

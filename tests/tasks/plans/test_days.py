@@ -14,10 +14,10 @@ from connectionmind.errors import DataError, OptionError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.visits import HOUR, Visits
-from connectionmind.tasks import task_named
 from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_examples
 from connectionmind.tasks.plans.decoding import shape_of, typical
 from connectionmind.tasks.plans.wording import plan_words
+from connectionmind.training.stages import task_named
 from tests.support import check_paths
 
 MONDAY = "2024-03-04"
@@ -98,7 +98,7 @@ class ClockInTokyo(datetime):
 def test_a_plan_without_a_time_starts_now_on_the_logs_clock(own_city_model, monkeypatch, time, now):
     log = Dataset.from_frames({"user": ["u"], "item": ["a"], "time": [time]})
     monkeypatch.setattr(own_city_model.model, "meanings", log.meanings)
-    monkeypatch.setattr("connectionmind.recommender.datetime", ClockInTokyo)
+    monkeypatch.setattr("connectionmind.tasks.plans.itinerary.datetime", ClockInTokyo)
     assert own_city_model.plan("member-1").at == f"{MONDAY}T{now}"
 
 

@@ -1,0 +1,62 @@
+"""Where a model's language models run, as the caller named it."""
+
+from dataclasses import dataclass
+
+from connectionmind.answers.router import CHAT_DEADLINE_SECONDS, DEADLINE_SECONDS, USERS_PER_BATCH
+from connectionmind.errors import ModelError, OptionError
+from connectionmind.policies import AnyPolicy, Rule
+from connectionmind.policies.baselines import BASELINES
+from connectionmind.policies.llm.client import is_url
+from connectionmind.training.model import Model
+
+
+@dataclass(frozen=True)
+class Backends:
+    """Each is "transformers", "vllm" or a URL."""
+
+    policy: str
+    chat_model: str | None
+    """A chat model at the policy's URL, to be the policy."""
+    plans: str
+
+    def __post_init__(self) -> None:
+        if self.chat_model and not is_url(self.policy):
+            raise OptionError("a back end's model goes with the URL of its chat endpoint, as http://127.0.0.1:8001/v1")
+
+    @property
+    def usual_deadline(self) -> float:
+        return CHAT_DEADLINE_SECONDS if self.chat_model else DEADLINE_SECONDS
+
+    def open_policy(self, model: Model, deadline: float) -> AnyPolicy:
+        """`deadline` is the policy's seconds for each user."""
+        if self.chat_model:
+            from connectionmind.policies.llm.agent import ChatAgent
+            from connectionmind.policies.llm.chat import Chat
+
+            return ChatAgent(
+                Chat(self.policy, self.chat_model, deadline, retries=2), model.report["settings"]["titles"]
+            )
+        if self.policy == "transformers":
+            return _fixed_rule_of(model) or model.policy
+        from connectionmind.policies.llm.engines import check_backend
+        from connectionmind.policies.llm.pretrained import TokenAgent
+
+        check_backend(self.policy)
+        if model.report["policy"] == "compact":
+            raise ModelError(
+                "vLLM serves pretrained policies only, and this model has the compact one; "
+                "for a chat model as its policy, give --backend-model too"
+            )
+        if model.stored is None:
+            raise OptionError("save the model before serving its policy with vLLM")
+        return TokenAgent.on_vllm(model.part("policy"), self.policy, deadline * USERS_PER_BATCH)
+
+
+def _fixed_rule_of(model: Model) -> AnyPolicy | None:
+    """Where validation kept the compact policy as it started, that gives the rule's logits, at many times the cost."""
+    given = model.given_policy
+    is_users_own = given is not None and not type(given).__module__.startswith("connectionmind.")
+    if model.report["policy"] != "compact" or is_users_own:
+        return None
+    rules: dict[str, AnyPolicy] = {"rule": Rule(), **BASELINES}
+    return rules.get(model.report["kept"]["policy"])

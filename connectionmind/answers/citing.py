@@ -1,0 +1,200 @@
+"""Items with their reasons and the paths that they cite. Hops get their names only when somebody reads them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import islice, repeat
+from typing import Any
+
+import numpy as np
+
+from connectionmind.answers.clauses import ITEM, clauses_of
+from connectionmind.answers.discretion import shareable_paths
+from connectionmind.answers.paths import HOP, MOST_HOPS, Paths
+from connectionmind.answers.reasons import PATHS_CITED, Clause, Reasons
+from connectionmind.answers.results import Hop, Recommendation
+from connectionmind.datasets.splits import LEAST_DATE
+from connectionmind.exploration import Walk
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.nodes import Nodes
+from connectionmind.graphs.paths import Path
+from connectionmind.graphs.schema import FIRST_DIRECTED, NO_TIME
+from connectionmind.support.arrays import as_nodes
+from connectionmind.support.compiled import Array
+from connectionmind.support.wording import Wording
+
+
+class Citations:
+    """The paths of one answer's items, which are all named when the first is read. It holds no file of the model."""
+
+    def __init__(self, graph: Graph, paths: Paths, shareable: Array, hops_skipped: int) -> None:
+        self._nodes = graph.nodes
+        self._hop_names = graph.hop_names
+        self._paths = paths
+        self._shareable = shareable
+        self._hops_skipped = hops_skipped
+        self.shown: list[tuple[int, ...]] = []
+        """For each item, the paths that show its reason to be true."""
+        self._fields: list[dict[str, Any]] = []
+
+    def of(self, item: int) -> dict[str, Any]:
+        self._fields = self._fields or self._named()
+        return self._fields[item]
+
+    def _named(self) -> list[dict[str, Any]]:
+        lengths = self._paths.lengths.tolist()
+        cited = list(map(_cited_among, lengths, self.shown))
+        most_paths = len(lengths[0])
+        places = [
+            (item * most_paths + path) * MOST_HOPS + hop
+            for item, paths in enumerate(cited)
+            for path in paths
+            for hop in range(self._hops_skipped, lengths[item][path])
+        ]
+        records = self._paths.hops.take(places)
+        hops = _named(self._nodes, self._hop_names, records)
+        title_of = self._nodes.titles.__getitem__
+        source_titles, target_titles = (list(map(title_of, records[end].tolist())) for end in ("source", "target"))
+
+        fields = []
+        end = 0
+        rows = zip(cited, lengths, self._paths.shares.tolist(), self._shareable.tolist(), strict=True)
+        for paths, own_lengths, shares, shareable in rows:
+            first = end
+            named = [hops[end : (end := end + own_lengths[path] - self._hops_skipped)] for path in paths]
+            titles = {
+                hop.target: title for hop, title in zip(hops[first:end], target_titles[first:end], strict=True) if title
+            }
+            if paths and (own_title := source_titles[first]):
+                titles[hops[first].source] = own_title
+            own = {
+                "paths": named,
+                "path_shares": [shares[path] for path in paths] if shares[0] else [],
+                "shareable": tuple([shareable[path] for path in paths]),
+                "titles": titles,
+            }
+            fields.append(own)
+        return fields
+
+
+def _cited_among(lengths: list[int], shown: tuple[int, ...]) -> list[int]:
+    """An item cites its best path, those that show its reason to be true, and then the strongest others."""
+    count = len(lengths) - lengths.count(0)
+    if count <= PATHS_CITED or not shown or max(shown) < PATHS_CITED:
+        return list(range(min(count, PATHS_CITED)))
+    return sorted(list(dict.fromkeys([0, *shown, *range(PATHS_CITED)]))[:PATHS_CITED])
+
+
+def cited(
+    walk: Walk,
+    items: Array,
+    scores: Array,
+    paths: Paths,
+    ranked_by: str,
+    pathless: str = "no_path",
+    hops_skipped: int = 0,
+) -> list[Recommendation]:
+    """`pathless` names the wording for an item that has no path and is not popular.
+
+    The first `hops_skipped` of each path count for the reason, and are not shown.
+    """
+    if not len(items):
+        return []
+    graph = walk.graph
+    user = np.int32(walk.user)
+    shareable = shareable_paths(graph.compiled, user, paths.hops, paths.lengths)
+    rows, fames = clauses_of(graph.compiled, user, as_nodes(items), *paths, shareable)
+    return worded(
+        graph,
+        walk.user,
+        walk.environment.wording,
+        items,
+        scores,
+        paths,
+        shareable,
+        rows,
+        fames,
+        ranked_by,
+        pathless,
+        hops_skipped,
+    )
+
+
+def worded(
+    graph: Graph,
+    user: int,
+    wording: Wording,
+    items: Array,
+    scores: Array,
+    paths: Paths,
+    shareable: Array,
+    rows: Array,
+    fames: Array,
+    ranked_by: str,
+    pathless: str = "no_path",
+    hops_skipped: int = 0,
+) -> list[Recommendation]:
+    """`rows` and `fames` are what `clauses_of` gives."""
+    clauses: list[list[Clause]] = [[] for _ in range(len(items))]
+    for clause in rows.tolist():
+        clauses[clause[ITEM]].append(clause)
+
+    reasons = Reasons(graph, user, wording)
+    citations = Citations(graph, paths, shareable, hops_skipped)
+    names, titles = graph.nodes.names, graph.nodes.titles
+    columns = (
+        items.tolist(),
+        scores.astype(np.float64).round(6).tolist(),
+        fames.tolist(),
+        paths.lengths[:, 0].tolist(),
+        paths.shares[:, 0].tolist(),
+    )
+    listed = []
+    for number, (item, score, fame, has_paths, first_share) in enumerate(zip(*columns, strict=True)):
+        otherwise = "private_paths" if has_paths else pathless
+        reason, named, shown, _ = reasons.of(clauses[number], first_share > 0, fame, otherwise)
+        fields = {
+            "item": names[item].removeprefix("item:"),
+            "title": titles[item],
+            "score": score,
+            "reason": reason,
+            "ranked_by": ranked_by,
+            "named": [names[node] for node in named],
+        }
+        citations.shown.append(shown)
+        listed.append(Recommendation.lazily(fields, partial(citations.of, number)))
+    return listed
+
+
+def to_hops(graph: Graph, paths: Sequence[Path]) -> list[list[Hop]]:
+    records = np.array([tuple(step) for path in paths for step in path], HOP)
+    hops = iter(_named(graph.nodes, graph.hop_names, records))
+    return [list(islice(hops, len(path))) for path in paths]
+
+
+def _named(nodes: Nodes, hop_names: Mapping[int, str], records: Array) -> list[Hop]:
+    """A column at a time, which takes a third as long as a hop at a time."""
+    name_of = nodes.names.__getitem__
+    relations = records["relation"]
+    weights = records["weight"].astype(np.float64).round(3).tolist()
+    columns = zip(
+        map(name_of, records["source"].tolist()),
+        map(hop_names.__getitem__, relations.tolist()),
+        map(name_of, records["target"].tolist()),
+        [None if math.isnan(weight) else weight for weight in weights],
+        _dates(records["time"]),
+        ((relations >= FIRST_DIRECTED) & (relations % 2 == 1)).tolist(),
+        strict=True,
+    )
+    # A named tuple's own constructor is Python code.
+    return list(map(tuple.__new__, repeat(Hop), columns))
+
+
+def _dates(milliseconds: Array) -> list[str | None]:
+    """In ISO 8601. A position in a history is no date."""
+    is_date = (milliseconds != NO_TIME) & (np.abs(milliseconds) >= LEAST_DATE)
+    if not is_date.any():
+        return [None] * len(milliseconds)
+    dates = np.full(len(milliseconds), None)
+    dates[is_date] = np.datetime_as_string((milliseconds[is_date] // 1000).view("datetime64[s]"))
+    return dates.tolist()

@@ -1,0 +1,160 @@
+"""The paths that support each item: the messages into it without which its score would fall most."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from connectionmind.errors import ModelError
+from connectionmind.exploration import Walk
+from connectionmind.graphs.paths import Path, Step
+from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
+from connectionmind.students.forward import messages_into
+from connectionmind.support.arrays import NONE, f32, i64, slot_of, strongest_few, table_of
+from connectionmind.support.compiled import Array, Record, compiled, inner
+
+PATHS_WEIGHED = 8
+MOST_HOPS = 4
+HOP = np.dtype(
+    [("source", np.int32), ("relation", np.int32), ("target", np.int32), ("weight", f32), ("time", np.int64)],
+    align=True,
+)
+"""The fields of a Step."""
+
+
+class Support(NamedTuple):
+    """One item's, strongest first."""
+
+    paths: list[Path]
+    shares: list[float]
+    """Each path's part of all that single edges add to the score; empty where that was not measured."""
+
+
+class Paths(NamedTuple):
+    """The Support of several items, as compiled code takes it."""
+
+    hops: Array
+    """[items, paths, MOST_HOPS] of HOP records."""
+    lengths: Array
+    """[items, paths] how many hops each has; 0 after an item's last path."""
+    shares: Array
+    """[items, paths]; an item's first is 0 if they were not measured."""
+
+    @classmethod
+    def of(cls, supports: Sequence[Support]) -> Paths:
+        shape = len(supports), max([1, *(len(support.paths) for support in supports)])
+        packed = cls(np.zeros((*shape, MOST_HOPS), HOP), np.zeros(shape, np.int64), np.zeros(shape))
+        for item, (paths, shares) in enumerate(supports):
+            packed.shares[item, : len(shares)] = shares
+            for number, path in enumerate(paths):
+                packed.hops[item, number, : len(path)] = [tuple(step) for step in path]
+                packed.lengths[item, number] = len(path)
+        return packed
+
+    def support(self, item: int) -> Support:
+        lengths = [length for length in self.lengths[item].tolist() if length]
+        rows = zip(self.hops[item].tolist(), lengths, strict=False)
+        paths = [tuple(Step(*hop) for hop in hops[:length]) for hops, length in rows]
+        return Support(paths, self.shares[item, : len(paths)].tolist())
+
+
+def paths_of(walk: Walk, places: Array) -> Paths:
+    """For these candidates of the walk."""
+    edges = messages_into(walk.messages, places, len(walk.items))
+    gains = np.asarray(walk.environment.ranker.support(walk, edges), np.float64) if len(edges) else np.empty(0)
+    if gains.shape != edges.shape:
+        raise ModelError("the student's support did not give a number for every edge")
+    user = np.int32(walk.user)
+    found = strongest_paths(
+        walk.graph.compiled, user, walk.steps, walk.actions_read, walk.messages, edges, gains, walk.items, places
+    )
+    return Paths(*found)
+
+
+def supports_of(walk: Walk, places: Array) -> list[Support]:
+    """`paths_of`, for a caller that adds paths of its own."""
+    return list(map(paths_of(walk, places).support, range(len(places))))
+
+
+@compiled
+def strongest_paths(
+    graph: Snapshot,
+    user: np.int32,
+    steps: Array,
+    lists: Array,
+    messages: Array,
+    edges: Array,
+    gains: Array,
+    candidates: Array,
+    places: Array,
+) -> tuple[Array, Array, Array]:
+    """The fields of Paths. `gains` are those of the messages numbered `edges`."""
+    hops = np.zeros((len(places), 1 + PATHS_WEIGHED, MOST_HOPS), HOP)
+    lengths = np.zeros((len(places), 1 + PATHS_WEIGHED), np.int64)
+    shares = np.zeros((len(places), 1 + PATHS_WEIGHED))
+    counts = np.zeros(len(places), np.int64)
+    items = np.empty(len(places), np.int32)
+    for row in range(len(places)):
+        items[row] = candidates[places[row]]
+    rows = table_of(items)
+
+    # Nothing explains an item better than the user's own record of it.
+    likes = list_of(graph, user, INTERACTED)
+    liked = part_of(graph, likes.part).target
+    for edge in read(graph, user, likes, likes.length, np.empty(likes.length, np.uint64)):
+        row = rows[slot_of(rows, liked[edge]), 1]
+        if row != NONE:
+            _set_hop(hops[row, 0, 0], graph, user, likes, edge)
+            lengths[row, 0] = counts[row] = 1
+
+    totals = np.zeros(len(places))
+    row_of_edge = np.empty(len(edges), np.int64)
+    for number in range(len(edges)):
+        row_of_edge[number] = rows[slot_of(rows, candidates[messages[edges[number]].target]), 1]
+        totals[row_of_edge[number]] += max(gains[number], 0.0)
+
+    weighed = np.zeros(len(places), np.int64)
+    for number in strongest_few(gains, len(gains)):
+        row = row_of_edge[number]
+        if gains[number] > 0 and weighed[row] < PATHS_WEIGHED:
+            weighed[row] += 1
+            message = messages[edges[number]]
+            length = _set_path(hops[row, counts[row]], graph, steps, lists[message.source], message.offset)
+            if length:
+                lengths[row, counts[row]] = length
+                shares[row, counts[row]] = np.rint(1e4 * gains[number] / totals[row]) / 1e4
+                counts[row] += 1
+    return hops, lengths, shares
+
+
+@inner
+def _set_path(path: Array, graph: Snapshot, steps: Array, action: Record, offset: np.uint32) -> int:
+    """The steps to a list's node, and then one edge of the list. Returns its length, or 0 if it passes a node twice."""
+    entry = list_of(graph, action.node, action.relation)
+    last = i64(action.hops)
+    _set_hop(path[last], graph, action.node, entry, np.uint64(entry.start + offset))
+    parent = action.step
+    for place in range(last - 1, -1, -1):
+        step = steps[parent]
+        path[place].source = step.source
+        path[place].relation = step.relation
+        path[place].target = step.target
+        path[place].weight = step.weight
+        path[place].time = step.time
+        parent = step.parent
+        for later in range(place + 1, last + 1):
+            if path[later].target == step.target:
+                return 0
+    return last + 1
+
+
+@inner
+def _set_hop(hop: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
+    part = part_of(graph, entry.part)
+    hop.source = source
+    hop.relation = entry.relation
+    hop.target = part.target[edge]
+    hop.weight = part.weight[edge]
+    hop.time = part.time[edge]

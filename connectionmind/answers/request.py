@@ -1,0 +1,88 @@
+"""One caller's request: the walk that it starts, and what the optional stages may ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from connectionmind.answers.options import Options, Restrictions, as_list
+from connectionmind.answers.similar import walk_from
+from connectionmind.exploration import Environment, Walk
+from connectionmind.graphs.visits import History
+from connectionmind.storage.live import State
+from connectionmind.training.stages import require_learned
+
+
+@dataclass
+class Request:
+    state: State
+    options: Options
+    user: str | None
+    unknown: list[str]
+    environment: Environment
+    """With the request's own visitor, what-if and budget."""
+    node: int
+
+    @classmethod
+    def of(
+        cls, state: State, user: str | None, options: Options, history: Sequence[str] = (), allow_unknown: bool = False
+    ) -> Request:
+        """For the user; or for a visitor with this history, if there is no such user."""
+        environment = state.environment
+        graph = environment.graph
+        if user is not None and (not allow_unknown or f"user:{user}" in graph.nodes):
+            node = graph.nodes.number(f"user:{user}")
+            unknown = []
+        else:
+            node = graph.nodes.visitor
+            unknown = [f"item:{item}" for item in dict.fromkeys(history) if f"item:{item}" not in graph.nodes]
+            unknown += [] if user is None else [f"user:{user}"]
+            graph = graph.with_visitor(graph.nodes.known("item", history))
+        if options.without:
+            graph = graph.without(as_list(options.without))
+        if graph is not environment.graph:
+            environment = environment.having(graph=graph)
+        if options.budget:
+            environment = environment.with_budget(options.budget)
+        return cls(state, options, user, unknown, environment, node)
+
+    @cached_property
+    def walk(self) -> Walk:
+        return self.environment.reset(self.node)
+
+    def having(self, **changes: Any) -> Request:
+        """With the same walk, unless that is what changes."""
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def restrictions(self) -> Restrictions:
+        return self.options.restrictions(self.walk.graph, self.state.attributes)
+
+    def with_repeats(self, restrictions: Restrictions) -> Restrictions:
+        """With the chance of each item that the user has, if those are allowed."""
+        if not restrictions.repeats:
+            return restrictions
+        visits = self.state.model.visits
+        as_trained = visits.items[visits.rows_of(self.walk.user)]
+        return replace(restrictions, owned=self.state.model.repeats.owned(self.history().items, as_trained))
+
+    def history(self) -> History:
+        user = self.walk.user
+        return self.state.model.visits.history(self.walk.graph, user, tuple(self.state.visits.get(user, ())))
+
+    def walk_from(self, items: Sequence[int]) -> Walk:
+        """A finished walk that starts from these items alone."""
+        return walk_from(self.state.environment, items)
+
+    def stage(self, name: str, backend: str = "transformers") -> Any:
+        return stage_of(self.state, name, backend)
+
+
+def stage_of(state: State, name: str, backend: str = "transformers") -> Any:
+    """The trained part of an optional stage."""
+    require_learned(name, state.model.report.get(name, {}))
+    return state.stages.get(name) or state.model.task(name, backend)

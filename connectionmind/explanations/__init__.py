@@ -1,1 +1,0 @@
-"""From a finished walk to what the caller gets: ranked items, their paths and their sentences."""

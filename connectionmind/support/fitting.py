@@ -1,0 +1,144 @@
+"""One phase of training: its pace, its time limit, its curve, and the checkpoint that validation keeps."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from connectionmind.support.compiled import Array
+from connectionmind.support.hardware import agreed
+from connectionmind.support.progress import Ticker, log
+
+WARM_UP, POINTS_IN_CURVE = 0.05, 50
+
+
+def is_past(deadline: float) -> bool:
+    return bool(agreed(float(time.monotonic() > deadline)))
+
+
+def share_of(deadline: float, share: float) -> float:
+    """The deadline of a part that may take this share of the time that is left."""
+    return time.monotonic() + share * (deadline - time.monotonic())
+
+
+def step_count(epochs: float, examples: int, per_step: int, fewest: int) -> int:
+    return max(math.ceil(epochs * examples / per_step), fewest, 1)
+
+
+def _shuffled_batches(examples: int, batch_size: int, seed: int) -> Iterator[Array]:
+    random = np.random.default_rng(seed)
+    while True:
+        yield from np.split(random.permutation(examples), range(batch_size, examples, batch_size))
+
+
+class Checkpoints:
+    """Scores a model on validation data, and remembers its best trainable weights across phases."""
+
+    def __init__(self, model: Any, score: Callable[[], float] = lambda: 0.0) -> None:
+        """A phase with no checks needs no `score`, and keeps its last weights. `model` may be None."""
+        self.model: Any = torch.nn.Identity() if model is None else model
+        self._score = score
+        self.scores: dict[str, float] = {}
+        self.seconds_per_check = 0.0
+        self._final: str | None = None
+        self.best: dict[str, torch.Tensor] = {}
+        self.last: dict[str, torch.Tensor] = {}
+        self.curves: dict[str, list[dict[str, float]]] = {}
+        """For each phase, its loss and whatever else it logged, by step."""
+
+    @property
+    def kept(self) -> str:
+        return self._final or max(self.scores, key=self.scores.__getitem__)
+
+    def check(self, name: str, score: float | None = None) -> None:
+        """Pass `score` where it is known already."""
+        started, was_training = time.monotonic(), self.model.training
+        self.model.eval()
+        self.scores[name] = agreed(self._score() if score is None else score)
+        self.model.train(was_training)
+        self.seconds_per_check = time.monotonic() - started
+        log.info("  %s: validation NDCG@10 %.4f", name, self.scores[name])
+        self.last = {key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad}
+        if self.kept == name:
+            self.best = {key: value.clone() for key, value in self.last.items()}
+
+    def check_instead(self, name: str) -> None:
+        """For a model that has been changed for good, and is kept whatever it now scores."""
+        self._final = name
+        self.check(name)
+
+    def restore_best(self) -> None:
+        self.model.load_state_dict(self.best, strict=False)
+        self.model.eval()
+
+
+class Phase:
+    """Runs for `steps` or until `deadline`, whichever is nearer; the learning rate decays to meet that end."""
+
+    def __init__(
+        self,
+        name: str,
+        checkpoints: Checkpoints,
+        *,
+        steps: int,
+        learning_rate: float,
+        seed: int,
+        checks: int = 1,
+        deadline: float = math.inf,
+        rate: Callable[[float], float] | None = None,
+        report_to: Sequence[str] = (),
+    ) -> None:
+        """`rate` takes the phase's progress, from 0 to 1, to a share of `learning_rate`. `report_to` is TRL's."""
+        self.name, self.checkpoints, self.steps, self.seed, self.report_to = name, checkpoints, steps, seed, report_to
+        self._learning_rate, self._checks, self._deadline = learning_rate, checks, deadline
+        self._rate = rate or (lambda progress: min((progress + 1 / steps) / WARM_UP, 1 - progress))
+        self._ticker = Ticker(f"{name} step", steps)
+        self._started = time.monotonic()
+        self.progress, self._checked = 0.0, 0
+        self.step, self.logging_steps = 0, math.ceil(steps / POINTS_IN_CURVE)
+
+    def optimizer(self) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
+        trainable = [p for p in self.checkpoints.model.parameters() if p.requires_grad]
+        optimizer = torch.optim.AdamW(trainable, self._learning_rate, weight_decay=0.05, fused=True)
+        return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate(self.progress))
+
+    def record(self, values: Mapping[str, float]) -> None:
+        curve = self.checkpoints.curves.setdefault(self.name, [])
+        if not curve or curve[-1]["step"] != self.step:
+            curve.append({"step": self.step})
+        curve[-1] |= {name: round(value, 5) for name, value in values.items()}
+
+    def after_step(self) -> bool:
+        """Count a step, validate if it is time to, and say whether the phase is over."""
+        self.step += 1
+        self._ticker.at(self.step)
+        allowed = self._deadline - self._started - self.checkpoints.seconds_per_check
+        spent = (time.monotonic() - self._started) / max(allowed, 1e-9)
+        self.progress = min(agreed(max(self.step / self.steps, spent)), 1.0)
+        if (due := int(self.progress * self._checks)) > self._checked:
+            self._checked, name = due, f"{self.name} step {self.step}"
+            self.checkpoints.check(name)
+            self.record({"validation": self.checkpoints.scores[name]})
+        return self.progress >= 1
+
+    def run(self, loss_of: Callable[[Array], torch.Tensor], examples: int, batch_size: int) -> None:
+        """The whole phase, for a model without a trainer of its own. `loss_of` takes a batch of example numbers."""
+        optimizer, schedule = self.optimizer()
+        self.checkpoints.model.train()
+        losses = []
+        for batch in _shuffled_batches(examples, batch_size, self.seed):
+            loss = loss_of(batch)
+            loss.backward()
+            losses.append(loss.item())
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            is_over = self.after_step()
+            if is_over or self.step % self.logging_steps == 0:
+                self.record({"loss": float(np.mean(losses[-self.logging_steps :]))})
+            if is_over:
+                break
+        self.checkpoints.restore_best()
