@@ -106,7 +106,7 @@ def report(name: str, works: list[Callable[[], Any]]) -> None:
     """The first call apart, since it may load or build something."""
     first, taken = seconds(works[0]), []
     for work in works[1:]:
-        if sum(taken) < SECONDS_FOR_EACH:
+        if sum(taken) < 1000 * SECONDS_FOR_EACH:
             taken.append(1000 * seconds(work))
     print(
         f"  {name:24}{statistics.median(taken):9.2f} ms, at most {max(taken):8.1f}; the first {first:.2f} s", flush=True

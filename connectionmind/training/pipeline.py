@@ -44,7 +44,7 @@ from connectionmind.training.settings import Settings
 # With a time limit, the share of what is left that each phase may take.
 TIME_SHARES = {"examples": 0.25, "ranker": 0.45, "comparison": 0.25, "sft": 0.35, "grpo": 0.55, "student": 0.85}
 SECOND_ROUND_GAIN = 0.005
-"""A second round nearly doubles the time of an answer, and must add this share to its NDCG, and more than chance would."""
+"""A second round nearly doubles an answer's time. It must add this share to its NDCG, and more than chance would."""
 FEWEST_COMPARED = 30
 """On fewer validation examples, chance alone would often swap the model for trending items, which have no paths."""
 
