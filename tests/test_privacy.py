@@ -59,7 +59,7 @@ def test_a_category_is_private_by_its_name_or_by_how_it_is_used():
     graph = build_graph(Dataset.from_frames(pl.DataFrame(log, ["user", "item"], orient="row"), items=described))
     private = {
         name.partition(":")[2].rstrip("0123456789")
-        for name, flag in zip(graph.nodes.names.texts(), graph.flags & PRIVATE, strict=True)
+        for name, flag in zip(graph.nodes.table["name"], graph.flags & PRIVATE, strict=False)
         if flag
     }
     assert private == {"Wohnung", "Home (private)"}

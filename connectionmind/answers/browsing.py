@@ -12,12 +12,14 @@ from connectionmind.answers.citing import to_hops
 from connectionmind.answers.results import Hop
 from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
+from connectionmind.graphs.folding import folded, searchable
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.names import category_of, folded
+from connectionmind.graphs.names import category_of
 from connectionmind.graphs.paths import shortest_paths, steps_of
 from connectionmind.graphs.patterns import find, parse_pattern
 from connectionmind.graphs.schema import Kind, uniform_fan_out
 from connectionmind.storage.live import LiveState
+from connectionmind.support.arrays import NONE
 
 
 @dataclass(frozen=True)
@@ -77,19 +79,26 @@ def users(graph: Graph) -> list[str]:
 
 def search(graph: Graph, text: str, node_type: str | None, limit: int, offset: int) -> Found:
     """Nodes whose id or title holds `text`: whole matches first, then beginnings, then the best connected."""
-    wanted, prefix = folded(text.strip()), f"{node_type}:" if node_type else ""
-    nodes, closeness = [], []
-    for node, name, title in zip(
-        range(len(graph.nodes)), graph.nodes.names.texts(), graph.nodes.titles.texts(), strict=False
-    ):
-        if name.startswith(prefix):
-            plain = folded(name)
-            labels = plain.partition(":")[2], folded(title or "")
-            if wanted in labels[0] or wanted in labels[1] or wanted == plain:
-                is_whole = bool(wanted) and wanted in (*labels, plain)
-                nodes.append(node)
-                closeness.append(2 * is_whole + any(label.startswith(wanted) for label in labels))
-    best = np.array(nodes, int)[np.lexsort((-graph.degrees(nodes), -np.array(closeness)))]
+    wanted = folded(text.strip())
+    nodes = graph.nodes
+    posted = sorted({*nodes.titles.edited, *range(nodes.visitor + 1, len(nodes))})
+    texts = {"name": [nodes.names[node] for node in posted], "title": [nodes.titles[node] for node in posted]}
+    of_posted = searchable(pl.DataFrame(texts, {"name": pl.String, "title": pl.String}), posted)
+    of_stored = nodes.directory.searchable.lazy().filter(~pl.col("node").is_in(of_posted["node"].implode()))
+
+    labels = pl.col("id", "title")
+    is_named = pl.col("name") == wanted
+    is_whole = (is_named | pl.any_horizontal(labels == wanted)) & bool(wanted)
+    holding = pl.concat([of_stored, of_posted.lazy()]).filter(
+        is_named | pl.any_horizontal(labels.str.contains(wanted, literal=True))
+    )
+    ranked = holding.select(
+        "node", is_whole=is_whole, begins=pl.any_horizontal(labels.str.starts_with(wanted))
+    ).collect()
+    best, whole, begins = (column.to_numpy() for column in ranked)
+    best = best[np.lexsort((best, -graph.degrees(best), ~begins, ~whole))]
+    if node_type:
+        best = best[graph.kinds[best] == (graph.types.index(node_type) if node_type in graph.types else NONE)]
     best = best[graph.has(best)]
     found = Found(node_at(graph, node) for node in best[offset : offset + limit].tolist())
     found.total = len(best)

@@ -1,7 +1,6 @@
 """What a node is called in front of a person. An id that only a database knows is no name."""
 
 import re
-import unicodedata
 
 import numpy as np
 
@@ -56,14 +55,3 @@ def shortened(name: str) -> str:
     if details := re.search(r",| [-(/|]|:", head[LONGEST_NAME // 2 :]):
         return head[: LONGEST_NAME // 2 + details.start()]
     return (head.rpartition(" ")[0] if " " in head[LONGEST_NAME // 2 :] else head[:-1]).rstrip(" ,-&") + "…"
-
-
-def folded(text: str) -> str:
-    """As people type it: without case or accents."""
-    if text.isascii():
-        return text.lower()
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(letter for letter in letters if not unicodedata.combining(letter)).translate(UNDECOMPOSED)
-
-
-UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "æ": "ae", "œ": "oe", "þ": "th", "\u0131": "i"})

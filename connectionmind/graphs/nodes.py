@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from copy import copy
 from functools import cached_property, partial
 from itertools import accumulate, chain
@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from connectionmind.errors import UnknownIdError
+from connectionmind.graphs.folding import searchable
 from connectionmind.graphs.removals import digest_of
 from connectionmind.graphs.schema import Kind
 
@@ -30,7 +31,7 @@ class Remembered(dict[Key, Value], Generic[Key, Value]):
         self._function = function
 
     def __missing__(self, key: Key) -> Value:
-        if len(self) >= LOOKUPS_KEPT:
+        if dict.__len__(self) >= LOOKUPS_KEPT:
             self.clear()
         self[key] = value = self._function(key)
         return value
@@ -39,8 +40,8 @@ class Remembered(dict[Key, Value], Generic[Key, Value]):
 class Column(Remembered[int, Value]):
     """Text by node number. It stays in Arrow's memory, at an eighth of the size of Python's strings."""
 
-    def __init__(self, stored: pl.Series, later: Sequence[str], edited: Mapping[int, Value]) -> None:
-        """`later` are the names of the nodes that follow the stored ones. `edited` has their text, if they have any."""
+    def __init__(self, stored: pl.Series, later: Sized, edited: Mapping[int, Value]) -> None:
+        """`later` are the nodes that follow the stored ones. `edited` has their text, and any that has changed."""
         super().__init__(partial(_text_at, stored, edited))
         self._stored = stored
         self._later = later
@@ -49,10 +50,15 @@ class Column(Remembered[int, Value]):
             self.update(enumerate(stored.to_list()))
             self.update(edited)
 
-    def texts(self) -> Iterator[Value]:
-        """Of every node, in order."""
-        yield from (self.edited.get(node, text) for node, text in enumerate(self._stored))
-        yield from (self[len(self._stored) + place] for place in range(len(self._later)))
+    # To its readers it is a sequence.
+    def __len__(self) -> int:
+        return len(self._stored) + len(self._later)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, text: object) -> bool:
+        return text in iter(self)
 
 
 def _text_at(stored: pl.Series, edited: Mapping[int, Value], node: int) -> Value:
@@ -62,10 +68,10 @@ def _text_at(stored: pl.Series, edited: Mapping[int, Value], node: int) -> Value
 class Directory:
     """Every name that any snapshot has had. It only grows."""
 
-    def __init__(self, names: pl.Series) -> None:
-        self._names = names
+    def __init__(self, table: pl.DataFrame) -> None:
+        self._table = table
+        self._names = names = table["name"]
         self._stored = Remembered(partial(_search, names, self._runs(names)))
-        self.later = [VISITOR]
         self.later_names = {len(names): VISITOR}
         self._later_numbers: dict[str, int] = {}
 
@@ -73,11 +79,15 @@ class Directory:
         return self._later_numbers[name] if name in self._later_numbers else self._stored[name]
 
     def add(self, name: str) -> int:
-        node = len(self._names) + len(self.later)
+        node = len(self._names) + len(self.later_names)
         self.later_names[node] = name
-        self.later.append(name)
         self._later_numbers[name] = node
         return node
+
+    @cached_property
+    def searchable(self) -> pl.DataFrame:
+        """Of the stored nodes."""
+        return searchable(self._table, range(self._table.height))
 
     @cached_property
     def digest_heads(self) -> np.ndarray:
@@ -108,9 +118,9 @@ class Nodes:
     def __init__(self, table: pl.DataFrame) -> None:
         self.table = table.rechunk()
         self.visitor = self.table.height
-        self.directory = Directory(self.table["name"])
-        self.names = Column[str](self.table["name"], self.directory.later, self.directory.later_names)
-        self.titles = Column[str | None](self.table["title"], self.directory.later, {})
+        self.directory = Directory(self.table)
+        self.names = Column[str](self.table["name"], self.directory.later_names, self.directory.later_names)
+        self.titles = Column[str | None](self.table["title"], self.directory.later_names, {})
         self.gone: frozenset[int] = frozenset()
         self.phrasebooks: dict[Any, Any] = {}
         """For each wording, the words that reasons have made of these names and titles."""
@@ -128,7 +138,7 @@ class Nodes:
         later._count = count
         later.gone = gone
         if titles is not self.titles.edited:
-            later.titles = Column(self.table["title"], self.directory.later, titles)
+            later.titles = Column(self.table["title"], self.directory.later_names, titles)
             later.phrasebooks = {}
         return later
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
+from connectionmind.datasets.meanings import is_liked
 from connectionmind.graphs.graph import Graph
 from connectionmind.support.compiled import Array
 
@@ -37,8 +38,12 @@ class Visits:
 
     @classmethod
     def of(cls, dataset: Dataset, graph: Graph) -> Visits:
-        log = dataset.interactions.filter(pl.col("strength") > 0).drop_nulls("time")
-        log = log.join(dataset.liked_pairs(), on=["user", "item"], how="semi", maintain_order="left")
+        rows, pair = dataset.interactions.select("user", "item", "time", "strength"), ["user", "item"]
+        # Grouping only the pairs that have a return or a dislike saves most of the time.
+        doubtful = rows.join(rows.filter(pl.col("strength") < 0), on=pair, how="semi")
+        not_liked = doubtful.group_by(pair).agg(liked=is_liked()).filter(~pl.col("liked"))
+        log = rows.filter(pl.col("strength") > 0).drop_nulls("time")
+        log = log.join(not_liked, on=pair, how="anti", maintain_order="left")
         log = graph.nodes.numbered(graph.nodes.numbered(log, "user"), "item").sort("user", "time", maintain_order=True)
         return cls(*(log[column].to_numpy(writable=True) for column in ("user", "item", "time")))
 

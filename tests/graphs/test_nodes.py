@@ -15,4 +15,5 @@ def test_every_name_is_found_and_no_other(users, items, others):
     names = pl.concat(group.sort() for group in groups)
     nodes = Nodes(pl.DataFrame({"name": names, "title": names}))
     assert list(map(nodes.find, names)) == list(range(len(names)))
+    assert list(nodes.names)[:-1] == names.to_list() and all(name in nodes.names for name in names)
     assert nodes.known("user", list(others - users)) == nodes.known("tag", list(items)) == []

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from connectionmind.graphs.names import folded
+from connectionmind.graphs.folding import folded
 from connectionmind.support.compiled import Array
 
 MOST_FOUND = 5000
