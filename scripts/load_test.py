@@ -1,8 +1,8 @@
 """16 clients against `connectionmind serve` on loopback: reading only, with a tenth of posts, and with two workers.
 
-    python scripts/load_test.py MODEL [SECONDS] [PEER]
+    python scripts/load_test.py MODEL [SECONDS [PEER PEER_MODEL]]
 
-PEER is a checkout of another release, which is then served in the same run; MODEL must be one that it opens.
+PEER is a checkout of another release, which then serves a model of its own in the same run.
 Each server runs on a scratch copy of the model.
 """
 
@@ -105,12 +105,12 @@ def run(model: str, checkout: str | None, write_share: float, workers: int, seco
     return result
 
 
-def main(model: str, seconds: str = "30", peer: str | None = None) -> None:
+def main(model: str, seconds: str = "30", peer: str | None = None, peer_model: str = "") -> None:
     for name, (write_share, workers) in SCENARIOS.items():
         ours = run(model, None, write_share, workers, float(seconds))
         print(name, json.dumps(ours), flush=True)
         if peer:
-            theirs = run(model, peer, write_share, workers, float(seconds))
+            theirs = run(peer_model, peer, write_share, workers, float(seconds))
             print("  the peer", json.dumps(theirs))
             print(f"  {ours['requests_per_second'] / theirs['requests_per_second']:.1f} times the peer", flush=True)
 

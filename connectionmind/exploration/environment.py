@@ -73,7 +73,7 @@ class Environment:
     wording: Wording = field(default_factory=Wording)
 
     def with_budget(self, expansions: int) -> Environment:
-        return self.having(budget=self.budget._replace(expansions=expansions))
+        return self.having(budget=self.budget._replace(expansions=int(expansions)))
 
     def having(self, **changes: Any) -> Environment:
         """With another ranker, budget or wording, or another snapshot of the same stored graph."""

@@ -36,7 +36,6 @@ from connectionmind.support.structs import struct
 Part = str | tuple[str, str, str]
 """A node's name, a relation's name, or one edge as (source, relation, target)."""
 SHARED_ITEMS_SEARCHED = 128
-POPULAR_RANKS = 100
 NOTHING_POSTED = Adjacency(np.empty(0, NODE), np.empty(0, LIST), *NO_EDGES[2:])
 
 
