@@ -71,7 +71,8 @@ def read_lists(
     found = np.empty(width, np.uint64)
     flags = graph.flags
     for number in range(first_new, len(lists)):
-        if len(table) < 2 * (item_count + width):  # lists overlap, so a table for all their edges would stay empty
+        # Lists overlap, so a table for all their edges would stay empty.
+        if number == first_new or len(table) < 2 * (item_count + width):
             table = table_with(items[:item_count], max(2 * (item_count + width), USUAL_CANDIDATES))
         entry = list_of(graph, lists[number].node, lists[number].relation)
         part = part_of(graph, entry.part)

@@ -190,3 +190,11 @@ def test_a_visitors_latest_items_start_the_walk(model):
         if path[0].relation == Relation.INTERACTED.name.lower()
     }
     assert first_hops and all(int(name.removeprefix("item:film-")) > 150 for name in first_hops)
+
+
+def test_a_narrow_walk_holds_an_item_once_when_two_rounds_reach_it():
+    dataset = Dataset.from_frames(pairs("bob:both cy:both"), pairs("ann:bob,cy", ["user", "friend"]))
+    environment = environment_of(dataset, expansions=4)
+    narrow = environment.having(budget=environment.budget._replace(width=2))
+    walk = read(narrow, "bob/interacted", "cy/interacted")
+    assert len(walk.items) == 1 and walk.messages["target"].tolist() == [0, 0]
