@@ -23,7 +23,7 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import UNCAPPED, Kind
-from connectionmind.support.arrays import as_nodes, is_among, relabel, strongest
+from connectionmind.support.arrays import is_among, relabel, strongest
 from connectionmind.support.compiled import Array
 from connectionmind.support.structs import struct
 from connectionmind.support.wording import Wording
@@ -83,9 +83,7 @@ class Environment:
 
     def start(self, user: int) -> Start:
         graph = self.graph.compiled
-        if not 0 <= user < len(self.graph.kinds):
-            raise IndexError(f"the graph has no node {user}")
-        steps, history, actions, own_lists, own_venues, seen, popular = start(graph, np.int32(user))
+        steps, history, actions, own_lists, own_venues, seen, popular = start(graph, self.graph.checked_user(user))
         profile = UserProfile(
             self.graph, self.tables, user, steps[:history], *summarise(graph, self.tables, steps[:history])
         )
@@ -211,7 +209,7 @@ class Walk:
     def reach(self, items: Array) -> Array:
         """Make these items candidates, with or without an edge. Returns their places among `items`."""
         known = len(self.items)
-        self.items, places = relabel(as_nodes(np.concatenate([self.items, items])))
+        self.items, places = relabel(np.concatenate([self.items, self.graph.checked(items)]))
         if len(self.items) > known:
             self.known = {"lists": self.lists}
         return places[known:].astype(np.int64)

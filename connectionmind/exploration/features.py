@@ -10,7 +10,7 @@ from connectionmind.exploration.profile import ItemTables, UserProfile, rows_of
 from connectionmind.exploration.terms import add_overlaps
 from connectionmind.graphs.schema import Stat
 from connectionmind.graphs.snapshot import Snapshot, record_of
-from connectionmind.support.arrays import arcsinh, as_nodes, f32, i64, log
+from connectionmind.support.arrays import arcsinh, f32, i64, log
 from connectionmind.support.compiled import Array, compiled, inner
 
 Feature = Callable[[UserProfile, Array], Array]
@@ -37,7 +37,7 @@ class BuiltIn:
     end: int
 
     def __call__(self, profile: UserProfile, items: Array) -> Array:
-        return built_in_features(profile, as_nodes(items))[:, self.first : self.end]
+        return built_in_features(profile, items)[:, self.first : self.end]
 
 
 FEATURES: dict[str, Feature] = {
@@ -53,7 +53,7 @@ FEATURES: dict[str, Feature] = {
 def built_in_features(profile: UserProfile, items: Array) -> Array:
     """[items, COLUMNS]"""
     graph, tables, _, history, vectors, slots, term_weights = profile
-    return describe(graph.compiled, tables, history, vectors, slots, term_weights, items)
+    return describe(graph.compiled, tables, history, vectors, slots, term_weights, graph.checked(items))
 
 
 @compiled

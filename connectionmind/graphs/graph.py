@@ -149,11 +149,11 @@ class Graph:
 
     def lists(self, nodes: Array) -> tuple[Array, Array]:
         """The LIST records of these nodes, after the place of each one's node among them."""
-        return snapshot.all_lists(self.compiled, self._checked(nodes))
+        return snapshot.all_lists(self.compiled, self.checked(nodes))
 
     def read(self, nodes: Array, relations: Array, widths: Array) -> tuple[Array, Edges]:
         """The head of each (node, relation) list, and for each edge the list that it is of."""
-        nodes = self._checked(nodes)
+        nodes = self.checked(nodes)
         relations = np.array(relations, np.int16)
         owners, *columns = snapshot.read_all(self.compiled, nodes, relations, np.array(widths, np.int64))
         return owners, Edges(nodes.take(owners), relations.take(owners), *columns)
@@ -188,12 +188,12 @@ class Graph:
 
     def seen_items(self, user: int, with_liked: bool = True) -> Array:
         """Every item that the user has a record with."""
-        return snapshot.seen_by(self.compiled, self._checked([user])[0], with_liked)
+        return snapshot.seen_by(self.compiled, self.checked([user])[0], with_liked)
 
     def similar_users(self, user: int, cap: int) -> Edges:
         """Derived on demand: stored, these would outnumber all other edges, and go stale with each new row."""
         likes = self.likes(user, SHARED_ITEMS_SEARCHED)
-        found = snapshot.similar_users(self.compiled, np.int32(user), likes.target, likes.strength, int(cap))
+        found = snapshot.similar_users(self.compiled, self.checked_user(user), likes.target, likes.strength, int(cap))
         return Edges.of(user, Relation.SIMILAR_USER, *found)
 
     def semantic_edges(self) -> Edges:
@@ -202,7 +202,7 @@ class Graph:
 
     def records(self, nodes: Array | Sequence[int]) -> Array:
         """Their NODE records."""
-        return snapshot.records_of(self.compiled, self._checked(nodes))
+        return snapshot.records_of(self.compiled, self.checked(nodes))
 
     def stats(self, nodes: Array | Sequence[int]) -> Array:
         """[nodes, Stat]"""
@@ -255,7 +255,13 @@ class Graph:
         used[Relation.SEEN] = False
         return list(dict.fromkeys(name for name, is_used in zip(self.relations, used, strict=True) if is_used))
 
-    def _checked(self, nodes: Array | Sequence[int]) -> Array:
+    def checked_user(self, user: int) -> np.int32:
+        """Compiled code makes room for no more similar users than the graph has users."""
+        if not 0 <= user < len(self.kinds) or self.kinds.item(user) != Kind.USER:
+            raise IndexError(f"the graph has no user with the number {user}")
+        return np.int32(user)
+
+    def checked(self, nodes: Array | Sequence[int]) -> Array:
         """Compiled code checks no index."""
         nodes = as_nodes(nodes)
         if len(nodes) and nodes.view(np.uint32).max() >= len(self.kinds):

@@ -198,3 +198,20 @@ def test_a_narrow_walk_holds_an_item_once_when_two_rounds_reach_it():
     narrow = environment.having(budget=environment.budget._replace(width=2))
     walk = read(narrow, "bob/interacted", "cy/interacted")
     assert len(walk.items) == 1 and walk.messages["target"].tolist() == [0, 0]
+
+
+def test_only_a_user_starts_a_walk_or_has_similar_users(village):
+    item = village.graph.nodes.number("item:both")
+    with pytest.raises(IndexError, match="no user"):
+        village.reset(item)
+    with pytest.raises(IndexError, match="no user"):
+        village.graph.similar_users(item, 5)
+
+
+def test_a_walk_takes_no_candidate_that_the_graph_lacks(village):
+    walk = village.reset("ann")
+    for node in (-1, len(village.graph.kinds)):
+        with pytest.raises(IndexError, match="numbered from 0"):
+            walk.reach(np.array([node]))
+        with pytest.raises(IndexError, match="numbered from 0"):
+            village.describe(walk.profile, np.array([node], np.int32))
