@@ -35,6 +35,10 @@ class _Struct:
         self.address = self._words.ctypes.data
         self._numba_type_ = _type_of(fields._fields, tuple(map(_layout, fields)))
 
+    def __reduce__(self) -> tuple[type["_Struct"], tuple[Any]]:
+        """A copy must not keep these addresses."""
+        return _Struct, (self._fields,)
+
 
 def _packed(value: Any) -> bytes:
     if isinstance(value, np.ndarray):

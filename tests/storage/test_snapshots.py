@@ -99,3 +99,11 @@ def test_answers_and_saved_models_can_be_pickled(model):
     assert pickle.loads(pickle.dumps(model)).recommend("member-5", route="student") == answer
     with pytest.raises(OptionError, match="save the model before"):
         pickle.dumps(Recommender(replace(model.model, stored=None)))
+
+
+def test_a_copied_graph_reads_its_own_arrays(model):
+    graph = model.graph
+    expected = contents(graph)
+    for copied in (pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph)):
+        assert copied.compiled.address != graph.compiled.address
+        assert contents(copied) == expected
