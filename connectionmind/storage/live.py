@@ -61,16 +61,8 @@ class LiveState:
         self.model = model
         self.journal = journal
         self.wording = wording
-        self.applied = set(model.absorbed)
-        """The keys of the entries that the graph shows."""
-        self._kinship = Kinship(model)
-        self._editor = Editor(
-            model.environment.graph, self._kinship.alike, partial(_tags_of, model), journal.removals()
-        )
-        graph = self._editor.apply([])
-        environment = replace(model.environment, graph=graph, wording=wording)
-        attributes = Attributes(graph, partial(_items_of, model))
-        self._state = State(model, environment, attributes, self._editor.removed, self._editor.histories.visits, {}, 0)
+        self._state = self._begin()
+        self._is_half_edited = False
         self._writes_seen: int | None = None
         self._editing = threading.Lock()
         self._looking_back = threading.Lock()
@@ -112,11 +104,27 @@ class LiveState:
                 self._as_of = asked, build_graph(dataset, time, nodes_of=dataset), dataset.as_of(time)
             return self._as_of[1], self._as_of[2]
 
+    def _begin(self) -> State:
+        """Starts a new editor. Returns the State before any entry that the model has not absorbed."""
+        model = self.model
+        self.applied = set(model.absorbed)
+        """The keys of the entries that the graph shows."""
+        self._kinship = Kinship(model)
+        self._editor = Editor(
+            model.environment.graph, self._kinship.alike, partial(_tags_of, model), self.journal.removals()
+        )
+        graph = self._editor.apply([])
+        environment = replace(model.environment, graph=graph, wording=self.wording)
+        attributes = Attributes(graph, partial(_items_of, model))
+        return State(model, environment, attributes, self._editor.removed, self._editor.histories.visits, {}, 0)
+
     def _catch_up(self) -> None:
-        state = self._state
+        # An edit that broke off has changed the draft in part, and doing it again there would count its posts twice.
+        state = self._begin() if self._is_half_edited else self._state
         entries, last = self.journal.unread(state.entries_read, self.applied)
         if any(isinstance(entry.change, Interaction) for entry in entries):
             entries = read_anew(entries, self.model.meanings)
+        self._is_half_edited = True
         if entries:
             graph = self._editor.apply(entries)
             items = [entry.change for entry in entries if isinstance(entry.change, NewItem)]
@@ -128,6 +136,7 @@ class LiveState:
             )
         self.applied.update(entry.key for entry in entries)
         self._state = state._replace(entries_read=last)
+        self._is_half_edited = False
 
     def _check(self, changes: Sequence[Change]) -> None:
         """For what only the model can give a meaning."""

@@ -5,6 +5,7 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -107,3 +108,14 @@ def test_a_copied_graph_reads_its_own_arrays(model):
     for copied in (pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph)):
         assert copied.compiled.address != graph.compiled.address
         assert contents(copied) == expected
+
+
+@pytest.mark.parametrize("fault", [MemoryError, KeyboardInterrupt])
+def test_a_write_that_broke_off_counts_once(own_model, tmp_path, monkeypatch, fault):
+    own_model.post(Interaction(user="late-1", item="film-3"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Draft, "publish", mock.Mock(side_effect=fault))
+        with pytest.raises(fault):
+            own_model.post(Interaction(user="late-1", item="film-9", weight=2))
+    assert [hop.weight for hop in own_model.neighbours("user:late-1")[1] if hop.target == "item:film-9"] == [2]
+    assert contents(own_model.graph) == contents(Recommender.load(tmp_path / "model").graph)
