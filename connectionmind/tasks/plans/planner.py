@@ -6,6 +6,7 @@ import json
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,8 +95,7 @@ class Planner:
                 if (plan := parse_plan(words, self.library)) and not fault_in(plan, self.library)
             ]
             if allowed := [plan for plan in plans if not fault_in(plan, library)] or plans:
-                thought = self.language.decode(opening)
-                thought = thought[: thought.index(NUMBERS[0])]
+                thought = list(takewhile(lambda word: word != NUMBERS[0], self.language.decode(opening)))
                 written.append(thought + plan_words(typical(allowed, plans, self.library), self.library))
             else:
                 written.append(self.language.decode(tokens))

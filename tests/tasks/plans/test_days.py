@@ -172,3 +172,15 @@ def test_a_whole_plan_is_typical_of_the_drawn_ones_without_their_repeats():
         "time moves on": 0.25,
         "steps": 2.75,
     }
+
+
+def test_a_plan_is_made_when_only_the_drawn_continuations_come_to_a_first_step(city_model, monkeypatch):
+    planner = city_model.model.task("plans")
+    likeliest = planner._likeliest
+    (first,) = planner.language.encode(["<1>"])
+
+    def without_steps(contexts):
+        return [[*tokens[: tokens.index(first)], planner.language.end] for tokens in likeliest(contexts)]
+
+    monkeypatch.setattr(planner, "_likeliest", without_steps)
+    assert city_model.plan("member-1", MONDAY).steps
