@@ -8,6 +8,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from connectionmind.answers import answering
 from connectionmind.answers.audience import likely_users
 from connectionmind.answers.backends import Backends
@@ -135,7 +137,7 @@ class Answerer:
         by = "policy" if self.router.wants_policy(request.node, route, model) else "student"
         if by == "policy" and type(self.policy(model)) is not Rule:
             return None
-        items = in_one_call(request.environment, request.node, k, by)
+        items = in_one_call(request.environment, request.node, int(k), by)
         return Answer(request.user, by, items, **_signature(request.state)) if items else None
 
     def _finish(self, requests: Sequence[Request], route: Route) -> list[Finished]:
@@ -145,6 +147,8 @@ class Answerer:
 
 
 def _checked(state: State, k: int, given: Mapping[str, Any]) -> Options:
+    if not isinstance(k, int | np.integer):
+        raise OptionError(f"k must be a whole number, not {k!r}")
     if k < 1:
         raise OptionError(f"k must be at least 1, not {k}")
     options = Options(**given) if given else NO_OPTIONS

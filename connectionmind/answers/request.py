@@ -46,7 +46,7 @@ class Request:
         if graph is not environment.graph:
             environment = environment.having(graph=graph)
         if options.budget:
-            environment = environment.with_budget(options.budget)
+            environment = environment.with_budget(int(options.budget))
         return cls(state, options, user, unknown, environment, node)
 
     @cached_property

@@ -104,7 +104,7 @@ def strongest(values: Array, count: int) -> Array:
     """Indices of the `count` largest values, largest first; the earlier one wins a tie."""
     if count > FEW:
         return np.argsort(-values, kind="stable")[:count]
-    return strongest_few(values.astype(np.float64), count)
+    return strongest_few(values.astype(np.float64), int(count))
 
 
 @compiled

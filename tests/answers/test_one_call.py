@@ -5,10 +5,12 @@ import pytest
 
 from connectionmind import Availability, Interaction, NewItem, WithdrawItem
 from connectionmind.answers.listing import recommendations
-from connectionmind.answers.one_call import in_one_call
+from connectionmind.answers.one_call import _answer, in_one_call
 from connectionmind.answers.options import Restrictions
+from connectionmind.errors import OptionError
 from connectionmind.policies import Rule, play
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent
+from connectionmind.support.arrays import strongest_few
 
 SHORT = {"shortlist.size": np.float32([24]), "shortlist.weights": np.float32([1, 1, 0, 0, 0])}
 
@@ -35,3 +37,14 @@ def test_both_ways_give_the_same_answers(which, request):
                     assert at_once == recommendations(walk, Restrictions(), 7, route)
                     compared += 1
     assert compared > 100
+
+
+def test_another_type_of_number_compiles_nothing_anew(model):
+    expected = [model.recommend("member-5", k, "student", budget=8) for k in (3, 20)]
+    compiled = [len(function.signatures) for function in (_answer, strongest_few)]
+    for k, answer in zip((3, 20), expected, strict=True):
+        for budget in (8.0, np.int16(8)):
+            assert model.recommend("member-5", np.int32(k), "student", budget=budget) == answer
+    assert [len(function.signatures) for function in (_answer, strongest_few)] == compiled
+    with pytest.raises(OptionError, match="k must be a whole number"):
+        model.recommend("member-5", 2.5)
