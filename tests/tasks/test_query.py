@@ -7,7 +7,16 @@ import polars as pl
 import pytest
 import torch
 
-from connectionmind import Dataset, Interaction, NewItem, QuerySettings, Recommender, WithdrawItem, read_dataset
+from connectionmind import (
+    Dataset,
+    DeleteUser,
+    Interaction,
+    NewItem,
+    QuerySettings,
+    Recommender,
+    WithdrawItem,
+    read_dataset,
+)
 from connectionmind.errors import ModelError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
@@ -321,3 +330,13 @@ def test_what_has_nothing_to_do_with_a_query_is_the_users_plain_list(own_city_mo
     own_city_model.model.task("query").index.vectors[:] = 0  # no item's text is near anything
     plain = own_city_model.recommend("member-1", 5, "student")
     assert [entry.item for entry in own_city_model.recommend("member-1", 5, query="zzqxv")] == [e.item for e in plain]
+
+
+def test_a_posted_items_words_stay_with_it_when_saving_numbers_the_nodes_anew(own_city_model, tmp_path):
+    model = own_city_model
+    model.post(Interaction(user="brief", item="Pub-1-1"), NewItem(item="new", title="Zanzibar"))
+    model.post(Interaction(user="later", item="Pub-1-1"), DeleteUser(user="brief"))
+    model.save(tmp_path / "model")
+    answer = model.recommend("member-1", query="zanzibar")
+    assert answer[0].item == "new"
+    assert answer == Recommender.load(tmp_path / "model").recommend("member-1", query="zanzibar")

@@ -143,11 +143,12 @@ class Search:
     def with_items(self, graph: Graph, texts: dict[int, str | None]) -> tuple[Search, list[tuple[Array, Array]]]:
         """The stage with these posted items, and each one's semantic neighbours and their cosines."""
         titles = [graph.nodes.titles[item] for item in texts]
+        words = self.words.for_posts()
         whole_texts = []
         for (item, text), title in zip(texts.items(), titles, strict=True):
             labels = list(map(graph.nodes.own_id, graph.stored_edges(np.array([item]), LABELS).target[::-1].tolist()))
             whole_texts.append(item_text(title, labels, text))
-            self.words.put(item, title, item_text(None, labels, text))
+            words.put(item, title, item_text(None, labels, text))
         vectors = self.encoder.encode(whole_texts, "item")
         index = self.index.with_items(np.fromiter(texts, np.int32), titles, vectors)
 
@@ -156,7 +157,7 @@ class Search:
             items, cosines = index.nearest_items(vector, PER_ITEM + 1)
             is_close = (items != item) & graph.has(items) & (cosines >= LEAST_COSINE)
             neighbours.append((items[is_close], cosines[is_close]))
-        return replace(self, index=index), neighbours
+        return replace(self, index=index, words=words), neighbours
 
     def write_part(self, folder: Path) -> None:
         self.encoder.save(folder / "encoder")

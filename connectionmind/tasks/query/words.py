@@ -4,6 +4,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterable
+from copy import copy
 
 import numpy as np
 
@@ -14,15 +15,29 @@ MOST_FOUND = 5000
 
 
 class WordIndex:
-    """It is shared by all snapshots, and may know items that an earlier one lacks."""
+    """One that takes posts is shared by all later snapshots, and may know items that an earlier one lacks."""
 
     def __init__(self, items: Iterable[tuple[int, str | None, str]]) -> None:
         """Takes each item's graph number, title and other text."""
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._lock = threading.Lock()
+        self._takes_posts = False
         self._database.execute("CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'porter unicode61')")
         for item in items:
             self.put(*item)
+
+    def for_posts(self) -> "WordIndex":
+        """The model's own is copied: it outlives a replay of the journal, which numbers posted items anew."""
+        if self._takes_posts:
+            return self
+        copied = copy(self)
+        copied._database = sqlite3.connect(":memory:", check_same_thread=False)
+        copied._lock = threading.Lock()
+        copied._takes_posts = True
+        with self._lock:
+            self._database.commit()
+            self._database.backup(copied._database)
+        return copied
 
     def put(self, item: int, title: str | None, rest: str) -> None:
         row = item, _plain(title or ""), _plain(rest)
