@@ -4,8 +4,6 @@ It calls the functions that a Walk, the ranker and the citing call one at a time
 Python takes as long as their work. A test holds the two ways to the same answers.
 """
 
-from operator import index
-
 import numpy as np
 
 from connectionmind.answers.citing import worded
@@ -46,7 +44,7 @@ def in_one_call(environment: Environment, user: int, k: int, route: str) -> list
     graph = environment.graph
     uses_head = route == "student" and not student.head.is_the_rule
     items, chances, hops, lengths, shares, shareable, clauses, fames = _answer(
-        graph.compiled, environment.tables, student.networks, np.int32(user), environment.budget, uses_head, index(k)
+        graph.compiled, environment.tables, student.networks, np.int32(user), environment.budget, uses_head, k
     )
     if len(items) < k:
         return None

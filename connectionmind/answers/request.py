@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from connectionmind.answers.options import Options, Restrictions, as_list
 from connectionmind.answers.similar import walk_from
+from connectionmind.errors import OptionError
 from connectionmind.exploration import Environment, Walk
 from connectionmind.graphs.visits import History
 from connectionmind.storage.live import State
@@ -43,10 +46,12 @@ class Request:
             graph = graph.with_visitor(graph.nodes.known("item", history))
         if options.without:
             graph = graph.without(as_list(options.without))
+            if node != graph.nodes.visitor and not graph.has(np.array([node]))[0]:
+                raise OptionError(f"user {user!r} cannot be switched off in their own answer")
         if graph is not environment.graph:
             environment = environment.having(graph=graph)
         if options.budget:
-            environment = environment.with_budget(int(options.budget))
+            environment = environment.with_budget(options.budget)
         return cls(state, options, user, unknown, environment, node)
 
     @cached_property

@@ -1,6 +1,6 @@
 """Journal entries as changes to a draft of the graph."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -29,7 +29,7 @@ from connectionmind.graphs.names import is_stand_in, stand_in_title
 from connectionmind.graphs.privacy import are_private
 from connectionmind.graphs.removals import Removals
 from connectionmind.graphs.schema import NO_TIME, PRIVATE, UNAVAILABLE, UNCAPPED, Kind, Relation, Stat, inverse
-from connectionmind.support.arrays import among, strongest
+from connectionmind.support.arrays import NONE, among, strongest
 from connectionmind.support.compiled import Array
 
 POSTED_ITEMS_PLACE = 4
@@ -269,7 +269,25 @@ class Editor:
             given = graph.nodes.numbered(graph.nodes.numbered(given, "item"), "tag").sort("item", "tag")
             if pairs := [pair for pair in given.rows() if draft.graph.has(np.array(pair)).all()]:
                 self._count_tags(pairs)
+        if isinstance(removal, WithdrawItem) and (edges.relation == Relation.TAGGED).any():
+            self._forget_tagging_of(removal.item)
         self._recount(np.unique(edges.target[graph.kinds[edges.target] > Kind.ITEM]))
+
+    def _forget_tagging_of(self, item: str) -> None:
+        """A user's edge to a tag counts the items that they gave it, of which this one is gone."""
+        graph, pair = self._draft.graph, ["user", "tag"]
+        tags = self._tags().select("item", *pair).drop_nulls()
+        theirs = tags.join(tags.filter(pl.col("item") == item), on=pair, how="semi").unique()
+        left: Counter[tuple[int | None, int | None]] = Counter()
+        for item_id, user_id, tag_id in theirs.iter_rows():
+            ends = graph.nodes.find(f"user:{user_id}"), graph.nodes.find(f"tag:{tag_id}")
+            left[ends] += f"item:{item_id}" not in self.removed
+        users = np.unique([user for user, _ in left if user is not None])
+        edges = graph.follow(users, Relation.USES_TAG)[1]
+        counts = [left.get(ends, NONE) for ends in zip(edges.source.tolist(), edges.target.tolist(), strict=True)]
+        edges = edges._replace(weight=np.array(counts, np.float32))
+        put = edges.take(edges.weight > 0).both_ways()
+        self._draft.change(put=put, drop=edges.take(edges.weight == 0).both_ways())
 
 
 def _posted_traits(graph: Graph, column: str, value: str | None) -> list[str]:

@@ -11,12 +11,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from connectionmind import Dataset, DeleteUser, Interaction, NewItem, ReadOptions, Recommender
+from connectionmind import Dataset, DeleteUser, Interaction, NewItem, ReadOptions, Recommender, WithdrawItem
 from connectionmind.datasets.demo import START, generate_demo
 from connectionmind.errors import OptionError
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.changes import Entry
+from connectionmind.graphs.editor import Editor
 from connectionmind.graphs.export import to_networkx
+from connectionmind.graphs.removals import Removals
 from connectionmind.storage.absorbing import absorb, absorb_into_export, keys_absorbed
 from connectionmind.storage.item_details import Earlier
 from connectionmind.storage.journal import Journal
@@ -137,6 +139,18 @@ def test_live_equals_rebuilt(tables, folder, steps):
         assert recorded(Recommender.load(copy).graph) == expected
         model.refresh()
         assert recorded(model.graph) == expected
+
+
+def test_a_withdrawn_item_takes_its_share_of_a_users_tags_with_it(tables):
+    given = [("film-1", "mine", "member-1"), ("film-1", "ours", "member-1"), ("film-2", "ours", "member-1")]
+    dataset = Dataset.from_frames(
+        **tables | {"tags": pl.DataFrame(given, tables["tags"].schema, orient="row")}, options=OPTIONS
+    )
+    editor = Editor(build_graph(dataset), None, lambda: dataset.tags, Removals())
+    live = editor.apply([Entry(1, "1", START, WithdrawItem(item="film-1"))])
+    edges, labels = recorded(live)[:2]
+    assert ("user:member-1", "uses_tag", "tag:ours", 1) in edges and "tag:mine" not in labels
+    assert edges == recorded(build_graph(dataset.without_nodes([], ["film-1"])))[0]
 
 
 def test_an_impression_neither_likes_nor_bars_and_a_posted_kind_must_be_known(own_model):

@@ -71,6 +71,8 @@ def test_a_visitor_and_a_what_if_leave_the_graph_as_it_was(model):
     model.similar("film-3")
     model.recommend_for_history(["film-3", "film-4"])
     model.recommend("member-1", without=["friend", "user:member-2"])
+    with pytest.raises(OptionError, match="their own answer"):
+        model.recommend("member-1", without=["user:member-1"])
     assert model.graph is graph and contents(graph) == before
 
 
