@@ -56,7 +56,7 @@ async def client(
         text = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
         seconds = time.perf_counter() - started
 
-        routes = re.findall(rb'"route":"(\w+)"', text[:200]) or [b"write"]
+        routes = re.findall(rb'"route":"(\w+)"', text) or [b"write"]
         answered_by = "fallback" if b'"fallback"' in text else routes[0].decode()
         outcomes.append(Outcome(answered_by, int(head.split()[1]), seconds, (user, item) if writes else None))
     writer.close()

@@ -7,8 +7,9 @@ everything. A user's rows for one item add up, so their order never matters. A n
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -21,6 +22,7 @@ from connectionmind.errors import DataError
 DISLIKE = -math.inf
 ROUNDING = 1e-6
 """A return of 0.3 leaves nothing of 0.1 + 0.2, whatever floating point makes of that sum."""
+ROWS_REMEMBERED = 1000
 KINDS_NAMED = 10
 VERDICT_WORDS = dict.fromkeys(["true", "yes", "like", "liked", "positive", "up", "upvote", "thumbs_up"], "1")
 VERDICT_WORDS |= dict.fromkeys(["false", "no", "negative", "down", *DISLIKES], "0")
@@ -81,6 +83,24 @@ class Meanings:
             .otherwise(amount)
         )
         return rows.select(strength=strength).to_series()
+
+    def strengths_of_rows(self, rows: Sequence[tuple[float, float | None, str | None]]) -> list[float | None]:
+        schema = {"weight": pl.Float64, "rating": pl.Float64, "kind": pl.String}
+        return self.strengths(pl.DataFrame(rows, schema, orient="row")).to_list()
+
+    def strength_of_one(self, weight: float, rating: float | None, kind: str | None) -> float | None:
+        """Remembered, because for one row polars takes as long as all the rest of a post."""
+        row = weight, rating, kind
+        if row in self._remembered:
+            return self._remembered[row]
+        (strength,) = self.strengths_of_rows([row])
+        if len(self._remembered) < ROWS_REMEMBERED:
+            self._remembered[row] = strength
+        return strength
+
+    @cached_property
+    def _remembered(self) -> dict[tuple, float | None]:
+        return {}
 
     def completing(self, options: ReadOptions) -> ReadOptions:
         """`options`, with what they leave open filled in from here."""

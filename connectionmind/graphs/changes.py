@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-import polars as pl
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -203,8 +202,9 @@ def removals_in(entries: Iterable[Entry]) -> Removals:
 def strengths_of(posts: Sequence[Interaction], meanings: Meanings) -> list[float | None]:
     """What they would have as rows of a file."""
     rows = [(post.weight, post.rating, post.kind) for post in posts]
-    schema = {"weight": pl.Float64, "rating": pl.Float64, "kind": pl.String}
-    return meanings.strengths(pl.DataFrame(rows, schema, orient="row")).to_list() if rows else []
+    if len(rows) == 1:
+        return [meanings.strength_of_one(*rows[0])]
+    return meanings.strengths_of_rows(rows) if rows else []
 
 
 def read_anew(entries: Sequence[Entry], meanings: Meanings) -> list[Entry]:
