@@ -95,7 +95,8 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
     homeless = {name: value for name, value in os.environ.items() if name not in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
     code = (
-        "import numpy as np; from connectionmind.compiled import *; print(relabel(np.int32([7, 7]))[0], CACHE_FOLDER)"
+        "from connectionmind.support.arrays import *; from connectionmind.support.compiled import CACHE_FOLDER; "
+        "print(relabel(np.int32([7, 7]))[0], CACHE_FOLDER)"
     )
     run = subprocess.run(
         [sys.executable, "-c", code], env=homeless | {"HOME": f"{tmp_path}/file"}, capture_output=True, text=True

@@ -17,6 +17,7 @@ from connectionmind import (
     WithdrawItem,
     read_dataset,
 )
+from connectionmind.answers.request import stage_of
 from connectionmind.errors import ModelError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
@@ -289,7 +290,7 @@ def test_a_name_puts_the_best_known_first_and_matches_no_other_of_its_kind(own_c
     answer = model.recommend("member-1", query="corner pub")
     assert [entry.item for entry in answer if entry.matches] == ["corner", "shop"]
     model.post(NewItem(item="shoes", title="Noodle Shoes"))
-    search, walk = model.model.task("query"), model.environment.reset("member-1")
+    search, walk = stage_of(model._state(), "query"), model.environment.reset("member-1")
     for query, item in (("pub", "namesake"), ("noodle", "shoes")):
         fits = dict(zip(*search.matches(walk, search.understand(model.graph, query, 10)), strict=True))
         assert fits[model.graph.nodes.number(f"item:{item}")] == Fit.TEXT
