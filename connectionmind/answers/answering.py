@@ -11,7 +11,7 @@ from connectionmind.answers.citing import cited
 from connectionmind.answers.listing import recommendations, rest_of_list
 from connectionmind.answers.options import Options, Restrictions
 from connectionmind.answers.paths import paths_of
-from connectionmind.answers.request import Request
+from connectionmind.answers.request import Request, stage_of
 from connectionmind.answers.results import Explanation, Recommendation
 from connectionmind.answers.similar import related, walk_from
 from connectionmind.answers.why_not import explanation, gap_to, why_barred
@@ -31,7 +31,7 @@ def items_for(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
     if context == "related":
         viewed = walk.graph.nodes.number(f"item:{request.options.viewing}")
         return placed(related(request.walk_from([viewed]), request.restrictions(), k, walk), walk, viewed)
-    return task_named(context).answer(request.stage(context), request, k)
+    return task_named(context).answer(stage_of(request.state, context), request, k)
 
 
 def note_on(listed: Sequence[Recommendation], route: str) -> str | None:

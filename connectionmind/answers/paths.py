@@ -9,6 +9,7 @@ import numpy as np
 
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Walk
+from connectionmind.exploration.start import set_hop
 from connectionmind.graphs.paths import Path, Step
 from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
 from connectionmind.students.forward import messages_into
@@ -106,7 +107,7 @@ def strongest_paths(
     for edge in read(graph, user, likes, likes.length, np.empty(likes.length, np.uint64)):
         row = rows[slot_of(rows, liked[edge]), 1]
         if row != NONE:
-            _set_hop(hops[row, 0, 0], graph, user, likes, edge)
+            set_hop(hops[row, 0, 0], graph, user, likes, edge)
             lengths[row, 0] = counts[row] = 1
 
     totals = np.zeros(len(places))
@@ -134,7 +135,7 @@ def _set_path(path: Array, graph: Snapshot, steps: Array, action: Record, offset
     """The steps to a list's node, and then one edge of the list. Returns its length, or 0 if it passes a node twice."""
     entry = list_of(graph, action.node, action.relation)
     last = i64(action.hops)
-    _set_hop(path[last], graph, action.node, entry, np.uint64(entry.start + offset))
+    set_hop(path[last], graph, action.node, entry, np.uint64(entry.start + offset))
     parent = action.step
     for place in range(last - 1, -1, -1):
         step = steps[parent]
@@ -148,13 +149,3 @@ def _set_path(path: Array, graph: Snapshot, steps: Array, action: Record, offset
             if path[later].target == step.target:
                 return 0
     return last + 1
-
-
-@inner
-def _set_hop(hop: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
-    part = part_of(graph, entry.part)
-    hop.source = source
-    hop.relation = entry.relation
-    hop.target = part.target[edge]
-    hop.weight = part.weight[edge]
-    hop.time = part.time[edge]

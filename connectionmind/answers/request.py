@@ -83,9 +83,6 @@ class Request:
         """A finished walk that starts from these items alone."""
         return walk_from(self.state.environment, items)
 
-    def stage(self, name: str, backend: str = "transformers") -> Any:
-        return stage_of(self.state, name, backend)
-
 
 def stage_of(state: State, name: str, backend: str = "transformers") -> Any:
     """The trained part of an optional stage."""

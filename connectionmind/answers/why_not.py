@@ -12,6 +12,7 @@ from connectionmind.answers.paths import PATHS_WEIGHED, Paths, Support, supports
 from connectionmind.answers.results import Explanation
 from connectionmind.exploration import Frontier, Walk
 from connectionmind.exploration.frontier import STEP, actions_of, joined
+from connectionmind.graphs.adjacency import list_keys
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import shortened
 from connectionmind.graphs.paths import MAX_HOPS, Path, shortest_paths
@@ -170,7 +171,7 @@ def _rank_from_there_too(walk: Walk, path: Path, position: int) -> int | None:
 
 
 def _keys(lists: Frontier) -> Array:
-    return lists.node.astype(np.int64) << 16 | lists.relation
+    return list_keys(lists.node, lists.relation)
 
 
 def _list_name(walk: Walk, lists: Frontier, action: int) -> str:

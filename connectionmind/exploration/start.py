@@ -117,15 +117,21 @@ def _popular_items(graph: Snapshot, own_venues: Array, seen: int) -> Array:
 
 
 @inner
-def set_edge(step: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
-    """Make the step one edge of a list."""
+def set_hop(hop: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
+    """Make a step, or a hop of a path, one edge of a list."""
     part = part_of(graph, entry.part)
-    step.source = source
-    step.relation = entry.relation
-    step.target = part.target[edge]
-    step.weight = part.weight[edge]
-    step.strength = part.strength[edge]
-    step.time = part.time[edge]
+    hop.source = source
+    hop.relation = entry.relation
+    hop.target = part.target[edge]
+    hop.weight = part.weight[edge]
+    hop.time = part.time[edge]
+
+
+@inner
+def set_edge(step: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
+    """`set_hop`, with the strength that only a step has."""
+    set_hop(step, graph, source, entry, edge)
+    step.strength = part_of(graph, entry.part).strength[edge]
 
 
 @inner

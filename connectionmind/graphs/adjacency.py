@@ -56,6 +56,10 @@ class Edges(NamedTuple):
         rows = np.flatnonzero(which) if which.dtype == bool else which
         return Edges(*[column.take(rows) for column in self])
 
+    def pairs(self) -> Array:
+        """One number for each edge's source and target."""
+        return self.source.astype(np.int64) << 32 | self.target
+
     def reversed(self) -> Edges:
         return self._replace(source=self.target, relation=inverse(self.relation), target=self.source)
 
@@ -99,6 +103,11 @@ class Adjacency(NamedTuple):
         return cls(node_records(stats, list_counts), np.concatenate(lists, dtype=LIST), *columns)
 
 
+def list_keys(nodes: Array, relations: Array) -> Array:
+    """One number for each (node, relation) list. They sort by node, and then by relation."""
+    return nodes.astype(np.int64) << 16 | relations
+
+
 def lists_in(edges: Edges, kinds: Array, start: int) -> tuple[Array, Array]:
     """The nodes and the LIST records of edges that are in the order of lists, and will lie from `start` on."""
     is_first = np.ones(len(edges.target), bool)
@@ -126,6 +135,6 @@ def node_records(stats: Array, list_counts: Array) -> Array:
 def _list_order(edges: Edges) -> Array:
     # Ties go by a hash of both ends, so that the same nodes do not lead every list.
     mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
-    row = edges.source.astype(np.int64) << 16 | edges.relation
+    row = list_keys(edges.source, edges.relation)
     keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
     return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()

@@ -8,7 +8,7 @@ import polars as pl
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import is_liked
 from connectionmind.datasets.splits import has_dates
-from connectionmind.graphs.adjacency import Adjacency, Edges
+from connectionmind.graphs.adjacency import Adjacency, Edges, list_keys
 from connectionmind.graphs.derived import Log, co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import STAND_IN_ID_LENGTH
@@ -178,7 +178,7 @@ def _most_used_first(edges: Edges, kinds: Array, stats: Array) -> Edges:
     """From a tag, category or entity, an item's strength is its share of the use that all their items have of late."""
     listed = np.flatnonzero((kinds[edges.source] > Kind.ITEM) & (kinds[edges.target] == Kind.ITEM))
     items = edges.target[listed]
-    lists = np.unique(edges.source[listed].astype(np.int64) << 16 | edges.relation[listed], return_inverse=True)[1]
+    lists = np.unique(list_keys(edges.source[listed], edges.relation[listed]), return_inverse=True)[1]
     use = edges.strength[listed] * (stats[items, Stat.RECENT].astype(np.float64) + 0.1)
     lent = np.bincount(lists, use * (places_in_groups(lists, use) == LISTED_AS_PLACE))[lists]
     is_unused = stats[items, Stat.DEGREE] == 0

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, lists_in
+from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, list_keys, lists_in
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import ABSENT, IS_ITEM, LIST, POSTED, UNCAPPED, Kind
@@ -119,14 +119,14 @@ class Draft:
         if not len(touched.target):
             return
         graph = self.graph
-        keys, list_of_edge = np.unique(_list_keys(touched.source, touched.relation), return_inverse=True)
+        keys, list_of_edge = np.unique(list_keys(touched.source, touched.relation), return_inverse=True)
         sources = (keys >> 16).astype(np.int32)
         list_of_old, old = graph.read(sources, keys & 0xFFFF, np.full(len(keys), UNCAPPED))
         changed = np.sort(list_of_edge << 32 | touched.target)
         old_keys = list_of_old << 32 | old.target
         is_kept = changed.take(changed.searchsorted(old_keys), mode="clip") != old_keys
         edges = Edges.join([put, old.take(is_kept)])
-        edges = edges.take(np.lexsort((-edges.strength, _list_keys(edges.source, edges.relation))))
+        edges = edges.take(np.lexsort((-edges.strength, list_keys(edges.source, edges.relation))))
 
         nodes = np.unique(sources)
         self._make_room(
@@ -135,7 +135,7 @@ class Draft:
             edges=len(edges.target),
         )
         owners, lists = self.graph.lists(nodes)
-        old_keys = _list_keys(nodes[owners], lists["relation"])
+        old_keys = list_keys(nodes[owners], lists["relation"])
         is_kept = keys.take(keys.searchsorted(old_keys), mode="clip") != old_keys
         new_owners, new_lists = self._append_edges(edges)
         owners = np.concatenate([nodes[owners[is_kept]], new_owners])
@@ -155,7 +155,7 @@ class Draft:
 
     def _append_lists(self, nodes: Array, owners: Array, lists: Array) -> None:
         """All the lists of these nodes, which are in rising order and have versions that may be written to."""
-        order = np.argsort(_list_keys(owners, lists["relation"]))
+        order = np.argsort(list_keys(owners, lists["relation"]))
         self._posted.lists[self._lists : self._lists + len(lists)] = lists[order]
         firsts = owners[order].searchsorted(nodes)
         versions = self._latest[nodes]
@@ -229,10 +229,6 @@ class Draft:
         self._edges = len(kept_edges)
         self._published_versions = 0
         self._graph = None
-
-
-def _list_keys(sources: Array, relations: Array) -> Array:
-    return sources.astype(np.int64) << 16 | relations
 
 
 def _spans(starts: Array, lengths: Array) -> tuple[Array, Array]:

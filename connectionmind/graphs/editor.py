@@ -216,7 +216,7 @@ class Editor:
                 self._find_stand_in(item, fresh[-1].target)
         put = Edges.join(fresh).both_ways()
         # Two posted items may each have found the other.
-        distinct = np.sort(np.unique(put.source.astype(np.int64) << 32 | put.target, return_index=True)[1])
+        distinct = np.sort(np.unique(put.pairs(), return_index=True)[1])
         draft.change(put=put.take(distinct), drop=Edges.join(stale))
 
     def _find_stand_in(self, item: int, neighbours: Array) -> None:

@@ -40,13 +40,13 @@ class Histories:
         relations = np.tile([INTERACTED, SEEN], len(users))
         records = draft.graph.read(users.repeat(2), relations, np.full(len(relations), UNCAPPED))[1]
         posted_pairs = np.array([post.user << 32 | post.item for post in posts])
-        is_posted = np.isin(_pairs(records), posted_pairs)
+        is_posted = np.isin(records.pairs(), posted_pairs)
         before = records.take(is_posted)
         after = self._summed(posts, before, records)
 
         is_liked = after.relation == INTERACTED
         liked_before = before.take(before.relation == INTERACTED)
-        was_liked = np.isin(_pairs(after), _pairs(liked_before))
+        was_liked = np.isin(after.pairs(), liked_before.pairs())
         if (is_lost := was_liked & ~is_liked).any():
             lost = after.take(is_lost)
             for user in np.unique(lost.source).tolist():
@@ -134,10 +134,6 @@ class Histories:
         edges = edges._replace(weight=edges.weight - 1)
         stands = edges.weight >= np.where(edges.relation == Relation.CO_ITEM, MIN_SHARED_USERS, 1)
         self._draft.change(put=edges.take(stands), drop=edges.take(~stands))
-
-
-def _pairs(edges: Edges) -> Array:
-    return edges.source.astype(np.int64) << 32 | edges.target
 
 
 def _added(total: float, strength: float) -> float:

@@ -85,14 +85,14 @@ class GraphRanker(_Network):
 
     def support(self, walk: Walk, edges: Array) -> Array:
         messages = walk.messages.take(edges)
+        gates = self.gates(walk)
         # The items of a short list were all scored just now.
-        for _ in range(2):
-            if scored := walk.known.get((self, "shortlist")):
-                gains, is_whole = support_of(self.scorer, self.gates(walk), messages, len(walk.items), *scored)
-                if is_whole:
-                    break
-            walk.known[self, "shortlist"] = self._scored(walk, np.unique(messages["target"]).astype(np.int64))
-        return gains
+        if scored := walk.known.get((self, "shortlist")):
+            gains, is_whole = support_of(self.scorer, gates, messages, len(walk.items), *scored)
+            if is_whole:
+                return gains
+        scored = self._scored(walk, np.unique(messages["target"]).astype(np.int64))
+        return support_of(self.scorer, gates, messages, len(walk.items), *scored)[0]
 
     def gates(self, walk: Walk) -> Array:
         """[lists, channels]"""

@@ -159,7 +159,7 @@ class Matching:
 
     def _personal(self, graph: Graph, items: Array) -> dict[str, Array | float]:
         ranked = self._ranked
-        described = built_in_features(self.walk.profile, as_nodes(items))
+        described = built_in_features(self.walk.profile, items)
         own = graph.stored_edges(graph.likes(self.user).target, CATEGORIES).target
         theirs = graph.stored_edges(items, CATEGORIES)
         categories, places = relabel(theirs.target)

@@ -42,7 +42,7 @@ def _with_semantic_edges(search: Search, base: Base) -> Graph:
     owners, lists = graph.lists(nodes)
     edges = graph.read(owners, lists["relation"], lists["length"])[1]
     by_words = edges.take(edges.relation == Relation.SEMANTIC)
-    known = np.isin(*(each.source.astype(np.int64) << 32 | each.target for each in (found, by_words)))
+    known = np.isin(found.pairs(), by_words.pairs())
     return replace(graph, stored=Adjacency.from_edges([edges, found.take(~known)], graph.kinds, graph.stats(nodes)))
 
 
