@@ -21,15 +21,16 @@ if TYPE_CHECKING:
     from connectionmind.tasks.plans.examples import PlanExample, read_examples
     from connectionmind.tasks.plans.library import ToolLibrary
     from connectionmind.tasks.plans.planner import Planner
+    from connectionmind.training.graph_model_settings import GraphModelSettings
     from connectionmind.training.plan_settings import PlanSettings
     from connectionmind.training.settings import Settings
     from connectionmind.training.stage_settings import QuerySettings, ViewingSettings
 
 __all__ = [
-    "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship", "Hop",
-    "Interaction", "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings", "Planner", "QuerySettings",
-    "ReadOptions", "Recommendation", "Recommender", "Settings", "ToolLibrary", "ViewingSettings", "WithdrawItem",
-    "evaluate", "read_dataset", "read_examples", "split_dataset",
+    "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship",
+    "GraphModelSettings", "Hop", "Interaction", "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings",
+    "Planner", "QuerySettings", "ReadOptions", "Recommendation", "Recommender", "Settings", "ToolLibrary",
+    "ViewingSettings", "WithdrawItem", "evaluate", "read_dataset", "read_examples", "split_dataset",
 ]  # fmt: skip
 
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.

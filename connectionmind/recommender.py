@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from connectionmind.answers import browsing
 from connectionmind.answers.answerer import Answerer
@@ -35,9 +35,7 @@ from connectionmind.storage.live import State
 from connectionmind.students.inference import Student
 from connectionmind.support.wording import Wording
 from connectionmind.training.model import Model
-
-if TYPE_CHECKING:
-    from connectionmind.training.settings import Settings
+from connectionmind.training.settings import DEFAULT_POLICY, Settings
 
 
 class Recommender:
@@ -60,7 +58,7 @@ class Recommender:
 
         With `backend_model`, that chat model at the URL `backend` is the policy.
         `wording` is a TOML file of sentences for the reasons.
-        By default the policy gets the heaviest tenth of the users, or none if it validated below the fixed rule.
+        By default the policy gets the heaviest tenth of the users if validation found it better for them, or else none.
         """
         backends = Backends(backend, backend_model, plan_backend)
         self.router = Router(
@@ -75,7 +73,7 @@ class Recommender:
         cls,
         dataset: Dataset,
         *,
-        policy: str | AnyPolicy = "compact",
+        policy: str | AnyPolicy = DEFAULT_POLICY,
         student: Student | None = None,
         rewards: Mapping[Reward, float] = REWARDS,
         features: Mapping[str, Feature] | None = None,
@@ -97,8 +95,7 @@ class Recommender:
         `work`, and reused by a call with the same data and options.
         """
         from connectionmind.storage.retraining import train_after
-        from connectionmind.training.pipeline import Method
-        from connectionmind.training.settings import Settings
+        from connectionmind.training.method import Method
 
         overrides: dict[str, Any] = {"budget": budget, "depth": depth, "predict": predict}
         given = {name: value for name, value in overrides.items() if value is not None}

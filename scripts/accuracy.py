@@ -24,7 +24,7 @@ from connectionmind.support.progress import log
 
 # The metric that the papers report for each.
 METRICS = dict.fromkeys(
-    ["amazon-beauty", "movielens-100k", "gowalla", "lastfm", "delicious", "foursquare-nyc"], "ndcg@10"
+    ["amazon-beauty", "movielens-100k", "movielens-1m", "gowalla", "lastfm", "delicious", "foursquare-nyc"], "ndcg@10"
 )
 METRICS["gowalla"] = "ndcg@20"
 OURS, STRICT = "ConnectionMind", "ConnectionMind, not trained on the latest item"

@@ -1,4 +1,4 @@
-"""A pretrained policy beside the rule and the compact one:  python scripts/pretrained_policy.py DATA OUT MODEL_ID
+"""A pretrained policy beside the fixed rules:  python scripts/pretrained_policy.py DATA OUT MODEL_ID
 
 DATA holds train/ and test.csv. It runs the phases of `train --policy` with the small-llm preset, saves the model in
 OUT/model, and scores each checkpoint on the heaviest test users, all under one ranker. A rerun resumes.
@@ -24,8 +24,9 @@ from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.support.cache import Cache
 from connectionmind.support.progress import log
 from connectionmind.training.examples import changed, walked
+from connectionmind.training.method import Method
 from connectionmind.training.phases import best_fixed_rule
-from connectionmind.training.pipeline import Method, Training
+from connectionmind.training.pipeline import Training
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
@@ -63,12 +64,6 @@ def pretrained(phase=None, titles=True):
     return policy
 
 
-def compact():
-    usual = Settings(budget=settings.budget, depth=settings.depth)
-    other = Training(train, Method(student=model.model.student), usual, 0, Cache(None))
-    return other.policy(other.compare_with_rule())[0]
-
-
 def scored(policy):
     walks = list(walked(policy, examples))
     actions, bad = np.sum([walk.action_counts for _, walk in walks], axis=0).tolist()
@@ -80,7 +75,6 @@ def scored(policy):
 policies = {
     "rule": Rule,
     "best fixed rule": lambda: best_fixed_rule(changed(training.examples, ranker=training.ranker)),
-    "compact": compact,
     "after SFT": lambda: pretrained("sft"),
     "after GRPO": lambda: pretrained("grpo"),
     "after GRPO, without titles": lambda: pretrained("grpo", titles=False),

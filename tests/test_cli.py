@@ -136,5 +136,5 @@ def test_an_interrupted_training_resumes_to_the_same_model_but_not_with_other_se
         assert train("resumed") == (130, 0, [])
         assert train("resumed", "--seed", 1) == (130, 0, [])
         assert train("whole", "--seed", 1) == (130, 0, whole)
-    assert train("resumed") == (0, 3, whole)
+    assert train("resumed") == (0, 4, whole)
     assert not (tmp_path / "resumed/.training").exists()

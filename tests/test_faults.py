@@ -44,7 +44,7 @@ def test_a_killed_training_leaves_the_model_and_resumes(retraining, own_model, c
         run.kill()
     assert run.returncode == -signal.SIGKILL and answers(Recommender.load(tmp_path / "model")) == before
     status, _, progress = cli(*retraining)
-    assert (status, progress.count("Reusing")) == (0, 4)
+    assert (status, progress.count("Reusing")) == (0, 5)
     retrained = Recommender.load(tmp_path / "model")
     assert answers(retrained) != before and "posted" in retrained.model.dataset.interactions["user"]
 

@@ -10,7 +10,7 @@ from numba.core.dispatcher import Dispatcher
 
 PACKAGE = Path(__file__).parent.parent / "connectionmind"
 ORDER = [
-    "errors", "support", "datasets", "graphs", "exploration", "policies", "students", "training", "storage", "answers",
+    "errors", "support", "datasets", "graphs", "exploration", "students", "policies", "training", "storage", "answers",
     "recommender", "tasks", "evaluation", "serving", "cli", "__main__",
 ]  # fmt: skip
 

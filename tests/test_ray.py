@@ -5,6 +5,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+from connectionmind import Recommender
 from connectionmind.serving.batch import job
 from connectionmind.serving.batch.on_ray import RayScorer
 
@@ -23,9 +24,10 @@ class FatalOnce(job.Job):
         return super().answers(model, users)
 
 
-def test_ray_gives_the_local_output_though_a_worker_is_killed_midway(model, tmp_path, monkeypatch, pytestconfig):
+def test_ray_gives_the_local_output_though_a_worker_is_killed_midway(model_folder, tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))  # workers import this file
     monkeypatch.setattr(job, "USERS_PER_CHUNK", 32)
+    model = Recommender.load(model_folder, policy_share=0.1)
     users = model.users()
     job.write_answers(model, users, job.Job(), tmp_path / "local.jsonl")
     fatal = FatalOnce(victim=users[80], grave=str(tmp_path / "grave"))

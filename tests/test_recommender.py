@@ -52,7 +52,8 @@ def test_both_routes_beat_popularity(model, split):
     assert min(evaluate(model, split.test, route)["precision@10"] for route in ("policy", "student")) > 1.5 * popular
 
 
-def test_the_heaviest_tenth_go_to_the_policy(model, split):
+def test_the_heaviest_tenth_go_to_the_policy(model_folder, split):
+    model = Recommender.load(model_folder, policy_share=0.1)
     routes = {answer.user: answer.route for answer in model.recommend_many(model.users(), 1)}
     activity = dict(split.train.liked_pairs()["user"].value_counts().rows())
     heavy, light = (

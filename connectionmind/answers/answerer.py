@@ -20,7 +20,7 @@ from connectionmind.answers.request import Request, stage_of
 from connectionmind.answers.results import Answer, Explanation, Itinerary
 from connectionmind.answers.router import USERS_PER_BATCH, Finished, Route, Router, is_instant, require_route
 from connectionmind.errors import OptionError
-from connectionmind.policies import AnyPolicy, Rule, play
+from connectionmind.policies import AnyPolicy, play
 from connectionmind.storage.live import State
 from connectionmind.training.model import Model
 from connectionmind.training.stages import TASKS, task_named
@@ -135,9 +135,8 @@ class Answerer:
         if options.restricts or options.query is not None or request.unknown:
             return None
         by = "policy" if self.router.wants_policy(request.node, route, model) else "student"
-        if by == "policy" and type(self.policy(model)) is not Rule:
-            return None
-        items = in_one_call(request.environment, request.node, int(k), by)
+        policy = self.policy(model) if by == "policy" else model.student
+        items = in_one_call(request.environment, policy, request.node, int(k), by)
         return Answer(request.user, by, items, **_signature(request.state)) if items else None
 
     def _finish(self, requests: Sequence[Request], route: Route) -> list[Finished]:

@@ -7,7 +7,9 @@ from connectionmind.errors import ModelError, OptionError
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.policies.llm.client import is_url
+from connectionmind.policies.protocol import Actor
 from connectionmind.training.model import Model
+from connectionmind.training.settings import EARLIER_DEFAULT_POLICY, is_pretrained
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Backends:
 
     def open_policy(self, model: Model, deadline: float) -> AnyPolicy:
         """`deadline` is the policy's seconds for each user."""
+        policy = self._opened(model, deadline)
+        if isinstance(policy, Actor) and model.report.get("graph_model_ranks"):
+            policy.ranks_with = model.graph_policy
+        return policy
+
+    def _opened(self, model: Model, deadline: float) -> AnyPolicy:
         if self.chat_model:
             from connectionmind.policies.llm.agent import ChatAgent
             from connectionmind.policies.llm.chat import Chat
@@ -42,9 +50,9 @@ class Backends:
         from connectionmind.policies.llm.pretrained import TokenAgent
 
         check_backend(self.policy)
-        if model.report["policy"] == "compact":
+        if not is_pretrained(model.report["policy"]):
             raise ModelError(
-                "vLLM serves pretrained policies only, and this model has the compact one; "
+                "vLLM serves pretrained policies only, and this model has the default one; "
                 "for a chat model as its policy, give --backend-model too"
             )
         if model.stored is None:
@@ -53,10 +61,8 @@ class Backends:
 
 
 def _fixed_rule_of(model: Model) -> AnyPolicy | None:
-    """Where validation kept the compact policy as it started, that gives the rule's logits, at many times the cost."""
-    given = model.given_policy
-    is_users_own = given is not None and not type(given).__module__.startswith("connectionmind.")
-    if model.report["policy"] != "compact" or is_users_own:
+    """Where validation kept 0.3.0's policy as it started, that gives the rule's logits, at many times the cost."""
+    if model.report["policy"] != EARLIER_DEFAULT_POLICY or not model.is_policy_validated:
         return None
     rules: dict[str, AnyPolicy] = {"rule": Rule(), **BASELINES}
     return rules.get(model.report["kept"]["policy"])

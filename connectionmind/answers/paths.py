@@ -68,8 +68,18 @@ def paths_of(walk: Walk, places: Array) -> Paths:
     if gains.shape != edges.shape:
         raise ModelError("the student's support did not give a number for every edge")
     user = np.int32(walk.user)
+    needs_paths = getattr(walk.environment.ranker, "needs_paths", False)
     found = strongest_paths(
-        walk.graph.compiled, user, walk.steps, walk.actions_read, walk.messages, edges, gains, walk.items, places
+        walk.graph.compiled,
+        user,
+        walk.steps,
+        walk.actions_read,
+        walk.messages,
+        edges,
+        gains,
+        walk.items,
+        places,
+        needs_paths,
     )
     return Paths(*found)
 
@@ -90,8 +100,12 @@ def strongest_paths(
     gains: Array,
     candidates: Array,
     places: Array,
+    needs_paths: bool,
 ) -> tuple[Array, Array, Array]:
-    """The fields of Paths. `gains` are those of the messages numbered `edges`."""
+    """The fields of Paths. `gains` are those of the messages numbered `edges`.
+
+    With `needs_paths`, an item to whose score no message adds still gets the paths that reached it, without shares.
+    """
     hops = np.zeros((len(places), 1 + PATHS_WEIGHED, MOST_HOPS), HOP)
     lengths = np.zeros((len(places), 1 + PATHS_WEIGHED), np.int64)
     shares = np.zeros((len(places), 1 + PATHS_WEIGHED))
@@ -119,13 +133,14 @@ def strongest_paths(
     weighed = np.zeros(len(places), np.int64)
     for number in strongest_few(gains, len(gains)):
         row = row_of_edge[number]
-        if gains[number] > 0 and weighed[row] < PATHS_WEIGHED:
+        stands_in = needs_paths and (totals[row] == 0 or counts[row] == 0)
+        if (gains[number] > 0 or stands_in) and weighed[row] < PATHS_WEIGHED:
             weighed[row] += 1
             message = messages[edges[number]]
             length = _set_path(hops[row, counts[row]], graph, steps, lists[message.source], message.offset)
             if length:
                 lengths[row, counts[row]] = length
-                shares[row, counts[row]] = np.rint(1e4 * gains[number] / totals[row]) / 1e4
+                shares[row, counts[row]] = np.rint(1e4 * gains[number] / totals[row]) / 1e4 if gains[number] > 0 else 0
                 counts[row] += 1
     return hops, lengths, shares
 

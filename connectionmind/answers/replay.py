@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from connectionmind.answers.listing import ranking
+from connectionmind.answers.moves import ranks_by_evidence
 from connectionmind.answers.options import Restrictions
 from connectionmind.answers.paths import supports_of
 from connectionmind.exploration import Frontier, Walk
@@ -31,6 +32,8 @@ class Decision:
     """The relation of the list."""
     reversed: bool = False
     """Whether that relation is followed against its record."""
+    moved: int | None = None
+    """By how many places a language model raised the item from where the ranker alone puts it."""
 
 
 class Exchange(NamedTuple):
@@ -61,12 +64,20 @@ def replay(walk: Walk, k: int) -> Replay:
         rounds.leading.append([names[item] for item in again.items[ranking(again, Restrictions(), k)[0]].tolist()])
     relations = walk.graph.relations
     places, scores = ranking(walk, Restrictions(), 2 * k)
+    by_evidence = ranks_by_evidence(walk)
     items = []
-    for rank, (paths, _) in enumerate(supports_of(walk, places)):
-        source, relation = (names[paths[0][-1].source], relations[paths[0][-1].relation]) if paths else (None, None)
-        items.append(
-            Decision(names[walk.items[places[rank]]], True, source, relation, round(float(scores[rank]), 6), rank < k)
+    for rank, (paths, _) in enumerate(supports_of(walk, places), 1):
+        item = walk.items.item(places[rank - 1])
+        decision = Decision(
+            node=names[item],
+            is_item=True,
+            source=names[paths[0][-1].source] if paths else None,
+            relation=relations[paths[0][-1].relation] if paths else None,
+            probability=round(float(scores[rank - 1]), 6),
+            kept=rank <= k,
+            moved=by_evidence[item] - rank if by_evidence else None,
         )
+        items.append(decision)
     rounds.append(items)
     return rounds
 

@@ -16,6 +16,7 @@ from connectionmind.errors import OptionError
 from connectionmind.exploration import Environment, Walk
 from connectionmind.graphs.visits import History
 from connectionmind.storage.live import State
+from connectionmind.students.guided import unguided
 from connectionmind.training.stages import require_learned
 
 
@@ -50,6 +51,8 @@ class Request:
                 raise OptionError(f"user {user!r} cannot be switched off in their own answer")
         if graph is not environment.graph:
             environment = environment.having(graph=graph)
+        if options.query is not None:  # the query stage was trained on these scores
+            environment = environment.having(ranker=unguided(environment.ranker))
         if options.budget:
             environment = environment.with_budget(options.budget)
         return cls(state, options, user, unknown, environment, node)

@@ -261,6 +261,8 @@ class Explanation:
     paths: list[list[Hop]]
     fallback: str | None = None
     shareable: tuple[bool, ...] = field(default=(), repr=False)
+    rank_by_evidence: int | None = None
+    """Where a language model had a part in `rank`: the place that the ranker alone gives it."""
 
     def for_end_user(self) -> Explanation:
         paths = _shared(self.paths, self.shareable)

@@ -6,20 +6,22 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, cast, get_args
 
 from connectionmind.answers.results import Answer
 from connectionmind.errors import EndpointError, ModelError, OptionError
-from connectionmind.exploration import Walk
+from connectionmind.exploration import Environment, Walk
+from connectionmind.graphs.activity import HEAVY_SHARE
 from connectionmind.policies import AnyPolicy, Rule, play
 from connectionmind.policies.baselines import ItemNeighbours, Trending
+from connectionmind.policies.graph.policy import GraphPolicy
 from connectionmind.policies.llm.client import awaited_until
+from connectionmind.students.inference import Student
 from connectionmind.support.progress import log
 from connectionmind.training.model import Model
 
 Route = Literal["auto", "policy", "student"]
 ROUTES: tuple[Route, ...] = get_args(Route)
-POLICY_SHARE = 0.1
 DEADLINE_SECONDS, CHAT_DEADLINE_SECONDS = 10.0, 60.0
 USERS_PER_BATCH = 32
 MOST_WAITING = 8
@@ -27,8 +29,8 @@ MOST_WAITING = 8
 
 
 def is_instant(policy: AnyPolicy) -> bool:
-    """Whether it is a fixed rule, which needs no thread and no deadline."""
-    return type(policy) in (Rule, Trending, ItemNeighbours)
+    """Whether it is a fixed rule or the compiled graph model, which need no thread and no deadline."""
+    return type(policy) in (GraphPolicy, Rule, Trending, ItemNeighbours)
 
 
 class PolicyUnavailable(ModelError):
@@ -63,10 +65,13 @@ class Router:
         self._overdue: Future[Sequence[Walk]] | None = None
 
     def policy_share(self, model: Model) -> float:
-        """By default none for a policy that validated below the fixed rule."""
+        """By default what validation chose; and the heaviest tenth for a policy that it never saw."""
         if self.asked_share is not None:
             return self.asked_share
-        return POLICY_SHARE if self._has_chat_model or model.report.get("policy_learned", True) else 0.0
+        if self._has_chat_model or not model.is_policy_validated:
+            return HEAVY_SHARE
+        # Release 0.3.0 recorded only whether its policy was as good as the rule.
+        return model.report.get("policy_share", HEAVY_SHARE * model.report.get("policy_learned", True))
 
     def wants_policy(self, user: int, route: Route, model: Model) -> bool:
         if route not in ROUTES:
@@ -81,7 +86,7 @@ class Router:
         self, walks: Sequence[Walk], route: Route, model: Model, policy: Callable[[Model], AnyPolicy]
     ) -> list[Finished]:
         """Each fresh walk taken to its end, by the model whose turn it is. `policy` is called only if it is needed."""
-        student = model.student
+        environments = [walk.environment for walk in walks]
         heavy = [walk for walk in walks if self.wants_policy(walk.user, route, model)]
         fallback = None
         try:
@@ -90,14 +95,15 @@ class Router:
         except PolicyUnavailable as cause:
             fallback = str(cause)
 
-        def finished(walk: Walk) -> Finished:
+        def finished(walk: Walk, environment: Environment) -> Finished:
+            student = cast(Student, environment.ranker)
             if walk not in heavy:
                 return Finished(play(student, [walk])[0], "student")
             if fallback:  # from the start again: the policy may still be at work on this walk
-                return Finished(play(student, [Walk(walk.environment, walk.start)])[0], "student", fallback)
+                return Finished(play(student, [Walk(environment, walk.start)])[0], "student", fallback)
             return Finished(walk, "policy")
 
-        return list(map(finished, walks))
+        return list(map(finished, walks, environments))
 
     def walk(self, policy: AnyPolicy, walks: Sequence[Walk]) -> Sequence[Walk]:
         """The walks as the policy finishes them, within the deadline for each user, or PolicyUnavailable."""

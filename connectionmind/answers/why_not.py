@@ -7,6 +7,7 @@ import numpy as np
 from connectionmind.answers.citing import cited
 from connectionmind.answers.clauses import OBSCURE, fame_of
 from connectionmind.answers.listing import ranking
+from connectionmind.answers.moves import move_in_words, ranks_by_evidence
 from connectionmind.answers.options import Restrictions
 from connectionmind.answers.paths import PATHS_WEIGHED, Paths, Support, supports_of
 from connectionmind.answers.results import Explanation
@@ -41,6 +42,7 @@ def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None)
         return barred
     ranked, chances = _ranked(walk)
     rank, support = _rank_of(item, walk.items[ranked]), Support([], [])
+    by_evidence = ranks_by_evidence(walk).get(item)
     if rank:
         (support,), standing = supports_of(walk, ranked[rank - 1 : rank]), f"The {route} ranks it number {rank}."
         if rank > k:
@@ -48,6 +50,8 @@ def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None)
             standing += gap_to(k, last, chances[k - 1] / max(chances[rank - 1], 1e-12))
         if not support.paths and fame_of(graph.compiled, np.int32(item)) != OBSCURE:
             standing += " It is there for its popularity, not for a path."
+        if by_evidence:
+            standing += move_in_words(rank, by_evidence, route)
     elif item in walk.start.seen:
         standing = "The user already has it, and answers leave out repeats unless they are asked for."
     else:
@@ -58,7 +62,13 @@ def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None)
         standing += _what_was_not_read(walk, item, rank) or ("" if rank else _beyond_the_start(walk, support))
     (entry,) = cited(walk, np.array([item]), np.zeros(1), Paths.of([support]), route)
     return replace(
-        blank, rank=rank, standing=standing, reason=entry.reason, paths=entry.paths, shareable=entry.shareable
+        blank,
+        rank=rank,
+        standing=standing,
+        reason=entry.reason,
+        paths=entry.paths,
+        shareable=entry.shareable,
+        rank_by_evidence=by_evidence,
     )
 
 

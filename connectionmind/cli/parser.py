@@ -35,9 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "build the graph, and train the policy and the student")
     add_data(train)
     train.add_argument("--out", type=Path, required=True, metavar="MODEL")
-    train.add_argument(
-        "--policy", default="compact", help="compact (default), or a causal language model's id or folder"
-    )
+    train.add_argument("--policy", default="graph", help="graph (default), or a causal language model's id or folder")
     _add_stages(train, "viewing", "query", "plans")
     train.add_argument(
         "--drop",
@@ -200,7 +198,7 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--skip", action="append", default=[], choices=["ablations", "hybrid", "explanations"], help="leave a part out"
     )
-    bench.add_argument("--policy", default="compact", help="as for train")
+    bench.add_argument("--policy", default="graph", help="as for train")
     bench.add_argument("--backend", metavar="URL", help="a chat endpoint, whose --backend-model is to be the policy")
     bench.add_argument("--backend-model", metavar="NAME")
     bench.add_argument("--rectools", type=Path, metavar="PYTHON", help="a Python with RecTools, for SASRec")

@@ -117,24 +117,35 @@ def receipt_text(receipt: Any) -> str:
 
 def report_text(report: dict[str, Any]) -> str:
     scores, kept = report["validation_ndcg@10"], report["kept"].values()
-    rows = [f"  {name:20} {score:.4f}{'  kept' if name in kept else ''}" for name, score in scores.items()]
+    rows = [f"  {name:36} {score:.4f}{'  kept' if name in kept else ''}" for name, score in scores.items()]
     for stage in ("viewing", "query"):
         rows += [
-            f"  {name:20} {score:.4f}" for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()
+            f"  {name:36} {score:.4f}" for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()
         ]
     heading = f"Validation NDCG@10, on {report['examples']['validation']:,} examples:"
-    return "\n".join([heading, *rows, *unlearned_text(report)])
+    return "\n".join([heading, *rows, *routing_text(report), *unlearned_text(report)])
+
+
+def routing_text(report: dict[str, Any]) -> list[str]:
+    """What sending each share of the users to the policy would gain and cost."""
+    lines = ["Heaviest users to the policy   NDCG@10   Their gain, ± its standard error   Time of a walk"]
+    for row in report["routing"]:
+        gain = "" if row["standard_error"] is None else f"{row['their_gain']:+.4f} ± {row['standard_error']:.4f}"
+        chosen = "   chosen" if row["share"] == report["policy_share"] else ""
+        lines.append(f"  {row['share']:4.0%}{'':25}{row['ndcg@10']:<10.4f}{gain:35}{row['time']:.2f} times{chosen}")
+    if not report["policy_share"]:
+        lines.append(
+            "The policy is not clearly better for the heaviest tenth, so it gets no users unless it is asked for."
+        )
+    return lines
 
 
 def unlearned_text(report: dict[str, Any]) -> list[str]:
-    lines = [
+    return [
         f"The {name} stage learned nothing, and will not answer. Train it for longer, or on more data."
         for name in ("viewing", "query", "plans")
         if not report.get(name, {}).get("learned", True)
     ]
-    if not report.get("policy_learned", True):
-        lines.append("The policy does worse than the fixed rule, and gets no users unless it is asked for.")
-    return lines
 
 
 def _named(name: str, title: str | None) -> str:

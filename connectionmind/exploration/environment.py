@@ -19,6 +19,7 @@ from connectionmind.exploration.profile import ItemTables, UserProfile, summaris
 from connectionmind.exploration.rounds import Budget, go_on, next_round
 from connectionmind.exploration.start import start
 from connectionmind.exploration.terms import Terms
+from connectionmind.exploration.vectors import NO_VECTORS, ItemVectors
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
@@ -49,7 +50,7 @@ class Ranker(Protocol):
 
 
 class Start(NamedTuple):
-    """The same for every walk of one user, so that training can keep it."""
+    """The same for every walk of one user."""
 
     profile: UserProfile
     steps: Array
@@ -71,12 +72,13 @@ class Environment:
     ranker: Ranker
     budget: Budget
     wording: Wording = field(default_factory=Wording)
+    vectors: ItemVectors = NO_VECTORS
 
     def with_budget(self, expansions: int) -> Environment:
         return self.having(budget=self.budget._replace(expansions=int(expansions)))
 
     def having(self, **changes: Any) -> Environment:
-        """With another ranker, budget or wording, or another snapshot of the same stored graph."""
+        """With another ranker, budget, wording or vectors, or another snapshot of the same stored graph."""
         changed = replace(self, **changes)
         vars(changed).update(tables=self.tables, has_built_in_features_only=self.has_built_in_features_only)
         return changed
@@ -164,6 +166,8 @@ class Walk:
         """The edges that were read into them."""
         self.known: dict[Any, Any] = {}
         """What has been worked out from those, by the walk or by its ranker. Reading more empties it."""
+        self.states: dict[Any, Array] = {}
+        """What each language model has made of the user's history."""
         self.allowed = 0
         """How many actions of `frontier` this round may take."""
         self._lists = NO_LISTS
@@ -200,6 +204,18 @@ class Walk:
             self._go_on_from(self._offered[places])
         self._offer()
 
+    def rank_with(self, ranker: Ranker) -> None:
+        """From now on."""
+        if ranker is not self.environment.ranker:
+            self.environment = self.environment.having(ranker=ranker)
+            self.known = {}
+
+    def ranked_with(self, ranker: Ranker) -> Walk:
+        """A copy of this finished walk, whose candidates another ranker orders."""
+        other = copy.copy(self)
+        other.rank_with(ranker)
+        return other
+
     def with_also_read(self, lists: Frontier) -> Walk:
         """A copy of this finished walk that has read these lists too, whatever its budget."""
         wider = copy.copy(self)
@@ -218,6 +234,11 @@ class Walk:
     def is_new(self) -> Array:
         """[candidates] those that the user has not seen."""
         return ~is_among(self.items, self.start.seen)
+
+    @property
+    def has_path(self) -> Array:
+        """[candidates] those that an edge was read into."""
+        return np.bincount(self.messages["target"], minlength=len(self.items)) > 0
 
     @property
     def actions_read(self) -> Array:

@@ -104,6 +104,16 @@ def start(graph: Snapshot, user: np.int32) -> tuple:
     return steps[:count], history, actions, own_lists, own_venues, seen, popular
 
 
+@compiled
+def history_of(graph: Snapshot, user: np.int32) -> Array:
+    """The items that the first steps of `start` lead to."""
+    steps = np.empty(HISTORY, STEP)
+    items = np.empty(_add_history(graph, user, steps), np.int32)
+    for number in range(len(items)):
+        items[number] = steps[number].target
+    return items
+
+
 @inner
 def _popular_items(graph: Snapshot, own_venues: Array, seen: int) -> Array:
     """They are candidates without a path. There are more of them for a user who has seen many items."""

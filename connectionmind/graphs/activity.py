@@ -8,6 +8,9 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, Stat
 from connectionmind.support.compiled import Array
 
+HEAVY_SHARE = 0.1
+"""Of the users: those whom the router may send to the policy."""
+
 
 def activity_ranks(graph: Graph) -> Array:
     """Each user's place by activity as a share of all users: near 0 for the heaviest, 1 for the lightest.

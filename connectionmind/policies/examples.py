@@ -1,11 +1,10 @@
-"""A user's start in a graph from which some of their items were hidden."""
+"""A user, in a graph from which some of their items were hidden."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from connectionmind.exploration import Environment, Frontier, Walk
-from connectionmind.exploration.environment import Start
 from connectionmind.graphs.snapshot import Snapshot, list_of, lists_of, part_of, read
 from connectionmind.support.arrays import NONE, among, as_nodes, slot_of, table_of
 from connectionmind.support.compiled import Array, compiled, inner
@@ -15,12 +14,12 @@ from connectionmind.support.metrics import ndcg
 @dataclass(frozen=True, eq=False)
 class Example:
     environment: Environment
-    start: Start
+    user: int
     hidden: Array
     """The items that the user went on to like, as graph numbers. Only labels and rewards may look at them."""
 
     def reset(self) -> Walk:
-        return Walk(self.environment, self.start)
+        return self.environment.reset(self.user)
 
     def hits(self, walk: Walk, k: int) -> Array:
         """Which of the walk's top `k` were hidden."""
@@ -39,7 +38,7 @@ class Example:
     @property
     def is_within_reach(self) -> bool:
         """Whether any list of the start lies on a shortest path."""
-        return bool(self.on_shortest_paths(Frontier(self.start.actions, np.empty(0))).any())
+        return bool(self.on_shortest_paths(Frontier(self.environment.start(self.user).actions, np.empty(0))).any())
 
 
 @compiled

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from connectionmind.exploration import Walk
 from connectionmind.policies.examples import Example
 from connectionmind.support.compiled import Array
+
+ABSENT = -1e4
 
 
 class Draws(NamedTuple):
@@ -18,7 +21,7 @@ class Draws(NamedTuple):
 
     prompt: Any
     drawn: Array
-    """Actions of the frontier or tokens of a reply, in order."""
+    """Actions of the frontier, items of an answer or tokens of a reply, in order."""
 
 
 class LanguagePolicy(ABC):
@@ -42,5 +45,18 @@ class LanguagePolicy(ABC):
     @abstractmethod
     def transcript(self, draws: Draws) -> dict[str, Any]: ...
 
-    @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def rate_shares(self) -> dict[Tensor, float]:
+        """For any parameters that learn at another rate than the rest."""
+        return {}
+
+
+def log_chances_of_draws(logits: Sequence[Tensor], drawn: Sequence[Array], temperature: float) -> Tensor:
+    """Of each turn's draws, in order. Each is a softmax over the choices that were still there (Plackett-Luce)."""
+    table = pad_sequence(list(logits), batch_first=True, padding_value=ABSENT)
+    drawn_at = np.full(table.shape, table.shape[1])
+    for row, places in zip(drawn_at, drawn, strict=True):
+        row[places] = np.arange(len(places))
+    # With the drawn choices put first, what was still there at each draw is the rest of the row.
+    in_order, order = torch.from_numpy(drawn_at).to(table.device).sort(dim=1, stable=True)
+    table = table.gather(1, order) / temperature
+    return (table - table.flip(1).logcumsumexp(1).flip(1))[in_order < table.shape[1]]

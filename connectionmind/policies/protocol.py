@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from connectionmind.errors import ModelError
-from connectionmind.exploration import Walk
+from connectionmind.exploration import Ranker, Walk
 from connectionmind.support.arrays import strongest
 from connectionmind.support.compiled import Array
 
@@ -17,6 +17,8 @@ TEMPERATURE = 1 / 3
 
 
 class Policy(Protocol):
+    """One that gives the items too has a Ranker as `ranks_with`, which takes the environment's place in its walks."""
+
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
         """For each walk, a number for each action of its frontier. The highest are read, and -inf never is."""
         ...
@@ -24,6 +26,9 @@ class Policy(Protocol):
 
 class Actor(ABC):
     """A policy that takes the steps itself, as one that writes its actions does."""
+
+    ranks_with: Ranker | None = None
+    """What orders the items, if not the environment's ranker."""
 
     @abstractmethod
     def play(self, walks: Sequence[Walk], random: np.random.Generator | None = None) -> None: ...
@@ -59,6 +64,9 @@ def choose(logits: Array, count: int, random: np.random.Generator | None = None)
 
 def play(policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator | None = None) -> Sequence[Walk]:
     """Take the walks to their end side by side, with one call to the policy for each round."""
+    if ranker := getattr(policy, "ranks_with", None):
+        for walk in walks:
+            walk.rank_with(ranker)
     if isinstance(policy, Actor):
         policy.play(walks, random)
         return walks

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from connectionmind.exploration import Walk
 from connectionmind.support.arrays import among
 from connectionmind.support.compiled import Array
@@ -21,12 +19,11 @@ def format_reward(walk: Walk, hidden: Array) -> float:
     """
     if any(turn.fault for turn in walk.turns):
         return 0.0
-    with_path = np.bincount(walk.messages["target"], minlength=len(walk.items)) > 0
-    return min(int((with_path & walk.is_new).sum()) / SHOWN, 1.0)
+    return min(int((walk.has_path & walk.is_new).sum()) / SHOWN, 1.0)
 
 
 def recommendation_reward(walk: Walk, hidden: Array) -> float:
-    """NDCG@20 of the ranker's list."""
+    """NDCG@20 of the answer."""
     return float(ndcg(among(walk.items[walk.leading(RANKED)], hidden), len(hidden), RANKED))
 
 

@@ -1,4 +1,4 @@
-"""Shortest-path SFT: for each round's frontier, draw the lists that lie on shortest paths to hidden items."""
+"""Shortest-path SFT: draw the lists that lie on shortest paths to hidden items, and then those items."""
 
 from collections.abc import Sequence
 

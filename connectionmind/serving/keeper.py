@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable
 
+from connectionmind.answers.router import is_instant
 from connectionmind.exploration.environment import SHORTLISTED_PLACES
 from connectionmind.recommender import Recommender
 from connectionmind.support.folders import StoredParts, read_manifest
@@ -91,8 +92,10 @@ class Keeper:
 
 def warmed(model: Recommender) -> Recommender:
     """Loads the networks and compiles the kernels now, and not in the first user's request."""
-    model.load_policy()
+    policy = model.load_policy()
     model.load_stages()
     for k in (SHORTLISTED_PLACES, SHORTLISTED_PLACES + 1):  # in one call, and step by step
         model.recommend(model.graph.nodes.own_id(0), k, "student", allow_unknown=True)
+        if is_instant(policy):
+            model.recommend(model.graph.nodes.own_id(0), k, "policy", allow_unknown=True)
     return model

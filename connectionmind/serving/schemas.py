@@ -189,6 +189,7 @@ class ExplanationOut(Titled):
     reason: str
     paths: list[list[HopOut]]
     fallback: str | None
+    rank_by_evidence: int | None
 
 
 class StopOut(BaseModel):

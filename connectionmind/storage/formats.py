@@ -18,6 +18,7 @@ from connectionmind.exploration.evidence import LIST_FEATURES
 from connectionmind.exploration.factors import Factors
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.exploration.terms import Terms
+from connectionmind.exploration.vectors import NO_VECTORS, ItemVectors
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.privacy import mark_private
@@ -27,7 +28,10 @@ from connectionmind.policies import AnyPolicy
 from connectionmind.policies.baselines import BASELINES
 from connectionmind.storage.graph_arrays import adjacency_in, from_format_3, graph_arrays
 from connectionmind.storage.mapping import map_arrays
+from connectionmind.students.fading import FadingReader
+from connectionmind.students.guided import Guided
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
+from connectionmind.support.compiled import Array
 from connectionmind.support.folders import (
     MANIFEST,
     OLD_MANIFEST,
@@ -40,7 +44,8 @@ from connectionmind.support.folders import (
     write_parts,
     writing,
 )
-from connectionmind.training.model import Model, in_iso
+from connectionmind.training.model import GRAPH_MODEL, Model, in_iso
+from connectionmind.training.settings import DEFAULT_POLICY
 
 BUILT_IN_NAMES = {
     "built-in relations": relation_names([]),
@@ -88,6 +93,9 @@ def _write(model: Model, parts: Path) -> None:
         "term_weights": environment.terms.weights,
         "activity_ranks": model.activity_ranks,
     }
+    if model.graph_policy:
+        arrays["vectors"] = environment.vectors.stored
+        model.graph_policy.save(parts / GRAPH_MODEL)
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     safetensors.numpy.save_file(contiguous, parts / "graph.safetensors")
     facts = {
@@ -104,9 +112,8 @@ def _write(model: Model, parts: Path) -> None:
     }
     (parts / "graph.json").write_text(json.dumps(facts), encoding="utf-8")
     graph.nodes.table.write_parquet(parts / "nodes.parquet")
-    if isinstance(student, GraphStudent):
-        safetensors.numpy.save_file(dict(student.ranker.weights), parts / "ranker.safetensors")
-        safetensors.numpy.save_file(dict(student.head.weights), parts / "head.safetensors")
+    _write_student(student, parts)
+    policy = model.given_policy
     for part in ("policy", "tables", *model.tasks):
         is_migrated = part == "tables" and model.has_earlier_tables
         if model.stored and model.stored.has(part) and not is_migrated:
@@ -115,8 +122,30 @@ def _write(model: Model, parts: Path) -> None:
             model.dataset.write_parquet(parts / part)
         elif part != "policy":
             model.task(part).write_part(parts / part)
-        elif type(model.policy).__module__.startswith("connectionmind.") and hasattr(model.policy, "save"):
-            model.policy.save(parts / part)
+        elif type(policy).__module__.startswith("connectionmind.") and policy and hasattr(policy, "save"):
+            policy.save(parts / part)
+
+
+def _write_student(student: Student, parts: Path) -> None:
+    """Nothing of a user's own student, or of a baseline."""
+    if not isinstance(student, GraphStudent | Guided) or not isinstance(student.ranker, GraphRanker):
+        return
+    files = {"ranker": student.ranker.weights, "head": student.head.weights}
+    if isinstance(student, Guided) and isinstance(student.reader, FadingReader):
+        files |= {"reader": student.reader.weights, "gate": student.gates}
+    for name, weights in files.items():
+        safetensors.numpy.save_file(dict(weights), parts / f"{name}.safetensors")
+
+
+def _read_student(stored: StoredParts) -> Student:
+    def weights(name: str) -> dict[str, Array]:
+        return safetensors.numpy.load_file(stored.checked(f"{name}.safetensors"))
+
+    ranker = GraphRanker(weights("ranker"))
+    head = ExpansionHead(weights("head"))
+    if stored.has("reader.safetensors"):
+        return Guided(ranker, head, FadingReader(weights("reader")), weights("gate"))
+    return GraphStudent(ranker, head)
 
 
 def absorbed_by(stored: StoredParts) -> frozenset[str]:
@@ -145,13 +174,10 @@ def read_model(
     }
     for name in (name for name, feature in chosen.items() if feature is None):
         raise lacking(f"feature {name!r}", f"features={{{name!r}: ...}}")
-    if policy is None and not stored.has("policy"):
+    if policy is None and not stored.has("policy") and report["policy"] != DEFAULT_POLICY:
         raise lacking(f"policy {report['policy']}", "policy=")
     if student is None and stored.has("ranker.safetensors"):
-        ranker, head = (
-            safetensors.numpy.load_file(stored.checked(f"{name}.safetensors")) for name in ("ranker", "head")
-        )
-        student = GraphStudent(GraphRanker(ranker), ExpansionHead(head))
+        student = _read_student(stored)
     student = student or BASELINES.get(facts["student"])
     if student is None:
         raise lacking(f"student {facts['student']}", "student=")
@@ -174,9 +200,18 @@ def read_model(
         Terms(arrays["term_slots"], arrays["term_weights"]),
     )
     known = {name: feature for name, feature in chosen.items() if feature}
-    environment = Environment(graph, factors, terms, known, student, Budget(*facts["budget"]))
+    vectors = ItemVectors(graph.first_item, arrays["vectors"]) if "vectors" in arrays else NO_VECTORS
+    environment = Environment(graph, factors, terms, known, student, Budget(*facts["budget"]), vectors=vectors)
     trained = stored.manifest.get("trained") or in_iso((stored.folder / MANIFEST).stat().st_mtime)
     absorbed = frozenset(facts["absorbed"])
     return Model(
-        environment, student, arrays["activity_ranks"], report, policy, None, stored, absorbed, trained=trained
+        environment,
+        student,
+        arrays["activity_ranks"],
+        report,
+        given_policy=policy,
+        stored=stored,
+        absorbed=absorbed,
+        trained=trained,
+        is_policy_validated=policy is None or type(policy).__name__ == report["policy"],
     )

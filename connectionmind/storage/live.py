@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from connectionmind.datasets.attributes import trait_relation
@@ -15,6 +16,7 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import OptionError
 from connectionmind.exploration import Environment
+from connectionmind.exploration.vectors import ItemVectors
 from connectionmind.graphs.attributes import Attributes
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.changes import (
@@ -129,7 +131,7 @@ class LiveState:
             graph = self._editor.apply(entries)
             items = [entry.change for entry in entries if isinstance(entry.change, NewItem)]
             state = state._replace(
-                environment=state.environment.having(graph=graph),
+                environment=state.environment.having(graph=graph, vectors=self._vectors_after(state, graph, items)),
                 attributes=state.attributes.after(graph, items),
                 removed=self._editor.removed,
                 stages=self._kinship.stages,
@@ -137,6 +139,17 @@ class LiveState:
         self.applied.update(entry.key for entry in entries)
         self._state = state._replace(entries_read=last)
         self._is_half_edited = False
+
+    def _vectors_after(self, state: State, graph: Graph, described: Sequence[NewItem]) -> ItemVectors:
+        """A new item has one at once, from its labels and its title. A stored item keeps its own until a refresh."""
+        vectors = state.environment.vectors
+        items = [
+            item for item in graph.nodes.known("item", [each.item for each in described]) if item > graph.nodes.visitor
+        ]
+        if not items or not (policy := self.model.graph_policy):
+            return vectors
+        distinct = np.unique(np.array(items, np.int32))
+        return vectors.with_posted(distinct, policy.vectors_of(graph, distinct))
 
     def _check(self, changes: Sequence[Change]) -> None:
         """For what only the model can give a meaning."""

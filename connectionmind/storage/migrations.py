@@ -17,7 +17,7 @@ from connectionmind.support.cache import Cache
 from connectionmind.support.folders import JOURNAL, UPGRADING, StoredParts, open_parts
 from connectionmind.support.progress import log
 from connectionmind.training.model import Model, read_tables
-from connectionmind.training.settings import Settings
+from connectionmind.training.settings import DEFAULT_POLICY, Settings, is_pretrained
 from connectionmind.training.stages import TASKS, Trained, task_named
 
 FIRST_FORMAT_OPENED = 3
@@ -46,8 +46,9 @@ def can_upgrade(folder: Path) -> bool:
 
 def retrained(stored: StoredParts, journal: Journal) -> Model:
     """Deleted users leave the tables. Every other change stays in the journal, and is replayed as before."""
+    from connectionmind.training.method import Method
     from connectionmind.training.optional import attach
-    from connectionmind.training.pipeline import Method, Training
+    from connectionmind.training.pipeline import Training
 
     report, facts = stored.manifest["report"], json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
     if facts["absorbed"] and not (stored.folder / JOURNAL).exists():
@@ -55,14 +56,14 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
     dataset = read_tables(stored)
     dataset = dataset.without_nodes(journal.removals().users_among(dataset.ids("user")), [])
     # A pretrained policy's folder holds its whole weights, so nothing is downloaded.
-    policy = "compact" if report["policy"] == "compact" else str(stored.checked("policy"))
-    settings = Settings() if policy == "compact" else Settings.read("small-llm")
-    settings = replace(settings, **{name: report["settings"][name] for name in STILL_MEANT})
+    policy = str(stored.checked("policy")) if is_pretrained(report["policy"]) else DEFAULT_POLICY
+    settings = replace(Settings.of(None, policy), **{name: report["settings"][name] for name in STILL_MEANT})
     with _showing_progress():
         log.info("%s is of format %d, and is trained again once", stored.folder, stored.manifest["format_version"])
         model = Training(dataset, Method(policy), settings, report["seed"], Cache(None)).model()
         model.absorbed = frozenset(facts["absorbed"]).intersection(entry.key for entry in journal.entries())
-        model.report["policy"] = report["policy"]
+        if is_pretrained(policy):
+            model.report["policy"] = report["policy"]
         for name in filter(stored.has, TASKS):
             part, task_report = task_named(name).from_earlier_format(
                 stored.checked(name), model, getattr(settings, name)

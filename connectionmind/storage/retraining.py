@@ -11,8 +11,8 @@ from connectionmind.storage.journal import Journal
 from connectionmind.storage.saving import stored_report, tasks_in
 from connectionmind.support.progress import log
 from connectionmind.training import optional
+from connectionmind.training.method import Method
 from connectionmind.training.model import Model
-from connectionmind.training.pipeline import Method
 from connectionmind.training.settings import Settings
 from connectionmind.training.stages import TASKS
 

@@ -5,6 +5,8 @@ seconds of start-up, and its layers cost more in overhead than in arithmetic on 
 same numbers.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +17,6 @@ import numpy as np
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Ranker, Walk
 from connectionmind.graphs.schema import UNCAPPED
-from connectionmind.policies import Policy
 from connectionmind.students.forward import (
     Encoder,
     Head,
@@ -27,13 +28,15 @@ from connectionmind.students.forward import (
     scores_of,
     support_of,
 )
-from connectionmind.students.shortlist import CLUES, shortlist
+from connectionmind.students.shortlist import CLUES, NO_LIFTS, Shortlist, shortlist
 from connectionmind.support.compiled import Array
 from connectionmind.support.structs import struct
 
 
-class Student(Policy, Ranker, Protocol):
-    """Chooses a light user's expansions, and ranks for everyone."""
+class Student(Ranker, Protocol):
+    """A policy that ranks as well."""
+
+    def logits(self, walks: Sequence[Walk]) -> list[Array]: ...
 
 
 class Scored(NamedTuple):
@@ -74,12 +77,16 @@ class GraphRanker(_Network):
     """RankerNetwork. With the weights `shortlist.size` and `shortlist.weights`, it scores only likely candidates."""
 
     def scores(self, walk: Walk) -> Array:
-        return self._scored(walk, np.arange(len(walk.items))).scores
+        if (self, "scores") not in walk.known:
+            walk.known[self, "scores"] = self._scored(walk, np.arange(len(walk.items))).scores
+        return walk.known[self, "scores"]
 
     def shortlisted(self, walk: Walk, allowed: Array) -> tuple[Array, Array]:
-        graph, tables = walk.graph.compiled, walk.profile.tables
-        weights, size = self.shortlist
-        places = shortlist(graph, tables, weights, self.gates(walk), walk.messages, walk.items, allowed, size)
+        return self.shortlisted_by(self.shortlist, walk, allowed, NO_LIFTS)
+
+    def shortlisted_by(self, given: Shortlist, walk: Walk, allowed: Array, lifts: Array) -> tuple[Array, Array]:
+        graph, tables, gates = walk.graph.compiled, walk.profile.tables, self.gates(walk)
+        places = shortlist(graph, tables, given.weights, gates, walk.messages, walk.items, lifts, allowed, given.size)
         walk.known[self, "shortlist"] = scored = self._scored(walk, places)
         return places, scored.scores
 
@@ -109,12 +116,12 @@ class GraphRanker(_Network):
         sums = message_sums(self.gates(walk), walk.messages, places, len(walk.items))
         return Scored(places, sums, features, scores_of(self.scorer, sums, features))
 
+    def with_shortlist(self, given: Shortlist) -> GraphRanker:
+        return GraphRanker({**self.weights, **given.stored()})
+
     @cached_property
-    def shortlist(self) -> tuple[Array, int]:
-        """The weights of its clues, and its size."""
-        if "shortlist.size" not in self.weights:
-            return np.zeros(CLUES, np.float32), UNCAPPED
-        return self.weights["shortlist.weights"], int(self.weights["shortlist.size"][0])
+    def shortlist(self) -> Shortlist:
+        return Shortlist.among(self.weights) or Shortlist(np.zeros(CLUES, np.float32), UNCAPPED)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -175,6 +182,10 @@ class GraphStudent:
 
     def support(self, walk: Walk, edges: Array) -> Array:
         return self.ranker.support(walk, edges)
+
+    @property
+    def reads_by_the_rule(self) -> bool:
+        return self.head.is_the_rule
 
     @cached_property
     def networks(self) -> Networks:

@@ -1,6 +1,7 @@
-"""The student's two networks, as they are trained. Neither has parameters of any user or item."""
+"""The student's networks, as they are trained. None has parameters of any user or item."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,17 +11,27 @@ from torch_geometric.utils import scatter
 
 from connectionmind.exploration.evidence import LIST_FEATURES, Evidence
 from connectionmind.exploration.frontier import ACTION_FEATURES, Frontier
-from connectionmind.graphs.graph import Graph
 from connectionmind.students.forward import FLOOR, LARGEST_GATE, POWERS
 from connectionmind.support.compiled import Array
 
 ACTION_WIDTH, ITEM_WIDTH = 48, 48
+FADES = (0.3, 1.5, 5.0)
+"""At first each mean weighs an item by (1 + its steps back)^-fade."""
+
+
+class Schema(Protocol):
+    """A graph, or a record of its names."""
+
+    @property
+    def relations(self) -> list[str]: ...
+    @property
+    def types(self) -> list[str]: ...
 
 
 class ActionEncoder(nn.Module):
     """h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))"""
 
-    def __init__(self, graph: Graph, features: int) -> None:
+    def __init__(self, graph: Schema, features: int) -> None:
         super().__init__()
         self.features, self.mix = nn.Linear(features, ACTION_WIDTH), nn.Linear(ACTION_WIDTH, ACTION_WIDTH)
         sizes = len(graph.relations), len(graph.relations), len(graph.types)
@@ -29,11 +40,12 @@ class ActionEncoder(nn.Module):
             nn.init.normal_(table.weight, std=0.3)
 
     def forward(self, actions: Frontier) -> Tensor:
-        codes = (
-            torch.from_numpy(codes.astype(np.int64)) for codes in (actions.relation, actions.arrival, actions.kind)
-        )
-        named = sum(table(code) for table, code in zip((self.relation, self.arrival, self.kind), codes, strict=True))
-        return self.mix((self.features(6 * torch.from_numpy(actions.features) - 3) + named).relu()).relu()
+        device = self.mix.weight.device
+        states = self.features(6 * torch.from_numpy(actions.features).to(device) - 3)
+        named = (self.relation, actions.relation), (self.arrival, actions.arrival), (self.kind, actions.kind)
+        for table, codes in named:
+            states = states + table(torch.from_numpy(codes.astype(np.int64)).to(device))
+        return self.mix(states.relu()).relu()
 
 
 class RankerNetwork(MessagePassing):
@@ -48,7 +60,7 @@ class RankerNetwork(MessagePassing):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, graph: Graph, item_features: Array) -> None:
+    def __init__(self, graph: Schema, item_features: Array) -> None:
         """`item_features` is a sample, by which they are standardised."""
         super().__init__(aggr="sum")
         self.lines, self.gate = ActionEncoder(graph, len(LIST_FEATURES)), nn.Linear(ACTION_WIDTH, len(POWERS))
@@ -81,7 +93,7 @@ class RankerNetwork(MessagePassing):
 class ExpansionNetwork(nn.Module):
     """logit = the rule's + output(relu(W [h, the mean h of the frontier])). It starts as the rule."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Schema) -> None:
         super().__init__()
         self.lines = ActionEncoder(graph, len(ACTION_FEATURES))
         self.own, self.context = nn.Linear(ACTION_WIDTH, ACTION_WIDTH), nn.Linear(ACTION_WIDTH, ACTION_WIDTH)
@@ -91,14 +103,33 @@ class ExpansionNetwork(nn.Module):
     def forward(self, frontiers: Sequence[Frontier]) -> Tensor:
         """A logit for every action of every frontier, in order."""
         actions = Frontier.join(frontiers)
-        owner = torch.repeat_interleave(torch.tensor([frontier.size for frontier in frontiers]))
         states = self.lines(actions)
+        owner = torch.repeat_interleave(torch.tensor([frontier.size for frontier in frontiers])).to(states.device)
         context = self.context(scatter(states, owner, reduce="mean")).index_select(0, owner)
-        return torch.from_numpy(actions.prior) + self.output((self.own(states) + context).relu())[:, 0]
+        return torch.from_numpy(actions.prior).to(states) + self.output((self.own(states) + context).relu())[:, 0]
+
+
+class FadingMeans(nn.Module):
+    """The student's reader: state = h + down(relu(up(h))), where h = mix(some fading means of the history)."""
+
+    def __init__(self, width: int, window: int) -> None:
+        super().__init__()
+        self.log_fades = nn.Parameter(-torch.tensor(FADES)[:, None] * torch.arange(1, window + 1).log())
+        self.mix = nn.Linear(len(FADES) * width, width, bias=False)
+        self.up = nn.Linear(width, 2 * width, bias=False)
+        self.down = nn.Linear(2 * width, width, bias=False)
+
+    def forward(self, words: Tensor) -> Tensor:
+        """[sentences, positions, width] normalised vectors of items give the state after each."""
+        positions = torch.arange(words.shape[1], device=words.device)
+        back = positions[:, None] - positions
+        shares = self.log_fades[:, back.clamp(min=0)].masked_fill(back < 0, -torch.inf).softmax(dim=2)
+        states = self.mix(torch.einsum("mqp,spw->sqmw", shares, words).flatten(2))
+        return states + self.down(self.up(states).relu())
 
 
 def weights_of(network: nn.Module) -> dict[str, Array]:
-    return {name: value.numpy().copy() for name, value in network.state_dict().items()}
+    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
 
 
 def _joined(arrays: Sequence[Array]) -> Tensor:

@@ -1,5 +1,10 @@
 """The candidates that are worth the ranker's full score, by a linear guess at that score from what is cheap to know."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from connectionmind.exploration.features import COUNTS
@@ -10,6 +15,22 @@ from connectionmind.support.arrays import f32, log, strongest_few
 from connectionmind.support.compiled import Array, compiled
 
 CLUES = 2 + COUNTS
+NO_LIFTS = np.empty(0, f32)
+
+
+class Shortlist(NamedTuple):
+    weights: Array
+    """Of the clues; and, where a language model lifts the candidates, last of that."""
+    size: int
+
+    @classmethod
+    def among(cls, weights: Mapping[str, Array]) -> Shortlist | None:
+        if "shortlist.size" not in weights:
+            return None
+        return cls(weights["shortlist.weights"], int(weights["shortlist.size"][0]))
+
+    def stored(self) -> dict[str, Array]:
+        return {"shortlist.weights": self.weights, "shortlist.size": np.array([self.size], f32)}
 
 
 @compiled
@@ -43,6 +64,7 @@ def shortlist(
     gates: Array,
     messages: Array,
     items: Array,
+    lifts: Array,
     allowed: Array,
     size: int,
 ) -> Array:
@@ -52,7 +74,7 @@ def shortlist(
     guesses = np.empty(len(items))
     count = 0
     for place in range(len(items)):
-        guess = f32(0)
+        guess = weights[CLUES] * lifts[place] if len(lifts) else f32(0)
         for clue in range(CLUES):
             guess += weights[clue] * clues[clue, place]
         places[count] = place

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,8 +68,12 @@ class Checkpoints:
 
     def check_instead(self, name: str) -> None:
         """For a model that has been changed for good, and is kept whatever it now scores."""
-        self._final = name
+        self.keep(name)
         self.check(name)
+
+    def keep(self, name: str) -> None:
+        """Whatever the others score."""
+        self._final = name
 
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best, strict=False)
@@ -90,10 +95,15 @@ class Phase:
         deadline: float = math.inf,
         rate: Callable[[float], float] | None = None,
         report_to: Sequence[str] = (),
+        rate_shares: Mapping[torch.Tensor, float] | None = None,
     ) -> None:
-        """`rate` takes the phase's progress, from 0 to 1, to a share of `learning_rate`. `report_to` is TRL's."""
+        """`rate` takes the phase's progress, from 0 to 1, to a share of `learning_rate`. `report_to` is TRL's.
+
+        The parameters in `rate_shares` learn at that multiple of the others' rate.
+        """
         self.name, self.checkpoints, self.steps, self.seed, self.report_to = name, checkpoints, steps, seed, report_to
-        self._learning_rate, self._checks, self._deadline = learning_rate, checks, deadline
+        self.learning_rate, self._checks, self._deadline = learning_rate, checks, deadline
+        self._rate_shares = rate_shares or {}
         self._rate = rate or (lambda progress: min((progress + 1 / steps) / WARM_UP, 1 - progress))
         self._ticker = Ticker(f"{name} step", steps)
         self._started = time.monotonic()
@@ -101,9 +111,19 @@ class Phase:
         self.step, self.logging_steps = 0, math.ceil(steps / POINTS_IN_CURVE)
 
     def optimizer(self) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
-        trainable = [p for p in self.checkpoints.model.parameters() if p.requires_grad]
-        optimizer = torch.optim.AdamW(trainable, self._learning_rate, weight_decay=0.05, fused=True)
-        return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate(self.progress))
+        optimizer = self._adamw()
+        return optimizer, self._schedule(optimizer)
+
+    def _adamw(self) -> torch.optim.Optimizer:
+        by_share = defaultdict(list)
+        for parameter in self.checkpoints.model.parameters():
+            if parameter.requires_grad:
+                by_share[self._rate_shares.get(parameter, 1)].append(parameter)
+        groups = [{"params": group, "lr": share * self.learning_rate} for share, group in by_share.items()]
+        return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
+
+    def _schedule(self, optimizer: torch.optim.Optimizer) -> torch.optim.lr_scheduler.LRScheduler:
+        return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._rate(self.progress))
 
     def record(self, values: Mapping[str, float]) -> None:
         curve = self.checkpoints.curves.setdefault(self.name, [])
@@ -126,16 +146,20 @@ class Phase:
 
     def run(self, loss_of: Callable[[Array], torch.Tensor], examples: int, batch_size: int) -> None:
         """The whole phase, for a model without a trainer of its own. `loss_of` takes a batch of example numbers."""
-        optimizer, schedule = self.optimizer()
+        self.descend(map(loss_of, _shuffled_batches(examples, batch_size, self.seed)), [self._adamw()])
+
+    def descend(self, batch_losses: Iterator[torch.Tensor], optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        """`run`, for a model with batches and optimisers of its own."""
+        schedules = list(map(self._schedule, optimizers))
         self.checkpoints.model.train()
         losses = []
-        for batch in _shuffled_batches(examples, batch_size, self.seed):
-            loss = loss_of(batch)
+        for loss in batch_losses:
             loss.backward()
             losses.append(loss.item())
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
+            for optimizer, schedule in zip(optimizers, schedules, strict=True):
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
             is_over = self.after_step()
             if is_over or self.step % self.logging_steps == 0:
                 self.record({"loss": float(np.mean(losses[-self.logging_steps :]))})

@@ -1,6 +1,8 @@
 """Where models run, and in which precision."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
@@ -21,6 +23,17 @@ def best_device() -> torch.device:
 def best_dtype() -> torch.dtype:
     """For a pretrained model. float16 is never chosen: without loss scaling its gradients underflow."""
     return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
+
+
+@contextmanager
+def rounded_products() -> Iterator[None]:
+    """Float32 matrices are multiplied in bfloat16 where the hardware has that, in about half the time."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 def describe_hardware() -> dict[str, str | int]:

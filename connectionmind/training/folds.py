@@ -23,6 +23,7 @@ CUTOFF_STEP = 0.06
 TRACE_SHARE = 0.95
 """A relation is a trace of interactions if this share of its pairs have one."""
 MOST_USERS = 100_000
+MOST_NEWCOMERS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Fold:
     """Numbered as the graph of all the data is."""
     hidden: dict[int, Array]
     """The hidden items of each user who has history left, in a shuffled order of users."""
+    newcomers: dict[int, Array]
+    """With a cutoff: the likes of some users who came only after it."""
 
 
 def resolved(predict: Predict | None, dataset: Dataset) -> Predict:
@@ -44,20 +47,29 @@ def resolved(predict: Predict | None, dataset: Dataset) -> Predict:
 def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int, seed: int) -> Iterator[Fold]:
     dataset = replace(dataset, interactions=dataset.interactions.select("user", "item", "time", "strength"))
     is_timeless = pl.col("time").is_null() | (predict == "any")
+    has_cutoff = predict == "later" and has_dates(dataset)
     is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & is_timeless
 
     def fold_of(number: int, split: Split) -> Fold:
         edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
         graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)
         release_freed(dataset.interactions.height)
-        test = split.test.filter(pl.col("user").is_in(split.train.interactions["user"].unique().implode()))
-        wanted = graph.nodes.numbered(graph.nodes.numbered(test, "user"), "item").sort("user", "item")
-        users = wanted.group_by("user", maintain_order=True).agg("item")
-        users = users[np.random.default_rng([seed, number]).permutation(users.height)[:MOST_USERS]]
-        return Fold(graph, {user: np.array(items, np.int32) for user, items in users.iter_rows()})
+        has_history = pl.col("user").is_in(split.train.interactions["user"].unique().implode())
+        hidden = _by_user(split.test.filter(has_history), graph, MOST_USERS, [seed, number])
+        came_later = split.test.filter(~has_history & has_cutoff & (pl.len().over("user") > 1))
+        return Fold(graph, hidden, _by_user(came_later, graph, MOST_NEWCOMERS, [seed, number]))
 
     # A loop would keep each split, which is a copy of most of the log, for as long as its fold is in use.
-    return (fold for fold in map(fold_of, range(count), label_splits(dataset, predict, seed)) if fold.hidden)
+    folds = map(fold_of, range(count), label_splits(dataset, predict, seed))
+    return (fold for fold in folds if fold.hidden or fold.newcomers)
+
+
+def _by_user(pairs: pl.DataFrame, graph: Graph, most_users: int, seed: list[int]) -> dict[int, Array]:
+    """In a shuffled order of users."""
+    numbered = graph.nodes.numbered(graph.nodes.numbered(pairs, "user"), "item")
+    users = numbered.sort("user", "item").group_by("user", maintain_order=True).agg("item")
+    users = users[np.random.default_rng(seed).permutation(users.height)[:most_users]]
+    return {user: np.array(items, np.int32) for user, items in users.iter_rows()}
 
 
 def _standing_relations(dataset: Dataset) -> list[str]:

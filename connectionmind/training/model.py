@@ -20,11 +20,18 @@ from connectionmind.errors import NotTrainedError
 from connectionmind.exploration import Environment
 from connectionmind.graphs.visits import Visits
 from connectionmind.policies import AnyPolicy
-from connectionmind.students.inference import Student
+from connectionmind.policies.baselines import BASELINES
+from connectionmind.policies.graph.policy import GraphPolicy
+from connectionmind.students.guided import Guided
+from connectionmind.students.inference import GraphStudent, Student
 from connectionmind.students.repeats import Repeats
 from connectionmind.support.compiled import Array
 from connectionmind.support.folders import StoredParts
+from connectionmind.training.settings import EARLIER_DEFAULT_POLICY
 from connectionmind.training.stages import TASKS, task_named
+
+GRAPH_MODEL = "graph_model"
+"""Its part of a model's folder."""
 
 
 def in_iso(seconds: float) -> str:
@@ -49,7 +56,7 @@ class Model:
     activity_ranks: Array
     report: dict[str, Any]
     given_policy: AnyPolicy | None = None
-    """As training or the caller gave it, and not as it is read from the folder."""
+    """Any but the graph language model, as training or the caller gave it, and not as it is read from the folder."""
     loaded_dataset: Dataset | None = None
     stored: StoredParts | None = None
     absorbed: frozenset[str] = frozenset()
@@ -57,12 +64,30 @@ class Model:
     loaded_tasks: dict[str, Any] = field(default_factory=dict)
     trained: str = field(default_factory=lambda: in_iso(time.time()))
     """When its networks were trained."""
+    loaded_graph_policy: GraphPolicy | None = None
+    is_policy_validated: bool = True
+    """False if the caller has put another policy in the place of the one that was trained."""
     _unsaved_version: str = field(default_factory=lambda: uuid.uuid4().hex)
     _task_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @cached_property
     def policy(self) -> AnyPolicy:
-        return self.given_policy or self._read_policy(self.part("policy"))
+        return self.other_policy or self.graph_policy or BASELINES[self.report["kept"]["policy"]]
+
+    @cached_property
+    def other_policy(self) -> AnyPolicy | None:
+        """A pretrained one, the user's own, or an earlier release's."""
+        if self.given_policy or not (self.stored and self.stored.has("policy")):
+            return self.given_policy
+        return self._read_policy(self.part("policy"))
+
+    @property
+    def graph_policy(self) -> GraphPolicy | None:
+        """The graph language model, if one was trained."""
+        if self.loaded_graph_policy is None and self.stored and self.stored.has(GRAPH_MODEL):
+            ranker = self.student.ranker if isinstance(self.student, GraphStudent | Guided) else self.student
+            self.loaded_graph_policy = GraphPolicy.load(self.part(GRAPH_MODEL), ranker)
+        return self.loaded_graph_policy
 
     @property
     def version(self) -> str:
@@ -129,10 +154,10 @@ class Model:
         return self.stored.checked(name)
 
     def _read_policy(self, folder: Path) -> AnyPolicy:
-        if self.report["policy"] == "compact":
-            from connectionmind.policies.compact import CompactPolicy
+        if self.report["policy"] == EARLIER_DEFAULT_POLICY:
+            from connectionmind.policies.earlier import CompactPolicy
 
-            return CompactPolicy.load(folder, self.environment.graph)
+            return CompactPolicy(folder)
         from connectionmind.policies.llm.pretrained import PretrainedPolicy
 
         return PretrainedPolicy.load(folder)

@@ -5,6 +5,8 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +24,10 @@ from connectionmind.policies.rewards import Reward
 from connectionmind.policies.sft import train_sft
 from connectionmind.students import distillation, ranking
 from connectionmind.students.distillation import Demonstration
+from connectionmind.students.guided import Guided
 from connectionmind.students.inference import GraphRanker
 from connectionmind.students.network import ExpansionNetwork, RankerNetwork, weights_of
-from connectionmind.students.shortlisting import with_shortlist
+from connectionmind.students.shortlisting import R, with_shortlist
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import Checkpoints, Phase, is_past, share_of, step_count
 from connectionmind.support.hardware import process_count
@@ -33,6 +36,7 @@ from connectionmind.training.examples import FEWEST_EXAMPLES, changed, scores_of
 from connectionmind.training.settings import Settings
 
 WARM_UP_SHARE, RANKER_RATE, HEAD_RATE = 0.15, 8e-3, 1e-2
+GATE_RATE, GATE_EXAMPLES = 3e-2, 1000
 SHORTLIST_EXAMPLES = 400
 RULE_EXAMPLES, RELATIONS_TRIED = 4000, 8
 OTHER_BUDGETS = (1 / 8, 1 / 3, 2)
@@ -85,9 +89,10 @@ def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadl
     return checkpoints
 
 
-def shortlisted(ranker: GraphRanker, examples: Sequence[Example], deadline: float, fewest: int = 0) -> GraphRanker:
+def shortlisted(ranker: R, examples: Sequence[Example], deadline: float, fewest: int = 0) -> R:
     chosen = changed(examples[:SHORTLIST_EXAMPLES], ranker=ranker)
-    return with_shortlist(ranker, (walk for _, walk in walked(Rule(), chosen, deadline=deadline)), fewest)
+    walks = walked(ranker if isinstance(ranker, Guided) else Rule(), chosen, deadline=deadline)
+    return with_shortlist(ranker, (walk for _, walk in walks), fewest)
 
 
 def _on_several_budgets(examples: Sequence[Example]) -> list[Example]:
@@ -127,7 +132,7 @@ def run_sft(
         policy.guide = best_fixed_rule(examples, share_of(deadline, 0.15))
     walks = walked(Wanderer(random), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
     rounds = [each for example, walk in walks for each in policy.demonstrations(example, walk, random)]
-    log.info("SFT on shortest paths: %s frontiers", f"{len(rounds):,}")
+    log.info("SFT on shortest paths: %s turns", f"{len(rounds):,}")
     if not rounds:
         return
     transcribe = Transcript(policy, settings, "sft")
@@ -143,6 +148,7 @@ def run_sft(
         checks=settings.sft_checks,
         deadline=deadline,
         report_to=settings.report_to,
+        rate_shares=policy.rate_shares(),
     )
     train_sft(policy, rounds, phase, settings.sft_batch_size, settings.sft_accumulation)
 
@@ -162,7 +168,8 @@ def run_grpo(
         return
     log.info("GRPO with %s", ", ".join(reward.__name__ for reward in rewards))
     # A group in which no walk can find anything has no advantage to learn from.
-    examples = [each for each in examples if each.is_within_reach] or examples
+    wanted = settings.grpo_steps * settings.grpo_groups * process_count()
+    examples = list(islice((each for each in examples if each.is_within_reach), wanted)) or examples
     phase = Phase(
         "GRPO",
         checkpoints,
@@ -172,6 +179,7 @@ def run_grpo(
         checks=settings.grpo_checks,
         deadline=deadline,
         report_to=settings.report_to,
+        rate_shares=policy.rate_shares(),
     )
     train_grpo(
         policy,
@@ -193,11 +201,33 @@ def taught_by(teacher: AnyPolicy, examples: Sequence[Example], deadline: float =
 def distil(
     checkpoints: Checkpoints, taught: Sequence[Demonstration], settings: Settings, seed: int, deadline: float = math.inf
 ) -> None:
-    log.info("Distilling the student from %s frontiers", f"{len(taught):,}")
     if taught:
+        log.info("Distilling the student from %s frontiers", f"{len(taught):,}")
         steps = step_count(settings.student_epochs, len(taught), distillation.BATCH_SIZE, settings.fewest_steps)
         phase = Phase("student", checkpoints, steps=steps, learning_rate=HEAD_RATE, seed=seed, deadline=deadline)
         distillation.distil(checkpoints.model, taught, phase)
+
+
+def with_scores_of(
+    teacher: Guided, student: Guided, examples: Sequence[Example], settings: Settings, seed: int, deadline: float
+) -> Guided:
+    """The student, with the item gate under which its scores come nearest to the teacher's."""
+    walks = walked(teacher, examples[:GATE_EXAMPLES], deadline=share_of(deadline, 0.5))
+    judgements = distillation.judgements_of(student, (walk for _, walk in walks))
+    gates = torch.nn.ParameterDict({"item_gate": torch.tensor(teacher.gates["item_gate"])})
+    if judgements:
+        steps = step_count(1, len(judgements), distillation.GATE_BATCH_SIZE, settings.fewest_steps)
+        phase = Phase(
+            "student's gate",
+            Checkpoints(gates),
+            steps=steps,
+            learning_rate=GATE_RATE,
+            seed=seed,
+            checks=0,
+            deadline=deadline,
+        )
+        distillation.distil_scores(gates["item_gate"], judgements, phase)
+    return replace(student, gates=weights_of(gates))
 
 
 def new_head(example: Example, seed: int) -> ExpansionNetwork:

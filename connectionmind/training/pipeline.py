@@ -3,9 +3,9 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,20 @@ from threadpoolctl import threadpool_limits
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import OptionError
-from connectionmind.exploration.features import FEATURES, Feature
+from connectionmind.exploration import Environment
 from connectionmind.graphs.activity import activity_ranks
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
-from connectionmind.policies.compact import CompactPolicy
+from connectionmind.policies.graph.learner import GraphLearner
+from connectionmind.policies.graph.policy import GraphPolicy
+from connectionmind.policies.graph.pretraining import Corpus
+from connectionmind.policies.graph.sentences import Sentences
 from connectionmind.policies.language_models import has_lora, merged, with_lora
 from connectionmind.policies.learning import LanguagePolicy
 from connectionmind.policies.llm.pretrained import PretrainedPolicy
 from connectionmind.policies.llm.rollouts import VllmRollouts, check_rollouts
-from connectionmind.policies.rewards import REWARDS, Reward
+from connectionmind.students.fading import FadingReader
+from connectionmind.students.guided import Guided
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
 from connectionmind.students.network import weights_of
 from connectionmind.support.cache import Cache
@@ -38,40 +42,30 @@ from connectionmind.support.progress import log
 from connectionmind.training import phases
 from connectionmind.training.examples import Catalogue, build_examples, changed, scores_of
 from connectionmind.training.folds import resolved
+from connectionmind.training.graph_model import GraphModelTraining, catching_up, with_vectors
+from connectionmind.training.lessons import AHEAD, lessons_of
+from connectionmind.training.method import Method
 from connectionmind.training.model import Model
-from connectionmind.training.settings import Settings
+from connectionmind.training.routing import FEWEST_COMPARED, beats, routing
+from connectionmind.training.settings import DEFAULT_POLICY, Settings, is_pretrained
 
-# With a time limit, the share of what is left that each phase may take.
-TIME_SHARES = {"examples": 0.25, "ranker": 0.45, "comparison": 0.25, "sft": 0.35, "grpo": 0.55, "student": 0.85}
-SECOND_ROUND_GAIN = 0.005
-"""A second round nearly doubles an answer's time. It must add this share to its NDCG, and more than chance would."""
-FEWEST_COMPARED = 30
-"""On fewer validation examples, chance alone would often swap the model for trending items, which have no paths."""
-
-
-@dataclass(frozen=True)
-class Method:
-    """The parts that a researcher can swap."""
-
-    policy: str | AnyPolicy = "compact"
-    student: Student | None = None
-    rewards: Mapping[Reward, float] = field(default_factory=REWARDS.copy)
-    features: Mapping[str, Feature] = field(default_factory=FEATURES.copy)
-
-    @classmethod
-    def of(cls, features: Mapping[str, Feature] | None = None, **parts: Any) -> "Method":
-        """`features` join the built-in ones."""
-        return cls(features=FEATURES | dict(features or {}), **parts)
-
-    def __post_init__(self) -> None:
-        names = {getattr(reward, "__name__", "") for reward in self.rewards} - {""}
-        if not names or len(names) < len(self.rewards):
-            raise OptionError("rewards are one or more functions, each with a name of its own")
-
-    @property
-    def is_built_in(self) -> bool:
-        """Only then can a cache tell whether the code has changed."""
-        return isinstance(self.policy, str) and self == Method(self.policy)
+TIME_SHARES = {
+    "examples": 0.2,
+    "ranker": 0.3,
+    "comparison": 0.15,
+    "pretraining": 0.45,
+    "sft": 0.25,
+    "grpo": 0.35,
+    "student": 0.5,
+    "catching up": 0.8,
+}
+"""With a time limit, the share of what is left that each phase may take."""
+LEAST_GAIN = 0.005
+"""Whatever slows an answer must add this share to its NDCG. A second round must also add more than chance would."""
+POLICYS_SHORTLIST = 128
+"""At least. It is there to be accurate, and can afford more than the student."""
+ON_THE_RULES_LISTS = ", on the rule's lists"
+GUIDED_STUDENT = "student with the policy's scores"
 
 
 class Training:
@@ -82,6 +76,12 @@ class Training:
         self.settings = replace(settings, predict=resolved(settings.predict, dataset))
         self.seconds: dict[str, float] = {}
         self.curves: dict[str, list[dict[str, float]]] = {}
+        self.scores: dict[str, float] = {}
+        """Validation's, by what was scored."""
+        self.graph_policy: GraphPolicy | None = None
+        """The graph language model, once it is trained. Beside a pretrained policy it only orders the items."""
+        self._corpus: Corpus | None = None
+        self._graph_model = GraphModelTraining(settings.graph_model, seed, self.curves)
         log.info("Training on %s", dataset.summary())
         # Before the minutes that the rest takes, so that a mistyped name is reported at once.
         self._pretrained = self._load_pretrained()
@@ -91,21 +91,20 @@ class Training:
             self.sampler = VllmRollouts(self._pretrained, seed, settings.vllm_options).current
         with self._timed("examples") as end:
             self.catalogue = Catalogue(dataset, method.features, seed)
-            examples = build_examples(self.catalogue, self.settings, seed, cache, end)
-            self.examples, self.validation = examples.training, examples.validation
-            self.factor_settings, self.budget = examples.factor_settings, self.examples[0].environment.budget
+            self._built = build_examples(self.catalogue, self.settings, seed, cache, end)
+            self.examples, self.validation = self._built.training, self._built.validation
+            self.factor_settings, self.budget = self._built.factor_settings, self.examples[0].environment.budget
 
     def model(self, keep_examples: bool = False) -> Model:
-        """Ranker, then SFT, then GRPO, then distillation."""
-        rule = self.compare_with_rule()
-        policy, of_policy = self.policy(rule)
-        student, of_student = self.student(None if of_policy.kept == "rule" else policy, rule)
-        scores = {name: self._mean(each) for name, each in self.baselines.items()}
-        scores |= {"rule": self._mean(rule), **of_policy.scores, **of_student.scores}
-        kept = {"policy": of_policy.kept, "student": of_student.kept}
-        best = max(self.baselines, key=lambda name: self.baselines[name].mean())
-        if self.method == Method() and scores[best] > scores[of_student.kept] and _beats(self.baselines[best], rule):
-            student, kept = BASELINES[best], dict.fromkeys(kept, best)
+        """The ranker, pretraining, SFT, GRPO, distillation, and then the graph and the pretraining on all the data."""
+        self.compare_with_rule()
+        policy, kept_policy = self.policy()
+        student, kept_student = self.student(policy)
+        kept = {"policy": kept_policy, "student": kept_student}
+        if baseline := self._better_baseline(kept_student):
+            policy = student = BASELINES[baseline]
+            kept = dict.fromkeys(kept, baseline)
+            self.graph_policy = None
         report: dict[str, Any] = {
             "data": self.catalogue.dataset.summary(),
             "policy": self.method.policy if isinstance(self.method.policy, str) else type(policy).__name__,
@@ -114,21 +113,34 @@ class Training:
             "settings": self.settings.of_plain_training(),
             "rewards": {reward.__name__: weight for reward, weight in self.method.rewards.items()},
             "tuned": {"factors": asdict(self.factor_settings), "depth": self.budget.depth},
-            "examples": {"training": len(self.examples), "validation": len(self._compared)},
-            "validation_ndcg@10": scores,
+            "examples": {"training": len(self.examples), "validation": len(self.compared)},
+            "validation_ndcg@10": self.scores,
             "kept": kept,
-            "policy_learned": scores[of_policy.kept] >= scores["rule"],
-            "curves": self.curves | of_policy.curves | of_student.curves,
+            "graph_model_ranks": self._graph_model_ranks,
+            **routing(policy, student, changed(self.compared, ranker=student)),
+            "curves": self.curves,
             "seconds": self.seconds,
         }
         if not keep_examples:  # they hold the folds' graphs, each nearly as large as the one that is built now
-            del self.examples, self.validation, self._compared
+            del self.examples, self.validation, self.lessons, self.compared, self._built
+            self._corpus = None
             release_freed(self.catalogue.dataset.interactions.height)
         log.info("Building the graph of all the data")
         with self._timed("graph"):
             whole = self.catalogue.environment(self.catalogue.graph(), self.factor_settings, self.budget)
-        environment = replace(whole, ranker=student)
-        return Model(environment, student, activity_ranks(environment.graph), report, policy, self.catalogue.dataset)
+        graph_policy = None
+        if self.graph_policy:
+            graph_policy, student = self._caught_up(self.graph_policy, student, whole)
+            whole = replace(whole, vectors=graph_policy.item_vectors(whole.graph))
+        return Model(
+            replace(whole, ranker=student),
+            student,
+            activity_ranks(whole.graph),
+            report,
+            given_policy=None if self.method.policy == DEFAULT_POLICY else policy,
+            loaded_graph_policy=graph_policy,
+            loaded_dataset=self.catalogue.dataset,
+        )
 
     @cached_property
     def ranker(self) -> GraphRanker | Student:
@@ -147,8 +159,9 @@ class Training:
         self.curves |= fitted["curves"]
         return GraphRanker({name: np.array(values, np.float32) for name, values in fitted["weights"].items()})
 
-    def compare_with_rule(self) -> Array:
-        """Settles the depth, and gives the fixed rule's validation scores under the ranker."""
+    def compare_with_rule(self) -> None:
+        """Settles the depth and the policy's examples. Scores the fixed rule under the ranker, and the baselines."""
+        self.examples = changed(self.examples, ranker=self.ranker)
         self.validation = changed(self.validation, ranker=self.ranker)
         with self._timed("comparison") as end:
             rule = scores_of(Rule(), self.validation, share_of(end, 0.4))
@@ -160,68 +173,182 @@ class Training:
                 if not _pays(rule, in_one_round) and not _pays(scores_of(roaming, self.validation), in_one_round):
                     rule, self.budget = in_one_round, shallow
             in_one_round_each = self.budget._replace(depth=1, expansions=max(self.budget.expansions, 64))
-            self.baselines = {
+            self._by_example = {
                 name: scores_of(baseline, changed(self.validation, ranker=baseline, budget=in_one_round_each))
                 for name, baseline in BASELINES.items()
-            }
-        self.examples = changed(self.examples, ranker=self.ranker, budget=self.budget)
+            } | {"rule": rule}
+        self.examples = changed(self.examples, budget=self.budget)
         self.validation = changed(self.validation, budget=self.budget)
-        self._compared = self.validation[: self.settings.policy_validation_examples]
-        return rule
 
-    def policy(self, rule: Array, until: str = "grpo") -> tuple[AnyPolicy, Checkpoints]:
-        """The best of the checkpoints. The compact policy's first is the rule itself."""
-        given = self._pretrained or self.method.policy
-        policy = CompactPolicy.new(self.examples[0].environment.graph, self.seed) if isinstance(given, str) else given
-        checkpoints = self.checkpoints(policy.model if isinstance(policy, LanguagePolicy) else None, lambda: policy)
-        if not isinstance(policy, LanguagePolicy):
-            checkpoints.check(type(policy).__name__)
-            return policy, checkpoints
-        if isinstance(given, str):
-            checkpoints.check("rule", self._mean(rule))
-        settings, seed = self.settings, self.seed
-        with self._timed("sft") as end:
-            sft = partial(phases.run_sft, policy, checkpoints, self.examples, settings, seed, end)
-            self._resumable("sft", checkpoints, sft)
-        if until == "grpo":
-            with self._timed("grpo") as end:
-                rewards = self.method.rewards
-                grpo = partial(phases.run_grpo, policy, checkpoints, self.examples, rewards, settings, seed, end)
-                self._resumable("grpo", checkpoints, partial(grpo, self.sampler))
-            if not checkpoints.scores:
-                checkpoints.check("untrained")
-            checkpoints.restore_best()
+        self.lessons, compared = self.examples, self.validation
+        if isinstance(self.method.policy, str):
+            built = replace(self._built, training=self.examples, validation=self.validation)
+            lessons = lessons_of(built, self.settings.predict, self.settings.graph_model.predictions, self.seed)
+            self.lessons, compared = lessons.training, lessons.validation
+            self._corpus = self._graph_model.corpus(lessons.sentences, lessons.graph)
+            self._likes_read = len(lessons.sentences.items)
+        self.compared = compared[: self.settings.policy_validation_examples]
+        places = {example: place for place, example in enumerate(self.validation)}
+        for name, scores in self._by_example.items():
+            self.scores[name] = float(scores[[places[example] for example in self.compared]].mean())
+
+    def policy(self) -> tuple[AnyPolicy, str]:
+        """The best of its checkpoints, and that one's name."""
+        policy = self.learner()
+        checkpoints = self.taught(policy, self.settings)
+        if isinstance(policy, GraphLearner):
+            policy = self.graph_policy = self._finished(policy, checkpoints)
+        elif isinstance(policy, LanguagePolicy):
             is_rounded = has_lora(policy.model) and policy.model.dtype != torch.float32
             policy.model = merged(policy.model)
             if is_rounded:  # merging has changed the model, and what is saved is what counts
                 checkpoints.check_instead(f"{checkpoints.kept}, merged")
-        return policy, checkpoints
+        self.scores |= checkpoints.scores
+        self.curves |= checkpoints.curves
+        return policy, checkpoints.kept
 
-    def student(self, teacher: AnyPolicy | None, rule: Array) -> tuple[Student, Checkpoints]:
-        """Without a teacher its head stays as it starts, which is the rule."""
+    def learner(self) -> AnyPolicy:
+        """The policy before SFT."""
+        if not isinstance(self.method.policy, str):
+            return self.method.policy
+        if not self._pretrained:
+            return self.graph_learner()
+        if not self.graph_policy:
+            # The settings of SFT and GRPO are the pretrained policy's. The graph model needs only its gate.
+            usual = Settings(fewest_steps=self.settings.fewest_steps, grpo_steps=0)
+            learner = self.graph_learner()
+            checkpoints = self.taught(learner, usual, "graph-model-")
+            self.graph_policy = self._with_shortlist(learner.served().on_the_rules_lists())
+            self.scores["graph model" + ON_THE_RULES_LISTS] = agreed(self.validated(self.graph_policy))
+            self.curves |= {f"graph model's {name}": curve for name, curve in checkpoints.curves.items()}
+        self._pretrained.ranks_with = self.graph_policy if self._graph_model_ranks else None
+        return self._pretrained
+
+    def graph_learner(self, pretrains: bool = True) -> GraphLearner:
+        """A new one. The lessons and the compared examples get its vectors."""
+        assert self._corpus
+        model = self._graph_model.new_model(self._corpus)
+        if pretrains:
+            with self._timed("pretraining") as end:
+                pretrain = partial(self._graph_model.pretrain, model, self._corpus, end)
+                self._resumable_pretraining(model, pretrain)
+        learner = GraphLearner(model, self._corpus.vocabulary, self.ranker)
+        self.lessons, self.compared = with_vectors(learner.served(), self.lessons, self.compared)
+        return learner
+
+    def taught(self, policy: AnyPolicy, settings: Settings, cached_as: str | None = "") -> Checkpoints:
+        """By SFT and then GRPO. It is left at the best of its checkpoints. `cached_as` goes before the files' names."""
+        checkpoints = self.checkpoints_of(policy)
+        if not isinstance(policy, LanguagePolicy):
+            checkpoints.check(type(policy).__name__)
+            return checkpoints
+        self.teach_by_sft(policy, checkpoints, settings, cached_as)
+        with self._timed("grpo") as end:
+            arguments = policy, checkpoints, self.lessons, self.method.rewards, settings, self.seed, end, self.sampler
+            self._resumable(cached_as, "grpo", checkpoints, partial(phases.run_grpo, *arguments))
+        if not checkpoints.scores:
+            checkpoints.check("untrained")
+        checkpoints.restore_best()
+        return checkpoints
+
+    def teach_by_sft(
+        self, policy: LanguagePolicy, checkpoints: Checkpoints, settings: Settings, cached_as: str | None = ""
+    ) -> None:
+        with self._timed("sft") as end:
+            sft = partial(phases.run_sft, policy, checkpoints, self.lessons, settings, self.seed, end)
+            self._resumable(cached_as, "sft", checkpoints, sft)
+
+    def student(self, teacher: AnyPolicy) -> tuple[Student, str]:
+        """It keeps what it learns of the teacher's lists, and of the graph model's scores, where validation gains."""
         if not isinstance(self.ranker, GraphRanker):
-            own = self.ranker
-            checkpoints = self.checkpoints(None, lambda: own)
-            checkpoints.check(type(own).__name__)
-            return own, checkpoints
+            name = type(self.ranker).__name__
+            self.scores[name] = agreed(self.validated(self.ranker))
+            return self.ranker, name
+
         head = phases.new_head(self.examples[0], self.seed)
-        checkpoints = self.checkpoints(head, lambda: ExpansionHead(weights_of(head)))
-        checkpoints.check("rule", self._mean(rule))
+        student: GraphStudent | Guided = GraphStudent(self.ranker, ExpansionHead(weights_of(head)))
+        kept = "rule"
         with self._timed("student") as end:
-            if teacher:
-                examples = self.examples[::-1][: self.settings.teacher_examples]
-                taught = phases.taught_by(teacher, examples, share_of(end, 0.4))
-                phases.distil(checkpoints, taught, self.settings, self.seed, end)
-        return GraphStudent(self.ranker, ExpansionHead(weights_of(head))), checkpoints
+            examples = self.lessons[::-1][: self.settings.teacher_examples]
+            is_the_rule = isinstance(teacher, GraphPolicy) and teacher.reads_by_the_rule
+            taught = [] if is_the_rule else phases.taught_by(teacher, examples, share_of(end, 0.2))
+            checkpoints = Checkpoints(head, lambda: self.validated(ExpansionHead(weights_of(head))))
+            phases.distil(checkpoints, taught, self.settings, self.seed, share_of(end, 0.4))
+            self.scores |= checkpoints.scores
+            self.curves |= checkpoints.curves
+            if checkpoints.scores and self._gains(checkpoints.kept, kept):
+                student, kept = GraphStudent(self.ranker, ExpansionHead(weights_of(head))), checkpoints.kept
 
-    def checkpoints(self, network: Any, current: Callable[[], AnyPolicy]) -> Checkpoints:
-        return Checkpoints(network, lambda: float(scores_of(current(), self._compared).mean()))
+            # Where the graph model adds nothing to the ranker, neither can an imitation of it.
+            if self.graph_policy and self._corpus and self._graph_model_ranks:
+                reader = self._graph_model.reader(self.graph_policy, self._corpus, share_of(end, 0.6))
+                guided = Guided(self.ranker, student.head, reader, {"item_gate": self.graph_policy.gates["item_gate"]})
+                guided = phases.with_scores_of(self.graph_policy, guided, examples, self.settings, self.seed, end)
+                guided = phases.shortlisted(guided, self.lessons, end)
+                self.scores[GUIDED_STUDENT] = agreed(
+                    float(scores_of(guided, changed(self.compared, ranker=guided)).mean())
+                )
+                if self._gains(GUIDED_STUDENT, kept):
+                    student, kept = guided, GUIDED_STUDENT
+        return student, kept
 
-    def _mean(self, scores: Array) -> float:
-        return float(scores[: len(self._compared)].mean())
+    def checkpoints_of(self, policy: AnyPolicy) -> Checkpoints:
+        model = policy.model if isinstance(policy, LanguagePolicy) else None
+        return Checkpoints(
+            model, lambda: self.validated(policy.served() if isinstance(policy, GraphLearner) else policy)
+        )
+
+    def validated(self, policy: AnyPolicy) -> float:
+        return float(scores_of(policy, self.compared).mean())
+
+    def _finished(self, learner: GraphLearner, checkpoints: Checkpoints) -> GraphPolicy:
+        """With a shortlist; and with the rule's lists, which cost nothing to choose, unless its own are better."""
+        policy, best = learner.served(), checkpoints.kept
+        on_the_rules_lists = policy.on_the_rules_lists()
+        name = best + ON_THE_RULES_LISTS
+        checkpoints.scores[name] = agreed(self.validated(on_the_rules_lists))
+        if checkpoints.scores[best] < (1 + LEAST_GAIN) * checkpoints.scores[name]:
+            policy, best = on_the_rules_lists, name
+        checkpoints.keep(best)
+        return self._with_shortlist(policy)
+
+    def _with_shortlist(self, policy: GraphPolicy) -> GraphPolicy:
+        """A user's own student scores every candidate."""
+        if not isinstance(self.ranker, GraphRanker):
+            return policy
+        return phases.shortlisted(policy, self.lessons, self._deadline, POLICYS_SHORTLIST)
+
+    @property
+    def _graph_model_ranks(self) -> bool:
+        """Whether the graph model's order of the items is better than the ranker's, on the same lists."""
+        name = next((name for name in self.scores if name.endswith(ON_THE_RULES_LISTS)), None)
+        return self.graph_policy is not None and name is not None and self._gains(name, "rule")
+
+    def _gains(self, name: str, other: str) -> bool:
+        return self.scores[name] > (1 + LEAST_GAIN) * self.scores[other]
+
+    def _better_baseline(self, student: str) -> str | None:
+        """One that beats the student, and beats the rule by more than chance. A user's own part is never replaced."""
+        best = max(BASELINES, key=lambda name: self._by_example[name].mean())
+        is_better = self.scores[best] > self.scores[student] and beats(self._by_example[best], self._by_example["rule"])
+        return best if is_better and self.method == Method() else None
+
+    def _caught_up(self, policy: GraphPolicy, student: Student, whole: Environment) -> tuple[GraphPolicy, Student]:
+        """The graph model, and any reader of the student's, after a while on the likes that the folds hid."""
+        with self._timed("catching up") as end:
+            most = self.settings.graph_model.predictions
+            sentences = Sentences.of(whole.graph, AHEAD[self.settings.predict], most, self.seed)
+            corpus = self._graph_model.corpus(sentences, whole.graph)
+            of_model, of_reader = catching_up(1 - self._likes_read / len(sentences.items))
+            policy = self._graph_model.caught_up(policy, corpus, share_of(end, 0.8), of_model)
+            if isinstance(student, Guided) and isinstance(student.reader, FadingReader):
+                student = replace(
+                    student, reader=self._graph_model.reader(policy, corpus, end, of_reader, student.reader)
+                )
+        return policy, student
 
     def _load_pretrained(self) -> PretrainedPolicy | None:
-        if not isinstance(self.method.policy, str) or self.method.policy == "compact":
+        if not isinstance(self.method.policy, str) or not is_pretrained(self.method.policy):
             if self.settings.vllm_rollouts:
                 raise OptionError("vllm_rollouts needs a pretrained policy; name one with --policy")
             return None
@@ -231,7 +358,18 @@ class Training:
         policy.model = with_lora(policy.model, self.settings.lora_rank, self.seed)
         return policy
 
-    def _resumable(self, name: str, checkpoints: Checkpoints, run: Callable[[], None]) -> None:
+    def _resumable_pretraining(self, model: torch.nn.Module, run: Callable[[], None]) -> None:
+        def write(_: None, path: Path) -> None:
+            safetensors.torch.save_model(model, str(path), {"curves": json.dumps(self.curves.get("pretraining", []))})
+
+        def read(path: Path) -> None:
+            safetensors.torch.load_model(model, path)
+            with safetensors.safe_open(path, "pt") as file:
+                self.curves["pretraining"] = json.loads(file.metadata()["curves"])
+
+        self._cache.get("pretraining.safetensors", run, write, read)
+
+    def _resumable(self, cached_as: str | None, name: str, checkpoints: Checkpoints, run: Callable[[], None]) -> None:
         """Leaves `checkpoints` and the model's last weights as `run` does."""
 
         def write(_: None, path: Path) -> None:
@@ -247,8 +385,9 @@ class Training:
                 key.removeprefix("last."): tensors[key] for key in tensors.keys() - checkpoints.best.keys()
             }
 
-        self._cache.get(f"{name}.safetensors", run, write, read)
-        # GRPO goes on from SFT, whether or not validation put that above the rule.
+        cache = Cache(None) if cached_as is None else self._cache
+        cache.get(f"{cached_as}{name}.safetensors", run, write, read)
+        # GRPO goes on from SFT's last step, whichever validation liked best.
         checkpoints.model.load_state_dict(checkpoints.last, strict=False)
 
     @contextmanager
@@ -257,16 +396,9 @@ class Training:
         started = time.monotonic()
         with threadpool_limits(1, "blas"):  # a walk's products are too small to gain from threads
             yield share_of(self._deadline, TIME_SHARES.get(name, 1))
-        self.seconds[name] = round(time.monotonic() - started, 1)
+        self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 1)
 
 
 def _pays(in_two_rounds: Array, in_one_round: Array) -> bool:
-    gains_enough = in_two_rounds.mean() >= (1 + SECOND_ROUND_GAIN) * in_one_round.mean()
-    return gains_enough and (len(in_one_round) < FEWEST_COMPARED or _beats(in_two_rounds, in_one_round))
-
-
-def _beats(ours: Array, theirs: Array) -> bool:
-    """By more than the standard error of the paired difference."""
-    gains = ours - theirs
-    is_clear = len(gains) >= FEWEST_COMPARED and gains.mean() > gains.std() / math.sqrt(len(gains))
-    return bool(agreed(float(is_clear)))
+    gains_enough = in_two_rounds.mean() >= (1 + LEAST_GAIN) * in_one_round.mean()
+    return gains_enough and (len(in_one_round) < FEWEST_COMPARED or beats(in_two_rounds, in_one_round))

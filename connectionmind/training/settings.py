@@ -11,16 +11,25 @@ from connectionmind.datasets.schema import Predict
 from connectionmind.errors import OptionError
 from connectionmind.exploration.rounds import MOST_EXPANSIONS
 from connectionmind.support.validation import validated
+from connectionmind.training.graph_model_settings import GraphModelSettings
 from connectionmind.training.plan_settings import PlanSettings
 from connectionmind.training.stage_settings import QuerySettings, ViewingSettings
 from connectionmind.training.stages import TASKS
 
 PRESETS = Path(__file__).with_name("presets")
+DEFAULT_POLICY = "graph"
+EARLIER_DEFAULT_POLICY = "compact"
+"""Stored models still have it. Asked of a training, it means the default."""
+
+
+def is_pretrained(policy: object) -> bool:
+    """Whether it names a causal language model's id or folder."""
+    return isinstance(policy, str) and policy not in (DEFAULT_POLICY, EARLIER_DEFAULT_POLICY)
 
 
 @validated
 class Settings:
-    """The defaults suit the compact policy. Counts of examples are upper limits: a small log gives fewer."""
+    """The defaults suit the default policy. Counts of examples are upper limits: a small log gives fewer."""
 
     budget: Annotated[int, Field(ge=1, le=MOST_EXPANSIONS)] = 64
     """The lists that one walk may read."""
@@ -31,7 +40,7 @@ class Settings:
     predict: Predict | None = None
 
     folds: PositiveInt = 8
-    examples: PositiveInt = 12_000
+    examples: PositiveInt = 36_000
     validation_examples: PositiveInt = 3_000
     policy_validation_examples: PositiveInt = 3_000
     """The first of those, on which every score of the report is taken."""
@@ -39,7 +48,9 @@ class Settings:
     """A small log is repeated until the ranker, SFT and distillation have each had this many steps."""
     ranker_epochs: PositiveFloat = 7.0
 
-    sft_examples: PositiveInt = 3_000
+    graph_model: GraphModelSettings = field(default_factory=GraphModelSettings)
+
+    sft_examples: PositiveInt = 5_000
     sft_epochs: PositiveFloat = 1.0
     sft_learning_rate: PositiveFloat = 5e-3
     sft_batch_size: PositiveInt = 16
@@ -47,7 +58,7 @@ class Settings:
     sft_checks: PositiveInt = 1
 
     grpo_steps: NonNegativeInt = 24
-    grpo_learning_rate: PositiveFloat = 2e-3
+    grpo_learning_rate: PositiveFloat = 5e-4
     grpo_group_size: Annotated[int, Field(ge=2)] = 8
     """Walks of one user, which are compared with each other."""
     grpo_groups: PositiveInt = 32
@@ -81,7 +92,7 @@ class Settings:
     @classmethod
     def of(cls, given: "Settings | str | Path | None", policy: object) -> "Settings":
         """As given, or read from a file or preset, or those that suit the policy."""
-        source = given or ("small-llm" if isinstance(policy, str) and policy != "compact" else cls())
+        source = given or ("small-llm" if is_pretrained(policy) else cls())
         return source if isinstance(source, Settings) else cls.read(source)
 
     @classmethod

@@ -21,7 +21,7 @@ ITEMS_RANKED, DEPTH = 20_000, 50
 
 def tune_factors(graph: Graph, hidden: Mapping[int, Array], seed: int, deadline: float) -> FactorSettings:
     """`hidden` maps users to the items that were taken out of `graph`."""
-    if len(graph.stored.target) > MOST_EDGES_TUNED:
+    if not hidden or len(graph.stored.target) > MOST_EDGES_TUNED:
         return FACTOR_GRID[0]
     items, likes = graph.popular[:ITEMS_RANKED], [graph.likes(user, SHARED_ITEMS_SEARCHED) for user in hidden]
 

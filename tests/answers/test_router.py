@@ -16,7 +16,10 @@ from tests.support import pairs
 def test_the_share_holds_when_everyone_is_equally_active():
     log = pairs(" ".join(f"u{number}:a,b" for number in range(200)))
     graph = build_graph(Dataset.from_frames(log, pairs("u7:u8", ["user", "friend"])))
-    router, model = Router(None, 10), SimpleNamespace(activity_ranks=activity_ranks(graph), report={})
+    router, model = (
+        Router(None, 10),
+        SimpleNamespace(activity_ranks=activity_ranks(graph), report={"policy_share": 0.1}, is_policy_validated=True),
+    )
     heavy = {graph.nodes.own_id(user) for user in range(200) if router.wants_policy(user, "auto", model)}
     assert len(heavy) == 20 and {"u7", "u8"} <= heavy
 

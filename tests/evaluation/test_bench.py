@@ -73,7 +73,8 @@ def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
     rich_dataset(60).write_csv(tmp_path / "log")
     (tmp_path / "quick.toml").write_text(QUICK_TOML)
     command = ["bench", tmp_path / "log", "--out", tmp_path / "out", "--settings", tmp_path / "quick.toml"]
-    assert cli(*command)[0] == 0
+    status, _, progress = cli(*command)
+    assert status == 0, progress
     first = (tmp_path / "out/results.json").read_text()
     results = json.loads(first)
     methods = results["quality"]["methods"]
@@ -87,7 +88,7 @@ def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
         assert route["false_paths"] == 0 < route["paths"]
         assert route["rank_drop"]["cited"] > route["rank_drop"]["others"]
     report = (tmp_path / "out/report.html").read_text()
-    assert report.count("data:image/svg+xml") == 2 and f"{methods['EASE']['recall@20']:.4f}" in report
+    assert report.count("data:image/svg+xml") == 3 and f"{methods['EASE']['recall@20']:.4f}" in report
 
     for work in ("Training", "tuned_baseline", "model_rankings", "measure_costs", "measure_explanations"):
         monkeypatch.setattr(runner, work, lambda *_: pytest.fail("finished work was done again"))

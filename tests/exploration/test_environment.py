@@ -13,7 +13,6 @@ from connectionmind.exploration.factors import like_matrix
 from connectionmind.exploration.features import FEATURES
 from connectionmind.graphs.schema import Kind, Relation, uniform_fan_out
 from connectionmind.policies import Rule, play
-from connectionmind.policies.compact import CompactPolicy
 from connectionmind.policies.examples import Example
 from connectionmind.policies.llm.prompt import question
 from connectionmind.policies.rewards import REWARDS, f1_reward, format_reward, recommendation_reward, step_reward
@@ -118,9 +117,8 @@ def test_nothing_hidden_or_future_reaches_a_prompt(predict):
         )
         built = build_examples(Catalogue(data, FEATURES, 0), Settings(folds=1, predict=predict), 0, Cache(None))
         examples = built.training + built.validation
-        policy = CompactPolicy.new(examples[0].environment.graph, 0)
         walks = play(Rule(), [example.reset() for example in examples])
-        prompts = [policy.prompt(each.offered).tokens.tolist() for walk in walks for each in walk.rounds]
+        prompts = [each.offered.features.tolist() for walk in walks for each in walk.rounds]
         prompts += [question(walk).text for walk in (*walks, *(example.reset() for example in examples))]
         seen.append((prompts, [walk.scores.tolist() for walk in walks]))
         labels.append([example.hidden.tolist() for example in examples])
@@ -132,7 +130,7 @@ def test_nothing_hidden_or_future_reaches_a_prompt(predict):
 )
 def test_labels_follow_shortest_paths(village, hidden, labelled):
     walk = read(village)
-    example = Example(village, walk.start, np.array(village.graph.nodes.known("item", [hidden])))
+    example = Example(village, walk.user, np.array(village.graph.nodes.known("item", [hidden])))
     assert set(np.array(lines(walk))[example.on_shortest_paths(walk.frontier)]) == set(labelled.split())
 
 

@@ -19,10 +19,10 @@ STUDENTS = ["student", *BASELINES]
 
 @pytest.fixture(scope="module")
 def shipped(model):
-    return BASELINES | {"rule": Rule(), "compact": model.model.policy, "student": model.model.student}
+    return BASELINES | {"rule": Rule(), "graph": model.model.policy, "student": model.model.student}
 
 
-@pytest.mark.parametrize("name", ["rule", "compact", *STUDENTS])
+@pytest.mark.parametrize("name", ["rule", "graph", *STUDENTS])
 def test_a_policy_gives_each_line_a_logit_whatever_else_is_in_the_batch(shipped, model, name):
     walks = [model.environment.with_budget(8).reset(user) for user in USERS]
     for _ in range(2):

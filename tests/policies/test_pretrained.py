@@ -53,8 +53,8 @@ def llm(tmp_path_factory):
 @pytest.fixture(scope="module")
 def examples(model):
     environment = replace(model.environment, budget=model.environment.budget._replace(expansions=2, depth=1))
-    starts = [environment.reset(f"member-{n}").start for n in range(1, 9)]
-    return [Example(environment, start, environment.graph.popular[::7]) for start in starts]
+    users = environment.graph.nodes.known("user", [f"member-{n}" for n in range(1, 9)])
+    return [Example(environment, user, environment.graph.popular[::7]) for user in users]
 
 
 def through_both_phases(policy, examples, settings=BRIEFLY):
@@ -155,7 +155,7 @@ def test_every_stage_runs_and_what_is_saved_is_what_was_validated(split, tmp_pat
     loaded = Recommender.load(tmp_path / "model")
     answer = loaded.recommend("member-1", 40, "policy")
     assert answer == model.recommend("member-1", 40, "policy") and answer.actions > 0
-    assert answer.route == "policy" and (model.router.policy_share(model.model) > 0) == model.report["policy_learned"]
+    assert answer.route == "policy" and model.router.policy_share(model.model) == model.report["policy_share"]
     if precision == torch.bfloat16:
         saved = loaded.model.policy.model.state_dict()
         assert model.report["kept"]["policy"].endswith("merged")

@@ -34,6 +34,9 @@ def test_the_walk_plays_round_by_round_and_follows_the_budget(page, url, model):
     page.get_by_label("Model").first.select_option("policy")
     page.get_by_role("link", name="Items").click()
     expect(page.locator("tr.kept td:last-child")).to_have_text(["top 10, not shown"] * 10)
+    moves = [decision.moved for decision in model.replay(user, budget=8)[-1][:10]]
+    words = [f"up {move}" if move > 0 else f"down {-move}" if move else "not moved" for move in moves]
+    expect(page.locator("tr.kept td.move")).to_have_text(words)
     page.get_by_role("link", name="Recommendations").click()
     expect(page.locator(".ranking b")).to_have_text(titles(model.recommend(user, route="policy", budget=8)))
 

@@ -22,7 +22,7 @@ def test_the_folder_holds_only_safe_formats_and_the_whole_data(model_folder, mod
 
 
 @pytest.mark.parametrize(
-    "file", ["graph.safetensors", "ranker.safetensors", "nodes.parquet", "policy/model.safetensors"]
+    "file", ["graph.safetensors", "ranker.safetensors", "nodes.parquet", "graph_model/model.safetensors"]
 )
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
 def test_a_damaged_file_is_refused_by_name(own_model, tmp_path, file, damage):

@@ -62,13 +62,14 @@ def adapted():
 
 @pytest.fixture(scope="module")
 def folder(model_folder, tmp_path_factory):
-    """The tests' model with the pretrained policy in place of the compact one."""
+    """The tests' model with the pretrained policy in place of the default one."""
     model = Recommender.load(model_folder).model
     swapped = replace(
         model,
         environment=replace(model.environment, budget=Budget(2, 1, 64)),
         report=model.report | {"policy": SMALL_LLM},
         given_policy=PretrainedPolicy(SMALL_LLM, last_turn=False, context=CONTEXT),
+        loaded_graph_policy=model.graph_policy,
         loaded_dataset=model.dataset,
         stored=None,
     )
@@ -163,7 +164,7 @@ def test_a_planner_writes_the_same_through_vllm(tmp_path):
 
 def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference):
     policy, environment, replies = adapted(), reference.environment, []
-    example = Example(environment, environment.reset("member-1").start, environment.graph.popular[::2])
+    example = Example(environment, environment.reset("member-1").user, environment.graph.popular[::2])
     sampler = VllmRollouts(policy, 0, ON_CPU).current
 
     def checked():

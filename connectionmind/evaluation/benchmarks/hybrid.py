@@ -9,14 +9,15 @@ import numpy as np
 from connectionmind.answers.options import MOST_EXPANSIONS
 from connectionmind.answers.router import Route
 from connectionmind.evaluation.benchmarks.rankings import HeldOut
+from connectionmind.exploration import Walk
 from connectionmind.policies import play
-from connectionmind.policies.learning import LanguagePolicy
+from connectionmind.policies.graph.policy import GraphPolicy
 from connectionmind.recommender import Recommender
 from connectionmind.support.compiled import Array
 from connectionmind.support.metrics import ndcg
 from connectionmind.support.progress import track
+from connectionmind.training.routing import SHARES
 
-SHARES = (0, 0.05, 0.1, 0.25, 1)
 BUDGET_SHARES, MOST_USERS = (1 / 8, 1 / 2, 1, 2), 2000
 ROUTES: tuple[Route, ...] = ("policy", "student")
 Costs = Mapping[str, Mapping[str, list[float]]]
@@ -44,16 +45,23 @@ def measure_costs(model: Recommender, held_out: HeldOut, budget: int) -> Costs:
             answer = model.recommend(user, 10, route, budget=budget)
             seconds, wanted, policy = time.perf_counter() - started, held_out.relevant[user], policies[route]
             (walk,) = play(policy, [environment.reset(user)])
-            turns = policy.draws_of(walk) if isinstance(policy, LanguagePolicy) else []
             measured = {
                 "ndcg@10": float(ndcg([entry.item in wanted for entry in answer], len(wanted))),
                 "seconds": seconds,
                 "edges": len(walk.edges.target),
-                "tokens": sum(getattr(turn.prompt, "tokens", turn.prompt).size for turn in turns),
+                "tokens": _tokens(walk),
             }
             for name, value in measured.items():
                 costs[route].setdefault(name, []).append(value)
     return costs
+
+
+def _tokens(walk: Walk) -> int:
+    """Those that language models read: an LLM its prompts, and the graph model one for each of the latest items."""
+    tokens = sum(len(turn.draws.prompt) for turn in walk.turns if turn.draws)
+    if isinstance(ranker := walk.environment.ranker, GraphPolicy):
+        tokens += min(len(walk.profile.history), ranker.reader.config["max_position_embeddings"])
+    return tokens
 
 
 def mixes(costs: Costs, activity: Array) -> list[dict[str, Any]]:

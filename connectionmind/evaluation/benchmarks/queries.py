@@ -14,6 +14,7 @@ from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.benchmarks.stage import SEED, Results, StageBenchmark, path_figures, timed
 from connectionmind.policies import play
 from connectionmind.recommender import Recommender
+from connectionmind.students.guided import unguided
 from connectionmind.support.arrays import strongest
 from connectionmind.support.compiled import Array
 from connectionmind.support.metrics import mean_metrics, ndcg
@@ -70,7 +71,9 @@ def run(benchmark: StageBenchmark) -> Results:
         index, vectors = stage.index, stage.encoder.encode(texts, "query")
         queries = {text: understand(index, graph, text, vector) for text, vector in zip(texts, vectors, strict=True)}
         record(f"{label}, cosine alone", [unmet(user, queries[query].nearest) for user, query in wanted])
-        walks = {user: play(model.student, [model.environment.reset(user)])[0] for user in {user for user, _ in wanted}}
+        student = unguided(model.student)
+        environment = model.environment.having(ranker=student)
+        walks = {user: play(student, [environment.reset(user)])[0] for user in {user for user, _ in wanted}}
         matchings = (Matching(walks[user], index, Restrictions()) for user, _ in wanted)
         test = Lists.of([each.candidates(queries[query]) for each, (_, query) in zip(matchings, wanted, strict=True)])
         for injection in injections:

@@ -47,9 +47,9 @@ class HeldOut:
         """A hidden item that the graph lacks counts as missed."""
         nodes = environment.graph.nodes
         hidden = ([nodes.find(f"item:{item}") or UNKNOWN for item in items] for items in self.relevant.values())
-        starts = map(environment.start, self.nodes.tolist())
+        users = self.nodes.tolist()
         return [
-            Example(environment, start, np.array(items, np.int32)) for start, items in zip(starts, hidden, strict=True)
+            Example(environment, user, np.array(items, np.int32)) for user, items in zip(users, hidden, strict=True)
         ]
 
     def metrics(self, rankings: Rankings) -> list[dict[str, float]]:

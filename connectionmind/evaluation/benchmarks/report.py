@@ -1,4 +1,4 @@
-"""The results as one HTML file with its plots inside."""
+"""The results as one HTML file with its plots inside, and the hybrid's chart as a file of its own."""
 
 import base64
 import io
@@ -17,6 +17,8 @@ def write_report(results: dict[str, Any], path: Path) -> None:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     plots = {"quality": _quality_plot(results)}
     if "hybrid" in results:
+        plots["shares"] = _shares_plot(results["hybrid"], results["training"][0]["settings"]["budget"])
+        plots["shares"].savefig(path.with_name("hybrid.svg"), metadata={"Date": None})
         plots["hybrid"] = _hybrid_plot(results["hybrid"])
     images = {name: _embedded(figure) for name, figure in plots.items()}
     path.write_text(
@@ -38,6 +40,25 @@ def _quality_plot(results: dict[str, Any]) -> Figure:
     level.set_xlabel("NDCG@10")
     difference.axvline(0, color="black", linewidth=0.6)
     difference.set_xlabel(f"Difference from {best}, with its 95% interval")
+    return figure
+
+
+def _shares_plot(rows: list[dict[str, Any]], budget: int) -> Figure:
+    """Quality against time, as the policy's share of the users goes from none to all."""
+    figure = Figure((7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    routings = ("random", "Users at random", BASELINE), ("activity", "The heaviest users first", OURS)
+    for routing, label, colour in routings:
+        points = [row for row in rows if (row["routing"], row["budget"]) == (routing, budget)]
+        times, scores = ([row[name] for row in points] for name in ("mean_ms", "ndcg@10"))
+        axes.plot(times, scores, "o-", label=label, color=colour, markersize=4)
+    for row, time, score in zip(points, times, scores, strict=True):
+        axes.annotate(f"{row['share']:.0%}", (time, score), (5, -11), textcoords="offset points", color=OURS)
+    axes.margins(0.08)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("Milliseconds for an explained top 10, as a mean")
+    axes.set_ylabel("NDCG@10")
+    axes.legend(title="Who goes to the policy", frameon=False)
     return figure
 
 

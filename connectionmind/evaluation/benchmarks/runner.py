@@ -32,7 +32,8 @@ from connectionmind.evaluation.sasrec import sasrec
 from connectionmind.recommender import Recommender
 from connectionmind.support.cache import Cache, fingerprint
 from connectionmind.support.progress import log
-from connectionmind.training.pipeline import Method, Training
+from connectionmind.training.method import Method
+from connectionmind.training.pipeline import Training
 from connectionmind.training.settings import Settings
 
 MOST_TEST_USERS = 25_000
@@ -128,7 +129,7 @@ def run_benchmark(
     `rectools` is a Python that has RecTools, for SASRec. `chat` is the URL and name of a chat model to be the policy.
     """
     out = Path(out)
-    settings = Settings.of(settings, method.get("policy", "compact"))
+    settings = Settings.of(settings, method.get("policy"))
     backend = {"backend": chat[0], "backend_model": chat[1]} if chat else {}
     benchmark = Benchmark(split, out, settings, Method.of(**method), backend)
     known = BASELINES | ({"SASRec (RecTools)": partial(sasrec, rectools)} if rectools else {})

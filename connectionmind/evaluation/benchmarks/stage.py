@@ -47,7 +47,13 @@ class StageBenchmark:
             .get(name, train, lambda trained, path: Recommender(replace(trained.model)).save(path), Recommender.load)
             .model
         )
-        return replace(model, given_policy=model.policy, loaded_dataset=model.dataset, stored=None)
+        return replace(
+            model,
+            given_policy=model.other_policy,
+            loaded_graph_policy=model.graph_policy,
+            loaded_dataset=model.dataset,
+            stored=None,
+        )
 
     def cases(self, *columns: str) -> pl.DataFrame:
         """The test file's rows whose user the data has."""

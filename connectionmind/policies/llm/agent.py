@@ -51,7 +51,7 @@ class Agent(Actor):
 
 
 def _stand_in(walk: Walk) -> Any:
-    """The student, which is a trained model's ranker; and until there is one, the rule."""
+    """The student or the graph language model, whichever ranks; and until there is one, the rule."""
     ranker = walk.environment.ranker
     return ranker if hasattr(ranker, "logits") else Rule()
 

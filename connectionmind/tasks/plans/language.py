@@ -96,7 +96,7 @@ class TextLanguage(Language):
 
 
 def new_compact(traces: Sequence[Trace], library: ToolLibrary, seed: int) -> tuple[Any, Language]:
-    """A Llama of the compact policy's size, whose words are the library's and those common in the traces."""
+    """A small Llama, whose words are the library's and those common in the traces."""
     fields, shared = _fields(traces), _library_words(library)
     uses = Counter(word for trace in traces for word in _context_words(trace.example.context, fields, shared))
     uses.update(plain(word) for trace in traces for block in trace.rationale for word in block)

@@ -22,6 +22,7 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.graphs.words import Words
 from connectionmind.policies import play
+from connectionmind.students.guided import unguided
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import is_past, share_of, step_count
 from connectionmind.support.progress import log, track
@@ -75,10 +76,9 @@ class QueryTraining:
         fold = build_graph(self._known, nodes_of=dataset, semantic=graph.semantic_edges(), codes_of=graph)
         factors = Factors.fit(fold, FactorSettings(**base.report["tuned"]["factors"]), seed)
         terms = Terms.of(fold, Words(dataset, fold.nodes).matrix)
-        self._environment, self._student = (
-            replace(base.environment, graph=fold, factors=factors, terms=terms),
-            base.student,
-        )
+        # The language model has read the hidden pairs, and so would give them away.
+        self._student = unguided(base.student)
+        self._environment = replace(base.environment, graph=fold, factors=factors, terms=terms, ranker=self._student)
         self.choices = numbered(searches, graph)
         self._known_choices, self._hidden_choices = (
             numbered(searches.join(hidden, on=["user", "item"], how=how, maintain_order="left"), graph)

@@ -1,0 +1,1 @@
+"""The default policy: a causal language model whose words are the graph's nodes."""
