@@ -1,17 +1,14 @@
 """From tables to a trained model: the phases in order, with validation deciding what is kept."""
 
-import json
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -39,7 +36,7 @@ from connectionmind.support.fitting import Checkpoints, share_of
 from connectionmind.support.hardware import agreed, describe_hardware, join_processes, of_first_process
 from connectionmind.support.memory import release_freed
 from connectionmind.support.progress import log
-from connectionmind.training import phases
+from connectionmind.training import phases, resuming
 from connectionmind.training.examples import Catalogue, build_examples, changed, scores_of
 from connectionmind.training.folds import resolved
 from connectionmind.training.graph_model import GraphModelTraining, catching_up, with_vectors
@@ -231,32 +228,32 @@ class Training:
         if pretrains:
             with self._timed("pretraining") as end:
                 pretrain = partial(self._graph_model.pretrain, model, self._corpus, end)
-                self._resumable_pretraining(model, pretrain)
+                resuming.run_pretraining(self._cache, model, self.curves, pretrain)
         learner = GraphLearner(model, self._corpus.vocabulary, self.ranker)
         self.lessons, self.compared = with_vectors(learner.served(), self.lessons, self.compared)
         return learner
 
-    def taught(self, policy: AnyPolicy, settings: Settings, cached_as: str | None = "") -> Checkpoints:
-        """By SFT and then GRPO. It is left at the best of its checkpoints. `cached_as` goes before the files' names."""
+    def taught(self, policy: AnyPolicy, settings: Settings, prefix: str = "") -> Checkpoints:
+        """By SFT and then GRPO. It is left at the best of its checkpoints. `prefix` sets its cached files apart."""
         checkpoints = self.checkpoints_of(policy)
         if not isinstance(policy, LanguagePolicy):
             checkpoints.check(type(policy).__name__)
             return checkpoints
-        self.teach_by_sft(policy, checkpoints, settings, cached_as)
+        self.teach_by_sft(policy, checkpoints, settings, prefix)
         with self._timed("grpo") as end:
             arguments = policy, checkpoints, self.lessons, self.method.rewards, settings, self.seed, end, self.sampler
-            self._resumable(cached_as, "grpo", checkpoints, partial(phases.run_grpo, *arguments))
+            resuming.run_phase(self._cache, f"{prefix}grpo", checkpoints, partial(phases.run_grpo, *arguments))
         if not checkpoints.scores:
             checkpoints.check("untrained")
         checkpoints.restore_best()
         return checkpoints
 
     def teach_by_sft(
-        self, policy: LanguagePolicy, checkpoints: Checkpoints, settings: Settings, cached_as: str | None = ""
+        self, policy: LanguagePolicy, checkpoints: Checkpoints, settings: Settings, prefix: str = ""
     ) -> None:
         with self._timed("sft") as end:
             sft = partial(phases.run_sft, policy, checkpoints, self.lessons, settings, self.seed, end)
-            self._resumable(cached_as, "sft", checkpoints, sft)
+            resuming.run_phase(self._cache, f"{prefix}sft", checkpoints, sft)
 
     def student(self, teacher: AnyPolicy) -> tuple[Student, str]:
         """It keeps what it learns of the teacher's lists, and of the graph model's scores, where validation gains."""
@@ -357,38 +354,6 @@ class Training:
         policy = PretrainedPolicy(self.method.policy, self.settings.titles, self.settings.last_turn)
         policy.model = with_lora(policy.model, self.settings.lora_rank, self.seed)
         return policy
-
-    def _resumable_pretraining(self, model: torch.nn.Module, run: Callable[[], None]) -> None:
-        def write(_: None, path: Path) -> None:
-            safetensors.torch.save_model(model, str(path), {"curves": json.dumps(self.curves.get("pretraining", []))})
-
-        def read(path: Path) -> None:
-            safetensors.torch.load_model(model, path)
-            with safetensors.safe_open(path, "pt") as file:
-                self.curves["pretraining"] = json.loads(file.metadata()["curves"])
-
-        self._cache.get("pretraining.safetensors", run, write, read)
-
-    def _resumable(self, cached_as: str | None, name: str, checkpoints: Checkpoints, run: Callable[[], None]) -> None:
-        """Leaves `checkpoints` and the model's last weights as `run` does."""
-
-        def write(_: None, path: Path) -> None:
-            tensors = checkpoints.best | {f"last.{key}": value for key, value in checkpoints.last.items()}
-            safetensors.torch.save_file(tensors, path, {"record": json.dumps([checkpoints.scores, checkpoints.curves])})
-
-        def read(path: Path) -> None:
-            with safetensors.safe_open(path, "pt") as file:
-                checkpoints.scores, checkpoints.curves = json.loads(file.metadata()["record"])
-            tensors = safetensors.torch.load_file(path)
-            checkpoints.best = {key: value for key, value in tensors.items() if not key.startswith("last.")}
-            checkpoints.last = {
-                key.removeprefix("last."): tensors[key] for key in tensors.keys() - checkpoints.best.keys()
-            }
-
-        cache = Cache(None) if cached_as is None else self._cache
-        cache.get(f"{cached_as}{name}.safetensors", run, write, read)
-        # GRPO goes on from SFT's last step, whichever validation liked best.
-        checkpoints.model.load_state_dict(checkpoints.last, strict=False)
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[float]:

@@ -153,7 +153,7 @@ class Ablations:
     def _without_pretraining(self) -> Result:
         training = self._prepared
         learner = training.graph_learner(pretrains=False)
-        training.teach_by_sft(learner, training.checkpoints_of(learner), training.settings, cached_as=None)
+        training.teach_by_sft(learner, training.checkpoints_of(learner), training.settings, "unpretrained-")
         return self._scored(self._after_grpo(learner, training.method.rewards))
 
     def _on_labels(self) -> Result:
