@@ -31,12 +31,13 @@ class Backends:
 
     def open_policy(self, model: Model, deadline: float) -> AnyPolicy:
         """`deadline` is the policy's seconds for each user."""
-        policy = self._opened(model, deadline)
-        if isinstance(policy, Actor) and model.report.get("graph_model_ranks"):
-            policy.ranks_with = model.graph_policy
-        return policy
+        if self.policy == "transformers":
+            return _fixed_rule_of(model) or model.policy
+        agent = self._agent(model, deadline)
+        agent.ranks_with = model.agents_ranker
+        return agent
 
-    def _opened(self, model: Model, deadline: float) -> AnyPolicy:
+    def _agent(self, model: Model, deadline: float) -> Actor:
         if self.chat_model:
             from connectionmind.policies.llm.agent import ChatAgent
             from connectionmind.policies.llm.chat import Chat
@@ -44,8 +45,6 @@ class Backends:
             return ChatAgent(
                 Chat(self.policy, self.chat_model, deadline, retries=2), model.report["settings"]["titles"]
             )
-        if self.policy == "transformers":
-            return _fixed_rule_of(model) or model.policy
         from connectionmind.policies.llm.engines import check_backend
         from connectionmind.policies.llm.pretrained import TokenAgent
 

@@ -8,10 +8,12 @@ from connectionmind.students.guided import Guided
 
 def ranks_by_evidence(walk: Walk) -> dict[int, int]:
     """Of each item that the finished walk may offer. Empty if no language model had a part in its order."""
-    guided = walk.environment.ranker
-    if not isinstance(guided, Guided) or not len(walk.profile.history):
+    ranker = walk.environment.ranker
+    if isinstance(ranker, Guided) and len(walk.profile.history):
+        ranker = ranker.ranker
+    elif not len(walk.put_forward):
         return {}
-    places = ranking(walk.ranked_with(guided.ranker), Restrictions(), len(walk.items)).places
+    places = ranking(walk.ranked_with(ranker), Restrictions(), len(walk.items)).places
     return {item: rank for rank, item in enumerate(walk.items[places].tolist(), 1)}
 
 

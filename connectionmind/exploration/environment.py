@@ -211,8 +211,9 @@ class Walk:
             self.known = {}
 
     def ranked_with(self, ranker: Ranker) -> Walk:
-        """A copy of this finished walk, whose candidates another ranker orders."""
+        """A copy of this finished walk, whose candidates this ranker alone orders."""
         other = copy.copy(self)
+        other.put_forward = NO_PLACES
         other.rank_with(ranker)
         return other
 

@@ -29,7 +29,7 @@ from connectionmind.policies.baselines import BASELINES
 from connectionmind.storage.graph_arrays import adjacency_in, from_format_3, graph_arrays
 from connectionmind.storage.mapping import map_arrays
 from connectionmind.students.fading import FadingReader
-from connectionmind.students.guided import Guided
+from connectionmind.students.guided import Guided, unguided
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent, Student
 from connectionmind.support.compiled import Array
 from connectionmind.support.folders import (
@@ -176,7 +176,9 @@ def read_model(
         raise lacking(f"feature {name!r}", f"features={{{name!r}: ...}}")
     if policy is None and not stored.has("policy") and report["policy"] != DEFAULT_POLICY:
         raise lacking(f"policy {report['policy']}", "policy=")
-    if student is None and stored.has("ranker.safetensors"):
+    if student:
+        student = unguided(student)  # it may be another model's
+    elif stored.has("ranker.safetensors"):
         student = _read_student(stored)
     student = student or BASELINES.get(facts["student"])
     if student is None:

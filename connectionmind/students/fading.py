@@ -33,6 +33,10 @@ class FadingReader:
     weights: Mapping[str, Array]
     """By their names in the network's state dict."""
 
+    @property
+    def width(self) -> int:
+        return len(self.weights["mix.weight"])
+
     def __call__(self, vectors: VectorTables, history: Array) -> Array:
         return _state(self._layers, vectors, history)
 

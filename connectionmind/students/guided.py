@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self, TypeVar, cast
+from typing import ClassVar, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
+from connectionmind.errors import ModelError
 from connectionmind.exploration import Ranker, Walk
 from connectionmind.exploration.start import HISTORY
 from connectionmind.exploration.vectors import ItemVectors, VectorTables
 from connectionmind.graphs.schema import UNCAPPED
 from connectionmind.students.forward import Networks
-from connectionmind.students.guidance import NO_READING, Reading, add_promises, lifted, lifts_of
+from connectionmind.students.guidance import NO_READING, OF_RANKER, Reading, add_promises, lifted, lifts_of
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent
 from connectionmind.students.shortlist import CLUES, Shortlist
 from connectionmind.support.arrays import as_nodes
 from connectionmind.support.compiled import Array
 from connectionmind.support.structs import struct
 
-Reader = Callable[[VectorTables, Array], Array]
-"""Takes a history's items, newest first, and gives a state."""
 R = TypeVar("R", bound=Ranker)
 USUAL_LOG_HISTORY = 3.0
 FAR_BEHIND = 20.0
 """A logit that is lower by this much comes after every other."""
+
+
+class Reader(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def __call__(self, vectors: VectorTables, history: Array) -> Array:
+        """The state after a history's items, which come newest first."""
+        ...
 
 
 def gate_inputs(history_lengths: Array) -> Array:
@@ -77,7 +85,11 @@ class Guided:
         if (self, "lifts") not in walk.known:
             vectors = walk.environment.vectors.compiled
             reading = self.reading_of(walk)
-            walk.known[self, "lifts"] = lifts_of(walk.graph.compiled, vectors, reading, walk.items, walk.messages)
+            lifts = lifts_of(walk.graph.compiled, vectors, reading, walk.items, walk.messages)
+            if self.needs_paths and len(lifts) and not isinstance(self.ranker, GraphRanker):
+                # A user's own scores may be on any scale.
+                lifts[~walk.has_path] -= reading.item_gate[OF_RANKER] * np.ptp(self.ranker.scores(walk))
+            walk.known[self, "lifts"] = lifts
         return walk.known[self, "lifts"]
 
     def reading_of(self, walk: Walk) -> Reading:
@@ -85,14 +97,14 @@ class Guided:
         if not length:
             return NO_READING
         if self.reader not in walk.states:
-            walk.states[self.reader] = self.reader(walk.environment.vectors.compiled, as_nodes(walk.profile.items))
+            walk.states[self.reader] = self._state(walk.environment.vectors, as_nodes(walk.profile.items))
         return Reading(walk.states[self.reader], self._item_gates[length], self._list_gate)
 
     def reading(self, vectors: ItemVectors, history: Array) -> Reading:
         """Of a history's items, newest first."""
         if not len(history):
             return NO_READING
-        return Reading(self.reader(vectors.compiled, history), self._item_gates[len(history)], self._list_gate)
+        return Reading(self._state(vectors, history), self._item_gates[len(history)], self._list_gate)
 
     def with_shortlist(self, shortlist: Shortlist) -> Self:
         return replace(self, gates={**self.gates, **shortlist.stored()})
@@ -110,6 +122,11 @@ class Guided:
     @cached_property
     def reads_by_the_rule(self) -> bool:
         return self.head.is_the_rule and not len(self._list_gate)
+
+    def _state(self, vectors: ItemVectors, history: Array) -> Array:
+        if vectors.stored.shape[1] != self.reader.width:  # compiled code checks no index
+            raise ModelError("a graph language model works only with the items' vectors of its own model")
+        return self.reader(vectors.compiled, history)
 
     @cached_property
     def _item_gates(self) -> Array:

@@ -10,6 +10,7 @@ from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
 from connectionmind.policies import AnyPolicy
 from connectionmind.policies.rewards import REWARDS, Reward
+from connectionmind.students.guided import unguided
 from connectionmind.students.inference import Student
 from connectionmind.training.settings import DEFAULT_POLICY, EARLIER_DEFAULT_POLICY
 
@@ -23,11 +24,15 @@ class Method:
 
     @classmethod
     def of(
-        cls, policy: str | AnyPolicy = DEFAULT_POLICY, features: Mapping[str, Feature] | None = None, **parts: Any
+        cls,
+        policy: str | AnyPolicy = DEFAULT_POLICY,
+        student: Student | None = None,
+        features: Mapping[str, Feature] | None = None,
+        **parts: Any,
     ) -> Method:
-        """`features` join the built-in ones."""
+        """`features` join the built-in ones. Another model's student comes without that model's vectors."""
         policy = DEFAULT_POLICY if policy == EARLIER_DEFAULT_POLICY else policy
-        return cls(policy, features=FEATURES | dict(features or {}), **parts)
+        return cls(policy, student and unguided(student), features=FEATURES | dict(features or {}), **parts)
 
     def __post_init__(self) -> None:
         names = {getattr(reward, "__name__", "") for reward in self.rewards} - {""}

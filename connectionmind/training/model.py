@@ -90,6 +90,11 @@ class Model:
         return self.loaded_graph_policy
 
     @property
+    def agents_ranker(self) -> GraphPolicy | None:
+        """An LLM's items are ordered by the graph language model, if validation found that better than the ranker."""
+        return self.graph_policy if self.report.get("graph_model_ranks") else None
+
+    @property
     def version(self) -> str:
         return self.stored.manifest["parts"] if self.stored else self._unsaved_version
 
@@ -160,4 +165,6 @@ class Model:
             return CompactPolicy(folder)
         from connectionmind.policies.llm.pretrained import PretrainedPolicy
 
-        return PretrainedPolicy.load(folder)
+        policy = PretrainedPolicy.load(folder)
+        policy.ranks_with = self.agents_ranker
+        return policy

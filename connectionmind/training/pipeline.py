@@ -18,6 +18,7 @@ from connectionmind.exploration import Environment
 from connectionmind.graphs.activity import activity_ranks
 from connectionmind.policies import AnyPolicy, Rule
 from connectionmind.policies.baselines import BASELINES
+from connectionmind.policies.examples import Example
 from connectionmind.policies.graph.learner import GraphLearner
 from connectionmind.policies.graph.policy import GraphPolicy
 from connectionmind.policies.graph.pretraining import Corpus
@@ -114,7 +115,7 @@ class Training:
             "validation_ndcg@10": self.scores,
             "kept": kept,
             "graph_model_ranks": self._graph_model_ranks,
-            **routing(policy, student, changed(self.compared, ranker=student)),
+            **routing(policy, student, changed(self._policys_examples, ranker=student)),
             "curves": self.curves,
             "seconds": self.seconds,
         }
@@ -129,7 +130,7 @@ class Training:
         if self.graph_policy:
             graph_policy, student = self._caught_up(self.graph_policy, student, whole)
             whole = replace(whole, vectors=graph_policy.item_vectors(whole.graph))
-        return Model(
+        model = Model(
             replace(whole, ranker=student),
             student,
             activity_ranks(whole.graph),
@@ -138,6 +139,9 @@ class Training:
             loaded_graph_policy=graph_policy,
             loaded_dataset=self.catalogue.dataset,
         )
+        if self._pretrained:
+            self._pretrained.ranks_with = model.agents_ranker
+        return model
 
     @cached_property
     def ranker(self) -> GraphRanker | Student:
@@ -177,14 +181,13 @@ class Training:
         self.examples = changed(self.examples, budget=self.budget)
         self.validation = changed(self.validation, budget=self.budget)
 
-        self.lessons, compared = self.examples, self.validation
+        self.lessons, self.compared = self.examples, self.validation
         if isinstance(self.method.policy, str):
             built = replace(self._built, training=self.examples, validation=self.validation)
             lessons = lessons_of(built, self.settings.predict, self.settings.graph_model.predictions, self.seed)
-            self.lessons, compared = lessons.training, lessons.validation
+            self.lessons, self.compared = lessons.training, lessons.validation
             self._corpus = self._graph_model.corpus(lessons.sentences, lessons.graph)
             self._likes_read = len(lessons.sentences.items)
-        self.compared = compared[: self.settings.policy_validation_examples]
         places = {example: place for place, example in enumerate(self.validation)}
         for name, scores in self._by_example.items():
             self.scores[name] = float(scores[[places[example] for example in self.compared]].mean())
@@ -200,6 +203,8 @@ class Training:
             policy.model = merged(policy.model)
             if is_rounded:  # merging has changed the model, and what is saved is what counts
                 checkpoints.check_instead(f"{checkpoints.kept}, merged")
+        if policy is not self.graph_policy and len(few := self._policys_examples) < len(self.compared):
+            self.scores[f"rule, on the policy's {len(few):,} examples"] = float(scores_of(Rule(), few).mean())
         self.scores |= checkpoints.scores
         self.curves |= checkpoints.curves
         return policy, checkpoints.kept
@@ -290,13 +295,18 @@ class Training:
         return student, kept
 
     def checkpoints_of(self, policy: AnyPolicy) -> Checkpoints:
+        if isinstance(policy, GraphLearner):
+            return Checkpoints(policy.model, lambda: self.validated(policy.served()))
         model = policy.model if isinstance(policy, LanguagePolicy) else None
-        return Checkpoints(
-            model, lambda: self.validated(policy.served() if isinstance(policy, GraphLearner) else policy)
-        )
+        return Checkpoints(model, lambda: float(scores_of(policy, self._policys_examples).mean()))
 
     def validated(self, policy: AnyPolicy) -> float:
         return float(scores_of(policy, self.compared).mean())
+
+    @property
+    def _policys_examples(self) -> list[Example]:
+        """An LLM is too slow to be scored on all that are compared."""
+        return self.compared[: self.settings.policy_validation_examples]
 
     def _finished(self, learner: GraphLearner, checkpoints: Checkpoints) -> GraphPolicy:
         """With a shortlist; and with the rule's lists, which cost nothing to choose, unless its own are better."""

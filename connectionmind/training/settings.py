@@ -43,7 +43,7 @@ class Settings:
     examples: PositiveInt = 36_000
     validation_examples: PositiveInt = 3_000
     policy_validation_examples: PositiveInt = 3_000
-    """The first of those, on which every score of the report is taken."""
+    """The first of those, on which a pretrained policy or your own is scored, and the router is set."""
     fewest_steps: NonNegativeInt = 150
     """A small log is repeated until the ranker, SFT and distillation have each had this many steps."""
     ranker_epochs: PositiveFloat = 7.0

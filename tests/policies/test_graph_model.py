@@ -10,10 +10,13 @@ import safetensors.numpy
 import torch
 
 from connectionmind import Dataset, GraphModelSettings, Interaction, NewItem, Recommender, Settings
+from connectionmind.answers.moves import ranks_by_evidence
 from connectionmind.cli.text import report_text
+from connectionmind.errors import ModelError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.exploration.features import FEATURES
 from connectionmind.graphs import build_graph
+from connectionmind.policies import Rule
 from connectionmind.policies.graph.model import GraphLanguageModel, normalised
 from connectionmind.policies.graph.sentences import Sentences
 from connectionmind.policies.graph.vocabulary import Vocabulary
@@ -21,6 +24,7 @@ from connectionmind.policies.llm.prompt import question
 from connectionmind.policies.protocol import play
 from connectionmind.students.fading import FadingReader
 from connectionmind.students.guided import Guided
+from connectionmind.students.inference import GraphStudent
 from connectionmind.students.network import FadingMeans, weights_of
 from connectionmind.support.arrays import NONE
 from connectionmind.support.cache import Cache
@@ -164,6 +168,31 @@ def test_an_llm_is_shown_the_leading_items_in_its_order(folder):
     (walk,) = play(chatting.model.graph_policy, [chatting.environment.reset("u5")])
     shown = [walk.graph.nodes.own_id(walk.items[place]) for place in question(walk).leading.values()]
     assert shown == items(Recommender.load(folder).recommend("u5", route="policy"))
+
+
+def test_what_an_llm_puts_forward_counts_as_moved(shop):
+    (walk,) = play(shop.model.policy, [shop.environment.reset("u5")])
+    before = ranks_by_evidence(walk)
+    walk.put_forward = walk.top(20)[-1:]
+    assert ranks_by_evidence(walk) == before
+
+
+def test_paths_come_first_whatever_the_scale_of_ones_own_student(folder):
+    class Loud(Rule):
+        def scores(self, walk):
+            return 100 * walk.graph.degrees(walk.items)
+
+        def support(self, walk, edges):
+            return np.zeros(len(edges))
+
+    model = Recommender.load(folder, student=Loud())
+    assert all(entry.paths for user in model.users()[:20] for entry in model.recommend(user, 5, "policy", budget=4))
+
+
+def test_its_parts_do_not_read_another_models_vectors(shop, model_folder):
+    assert type(Recommender.load(model_folder, student=shop.model.student).model.student) is GraphStudent
+    with pytest.raises(ModelError, match="of its own model"):
+        Recommender.load(model_folder, policy=shop.model.policy).recommend("member-5", route="policy")
 
 
 @pytest.mark.parametrize("length", [1, 5, 8, 11])

@@ -40,6 +40,10 @@ class LlamaReader:
     weights: Mapping[str, Array]
     """By their names in the model's state dict."""
 
+    @property
+    def width(self) -> int:
+        return self.config["hidden_size"]
+
     def __call__(self, vectors: VectorTables, history: Array) -> Array:
         return _state(self._body, vectors, history)
 
