@@ -44,7 +44,7 @@ from connectionmind.training.graph_model import GraphModelTraining, catching_up,
 from connectionmind.training.lessons import AHEAD, lessons_of
 from connectionmind.training.method import Method
 from connectionmind.training.model import Model
-from connectionmind.training.routing import FEWEST_COMPARED, beats, routing
+from connectionmind.training.routing import FEWEST_COMPARED, routing
 from connectionmind.training.settings import DEFAULT_POLICY, Settings, is_pretrained
 
 TIME_SHARES = {
@@ -337,7 +337,9 @@ class Training:
     def _better_baseline(self, student: str) -> str | None:
         """One that beats the student, and beats the rule by more than chance. A user's own part is never replaced."""
         best = max(BASELINES, key=lambda name: self._by_example[name].mean())
-        is_better = self.scores[best] > self.scores[student] and beats(self._by_example[best], self._by_example["rule"])
+        is_better = self.scores[best] > self.scores[student] and _beats(
+            self._by_example[best], self._by_example["rule"]
+        )
         return best if is_better and self.method == Method() else None
 
     def _caught_up(self, policy: GraphPolicy, student: Student, whole: Environment) -> tuple[GraphPolicy, Student]:
@@ -376,4 +378,11 @@ class Training:
 
 def _pays(in_two_rounds: Array, in_one_round: Array) -> bool:
     gains_enough = in_two_rounds.mean() >= (1 + LEAST_GAIN) * in_one_round.mean()
-    return gains_enough and (len(in_one_round) < FEWEST_COMPARED or beats(in_two_rounds, in_one_round))
+    return gains_enough and (len(in_one_round) < FEWEST_COMPARED or _beats(in_two_rounds, in_one_round))
+
+
+def _beats(ours: Array, theirs: Array) -> bool:
+    """By more than the standard error of the paired difference."""
+    gains = ours - theirs
+    is_clear = len(gains) >= FEWEST_COMPARED and gains.mean() > gains.std() / math.sqrt(len(gains))
+    return bool(agreed(float(is_clear)))

@@ -1,6 +1,5 @@
 """Whether the policy is worth its cost, and for whom, by its validation scores against the student's."""
 
-import math
 import time
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,10 +11,11 @@ from connectionmind.graphs.activity import HEAVY_SHARE, activity_ranks
 from connectionmind.policies import AnyPolicy
 from connectionmind.policies.examples import Example
 from connectionmind.support.compiled import Array
-from connectionmind.support.hardware import agreed
 from connectionmind.training.examples import scores_of
 
 SHARES = (0, 0.05, HEAVY_SHARE, 0.25, 0.5, 1)
+ERRORS = 2
+"""A gain must be so many standard errors. The policy was itself chosen on these examples, which flatters it."""
 FEWEST_COMPARED = 30
 """On fewer validation examples no difference counts, since chance alone would often make one."""
 
@@ -27,31 +27,26 @@ class Trial(NamedTuple):
     seconds: Array
 
 
-def beats(ours: Array, theirs: Array) -> bool:
-    """By more than the standard error of the paired difference."""
-    gains = ours - theirs
-    is_clear = len(gains) >= FEWEST_COMPARED and gains.mean() > standard_error(gains)
-    return bool(agreed(float(is_clear)))
-
-
-def standard_error(values: Array) -> float:
-    return float(values.std() / math.sqrt(len(values)))
-
-
 def routing(policy: AnyPolicy, student: AnyPolicy, examples: Sequence[Example]) -> dict[str, Any]:
     """The report's `policy_share` and `routing`. The examples' environments rank as the student does."""
-    users = [example.user for example in examples]
     # A visitor counts as the lightest.
-    ranks = np.append(activity_ranks(examples[0].environment.graph), 1).take(users, mode="clip")
-    of_policy, of_student = (_trial(route, examples, ranks) for route in (policy, student))
-    heavy = ranks <= HEAVY_SHARE
+    by_user = np.append(activity_ranks(examples[0].environment.graph), 1)
+    users = np.array([example.user for example in examples])
+    ranks = by_user.take(users, mode="clip")
+    of_policy = _trial(policy, examples, ranks)
+    of_student = _trial(student, examples, ranks)
+    # One user's examples from several folds are much alike, and must not count as so many witnesses.
+    witnesses = np.where(users < len(by_user) - 1, users, -1 - np.arange(len(users)))
+    rows = [_outcome(share, ranks <= share, witnesses, of_policy, of_student) for share in SHARES]
+
+    heavy, everyone = rows[SHARES.index(HEAVY_SHARE)], rows[-1]
     # A tenth of the examples are seldom enough to be sure of a gain, so all of them may vouch for it.
-    is_clear = beats(of_policy.scores[heavy], of_student.scores[heavy]) | beats(of_policy.scores, of_student.scores)
-    is_better = is_clear and of_policy.scores[heavy].sum() > of_student.scores[heavy].sum()
-    return {
-        "policy_share": HEAVY_SHARE if is_better else 0.0,
-        "routing": [_outcome(share, ranks <= share, of_policy, of_student) for share in SHARES],
-    }
+    is_better = (_is_clear(heavy) or _is_clear(everyone)) and (heavy["their_gain"] or 0) > 0
+    return {"policy_share": HEAVY_SHARE if is_better else 0.0, "routing": rows}
+
+
+def _is_clear(row: dict[str, Any]) -> bool:
+    return row["routed_examples"] >= FEWEST_COMPARED and row["their_gain"] > ERRORS * row["standard_error"]
 
 
 def _trial(route: AnyPolicy, examples: Sequence[Example], ranks: Array) -> Trial:
@@ -66,7 +61,7 @@ def _trial(route: AnyPolicy, examples: Sequence[Example], ranks: Array) -> Trial
     return trial
 
 
-def _outcome(share: float, is_routed: Array, of_policy: Trial, of_student: Trial) -> dict[str, Any]:
+def _outcome(share: float, is_routed: Array, witnesses: Array, of_policy: Trial, of_student: Trial) -> dict[str, Any]:
     gains = (of_policy.scores - of_student.scores)[is_routed]
     return {
         "share": share,
@@ -76,5 +71,11 @@ def _outcome(share: float, is_routed: Array, of_policy: Trial, of_student: Trial
         ),
         "routed_examples": len(gains),
         "their_gain": float(gains.mean()) if len(gains) else None,
-        "standard_error": standard_error(gains) if len(gains) > 1 else None,
+        "standard_error": _standard_error(gains, witnesses[is_routed]) if len(gains) > 1 else None,
     }
+
+
+def _standard_error(gains: Array, witnesses: Array) -> float:
+    """Of the mean, where only different witnesses are independent."""
+    deviations = np.bincount(np.unique(witnesses, return_inverse=True)[1], gains - gains.mean())
+    return float(np.linalg.norm(deviations) / len(gains))
