@@ -57,6 +57,7 @@ def main(folder: str) -> None:
     sample = shuffled[:USERS]
     for user in shuffled[USERS : USERS + USERS_BEFORE]:
         contenders["student"](user)
+    contenders["policy"](shuffled[-1])
 
     results = {}
     for name, work in contenders.items():

@@ -9,6 +9,7 @@ import numpy as np
 
 from connectionmind.evaluation.benchmarks.rankings import HeldOut
 from connectionmind.exploration import Ranker, Walk
+from connectionmind.graphs.schema import is_reversed
 from connectionmind.policies import AnyPolicy, Policy, Rule
 from connectionmind.policies.examples import Example
 from connectionmind.policies.graph.learner import GraphLearner
@@ -113,7 +114,8 @@ class Ablations:
 
     def _of_best_rule(self) -> Result:
         relations = self.model.environment.graph.relations
-        return self._scored(self._best_rule) | {"left out": [relations[code] for code in self._best_rule.relations]}
+        left_out = [relations[code] + ", reversed" * is_reversed(code) for code in self._best_rule.relations]
+        return self._scored(self._best_rule) | {"left out": left_out}
 
     def _after_sft(self) -> AnyPolicy:
         training = self._prepared
@@ -127,7 +129,7 @@ class Ablations:
         training = self._prepared
         if isinstance(policy, LanguagePolicy):
             settings = replace(training.settings, grpo_checks=1)
-            checkpoints = Checkpoints(policy.model)
+            checkpoints = training.checkpoints_of(policy)
             phases.run_grpo(
                 policy, checkpoints, training.lessons, rewards, settings, training.seed, sampler=training.sampler
             )
@@ -164,7 +166,8 @@ class Ablations:
             for offered, _, _ in walk.rounds
         ]
         head = phases.new_head(training.examples[0], training.seed)
-        phases.distil(Checkpoints(head), labelled, training.settings, training.seed)
+        checkpoints = Checkpoints(head, lambda: training.validated(ExpansionHead(weights_of(head))))
+        phases.distil(checkpoints, labelled, training.settings, training.seed)
         return self._scored(ExpansionHead(weights_of(head)))
 
     def _as_served(self, policy: AnyPolicy, route: str) -> Result:

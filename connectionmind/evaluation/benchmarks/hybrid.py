@@ -18,7 +18,7 @@ from connectionmind.support.metrics import ndcg
 from connectionmind.support.progress import track
 from connectionmind.training.routing import SHARES
 
-BUDGET_SHARES, MOST_USERS = (1 / 8, 1 / 2, 1, 2), 2000
+BUDGET_SHARES, MOST_USERS = (1 / 8, 1 / 2, 1, 2), 8000
 ROUTES: tuple[Route, ...] = ("policy", "student")
 Costs = Mapping[str, Mapping[str, list[float]]]
 """For each route: each user's ndcg@10, seconds, edges and tokens."""
