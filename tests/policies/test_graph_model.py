@@ -1,6 +1,7 @@
 """The graph language model, on generated data in which only the two latest items together tell the next."""
 
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +30,7 @@ from connectionmind.students.network import FadingMeans, weights_of
 from connectionmind.support.arrays import NONE
 from connectionmind.support.cache import Cache
 from connectionmind.training.examples import Catalogue, build_examples
+from connectionmind.training.graph_model import GraphModelTraining, Stint
 from connectionmind.training.lessons import lessons_of
 from tests.support import QUICK, check_paths, items, pairs, rich_dataset
 
@@ -87,16 +89,31 @@ def kinds_in(answer):
     return [KINDS.index(item.partition("-")[0]) for item in items(answer)]
 
 
-def test_it_learns_what_the_ranker_cannot_and_the_student_learns_some_of_it(shop):
+def share_right(model, route):
+    """Of all pairs of kinds, those after which the first item is of the kind that follows."""
+    return np.mean(
+        [
+            kinds_in(model.recommend_for_history([f"{first}-0", f"{second}-1"], 1, route)) == [next_kind(a, b)]
+            for a, first in enumerate(KINDS)
+            for b, second in enumerate(KINDS)
+        ]
+    )
+
+
+def test_it_learns_what_the_ranker_cannot(shop):
     scores, kept = shop.report["validation_ndcg@10"], shop.report["kept"]
     assert scores[kept["policy"]] > 1.1 * scores["rule"]
-    assert isinstance(shop.model.student, Guided) and scores[kept["student"]] > scores["rule"]
-    right = [
-        kinds_in(shop.recommend_for_history([f"{first}-0", f"{second}-1"], 1, "policy")) == [next_kind(a, b)]
-        for a, first in enumerate(KINDS)
-        for b, second in enumerate(KINDS)
-    ]
-    assert np.mean(right) > 0.9
+    assert share_right(shop, "policy") > 0.9
+
+
+def test_a_reader_learns_it_from_the_policy_and_is_stored_with_the_student(shop, tmp_path):
+    policy, training = shop.model.graph_policy, GraphModelTraining(SETTINGS.graph_model, 0, {})
+    corpus = training.corpus(Sentences.of(shop.graph, 1, 10**6, 0), shop.graph)
+    reader = training.reader(policy, corpus, math.inf, Stint("reader", steps=1, rate=1))
+    student = Guided(policy.ranker, policy.head, reader, {"item_gate": policy.gates["item_gate"]})
+    environment = replace(shop.model.environment, ranker=student)
+    Recommender(replace(shop.model, student=student, environment=environment)).save(tmp_path / "guided")
+    assert share_right(Recommender.load(tmp_path / "guided"), "student") > 0.8
 
 
 def test_the_router_follows_validation_and_train_says_what_each_share_gains(shop, model):
@@ -190,7 +207,7 @@ def test_paths_come_first_whatever_the_scale_of_ones_own_student(folder):
 
 
 def test_its_parts_do_not_read_another_models_vectors(shop, model_folder):
-    assert type(Recommender.load(model_folder, student=shop.model.student).model.student) is GraphStudent
+    assert type(Recommender.load(model_folder, student=shop.model.policy).model.student) is GraphStudent
     with pytest.raises(ModelError, match="of its own model"):
         Recommender.load(model_folder, policy=shop.model.policy).recommend("member-5", route="policy")
 
