@@ -93,18 +93,18 @@ class Guided:
         return walk.known[self, "lifts"]
 
     def reading_of(self, walk: Walk) -> Reading:
-        length = len(walk.profile.history)
-        if not length:
-            return NO_READING
-        if self.reader not in walk.states:
-            walk.states[self.reader] = self._state(walk.environment.vectors, as_nodes(walk.profile.items))
-        return Reading(walk.states[self.reader], self._item_gates[length], self._list_gate)
+        return self.reading(walk.environment.vectors, as_nodes(walk.profile.items), walk.states)
 
-    def reading(self, vectors: ItemVectors, history: Array) -> Reading:
-        """Of a history's items, newest first."""
+    def reading(self, vectors: ItemVectors, history: Array, states: dict[Reader, Array] | None = None) -> Reading:
+        """Of a history's items, newest first. `states` keeps what each reader has made of this history."""
         if not len(history):
             return NO_READING
-        return Reading(self._state(vectors, history), self._item_gates[len(history)], self._list_gate)
+        states = {} if states is None else states
+        if self.reader not in states:
+            if vectors.stored.shape[1] != self.reader.width:  # compiled code checks no index
+                raise ModelError("a graph language model works only with the items' vectors of its own model")
+            states[self.reader] = self.reader(vectors.compiled, history)
+        return Reading(states[self.reader], self._item_gates[len(history)], self._list_gate)
 
     def with_shortlist(self, shortlist: Shortlist) -> Self:
         return replace(self, gates={**self.gates, **shortlist.stored()})
@@ -122,11 +122,6 @@ class Guided:
     @cached_property
     def reads_by_the_rule(self) -> bool:
         return self.head.is_the_rule and not len(self._list_gate)
-
-    def _state(self, vectors: ItemVectors, history: Array) -> Array:
-        if vectors.stored.shape[1] != self.reader.width:  # compiled code checks no index
-            raise ModelError("a graph language model works only with the items' vectors of its own model")
-        return self.reader(vectors.compiled, history)
 
     @cached_property
     def _item_gates(self) -> Array:

@@ -115,7 +115,7 @@ class Training:
             "validation_ndcg@10": self.scores,
             "kept": kept,
             "graph_model_ranks": self._graph_model_ranks,
-            **routing(policy, student, changed(self._policys_examples, ranker=student)),
+            **routing(policy, student, changed(self.policys_examples, ranker=student)),
             "curves": self.curves,
             "seconds": self.seconds,
         }
@@ -203,7 +203,7 @@ class Training:
             policy.model = merged(policy.model)
             if is_rounded:  # merging has changed the model, and what is saved is what counts
                 checkpoints.check_instead(f"{checkpoints.kept}, merged")
-        if policy is not self.graph_policy and len(few := self._policys_examples) < len(self.compared):
+        if policy is not self.graph_policy and len(few := self.policys_examples) < len(self.compared):
             self.scores[f"rule, on the policy's {len(few):,} examples"] = float(scores_of(Rule(), few).mean())
         self.scores |= checkpoints.scores
         self.curves |= checkpoints.curves
@@ -298,13 +298,13 @@ class Training:
         if isinstance(policy, GraphLearner):
             return Checkpoints(policy.model, lambda: self.validated(policy.served()))
         model = policy.model if isinstance(policy, LanguagePolicy) else None
-        return Checkpoints(model, lambda: float(scores_of(policy, self._policys_examples).mean()))
+        return Checkpoints(model, lambda: float(scores_of(policy, self.policys_examples).mean()))
 
     def validated(self, policy: AnyPolicy) -> float:
         return float(scores_of(policy, self.compared).mean())
 
     @property
-    def _policys_examples(self) -> list[Example]:
+    def policys_examples(self) -> list[Example]:
         """An LLM is too slow to be scored on all that are compared."""
         return self.compared[: self.settings.policy_validation_examples]
 

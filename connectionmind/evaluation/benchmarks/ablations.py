@@ -182,9 +182,6 @@ class Ablations:
         policy = policy.served() if isinstance(policy, GraphLearner) else policy
         ranks_with = getattr(policy, "ranks_with", None)
         graph_model = ranks_with if isinstance(ranks_with, GraphPolicy) else graph_model
-        groups = [
-            training.compared[: training.settings.policy_validation_examples],
-            changed(self._test, ranker=training.ranker),
-        ]
+        groups = [training.policys_examples, changed(self._test, ranker=training.ranker)]
         validation, test = with_vectors(graph_model, *groups) if graph_model else groups
         return {"validation": float(scores_of(policy, validation).mean()), "test": scores_of(policy, test).tolist()}

@@ -18,9 +18,10 @@ def write_report(results: dict[str, Any], path: Path) -> None:
     plots = {"quality": _quality_plot(results)}
     if "hybrid" in results:
         plots["shares"] = _shares_plot(results["hybrid"], results["training"][0]["settings"]["budget"])
-        plots["shares"].savefig(path.with_name("hybrid.svg"), metadata={"Date": None})
         plots["hybrid"] = _hybrid_plot(results["hybrid"])
     images = {name: _embedded(figure) for name, figure in plots.items()}
+    if "shares" in plots:
+        plots["shares"].savefig(path.with_name("hybrid.svg"), metadata={"Date": None})
     path.write_text(
         templates.get_template("report.html.jinja").render(results, plots=images, cutoffs=CUTOFFS), encoding="utf-8"
     )
@@ -55,7 +56,6 @@ def _shares_plot(rows: list[dict[str, Any]], budget: int) -> Figure:
     for row, time, score in zip(points, times, scores, strict=True):
         axes.annotate(f"{row['share']:.0%}", (time, score), (5, -11), textcoords="offset points", color=OURS)
     axes.margins(0.08)
-    axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("Milliseconds for an explained top 10, as a mean")
     axes.set_ylabel("NDCG@10")
     axes.legend(title="Who goes to the policy", frameon=False)
