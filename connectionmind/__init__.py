@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from connectionmind.answers.results import Answer, Explanation, Hop, Itinerary, Recommendation
+    from connectionmind.answers.explanation import Explanation
+    from connectionmind.answers.results import Answer, Hop, Itinerary, Recommendation
     from connectionmind.datasets import Dataset, ReadOptions, read_dataset, split_dataset
     from connectionmind.errors import ConnectionMindError
     from connectionmind.evaluation.scoring import evaluate
@@ -37,6 +38,7 @@ __all__ = [
 _HOMES = (
     "errors",
     "answers.results",
+    "answers.explanation",
     "graphs.changes",
     "datasets",
     "training.settings",

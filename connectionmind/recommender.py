@@ -12,10 +12,13 @@ from typing import Any
 from connectionmind.answers import browsing
 from connectionmind.answers.answerer import Answerer
 from connectionmind.answers.backends import Backends
-from connectionmind.answers.browsing import Found, Matches, Node
-from connectionmind.answers.options import Options, as_list
+from connectionmind.answers.browsing import Connections, Found, Neighbours
+from connectionmind.answers.explanation import Explanation
+from connectionmind.answers.matches import Matches, Order, Question, matches
+from connectionmind.answers.options import as_list
+from connectionmind.answers.questions import Questions
 from connectionmind.answers.replay import Replay
-from connectionmind.answers.results import Answer, Explanation, Hop, Itinerary
+from connectionmind.answers.results import Answer, Audience, Itinerary
 from connectionmind.answers.router import Route, Router
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.values import as_ids
@@ -23,7 +26,7 @@ from connectionmind.errors import OptionError
 from connectionmind.exploration import Environment
 from connectionmind.exploration.features import Feature
 from connectionmind.graphs.changes import Change, DeleteUser, Interaction
-from connectionmind.graphs.graph import Graph, Part
+from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.removals import Removals
 from connectionmind.policies import AnyPolicy
 from connectionmind.policies.rewards import REWARDS, Reward
@@ -196,7 +199,7 @@ class Recommender:
         """The items most like one, for no user; paths start from it. `options` are exclude, only, where and cap."""
         return self._answerer.similar(self._state(), str(item), k, options)
 
-    def users_for(self, item: str, k: int = 10) -> list[Answer]:
+    def users_for(self, item: str, k: int = 10) -> Audience:
         """The users whose next new item is likeliest to be this one. That chance is each answer's one score."""
         return self._answerer.users_for(self._state(), str(item), k)
 
@@ -204,25 +207,31 @@ class Recommender:
         """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
         return self._answerer.plan(self._state(), str(user), at, near)
 
-    def explain(self, user: str, item: str, route: Route = "auto", *, k: int = 10, **options: Any) -> Explanation:
-        """Why any item is, or is not, among the user's best `k`. `options` are without, budget, and a context."""
-        return self._answerer.explain(self._state(), str(user), str(item), route, k, options)
-
-    def replay(
+    def explain(
         self,
         user: str,
-        k: int = 10,
+        item: str,
+        route: Route = "auto",
         *,
-        route: Route = "policy",
-        without: Collection[Part] = (),
-        budget: int | None = None,
-    ) -> Replay:
-        """What the model was offered and read in each round, and then the leading items."""
-        return self._answerer.replay(self._state(), str(user), k, route, Options(without=without, budget=budget))
+        k: int = 10,
+        since: datetime | str | None = None,
+        allow_unknown: bool = False,
+        **options: Any,
+    ) -> Explanation:
+        """Why any item is, or is not, in the list that `recommend` gives for the same arguments.
 
-    def paths(
-        self, source: str, target: str, limit: int = 10, relations: Collection[str] | None = None
-    ) -> list[list[Hop]]:
+        With `since`, a time or "previous" for the model before the last training, also why it rose or fell.
+        """
+        questions = Questions(self._answerer, self._kept, str(user), k, route, allow_unknown, options)
+        return questions.explain(str(item), since)
+
+    def replay(
+        self, user: str, k: int = 10, *, route: Route = "policy", allow_unknown: bool = False, **options: Any
+    ) -> Replay:
+        """What was offered and read in each round, and then the leading items. It takes `recommend`'s options."""
+        return Questions(self._answerer, self._kept, str(user), k, route, allow_unknown, options).replay()
+
+    def paths(self, source: str, target: str, limit: int = 10, relations: Collection[str] | None = None) -> Connections:
         """The shortest paths, of up to three hops, between two nodes named like "user:8" or "tag:jazz"."""
         return browsing.paths(self.graph, source, target, limit, None if relations is None else as_list(relations))
 
@@ -233,18 +242,29 @@ class Recommender:
         end: str | None = None,
         as_of: datetime | str | None = None,
         limit: int = 20,
+        *,
+        offset: int = 0,
+        order: Order = "count",
+        end_user: bool = False,
     ) -> Matches:
-        """The nodes that a pattern such as "friend > friend > interacted" leads to from `start`, by their paths.
+        """The nodes that a pattern such as "friend > interacted and not interacted" leads to from `start`.
 
-        With a fixed `end`, the nodes just before it. With `as_of`, in the graph as it stood before that time.
+        `start` is a node, or every node of a type, as in "user:*". With a fixed `end`, the results are the nodes just
+        before it. With `as_of`, the graph is as it stood before that time. `order` is by the count of paths, or by the
+        weight of their last hops. With `end_user`, no result is a stranger or rests on a single one.
         """
-        return browsing.matches(self._kept.live, start, pattern, end, as_of, limit)
+        return matches(self._kept.live, Question(start, pattern, end, as_of, limit, offset, order, end_user))
 
-    def search(self, text: str, node_type: str | None = None, limit: int = 20, offset: int = 0) -> Found:
-        """Nodes whose id or title holds `text`, whatever their case and accents; best match first."""
-        return browsing.search(self.graph, text, node_type, limit, offset)
+    def search(
+        self, text: str, node_type: str | None = None, limit: int = 20, offset: int = 0, *, end_user: bool = False
+    ) -> Found:
+        """Nodes whose id or title holds the words of `text`, whatever their case, accents and punctuation.
 
-    def neighbours(self, name: str, limit: int = 50, offset: int = 0) -> tuple[Node, list[Hop]]:
+        With `end_user`, it finds no user, no private venue, and no tag that one person alone gives.
+        """
+        return browsing.search(self.graph, text, node_type, limit, offset, end_user)
+
+    def neighbours(self, name: str, limit: int = 50, offset: int = 0) -> Neighbours:
         """A node, and its strongest edges: up to `limit` of each relation, after the first `offset`."""
         return browsing.neighbours(self.graph, name, limit, offset)
 

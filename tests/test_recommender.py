@@ -69,21 +69,6 @@ def test_a_user_with_only_a_friend_is_served_through_them(model):
         assert first_hops == {("friend", "user:member-3")}
 
 
-def test_explain_agrees_with_recommend_and_covers_any_item(model, audit, split):
-    user = "member-5"
-    for rank, entry in enumerate(model.recommend(user), 1):
-        explanation = model.explain(user, entry.item)
-        assert (explanation.rank, explanation.paths, explanation.reason) == (rank, entry.paths, entry.reason)
-    standings = set()
-    for item in split.train.items["item"]:
-        explanation = model.explain(user, item)
-        check_paths(audit, user, item, explanation.paths)
-        standings.add(" ".join(explanation.standing.split()[:3]))
-    assert standings >= {"The walk did", "The user already", "The student ranks"}
-    isolated = model.explain(user, "unwatched")
-    assert isolated.paths == [] and "No path" in isolated.standing
-
-
 def test_a_disliked_item_has_no_path_and_is_no_repeat(model, split):
     user, item = split.train.interactions.filter(pl.col("rating") == 1).row(0)[:2]
     assert model.explain(user, item).paths == []

@@ -25,7 +25,7 @@ def test_commands_from_a_pipe(cli, model_folder, model, monkeypatch):
     status, out, _ = cli("explore", model_folder)
     expected = [
         model.recommend("member-5", 2, "student").items[1].title,
-        "No path of up to 3 hops leads to it",
+        "No path of up to 3 hops joins it",
         "unknown user 'nobody'",
         "No closing quotation",
         "user:newcomer\n└─ friend → user:member-3",

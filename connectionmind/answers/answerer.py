@@ -15,9 +15,8 @@ from connectionmind.answers.audience import likely_users
 from connectionmind.answers.backends import Backends
 from connectionmind.answers.one_call import in_one_call
 from connectionmind.answers.options import NO_OPTIONS, Options
-from connectionmind.answers.replay import Replay, replay
 from connectionmind.answers.request import Request, stage_of
-from connectionmind.answers.results import Answer, Explanation, Itinerary
+from connectionmind.answers.results import Answer, Audience, Itinerary
 from connectionmind.answers.router import USERS_PER_BATCH, Finished, Route, Router, is_instant, require_route
 from connectionmind.errors import OptionError
 from connectionmind.policies import AnyPolicy, play
@@ -53,6 +52,12 @@ class Answerer:
     def take_policy_from(self, other: "Answerer") -> None:
         self._policy, self._policy_of = other._policy, other._policy_of
 
+    def has_instant_policy(self, model: Model) -> bool:
+        """It loads none that is not."""
+        has_other = model.given_policy or (model.stored and model.stored.has("policy"))
+        is_loaded = self._policy is not None and self._policy_of == model.training
+        return (is_loaded or not (has_other or self.backends.chat_model)) and is_instant(self.policy(model))
+
     def is_instant_for(self, state: State, user: str, route: Route) -> bool:
         if self._policy and self._policy_of == state.model.training and is_instant(self._policy):
             return True
@@ -62,21 +67,21 @@ class Answerer:
     def recommend(
         self, state: State, user: str, k: int, route: Route, allow_unknown: bool, given: Mapping[str, Any]
     ) -> Answer:
-        request = Request.of(state, user, _checked(state, k, given), allow_unknown=allow_unknown)
-        return self._in_one_call(request, k, route) or _answer(request, self._finish([request], route)[0], k)
+        request = Request.of(state, user, checked(state, k, given), allow_unknown=allow_unknown)
+        return self._in_one_call(request, k, route) or _answer(request, self.finish([request], route)[0], k)
 
     def recommend_many(
         self, current: Callable[[], State], users: Iterable[str], k: int, route: Route, given: Mapping[str, Any]
     ) -> Iterator[Answer]:
         """`current` gives the latest State, which each batch takes anew."""
-        options = _checked(current(), k, given)
+        options = checked(current(), k, given)
         remaining = map(str, users)
         while batch := list(islice(remaining, USERS_PER_BATCH)):
             state = current()
             requests = [Request.of(state, user, options, allow_unknown=True) for user in batch]
             answers = [self._in_one_call(request, k, route) for request in requests]
             others = [request for request, answer in zip(requests, answers, strict=True) if not answer]
-            finished = iter(self._finish(others, route) if others else ())
+            finished = iter(self.finish(others, route) if others else ())
             for number, request in enumerate(requests):
                 answer = answers[number] or _answer(request, next(finished), k)
                 answers[number] = None  # or the paths that its reader names would stay until the batch ends
@@ -86,16 +91,16 @@ class Answerer:
     def recommend_for_history(
         self, state: State, items: Sequence[str], k: int, route: Route, given: Mapping[str, Any]
     ) -> Answer:
-        request = Request.of(state, None, _checked(state, k, given), items)
-        return self._in_one_call(request, k, route) or _answer(request, self._finish([request], route)[0], k)
+        request = Request.of(state, None, checked(state, k, given), items)
+        return self._in_one_call(request, k, route) or _answer(request, self.finish([request], route)[0], k)
 
     def similar(self, state: State, item: str, k: int, given: Mapping[str, Any]) -> Answer:
         _refuse_others(given, {"exclude", "only", "where", "cap"}, "the items like an item")
-        items = answering.similar_to(state, item, k, _checked(state, k, given))
+        items = answering.similar_to(state, item, k, checked(state, k, given))
         return Answer(None, "similar", items, note=answering.note_on(items, "similar"), **_signature(state))
 
-    def users_for(self, state: State, item: str, k: int) -> list[Answer]:
-        _checked(state, k, {})
+    def users_for(self, state: State, item: str, k: int) -> Audience:
+        checked(state, k, {})
         nodes = state.graph.nodes
         node = nodes.number(f"item:{item}")
         users = likely_users(state.graph, node, max(FEWEST_ASKED, ASKED_FOR_EACH * k)).tolist()
@@ -104,31 +109,16 @@ class Answerer:
         likeliest = heapq.nlargest(
             k, ((chance, walk) for chance, walk in chances if chance is not None), key=itemgetter(0)
         )
-        return [
+        return Audience(
             Answer(nodes.own_id(walk.user), "student", answering.alone(walk, node, chance), **_signature(state))
             for chance, walk in likeliest
-        ]
+        )
 
     def plan(self, state: State, user: str, at: datetime | str | None, near: str | None) -> Itinerary:
         planner = stage_of(state, "plans", self.backends.plans)
         request = Request.of(state, user, NO_OPTIONS)
         play(state.model.student, [request.walk])
         return task_named("plans").answer(planner, request, at, near)
-
-    def explain(
-        self, state: State, user: str, item: str, route: Route, k: int, given: Mapping[str, Any]
-    ) -> Explanation:
-        _refuse_others(given, {"without", "budget", "viewing", "related", "at", "query"}, "an explanation")
-        request = Request.of(state, user, _checked(state, k, given))
-        ((walk, by, fallback),) = self._finish([request], route)
-        return answering.explained(request.having(walk=walk), item, k, by, fallback)
-
-    def replay(self, state: State, user: str, k: int, route: Route, options: Options) -> Replay:
-        ((walk, by, fallback),) = self._finish([Request.of(state, user, options)], route)
-        replayed = replay(walk, k)
-        replayed.route = by
-        replayed.fallback = fallback
-        return replayed
 
     def _in_one_call(self, request: Request, k: int, route: Route) -> Answer | None:
         options, model = request.options, request.state.model
@@ -139,13 +129,13 @@ class Answerer:
         items = in_one_call(request.environment, policy, request.node, int(k), by)
         return Answer(request.user, by, items, **_signature(request.state)) if items else None
 
-    def _finish(self, requests: Sequence[Request], route: Route) -> list[Finished]:
+    def finish(self, requests: Sequence[Request], route: Route) -> list[Finished]:
         model = requests[0].state.model
         route = "student" if requests[0].options.context else route
         return self.router.finish([request.walk for request in requests], route, model, self.policy)
 
 
-def _checked(state: State, k: int, given: Mapping[str, Any]) -> Options:
+def checked(state: State, k: int, given: Mapping[str, Any]) -> Options:
     if not isinstance(k, int | np.integer):
         raise OptionError(f"k must be a whole number, not {k!r}")
     if k < 1:

@@ -1,25 +1,26 @@
-"""Finding nodes: by what a person types, around another node, or by a pattern of relations."""
+"""Finding nodes: by what a person types, around another node, or between two."""
 
-from collections.abc import Collection, Sequence
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from html import escape
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from connectionmind.answers.citing import to_hops
-from connectionmind.answers.results import Hop
-from connectionmind.datasets.values import read_time
-from connectionmind.errors import OptionError
-from connectionmind.graphs.folding import folded, searchable
+from connectionmind.answers.drawing import paths_svg
+from connectionmind.answers.results import HOP_COLUMNS, Hop, hop_row, nodes_on
+from connectionmind.answers.strangers import open_to_all
+from connectionmind.answers.tables import Tabular
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.lookup import closest, holding
 from connectionmind.graphs.names import category_of
+from connectionmind.graphs.nodes import SUGGESTIONS
 from connectionmind.graphs.paths import shortest_paths, steps_of
-from connectionmind.graphs.patterns import find, parse_pattern
 from connectionmind.graphs.schema import Kind, uniform_fan_out
-from connectionmind.storage.live import LiveState
-from connectionmind.support.arrays import NONE
 
 
 @dataclass(frozen=True)
@@ -32,35 +33,67 @@ class Node:
     detail: str | None = None
     """An item's category and place, which tell namesakes apart."""
 
+    @property
+    def label(self) -> str:
+        return self.title or self.name
 
-class Found(list[Node]):
+
+class Found(Tabular, list[Node]):
+    _COLUMNS: ClassVar = {"node": str, "title": str, "degree": int, "detail": str}
+
     total = 0
     """How many matched, of which these are some."""
+    suggestions: Sequence[Node] = ()
+    """Where none matched, those that may have been meant."""
+
+    @property
+    def _heading(self) -> str:
+        if self.suggestions:
+            return f"Nothing matches; did you mean {' or '.join(node.label for node in self.suggestions)}?"
+        return f"{len(self)} of {self.total:,} nodes"
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return [(node.name, node.title, node.degree, node.detail) for node in self]
+
+    def _labels(self) -> list[str]:
+        return [node.label for node in self]
 
 
-@dataclass(frozen=True)
-class Match:
-    node: Node
-    count: int
-    paths: list[list[Hop]]
-    """The strongest few."""
+class Connections(Tabular, list[list[Hop]]):
+    """Paths between two nodes. Its frame has a row for each hop."""
+
+    _COLUMNS: ClassVar = {"path": int, **HOP_COLUMNS}
+
+    titles: Mapping[str, str] = {}
+
+    @property
+    def _heading(self) -> str:
+        return f"{len(self)} paths of {len(self[0])} hops" if self else "No path"
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return [(number, *hop_row(hop, self.titles)) for number, path in enumerate(self, 1) for hop in path]
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self._heading)}</p>{paths_svg(self, self.titles)}"
 
 
-@dataclass(frozen=True)
-class Matches:
-    matches: list[Match]
-    """Those with most paths first."""
-    nodes: int
-    paths: int
-    is_complete: bool
-    """False if the search was cut off; the counts are then lower bounds."""
+class Neighbours(Tabular, tuple[Node, list[Hop]]):
+    """A node and its edges."""
 
-    def to_dict(self) -> dict[str, Any]:
-        def of(match: Match) -> dict[str, Any]:
-            paths = [[hop.to_dict() for hop in path] for path in match.paths]
-            return {"node": vars(match.node), "count": match.count, "paths": paths}
+    _COLUMNS: ClassVar = HOP_COLUMNS
 
-        return vars(self) | {"matches": list(map(of, self.matches))}
+    titles: Mapping[str, str] = {}
+
+    @property
+    def _heading(self) -> str:
+        node, edges = self
+        return f"{len(edges)} edges of {node.label}"
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return [hop_row(hop, self.titles) for hop in self[1]]
+
+    def _labels(self) -> list[str]:
+        return [self.titles.get(hop.target, hop.target) for hop in self[1]]
 
 
 def node_at(graph: Graph, node: int) -> Node:
@@ -72,69 +105,43 @@ def node_at(graph: Graph, node: int) -> Node:
     return Node(graph.nodes.names[node], graph.nodes.titles[node], graph.degree(node), detail)
 
 
+def titles_on(graph: Graph, paths: Sequence[Sequence[Hop]]) -> dict[str, str]:
+    return {name: title for name in nodes_on(paths) if (title := graph.nodes.title_of(name))}
+
+
 def users(graph: Graph) -> list[str]:
     nodes = graph.of_kind(Kind.USER)
     return list(map(graph.nodes.own_id, nodes[graph.has(nodes)].tolist()))
 
 
-def search(graph: Graph, text: str, node_type: str | None, limit: int, offset: int) -> Found:
-    """Nodes whose id or title holds `text`: whole matches first, then beginnings, then the best connected."""
-    wanted = folded(text.strip())
-    nodes = graph.nodes
-    posted = sorted({*nodes.titles.edited, *range(nodes.visitor + 1, len(nodes))})
-    texts = {"name": [nodes.names[node] for node in posted], "title": [nodes.titles[node] for node in posted]}
-    of_posted = searchable(pl.DataFrame(texts, {"name": pl.String, "title": pl.String}), posted)
-    of_stored = nodes.directory.searchable.lazy().filter(~pl.col("node").is_in(of_posted["node"].implode()))
-
-    labels = pl.col("id", "title")
-    is_named = pl.col("name") == wanted
-    is_whole = (is_named | pl.any_horizontal(labels == wanted)) & bool(wanted)
-    holding = pl.concat([of_stored, of_posted.lazy()]).filter(
-        is_named | pl.any_horizontal(labels.str.contains(wanted, literal=True))
-    )
-    ranked = holding.select(
-        "node", is_whole=is_whole, begins=pl.any_horizontal(labels.str.starts_with(wanted))
-    ).collect()
-    best, whole, begins = (column.to_numpy() for column in ranked)
-    best = best[np.lexsort((best, -graph.degrees(best), ~begins, ~whole))]
-    if node_type:
-        best = best[graph.kinds[best] == (graph.types.index(node_type) if node_type in graph.types else NONE)]
-    best = best[graph.has(best)]
+def search(graph: Graph, text: str, node_type: str | None, limit: int, offset: int, end_user: bool) -> Found:
+    """Whole matches first, then beginnings, then the best connected."""
+    searched = graph.nodes.searchable(node_type)
+    if end_user:
+        searched = searched.filter(pl.lit(pl.Series(open_to_all(graph))).gather(pl.col("node")))
+    nodes, is_whole, begins, is_in_order = (column.to_numpy() for column in holding(searched, text))
+    best = nodes[np.lexsort((nodes, -graph.degrees(nodes), ~is_in_order, ~begins, ~is_whole))]
     found = Found(node_at(graph, node) for node in best[offset : offset + limit].tolist())
     found.total = len(best)
+    if not len(best):
+        found.suggestions = [node_at(graph, node) for node in closest(searched, text, SUGGESTIONS)]
     return found
 
 
-def paths(graph: Graph, source: str, target: str, limit: int, relations: Collection[str] | None) -> list[list[Hop]]:
+def paths(graph: Graph, source: str, target: str, limit: int, relations: Collection[str] | None) -> Connections:
     codes = None if relations is None else [code for name in relations for code in graph.relation_codes(name)]
-    return to_hops(graph, shortest_paths(graph, graph.nodes.number(source), graph.nodes.number(target), limit, codes))
+    shortest = shortest_paths(graph, graph.nodes.number(source), graph.nodes.number(target), limit, codes)
+    found = Connections(to_hops(graph, shortest))
+    found.titles = titles_on(graph, found)
+    return found
 
 
-def neighbours(graph: Graph, name: str, limit: int, offset: int) -> tuple[Node, list[Hop]]:
+def neighbours(graph: Graph, name: str, limit: int, offset: int) -> Neighbours:
     """The node, and its strongest edges: up to `limit` of each relation, after the first `offset`."""
     node = graph.nodes.number(name)
     edges = graph.expand(np.array([node]), uniform_fan_out(offset + limit))
     place = pl.DataFrame({"relation": edges.relation}).select(pl.int_range(pl.len()).over("relation")).to_series()
-    return node_at(graph, node), to_hops(graph, [tuple(steps_of(edges.take(place.to_numpy() >= offset)))])[0]
-
-
-def matches(
-    live: LiveState, start: str, pattern: str | Sequence[str], end: str | None, as_of: datetime | str | None, limit: int
-) -> Matches:
-    if limit < 1:
-        raise OptionError(f"the limit must be at least 1, not {limit}")
-    present = live.current().graph
-    for name in filter(None, (start, end)):  # before the seconds that an earlier graph takes to build
-        present.nodes.number(name)
-    graph, dataset = (present, None) if as_of is None else live.as_of(read_time(as_of))
-
-    def tags() -> pl.DataFrame:
-        return (dataset or live.model.dataset).tags
-
-    last = None if end is None else graph.nodes.number(end)
-    nodes, counts, paths, is_complete = find(
-        graph, graph.nodes.number(start), parse_pattern(pattern), last, limit, tags
-    )
-    shown = zip(nodes.tolist(), counts.tolist(), paths, strict=False)
-    listed = [Match(node_at(graph, node), count, to_hops(graph, own)) for node, count, own in shown]
-    return Matches(listed, len(nodes), int(counts.sum()), is_complete)
+    (hops,) = to_hops(graph, [tuple(steps_of(edges.take(place.to_numpy() >= offset)))])
+    found = Neighbours((node_at(graph, node), hops))
+    found.titles = titles_on(graph, [hops])
+    return found

@@ -17,12 +17,7 @@ USES_TAG = np.int16(Relation.USES_TAG)
 @compiled
 def shareable_paths(graph: Snapshot, user: np.int32, hops: Array, lengths: Array) -> Array:
     """[items, paths]. An item's paths through strangers stand together if they look alike without the ids."""
-    likes = list_of(graph, user, INTERACTED)
-    targets = part_of(graph, likes.part).target
-    liked = new_table(likes.length)
-    for edge in read(graph, user, likes, likes.length, np.empty(likes.length, np.uint64)):
-        liked[slot_of(liked, targets[edge]), 0] = targets[edge]
-
+    liked = _table_of_likes(graph, user)
     kinds = graph.kinds
     shareable = np.zeros(lengths.shape, np.bool_)
     is_sound = np.empty(hops.shape[1], np.bool_)
@@ -51,6 +46,25 @@ def shareable_paths(graph: Snapshot, user: np.int32, hops: Array, lengths: Array
                 has_company |= is_alike
             shareable[item, path] = is_sound[path] & has_company
     return shareable
+
+
+@compiled
+def rest_on_one_person(graph: Snapshot, user: np.int32, hops: Array) -> Array:
+    liked = _table_of_likes(graph, user)
+    found = np.empty(len(hops), np.bool_)
+    for number in range(len(hops)):
+        found[number] = _rests_on_one_person(graph, hops[number], liked)
+    return found
+
+
+@inner
+def _table_of_likes(graph: Snapshot, user: np.int32) -> Array:
+    likes = list_of(graph, user, INTERACTED)
+    targets = part_of(graph, likes.part).target
+    liked = new_table(likes.length)
+    for edge in read(graph, user, likes, likes.length, np.empty(likes.length, np.uint64)):
+        liked[slot_of(liked, targets[edge]), 0] = targets[edge]
+    return liked
 
 
 @inner

@@ -17,8 +17,9 @@ def entries_html(heading: str, entries: Iterable[Any], titles: Mapping[str, str]
     return f"<p>{escape(heading)}</p><ol>{''.join(listed)}</ol>"
 
 
-def paths_svg(paths: Sequence[Sequence[Any]], titles: Mapping[str, str]) -> str:
-    """A row for each path."""
+def paths_svg(paths: Sequence[Sequence[Any]], titles: Mapping[str, str], is_used: bool = True) -> str:
+    """A row for each path. Unused ones are dashed."""
+    dashes = "" if is_used else ' stroke-dasharray="4 4"'
     parts = []
     for row, path in enumerate(paths):
         y = ROW * row + ROW // 2
@@ -31,7 +32,7 @@ def paths_svg(paths: Sequence[Sequence[Any]], titles: Mapping[str, str]) -> str:
             parts.append(f'<text x="{x + BOX // 2}" y="{y + 4}"><title>{escape(label)}</title>{escape(shown)}</text>')
         for column, hop in enumerate(path):
             x, relation = column * (BOX + GAP) + BOX + 1, hop.relation.replace("_", " ")[:16]
-            parts.append(f'<path d="M{x},{y + 3} h{GAP}" stroke="#8793a6"/>')
+            parts.append(f'<path d="M{x},{y + 3} h{GAP}" stroke="#8793a6"{dashes}/>')
             arrowed = f"← {relation}" if hop.reversed else f"{relation} →"
             parts.append(f'<text x="{x + GAP // 2}" y="{y - 2}">{escape(arrowed)}</text>')
     size = f'width="{max(map(len, paths), default=0) * (BOX + GAP) + BOX + 2}" height="{ROW * len(paths)}"'

@@ -1,25 +1,25 @@
 """How much a language model moved an item: its rank beside the one that the ranker alone gives it in the same walk."""
 
 from connectionmind.answers.listing import ranking
-from connectionmind.answers.options import Restrictions
+from connectionmind.answers.options import NO_RESTRICTIONS, Restrictions
 from connectionmind.exploration import Walk
 from connectionmind.students.guided import Guided
 
 
-def ranks_by_evidence(walk: Walk) -> dict[int, int]:
+def ranks_by_evidence(walk: Walk, restrictions: Restrictions = NO_RESTRICTIONS) -> dict[int, int]:
     """Of each item that the finished walk may offer. Empty if no language model had a part in its order."""
     ranker = walk.environment.ranker
     if isinstance(ranker, Guided) and len(walk.profile.history):
         ranker = ranker.ranker
     elif not len(walk.put_forward):
         return {}
-    places = ranking(walk.ranked_with(ranker), Restrictions(), len(walk.items)).places
+    places = ranking(walk.ranked_with(ranker), restrictions, len(walk.items)).places
     return {item: rank for rank, item in enumerate(walk.items[places].tolist(), 1)}
 
 
 def move_in_words(rank: int, by_evidence: int, route: str) -> str:
     mover = "The language model" if route == "policy" else "What it learned from the language model"
     if rank == by_evidence:
-        return f" {mover} left it where the evidence alone puts it."
+        return f"{mover} left it where the evidence alone puts it."
     direction = "up" if rank < by_evidence else "down"
-    return f" {mover} moved it {direction} from number {by_evidence}, where the evidence alone puts it."
+    return f"{mover} moved it {direction} from number {by_evidence}, where the evidence alone puts it."

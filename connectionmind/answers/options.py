@@ -4,12 +4,13 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from connectionmind.datasets.values import as_id, as_ids
 from connectionmind.errors import OptionError
@@ -126,6 +127,22 @@ class Options:
         lists = self.exclude, self.where, self.cap
         return bool(self.repeats or self.viewing is not None or self.only is not None or any(map(len, lists)))
 
+    @property
+    def is_by_score(self) -> bool:
+        """Whether the list is in the order of the walk's own scores."""
+        return not self.context
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that differ from their defaults, as JSON can hold them."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        given = to_jsonable_python(values, fallback=_as_plain)
+        return {name: value for name, value in given.items() if value or (name == "only" and value is not None)}
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [_condition(*each) for each in _named(self.where, "filter", "brand=OPI")]
+
     def restrictions(self, graph: Graph, attributes: Attributes) -> Restrictions:
         if not self.restricts:
             return NO_RESTRICTIONS
@@ -133,7 +150,7 @@ class Options:
         def numbers(items: Collection[str]) -> tuple[int, ...]:
             return tuple(graph.nodes.known("item", as_ids(as_list(items))))
 
-        masks = [attributes.passing(_condition(*each)) for each in _named(self.where, "filter", "brand=OPI")]
+        masks = list(map(attributes.passing, self.conditions))
         return Restrictions(
             repeats=bool(self.repeats) or self.context == "viewing",
             excluded=numbers(self.exclude),
@@ -152,6 +169,11 @@ def as_list(ids: Collection[T]) -> list[T]:
     if isinstance(ids, str):
         raise OptionError(f"expected a list, not the single text {ids!r}")
     return list(ids)
+
+
+def _as_plain(value: Any) -> Any:
+    """Of an array, a series, or one of their numbers."""
+    return np.asarray(value).tolist() if isinstance(value, Collection | np.generic) else str(value)
 
 
 def _named(given: Mapping[str, Any] | Collection[str], what: str, example: str) -> list[tuple[str, Any, bool]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Walk
 from connectionmind.exploration.start import set_hop
-from connectionmind.graphs.paths import Path, Step
+from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.paths import Path, Step, shortest_paths
+from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
 from connectionmind.students.forward import messages_into
 from connectionmind.support.arrays import NONE, f32, i64, slot_of, strongest_few, table_of
@@ -87,6 +90,13 @@ def paths_of(walk: Walk, places: Array) -> Paths:
 def supports_of(walk: Walk, places: Array) -> list[Support]:
     """`paths_of`, for a caller that adds paths of its own."""
     return list(map(paths_of(walk, places).support, range(len(places))))
+
+
+def nearest_support(graph: Graph, user: int, item: int) -> Support:
+    """The shortest paths, for an item that has none from the walk."""
+    paths = shortest_paths(graph, user, item, 4 * PATHS_WEIGHED)
+    is_open = [not off_limits(graph, user, np.array([step.target for step in path])).any() for path in paths]
+    return Support(list(compress(paths, is_open)), [])
 
 
 @compiled

@@ -1,15 +1,16 @@
 """A walk, round by round."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from connectionmind.answers.answering import items_for
 from connectionmind.answers.listing import ranking
 from connectionmind.answers.moves import ranks_by_evidence
-from connectionmind.answers.options import Restrictions
-from connectionmind.answers.paths import supports_of
+from connectionmind.answers.request import Request
+from connectionmind.answers.tables import Tabular
 from connectionmind.exploration import Frontier, Walk
 from connectionmind.graphs.schema import is_reversed
 from connectionmind.support.compiled import Array
@@ -43,39 +44,74 @@ class Exchange(NamedTuple):
     """What was wrong with the reply, if the student had to choose instead."""
 
 
-class Replay(list[list[Decision]]):
-    """Each round's frontier, and then the leading candidates."""
+class Replay(Tabular, list[list[Decision]]):
+    """Each round's frontier, and then the leading candidates. Its frame has a row for each decision."""
+
+    _COLUMNS: ClassVar = {
+        "round": int,
+        "node": str,
+        "is_item": bool,
+        "source": str,
+        "relation": str,
+        "probability": float,
+        "kept": bool,
+        "follow": str,
+        "reversed": bool,
+        "moved": int,
+    }
 
     route = "policy"
     fallback: str | None = None
+    is_served = True
+    """Whether the user is given this list: the router's model took the walk, with its own budget and no what-if."""
     turns: Sequence[Exchange] = ()
     """The very text that a policy which writes its actions read and wrote."""
     leading: Sequence[list[str]] = ()
     """The top items as they stood after each round."""
 
+    @property
+    def _heading(self) -> str:
+        return f"The {self.route}'s walk"
 
-def replay(walk: Walk, k: int) -> Replay:
-    """The leading candidates are the top `k`, and as many again."""
-    names, rounds, again = walk.graph.nodes.names, Replay(), Walk(walk.environment, walk.start)
-    rounds.turns, rounds.leading = [Exchange(*turn[:3]) for turn in walk.turns], []
-    for offered, chosen, logits in walk.rounds:
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return [(number, *astuple(decision)) for number, decisions in enumerate(self, 1) for decision in decisions]
+
+    def _labels(self) -> list[str]:
+        return [f"read {sum(each.kept for each in lists)} of {len(lists)} lists" for lists in self[:-1]]
+
+
+def replay(request: Request, k: int, by: str) -> Replay:
+    """Of a request whose walk has ended. The leading candidates are its list, and as many again."""
+    walk = request.walk
+    nodes = walk.graph.nodes
+    restrictions = request.with_repeats(request.restrictions())
+    rounds = Replay()
+    rounds.turns = [Exchange(*turn[:3]) for turn in walk.turns]
+    rounds.leading = []
+    for count, (offered, chosen, logits) in enumerate(walk.rounds, 1):
         rounds.append(_decisions(walk, offered, chosen, logits))
-        again.step(chosen)
-        rounds.leading.append([names[item] for item in again.items[ranking(again, Restrictions(), k)[0]].tolist()])
-    relations = walk.graph.relations
-    places, scores = ranking(walk, Restrictions(), 2 * k)
-    by_evidence = ranks_by_evidence(walk)
+        again = Walk(walk.environment, walk.start)
+        for earlier in walk.rounds[:count]:
+            again.step(earlier.chosen)
+        places = ranking(again, restrictions, k).places
+        rounds.leading.append([nodes.names[item] for item in again.items[places].tolist()])
+
+    listed = items_for(request, k, by)
+    taken = {entry.item for entry in listed}
+    lower = [entry for entry in items_for(request, 2 * k, by) if entry.item not in taken][:k]
+    ranks = ranks_by_evidence(walk, restrictions) if request.options.is_by_score else {}
+    by_evidence = {nodes.own_id(item): rank for item, rank in ranks.items()}
     items = []
-    for rank, (paths, _) in enumerate(supports_of(walk, places), 1):
-        item = walk.items.item(places[rank - 1])
+    for rank, entry in enumerate([*listed, *lower], 1):
+        last_hop = entry.paths[0][-1] if entry.paths else None
         decision = Decision(
-            node=names[item],
+            node=f"item:{entry.item}",
             is_item=True,
-            source=names[paths[0][-1].source] if paths else None,
-            relation=relations[paths[0][-1].relation] if paths else None,
-            probability=round(float(scores[rank - 1]), 6),
-            kept=rank <= k,
-            moved=by_evidence[item] - rank if by_evidence else None,
+            source=last_hop and last_hop.source,
+            relation=last_hop and last_hop.relation,
+            probability=entry.score,
+            kept=entry.item in taken,
+            moved=by_evidence[entry.item] - rank if entry.item in by_evidence else None,
         )
         items.append(decision)
     rounds.append(items)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, overload
 
 from connectionmind.answers.drawing import entries_html
+from connectionmind.answers.tables import Tabular, short_repr
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,6 +40,21 @@ class Hop(NamedTuple):
         if is_reversed:
             known["reversed"] = True
         return known
+
+
+HOP_COLUMNS = {
+    "source": str,
+    "relation": str,
+    "target": str,
+    "weight": float,
+    "time": str,
+    "reversed": bool,
+    "target_title": str,
+}
+
+
+def hop_row(hop: Hop, titles: Mapping[str, str]) -> tuple[Any, ...]:
+    return *hop, titles.get(hop.target)
 
 
 def path_for_end_user(path: list[Hop]) -> list[Hop]:
@@ -111,8 +127,15 @@ class Recommendation:
     def __repr__(self) -> str:
         return f"<{self.title or self.item}: {self.reason}>"
 
+    def _repr_html_(self) -> str:
+        return entries_html("", [self], self.titles)
+
+    def to_frame(self) -> pl.DataFrame:
+        """Its row of its answer's frame."""
+        return Answer(None, self.ranked_by, [self]).to_frame().drop("user", "rank")
+
     def for_end_user(self) -> Self:
-        paths = _shared(self.paths, self.shareable)
+        paths = shared(self.paths, self.shareable)
         titles = {name: title for name in nodes_on(paths) if (title := self.titles.get(name))}
         shares = list(compress(self.path_shares, self.shareable))
         return self.having(paths=paths, path_shares=shares, shareable=(True,) * len(paths), titles=titles)
@@ -123,7 +146,7 @@ class Recommendation:
             "title": self.title,
             "score": self.score,
             "reason": self.reason,
-            "paths": _as_dicts(self.paths),
+            "paths": as_dicts(self.paths),
             "path_shares": self.path_shares,
             "ranked_by": self.ranked_by,
             "named": self.named,
@@ -190,8 +213,7 @@ class Answer(Sequence[Recommendation]):
         return replace(self, items=self.items[place]) if isinstance(place, slice) else self.items[place]
 
     def __repr__(self) -> str:
-        first = ", ".join((entry.title or entry.item)[:30] for entry in self.items[:3])
-        return f"<{self._heading}: {first}{', …' * (len(self) > 3)}>"
+        return short_repr(self._heading, [entry.title or entry.item for entry in self])
 
     def _repr_html_(self) -> str:
         return entries_html(". ".join(filter(None, [self._heading, self.note])), self, self.titles)
@@ -219,6 +241,22 @@ class Answer(Sequence[Recommendation]):
         return frame.with_columns(paths=pl.Series(paths, dtype=pl.List(pl.List(hop))))
 
 
+class Audience(Tabular, list[Answer]):
+    """An answer for each user, which holds one and the same item."""
+
+    _COLUMNS: ClassVar = {"user": str, "score": float, "reason": str}
+
+    @property
+    def _heading(self) -> str:
+        return f"{len(self)} users"
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return [(answer.user, answer[0].score, answer[0].reason) for answer in self]
+
+    def _labels(self) -> list[str]:
+        return [str(answer.user) for answer in self]
+
+
 @dataclass(frozen=True)
 class Stop:
     category: str
@@ -231,8 +269,10 @@ class Stop:
     venue: Recommendation
 
 
-@dataclass(frozen=True)
-class Itinerary:
+@dataclass(frozen=True, repr=False)
+class Itinerary(Tabular):
+    _COLUMNS: ClassVar = {"time": str, "category": str, "item": str, "title": str, "km": float, "reason": str}
+
     user: str
     at: str
     here: str
@@ -246,39 +286,25 @@ class Itinerary:
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"steps": [vars(step) | {"venue": step.venue.to_dict()} for step in self.steps]}
 
+    @property
+    def _heading(self) -> str:
+        return f"{len(self.steps)} stops for user {self.user} from {self.at}"
 
-@dataclass(frozen=True)
-class Explanation:
-    user: str
-    item: str
-    title: str | None
-    route: str
-    rank: int | None
-    """Its place in the user's answer; None if it is not among the items that were ranked."""
-    standing: str
-    """A sentence on why it is, or is not, recommended."""
-    reason: str
-    paths: list[list[Hop]]
-    fallback: str | None = None
-    shareable: tuple[bool, ...] = field(default=(), repr=False)
-    rank_by_evidence: int | None = None
-    """Where a language model had a part in `rank`: the place that the ranker alone gives it."""
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return [
+            (step.time, step.category, step.venue.item, step.venue.title, step.km, step.venue.reason)
+            for step in self.steps
+        ]
 
-    def for_end_user(self) -> Explanation:
-        paths = _shared(self.paths, self.shareable)
-        return replace(self, paths=paths, shareable=(True,) * len(paths))
-
-    def to_dict(self) -> dict[str, Any]:
-        known = vars(self) | {"paths": _as_dicts(self.paths)}
-        del known["shareable"]
-        return known
+    def _labels(self) -> list[str]:
+        return [step.venue.title or step.venue.item for step in self.steps]
 
 
-def _shared(paths: list[list[Hop]], shareable: tuple[bool, ...]) -> list[list[Hop]]:
+def shared(paths: list[list[Hop]], shareable: tuple[bool, ...]) -> list[list[Hop]]:
     return [path_for_end_user(path) for path in compress(paths, shareable)]
 
 
-def _as_dicts(paths: list[list[Hop]]) -> list[list[dict[str, Any]]]:
+def as_dicts(paths: list[list[Hop]]) -> list[list[dict[str, Any]]]:
     return [list(map(Hop.to_dict, path)) for path in paths]
 
 

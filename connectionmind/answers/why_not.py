@@ -1,204 +1,164 @@
-"""Why an item is, or is not, in a user's answer, and what would change that."""
+"""Why an item is, or is not, in a list. It is judged by the very list that the same request gives."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from connectionmind.answers.answering import items_for
+from connectionmind.answers.bars import bar_to
 from connectionmind.answers.citing import cited
 from connectionmind.answers.clauses import OBSCURE, fame_of
+from connectionmind.answers.explanation import Explanation
 from connectionmind.answers.listing import ranking
 from connectionmind.answers.moves import move_in_words, ranks_by_evidence
-from connectionmind.answers.options import Restrictions
-from connectionmind.answers.paths import PATHS_WEIGHED, Paths, Support, supports_of
-from connectionmind.answers.results import Explanation
-from connectionmind.exploration import Frontier, Walk
-from connectionmind.exploration.frontier import STEP, actions_of, joined
-from connectionmind.graphs.adjacency import list_keys
-from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.names import shortened
-from connectionmind.graphs.paths import MAX_HOPS, Path, shortest_paths
-from connectionmind.graphs.privacy import off_limits
-from connectionmind.graphs.schema import UNCAPPED, Kind, Relation
-from connectionmind.support.arrays import NONE
-from connectionmind.support.compiled import Array
+from connectionmind.answers.paths import Paths, nearest_support, paths_of
+from connectionmind.answers.request import Request
+from connectionmind.answers.results import Recommendation
+from connectionmind.answers.sources import cause_of_gap
+from connectionmind.exploration import Walk
+from connectionmind.graphs.names import quoted
+from connectionmind.graphs.paths import MAX_HOPS
+from connectionmind.support.plurals import counted
 
-LISTS: dict[int, str] = {
-    Relation.INTERACTED: "the items of {}",
-    Relation.CO_ITEM: "what the fans of {} like",
-    Relation.NEXT: "what is chosen after {}",
-    Relation.PREVIOUS: "what is chosen before {}",
-    Relation.NEARBY: "what is near {}",
-    Relation.SEMANTIC: "what is described like {}",
-    Relation.TAGGED: "what is tagged {}",
-    Relation.IN_CATEGORY: "what is in {}",
-}
+RANKS_SEARCHED = 200
+"""For a viewed item or a query, whose rankers order only as many as they are asked for."""
 
 
-def explanation(walk: Walk, item: int, k: int, route: str, fallback: str | None) -> Explanation:
-    graph, user = walk.graph, walk.user
-    own_id = graph.nodes.own_id
-    blank = Explanation(own_id(user), own_id(item), graph.nodes.titles[item], route, None, "", "", [], fallback)
-    if barred := why_barred(walk, item, blank):
-        return barred
-    ranked, chances = _ranked(walk)
-    rank, support = _rank_of(item, walk.items[ranked]), Support([], [])
-    by_evidence = ranks_by_evidence(walk).get(item)
-    if rank:
-        (support,), standing = supports_of(walk, ranked[rank - 1 : rank]), f"The {route} ranks it number {rank}."
-        if rank > k:
-            last = graph.nodes.label(walk.items[ranked[k - 1]])
-            standing += gap_to(k, last, chances[k - 1] / max(chances[rank - 1], 1e-12))
-        if not support.paths and fame_of(graph.compiled, np.int32(item)) != OBSCURE:
-            standing += " It is there for its popularity, not for a path."
-        if by_evidence:
-            standing += move_in_words(rank, by_evidence, route)
-    elif item in walk.start.seen:
-        standing = "The user already has it, and answers leave out repeats unless they are asked for."
+class Placing(NamedTuple):
+    """Where an item stands, and the sentences that say why."""
+
+    rank: int | None
+    entry: Recommendation | None
+    verdict: str
+    causes: Sequence[str] = ()
+
+
+def explanation(request: Request, item: str, k: int, by: str) -> Explanation:
+    """`request` has a finished walk, which `by` took."""
+    walk = request.walk
+    graph = walk.graph
+    node = graph.nodes.number(f"item:{item}")
+    told = Explanation(
+        user=request.user or "",
+        item=item,
+        title=graph.nodes.titles[node],
+        route=request.options.context or by,
+        rank=None,
+        standing="",
+        reason="Not recommended",
+        paths=[],
+    )
+    listed = items_for(request, k, by)
+    if rank := rank_in(listed, item):
+        placing = _in_the_list(walk, node, listed[rank - 1], rank)
+    elif bar := bar_to(request, node):
+        verdict = f"No: {bar.cause}."
+        return replace(told, verdict=verdict, standing=verdict, reason=bar.reason, title=bar.title)
+    elif request.options.context:
+        placing = _below_in_context(request, item, listed, k, by)
     else:
-        standing = "The walk did not reach it."
-    is_new, has_paths = item not in walk.start.seen, bool(support.paths)
-    support = support if has_paths else nearest_support(graph, user, item)
-    if is_new and (not has_paths or (rank or 0) > k):
-        standing += _what_was_not_read(walk, item, rank) or ("" if rank else _beyond_the_start(walk, support))
-    (entry,) = cited(walk, np.array([item]), np.zeros(1), Paths.of([support]), route)
-    return replace(
-        blank,
-        rank=rank,
-        standing=standing,
-        reason=entry.reason,
-        paths=entry.paths,
-        shareable=entry.shareable,
+        placing = _below(request, node, listed, k, by)
+
+    sentences = [placing.verdict, *placing.causes]
+    by_evidence = None
+    if placing.rank and request.options.is_by_score:
+        by_evidence = ranks_by_evidence(walk, request.with_repeats(request.restrictions())).get(node)
+    if placing.rank and by_evidence:
+        sentences.append(move_in_words(placing.rank, by_evidence, by))
+    told = replace(
+        told,
+        rank=placing.rank,
+        is_listed=rank is not None,
+        verdict=placing.verdict,
+        standing=" ".join(sentences),
         rank_by_evidence=by_evidence,
     )
-
-
-def gap_to(k: int, title: str, ratio: float) -> str:
-    times = f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
-    return f" It would need {times} times its score to pass number {k}, “{shortened(title)}”."
-
-
-def why_barred(walk: Walk, item: int, blank: Explanation) -> Explanation | None:
-    """For an item that no kind of answer would offer this user."""
-    graph, node = walk.graph, np.array([item])
-    if off_limits(graph, walk.user, node)[0]:
-        standing = "It is a private place that the user does not regularly go to, so it is never offered."
-        return replace(blank, title=None, standing=standing, reason="Not offered")
-    if not graph.has(node)[0]:
-        return replace(blank, standing="This what-if switches it off.", reason="Not offered")
-    if not graph.offers(node)[0]:
-        return replace(blank, standing="It is marked as not available.", reason="Not offered")
-    if item in graph.seen_items(walk.user, with_liked=False):
-        standing = "The user has met it without liking it, so it is not recommended."
-        return replace(blank, standing=standing, reason="You have seen it")
-    return None
-
-
-def nearest_support(graph: Graph, user: int, item: int) -> Support:
-    """The shortest paths, for an item that has none from the walk."""
-    paths = shortest_paths(graph, user, item, 4 * PATHS_WEIGHED)
-    stops = (np.array([step.target for step in path]) for path in paths)
-    return Support(
-        [path for path, each in zip(paths, stops, strict=True) if not off_limits(graph, user, each).any()], []
-    )
-
-
-def _ranked(walk: Walk) -> tuple[Array, Array]:
-    return ranking(walk, Restrictions(), len(walk.items))
-
-
-def _rank_of(item: int, ranked: Array) -> int | None:
-    return next((int(place) + 1 for place in np.flatnonzero(ranked == item)), None)
-
-
-def _rank_with(walk: Walk, lists: Frontier, item: int) -> int | None:
-    """Had the walk read these lists too."""
-    wider = walk.with_also_read(lists)
-    return _rank_of(item, wider.items[_ranked(wider)[0]])
-
-
-def _what_was_not_read(walk: Walk, item: int, rank: int | None) -> str:
-    """Of the lists that the walk could have read: those that it passed over, or else one that it cut short."""
-    graph, budget, read = walk.graph, walk.environment.budget, walk.lists
-    lists = Frontier.join(
-        [walk.frontier_of(walk.start.actions, walk.steps), *(each.offered for each in walk.rounds[1:])]
-    )
-    lists = lists.take(np.unique(_keys(lists), return_index=True)[1])
-    lists = lists.take(np.flatnonzero(~lists.is_detour))
-    action, edges = graph.read(lists.node, lists.relation, np.full(lists.size, UNCAPPED))
-    found = np.flatnonzero(edges.target == item)
-    holders, places = action[found], found - action.searchsorted(action[found]) + 1
-    passed_over = holders[(places <= budget.width) & ~np.isin(_keys(lists)[holders], _keys(read))]
-    if len(passed_over):
-        then = _rank_with(walk, lists.take(passed_over), item)
-        best = _list_name(walk, lists, passed_over[lists.prior[passed_over].argmax()])
-        which = (
-            f"{best}, a list" if len(passed_over) == 1 else f"{best}, one of {len(passed_over)} lists that hold it and"
+    if entry := placing.entry:
+        told = replace(
+            told, reason=entry.reason, paths=entry.paths, path_shares=entry.path_shares, shareable=entry.shareable
         )
-        outcome = f"it would rank number {then}" if then != rank else "its rank would be the same"
-        return (
-            f" It is among {which} that the budget of {budget.expansions} was not spent on."
-            f" With {'that' if len(passed_over) == 1 else 'those'} read as well, {outcome}."
-        )
-    if len(cut := np.flatnonzero(places > budget.width)):
-        nearest = cut[places[cut].argmin()]
-        return (
-            f" It is number {places[nearest]:,} among {_list_name(walk, lists, holders[nearest])}, and only the first"
-            f" {budget.width} of a list are read; the setting `width` is that cap."
-        )
-    return ""
+    return told if told.paths else _with_unused_paths(told, walk, node)
 
 
-def _beyond_the_start(walk: Walk, support: Support) -> str:
-    """For an item that is in no list of the walk's frontier."""
+def rank_in(listed: Sequence[Recommendation], item: str) -> int | None:
+    return next((rank for rank, entry in enumerate(listed, 1) if entry.item == item), None)
+
+
+def _in_the_list(walk: Walk, node: int, entry: Recommendation, rank: int) -> Placing:
+    causes = _on_matching(entry)
+    if not entry.paths:
+        if entry.ranked_by == "popularity":
+            causes.append("Too few items were found, and it fills the list.")
+        elif fame_of(walk.graph.compiled, np.int32(node)) != OBSCURE:
+            causes.append("It is there for its popularity, and no path adds to its score.")
+        else:
+            causes.append("No single path adds to its score.")
+    return Placing(rank, entry, f"Yes: it is number {rank}.", causes)
+
+
+def _below(request: Request, node: int, listed: Sequence[Recommendation], k: int, by: str) -> Placing:
+    walk = request.walk
+    restrictions = request.with_repeats(request.restrictions())
+    places, chances = ranking(walk, restrictions, len(walk.items))
+    ranks = np.flatnonzero(walk.items[places] == node)
+    if not len(ranks):
+        if restrictions.caps and node in walk.items:
+            (entry,) = cited(walk, np.array([node]), np.zeros(1), paths_of(walk, walk.reach(np.array([node]))), by)
+            return Placing(None, entry, f"No: the cap on {' and '.join(restrictions.caps)} is filled by better items.")
+        lists = counted(len(walk.actions_read), "list")
+        width = walk.environment.budget.width
+        return Placing(
+            None,
+            None,
+            "No: the walk did not reach it.",
+            [f"It read {lists}, up to {width} items deep, and it is in none."],
+        )
+
+    own = ranks[:1]
+    rank = int(own[0]) + 1
+    (entry,) = cited(walk, walk.items[places[own]], chances[own], paths_of(walk, places[own]), by)
+    last = walk.graph.nodes.number(f"item:{listed[-1].item}")
+    ratio = chances[min(k, len(chances)) - 1] / max(chances[own[0]], 1e-12)
+    causes = [_gap_to(listed, ratio), cause_of_gap(walk, node, last, ratio)]
+    return Placing(rank, entry, f"No: it is number {rank:,}, and the list has {len(listed)}.", causes)
+
+
+def _below_in_context(request: Request, item: str, listed: Sequence[Recommendation], k: int, by: str) -> Placing:
+    # A longer list draws on more candidates and may order them otherwise, so the list itself keeps its places.
+    taken = {entry.item for entry in listed}
+    longer = [*listed, *(entry for entry in items_for(request, RANKS_SEARCHED, by) if entry.item not in taken)]
+    if rank := rank_in(longer, item):
+        entry = longer[rank - 1]
+        causes = _on_matching(entry)
+        if listed[-1].matches and not entry.matches:
+            causes.append("Every match comes before it.")
+        elif listed[-1].score > entry.score > 0:
+            causes.append(_gap_to(listed, listed[-1].score / entry.score))
+        return Placing(rank, entry, f"No: it is number {rank}, and the list has {len(listed)}.", causes)
+
+    alone = items_for(request.having(options=replace(request.options, only=[item], cap=())), 1, by)
+    if not alone:
+        return Placing(None, None, "No: no shared users, words or labels link it closely to the viewed item.")
+    return Placing(None, None, f"No: it is not among the first {max(k, len(longer))}.", _on_matching(alone[0]))
+
+
+def _on_matching(entry: Recommendation) -> list[str]:
+    if entry.matches is None:
+        return []
+    return ["It matches the search." if entry.matches else "It does not match the search."]
+
+
+def _gap_to(listed: Sequence[Recommendation], ratio: float) -> str:
+    times = f"{max(ratio, 1.01):.2f}" if ratio < 10 else f"{ratio:,.0f}"
+    last = listed[-1]
+    return f"It would need {times} times its score to pass number {len(listed)}, {quoted(last.title or last.item)}."
+
+
+def _with_unused_paths(told: Explanation, walk: Walk, node: int) -> Explanation:
+    support = nearest_support(walk.graph, walk.user, node)
     if not support.paths:
-        return f" No path of up to {MAX_HOPS} hops leads to it, so it needs users, tags or text that link it."
-    path, graph = support.paths[0], walk.graph
-    starts = walk.start.actions
-    if path[0].target not in starts["node"]:
-        count = len(set(starts["node"][starts["arrival"] == path[0].relation].tolist()))
-        origin = _person_or_label(walk, path[0].target, path[0].relation)
-        cause = f" Its shortest path goes through {origin}, and a walk starts from only {count} of those."
-        if len(path) == 2 and (then := _rank_from_there_too(walk, path, count)):
-            return f"{cause} Had it read that list as well, it would rank number {then}."
-        return f"{cause} One of them would have to lead to it."
-    if len(path) == 2:
-        return f" It is not among the strongest edges that {_label(graph, path[0].target)} keeps."
-    rounds = "a second round (`--depth 2` in training)" if walk.environment.budget.depth == 1 else "a larger budget"
-    return f" Its shortest path has {len(path)} hops, and is in no list that a round was offered; that takes {rounds}."
-
-
-def _rank_from_there_too(walk: Walk, path: Path, position: int) -> int | None:
-    """With the list of a two-hop path, whose first stop counts as the weakest of its kind in the start."""
-    source, relation, stop, weight, time = path[0]
-    strength = walk.start.steps["strength"][walk.start.steps["relation"] == relation].min(initial=1)
-    step = np.zeros(1, STEP)
-    step[["source", "relation", "target", "weight", "time"]] = source, relation, stop, weight, time
-    step[["strength", "parent", "position", "hops"]] = strength, NONE, position, 1
-    steps = joined([walk.steps, step])
-    lists = walk.frontier_of(actions_of(walk.graph.compiled, steps, np.array([len(walk.steps)])), steps)
-    lists = lists.take(np.flatnonzero(lists.relation == path[-1].relation))
-    return _rank_with(walk, lists, path[-1].target) if lists.size else None
-
-
-def _keys(lists: Frontier) -> Array:
-    return list_keys(lists.node, lists.relation)
-
-
-def _list_name(walk: Walk, lists: Frontier, action: int) -> str:
-    arrival = lists.arrival[action] if lists.hops[action] == 1 else Relation.OTHER
-    return LISTS.get(lists.relation[action], "what is linked to {}").format(
-        _person_or_label(walk, lists.node[action], arrival)
-    )
-
-
-def _person_or_label(walk: Walk, node: int, arrival: int) -> str:
-    """A standing may be shown to the user, so it names no stranger."""
-    if walk.graph.kinds[node] != Kind.USER:
-        return _label(walk.graph, node)
-    if arrival == Relation.FRIEND:
-        return f"their friend {_label(walk.graph, node)}"
-    return "a similar user" if arrival == Relation.SIMILAR_USER else "another user"
-
-
-def _label(graph: Graph, node: int) -> str:
-    return f"“{shortened(graph.nodes.label(node))}”"
+        return replace(told, standing=f"{told.standing} No path of up to {MAX_HOPS} hops joins it to the user.")
+    (entry,) = cited(walk, np.array([node]), np.zeros(1), Paths.of([support]), told.route)
+    return replace(told, unused_paths=entry.paths, unused_shareable=entry.shareable)

@@ -1,11 +1,13 @@
 """One function for each command. Each imports what it needs, so that none waits for another's libraries."""
 
+from __future__ import annotations
+
 import json
 import os
 from argparse import Namespace
 from dataclasses import fields
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from connectionmind.cli.bench import bench_recommendations, bench_stage
 from connectionmind.cli.check import check_data
@@ -24,6 +26,9 @@ from connectionmind.cli.text import (
 )
 from connectionmind.errors import DataError, OptionError, require_extra
 from connectionmind.support.progress import log, track
+
+if TYPE_CHECKING:
+    from connectionmind.serving.batch.job import Job
 
 
 def is_main_process() -> bool:
@@ -124,7 +129,7 @@ def upgrade(arguments: Namespace) -> None:
 
 
 def recommend(arguments: Namespace) -> None:
-    from connectionmind.serving.batch.job import USERS_PER_CHUNK, Job, check_output, in_this_process, write_answers
+    from connectionmind.serving.batch.job import USERS_PER_CHUNK, check_output, in_this_process, write_answers
 
     if arguments.out and arguments.history:
         raise OptionError("--out is for users; print a history's answer with --json")
@@ -133,7 +138,7 @@ def recommend(arguments: Namespace) -> None:
     elif arguments.ray:
         raise OptionError("--ray needs --out FILE")
     model = open_model(arguments)
-    job = Job(**{field.name: getattr(arguments, field.name) for field in fields(Job)})
+    job = _job(arguments)
     if arguments.history:
         answer = model.recommend_for_history(arguments.history, **job.options)
         _show(answer.for_end_user() if job.end_user else answer, arguments)
@@ -176,8 +181,10 @@ def users_for(arguments: Namespace) -> None:
 
 def match(arguments: Namespace) -> None:
     model = open_model(arguments)
-    found = model.match(arguments.start, arguments.pattern, arguments.end, arguments.as_of, arguments.limit)
-    print(json.dumps(found.to_dict()) if arguments.json else matches_text(found, model.graph.nodes.title_of))
+    how = {name: getattr(arguments, name) for name in ("end", "as_of", "limit", "offset", "order")}
+    found = model.match(arguments.start, arguments.pattern, **how)
+    titles = model.graph.nodes.title_of
+    print(json.dumps(found.to_dict()) if arguments.json else matches_text(found, titles, arguments.offset))
 
 
 def post(arguments: Namespace) -> None:
@@ -196,19 +203,25 @@ def refresh(arguments: Namespace) -> None:
     print(f"Folded {count:,} changes into {arguments.model}." if count else f"{arguments.model} is up to date.")
 
 
+def _job(arguments: Namespace) -> Job:
+    from connectionmind.serving.batch.job import Job
+
+    return Job(**{field.name: getattr(arguments, field.name) for field in fields(Job)})
+
+
 def _show(answer: Any, arguments: Namespace) -> None:
     print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
 
 
 def explain(arguments: Namespace) -> None:
     model = open_model(arguments)
-    how = {name: getattr(arguments, name) for name in ("k", "budget", "viewing", "related", "at", "query")}
-    explanation = model.explain(arguments.user, arguments.item, arguments.route, **how)
+    how = _job(arguments).options | {"since": arguments.since, "allow_unknown": arguments.allow_unknown}
+    explanation = model.explain(arguments.user, arguments.item, **how)
     explanation = explanation.for_end_user() if arguments.end_user else explanation
     if arguments.out:
         from connectionmind.serving.exports import write_explanation
 
-        write_explanation(explanation, model.graph.nodes.title_of, arguments.out)
+        write_explanation(explanation, arguments.out)
         log.info("Wrote %s", arguments.out)
     else:
         print(
@@ -280,6 +293,21 @@ def serve(arguments: Namespace) -> None:
         run = partial(run_workers, arguments.workers) if arguments.workers > 1 else run_server
         opening = partial(open_planner if is_planner else open_model, arguments)
         run(opening, listener, tokens, 60 * max(arguments.refresh_minutes, 0))
+
+
+def mcp(arguments: Namespace) -> None:
+    require_extra("mcp", "mcp")
+    from connectionmind.serving.access import Tokens
+    from connectionmind.serving.assistant.server import run_over_http, run_over_stdio
+    from connectionmind.serving.server import listen
+
+    is_operator = arguments.view == "operator"
+    if arguments.port is None:
+        run_over_stdio(open_model(arguments), is_operator)
+        return
+    tokens = Tokens.from_environment()
+    with listen(arguments.host, arguments.port, tokens) as listener:
+        run_over_http(open_model(arguments), is_operator, listener, tokens)
 
 
 def bench(arguments: Namespace) -> None:

@@ -15,7 +15,7 @@ from prompt_toolkit.history import FileHistory
 
 from connectionmind.answers.router import ROUTES, Route
 from connectionmind.cli.text import answer_text, explanation_text, itinerary_text, matches_text, paths_text, printable
-from connectionmind.errors import ConnectionMindError, OptionError
+from connectionmind.errors import ConnectionMindError, OptionError, Suggestion, did_you_mean
 from connectionmind.recommender import Recommender
 
 USAGE = {
@@ -24,7 +24,7 @@ USAGE = {
     "related": ("USER ITEM", "new items for them that are like this one"),
     "query": ("USER TEXT", "their best items for a search"),
     "plan": ("USER [TIME [ITEM]]", "the rest of their day, from a venue"),
-    "explain": ("USER ITEM", "why the item is, or is not, recommended"),
+    "explain": ("USER ITEM [TIME|previous]", "why the item is, or is not, recommended; and why it rose or fell"),
     "paths": ("NODE NODE [RELATION ...]", "shortest paths, as in: paths user:8 item:52 friend interacted"),
     "match": ("NODE PATTERN [NODE] [TIME]", 'as in: match user:8 "friend > interacted > tagged" tag:jazz'),
     "similar": ("ITEM", "the items most like it"),
@@ -104,7 +104,8 @@ class TerminalExplorer(Completer):
             found = model.search(rest)
             lines = [printable(f"{node.name}  {node.title or ''}  {node.detail or ''}".rstrip()) for node in found]
             lines += [f"and {found.total - len(found):,} more"] if found.total > len(found) else []
-            return "\n".join(lines) or "Nothing matches."
+            close = [Suggestion(node.name, node.title) for node in found.suggestions]
+            return "\n".join(lines) or printable("Nothing matches" + (did_you_mean(close) or "."))
         try:
             words = _words(command, rest)
         except ValueError as error:
@@ -120,15 +121,17 @@ class TerminalExplorer(Completer):
                 return answer_text(model.recommend(user, 5, viewing=item, related=True), self._titles)
             case "similar", [item]:
                 return answer_text(model.similar(item, 5), self._titles)
-            case "match", [start, pattern, *more] if len(more) <= 2:
+            case "match", [start, pattern, *more]:
+                if len(more) > 2 or "and" in more or pattern == "not":
+                    raise OptionError('put a pattern that has "and" or "not" in double quotes')
                 end = more.pop(0) if more and not more[0][:1].isdecimal() else None
                 return matches_text(model.match(start, pattern, end, " ".join(more) or None, limit=5), self._titles)
             case "query", [user, text] if user:
                 return answer_text(model.recommend(user, 5, query=text), self._titles)
             case "plan", [user, *start] if len(start) <= 2:
                 return itinerary_text(model.plan(user, *start), self._titles)
-            case "explain", [user, item]:
-                return explanation_text(model.explain(user, item), self._titles)
+            case "explain", [user, item, *since]:
+                return explanation_text(model.explain(user, item, since=" ".join(since) or None), self._titles)
             case "paths", [source, target, *relations]:
                 return paths_text(model.paths(source, target, relations=relations or None), self._titles)
             case "show", [node]:

@@ -119,11 +119,17 @@ def build_parser() -> argparse.ArgumentParser:
 
     match = command("match", "count and rank the nodes that a pattern of relations leads to")
     _add_model(match)
-    match.add_argument("start", metavar="NODE", help="as user:8")
-    match.add_argument("pattern", metavar="PATTERN", help="as 'friend > friend > interacted'; ~ reverses a relation")
+    match.add_argument("start", metavar="NODE", help="as user:8, or 'user:*' for every user")
+    match.add_argument(
+        "pattern", metavar="PATTERN", help="as 'friend > interacted and tag:rock > tagged and not interacted'"
+    )
     match.add_argument("--end", metavar="NODE", help="where the paths must end; the nodes before it are listed")
     match.add_argument("--as-of", metavar="TIME", help="in the graph as it stood before this time")
     match.add_argument("--limit", type=positive, default=20, metavar="N", help="default: 20")
+    match.add_argument("--offset", type=natural, default=0, metavar="N", help="skip the first N")
+    match.add_argument(
+        "--order", choices=["count", "weight"], default="count", help="by paths, or by their last hops' weight"
+    )
     match.add_argument("--json", action="store_true")
 
     post = command("post", "store changes: interactions, users, items, availability and deletions")
@@ -141,7 +147,12 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--user", required=True)
     explain.add_argument("--item", required=True)
     explain.add_argument("-k", type=positive, default=10, metavar="N", help="the length of the list (default: 10)")
-    _add_route(explain)
+    explain.add_argument(
+        "--since", metavar="TIME", help="say why it rose or fell since a time, or since the `previous` model"
+    )
+    explain.add_argument("--allow-unknown", action="store_true", help="an unknown --user has the trending items")
+    _add_route(explain, repeats=True)
+    _add_filters(explain)
     _add_context(explain)
     explain.add_argument("--json", action="store_true")
     explain.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
@@ -188,6 +199,12 @@ def build_parser() -> argparse.ArgumentParser:
         "--refresh-minutes", type=float, default=60, metavar="N", help="between refreshes (default: 60; 0 for never)"
     )
     serve.add_argument("--host", default="127.0.0.1", help="any address but loopback needs CONNECTIONMIND_TOKEN set")
+
+    mcp = command("mcp", "serve the graph to an assistant, as read-only MCP tools")
+    _add_model(mcp)
+    mcp.add_argument("--view", choices=["end_user", "operator"], default="end_user", help="operator shows strangers")
+    mcp.add_argument("--port", type=natural, metavar="N", help="serve over HTTP at /mcp, and not over stdio")
+    mcp.add_argument("--host", default="127.0.0.1", help="any address but loopback needs CONNECTIONMIND_TOKEN set")
 
     bench = command("bench", "compare with tuned peers, and measure what each part is worth")
     add_data(bench)
@@ -249,7 +266,7 @@ def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("--wording", type=Path, metavar="FILE", help="a TOML file of sentences for the reasons")
     policy = parser.add_argument_group("the policy")
-    policy.add_argument("--policy-share", type=float, metavar="SHARE", help="of users (default: 0.1)")
+    policy.add_argument("--policy-share", type=float, metavar="SHARE", help="of users (default: what validation chose)")
     policy.add_argument(
         "--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
     )

@@ -4,7 +4,9 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from connectionmind.answers.results import Answer, Explanation, Hop, Itinerary
+from connectionmind.answers.explanation import UNUSED, Explanation
+from connectionmind.answers.results import Answer, Hop, Itinerary
+from connectionmind.support.plurals import counted
 
 Titles = Callable[[str], str | None]
 """A node's title, by its name."""
@@ -44,23 +46,36 @@ def audience_text(answers: Sequence[Answer]) -> str:
     )
 
 
-def matches_text(found: Any, titles: Titles) -> str:
+def matches_text(found: Any, titles: Titles, offset: int = 0) -> str:
     at_least = "" if found.is_complete else "at least "
     lines = [
         f"Found {at_least}{found.nodes:,} nodes on {at_least}{found.paths:,} paths; {len(found.matches)} are shown."
     ]
-    for rank, match in enumerate(found.matches, 1):
-        lines.append(f"{rank:3}. {_named(match.node.name, match.node.title)}, on {match.count:,}")
+    lines += [found.note] if found.note else []
+    for rank, match in enumerate(found.matches, offset + 1):
+        weight = f", with a weight of {match.weight:,.10g}" if match.weight not in (None, match.count) else ""
+        lines.append(
+            f"{rank:3}. {_named(match.node.name, match.node.title)}, on {counted(match.count, 'path')}{weight}"
+        )
         lines += [f"     {line}" for line in path_tree(match.paths, titles)]
     return _joined(lines)
 
 
 def explanation_text(explanation: Explanation, titles: Titles) -> str:
-    lines = [f"{_named(explanation.item, explanation.title)}, for user {explanation.user}:", explanation.standing]
+    asked = f"({explanation.route}; {explanation.request_in_words})"
+    lines = [
+        f"{_named(explanation.item, explanation.title)}, for user {explanation.user} {asked}:",
+        explanation.verdict,
+    ]
+    lines += filter(None, [explanation.standing.removeprefix(explanation.verdict).strip(), explanation.change])
     if explanation.fallback:
         lines.append(f"The student answered, because {explanation.fallback}.")
-    if explanation.paths:
+    if explanation.is_listed or explanation.paths:
         lines += [f"{explanation.reason}.", *path_tree(explanation.paths, titles)]
+    if explanation.earlier and explanation.earlier.paths and explanation.earlier.rank != explanation.rank:
+        lines += ["Its paths then:", *path_tree(explanation.earlier.paths, titles)]
+    if explanation.unused_paths:
+        lines += [UNUSED, *path_tree(explanation.unused_paths, titles)]
     return _joined(lines)
 
 
@@ -87,10 +102,10 @@ def paths_text(paths: Sequence[Sequence[Hop]], titles: Titles) -> str:
 
 
 def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
-    """Paths from one node, with what they share drawn once."""
-    tree: dict[Hop, Any] = {}
+    """What paths from one node share is drawn once."""
+    trees: dict[str, dict[Hop, Any]] = {}
     for path in paths:
-        branch = tree
+        branch = trees.setdefault(path[0].source, {})
         for hop in path:
             branch = branch.setdefault(hop, {})
 
@@ -104,7 +119,7 @@ def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
             lines += draw(onward, indent + rail)
         return lines
 
-    return [_named(paths[0][0].source, titles(paths[0][0].source)), *draw(tree, "")] if paths else []
+    return [line for root, tree in trees.items() for line in (_named(root, titles(root)), *draw(tree, ""))]
 
 
 def receipt_text(receipt: Any) -> str:

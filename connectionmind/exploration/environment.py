@@ -14,7 +14,7 @@ from connectionmind.errors import ModelError, OptionError
 from connectionmind.exploration.evidence import MESSAGE, Evidence, read_lists, with_fit
 from connectionmind.exploration.factors import Factors
 from connectionmind.exploration.features import COUNTS, FEATURES, BuiltIn, Feature, built_in_features
-from connectionmind.exploration.frontier import ACTION, FEATURE_COUNT, Frontier, add_earlier_rounds, offer
+from connectionmind.exploration.frontier import ACTION, FEATURE_COUNT, Frontier, add_earlier_rounds
 from connectionmind.exploration.profile import ItemTables, UserProfile, summarise
 from connectionmind.exploration.rounds import Budget, go_on, next_round
 from connectionmind.exploration.start import start
@@ -23,7 +23,7 @@ from connectionmind.exploration.vectors import NO_VECTORS, ItemVectors
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import off_limits
-from connectionmind.graphs.schema import UNCAPPED, Kind
+from connectionmind.graphs.schema import Kind
 from connectionmind.support.arrays import is_among, relabel, strongest
 from connectionmind.support.compiled import Array
 from connectionmind.support.structs import struct
@@ -217,11 +217,12 @@ class Walk:
         other.rank_with(ranker)
         return other
 
-    def with_also_read(self, lists: Frontier) -> Walk:
-        """A copy of this finished walk that has read these lists too, whatever its budget."""
-        wider = copy.copy(self)
-        wider._read(lists)
-        return wider
+    def with_messages(self, kept: Array) -> Walk:
+        """A copy of this finished walk in which only these messages reach the candidates."""
+        other = copy.copy(self)
+        other.messages = self.messages[kept]
+        other.known = {"lists": self.lists}
+        return other
 
     def reach(self, items: Array) -> Array:
         """Make these items candidates, with or without an edge. Returns their places among `items`."""
@@ -312,11 +313,6 @@ class Walk:
         scores = self._shortlisted(allowed)[1]
         (own,) = self._shortlisted(np.arange(len(allowed)) == place)[1]
         return min(float(np.exp(own - scores.max()) / np.exp(scores - scores.max(), dtype=np.float64).sum()), 1.0)
-
-    def frontier_of(self, actions: Array, steps: Array) -> Frontier:
-        """All of these actions with their features, the rule's favourite first."""
-        history = len(self.profile.history)
-        return Frontier(*offer(self.graph.compiled, steps, history, actions, len(actions), UNCAPPED)[1:])
 
     def _shortlisted(self, allowed: Array) -> tuple[Array, Array]:
         """Places and scores. The candidates that were put forward lie just above the best other one."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from connectionmind.errors import UnknownIdError
+from connectionmind.errors import Suggestion, UnknownIdError
 from connectionmind.graphs import snapshot
 from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, lists_in, node_records
 from connectionmind.graphs.nodes import Nodes
@@ -244,7 +245,10 @@ class Graph:
     def relation_codes(self, name: str) -> list[int]:
         """As recorded, and then reversed if the relation is directed."""
         if name not in self.relations:
-            raise UnknownIdError(f"unknown relation {name!r}: the graph has {', '.join(dict.fromkeys(self.relations))}")
+            close = [Suggestion(each) for each in get_close_matches(name, self.relations_in_use, 1)]
+            raise UnknownIdError(
+                f"unknown relation {name!r}: the graph has {', '.join(self.relations_in_use)}", lambda: close
+            )
         return [code for code, each in enumerate(self.relations) if each == name]
 
     @cached_property

@@ -46,6 +46,10 @@ def category_of(graph: Graph, item: int) -> str | None:
     return graph.nodes.label(categories[0]) if categories else None
 
 
+def quoted(name: str) -> str:
+    return f"“{shortened(name)}”"
+
+
 def shortened(name: str) -> str:
     """Cut where a product's title turns to its details, or else between two words."""
     name = " ".join(name.translate(DIRECTION_CONTROLS).split())

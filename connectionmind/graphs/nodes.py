@@ -12,14 +12,15 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import polars as pl
 
-from connectionmind.errors import UnknownIdError
-from connectionmind.graphs.folding import searchable
+from connectionmind.errors import Suggestion, UnknownIdError
+from connectionmind.graphs.lookup import closest, searchable
 from connectionmind.graphs.removals import digest_of
 from connectionmind.graphs.schema import Kind
 
 BUILT_IN_TYPES = tuple(kind.name.lower() for kind in Kind if kind != Kind.OTHER)
 VISITOR = "user:(visitor)"
 LOOKUPS_KEPT = 2**17
+SUGGESTIONS = 3
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
@@ -71,7 +72,9 @@ class Directory:
     def __init__(self, table: pl.DataFrame) -> None:
         self._table = table
         self._names = names = table["name"]
-        self._stored = Remembered(partial(_search, names, self._runs(names)))
+        runs = self._runs(names)
+        self.types = {*BUILT_IN_TYPES, *runs}
+        self._stored = Remembered(partial(_search, names, runs))
         self.later_names = {len(names): VISITOR}
         self._later_numbers: dict[str, int] = {}
 
@@ -147,10 +150,32 @@ class Nodes:
         return None if node is None or node >= self._count or node in self.gone else node
 
     def number(self, name: str) -> int:
-        if (node := self.find(name)) is None:
-            node_type, _, own_id = name.partition(":")
-            raise UnknownIdError(f"unknown {node_type} {own_id!r}: it is not in the model's data")
-        return node
+        if (node := self.find(name)) is not None:
+            return node
+        node_type, colon, own_id = name.partition(":")
+        if not colon:
+            cause = f"{name!r} lacks its type: a node is named like user:8, item:52 or tag:jazz"
+        else:
+            cause = f"unknown {node_type} {own_id!r}: it is not in the model's data"
+        raise UnknownIdError(cause, partial(self.suggestions, name))
+
+    def searchable(self, node_type: str | None = None) -> pl.LazyFrame:
+        """Those that are there, as `lookup` takes them."""
+        posted = sorted({*self.titles.edited, *range(self.visitor + 1, len(self))})
+        texts = {"name": [self.names[node] for node in posted], "title": [self.titles[node] for node in posted]}
+        of_posted = searchable(pl.DataFrame(texts, {"name": pl.String, "title": pl.String}), posted)
+        of_stored = self.directory.searchable.lazy().filter(~pl.col("node").is_in(posted))
+        nodes = pl.concat([of_stored, of_posted.lazy()]).filter(~pl.col("node").is_in(list(self.gone)))
+        return nodes.filter(type=node_type) if node_type else nodes
+
+    def suggestions(self, name: str) -> list[Suggestion]:
+        """For a name that is unknown. Its id may be misspelt or a title, and its type wrong or missing."""
+        node_type, _, own_id = name.partition(":")
+        if node_type in self.directory.types:
+            found = closest(self.searchable(node_type), own_id, SUGGESTIONS)
+        else:
+            found = closest(self.searchable(), name, SUGGESTIONS) or closest(self.searchable(), own_id, SUGGESTIONS)
+        return [Suggestion(self.names[node], self.titles[node]) for node in found]
 
     def numbered(self, frame: pl.DataFrame, column: str, node_type: pl.Expr | str | None = None) -> pl.DataFrame:
         """The rows whose id in `column` was a node when the graph was built, with its number in the id's place."""

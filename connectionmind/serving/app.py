@@ -4,8 +4,10 @@ import json
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -62,7 +64,13 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
     async def refuse(request: Request, error: ConnectionMindError) -> JSONResponse:
         status = next((status for kind, status in STATUS.items() if isinstance(error, kind)), 422)
         metrics.errors.labels(status).inc()
-        return JSONResponse({"detail": str(error)}, status)
+        if not isinstance(error, UnknownIdError):
+            return JSONResponse({"detail": str(error)}, status)
+        # Suggestions may name other users, so they stay out of the text that a back end might pass on.
+        refusal: dict[str, Any] = {"detail": error.cause}
+        if request.state.role == "operator" and (close := await run_in_threadpool(lambda: error.suggestions)):
+            refusal["suggestions"] = [suggestion._asdict() for suggestion in close]
+        return JSONResponse(refusal, status)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_invalid(request: Request, error: RequestValidationError) -> Response:

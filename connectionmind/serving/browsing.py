@@ -6,12 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from connectionmind.answers.browsing import Node, node_at
-from connectionmind.answers.results import nodes_on
+from connectionmind.answers.results import as_dicts, nodes_on
+from connectionmind.graphs.overview import links, node_counts
 from connectionmind.serving import schemas
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.reads import Json, Routes, titled
+from connectionmind.support.folders import PREVIOUS
 
-Offset = Annotated[int, Query(ge=0, le=10**7)]
+Text = Annotated[str, Query(max_length=200)]
 
 
 def browsing_routes(keeper: Keeper) -> APIRouter:
@@ -26,13 +28,26 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
             "budget": model.model.environment.budget.expansions,
             "relations": model.graph.relations_in_use,
             "filters": model.filters,
+            "has_dates": model.graph.clock is not None,
+            "has_previous": bool(model.model.stored and PREVIOUS in model.model.stored.manifest),
+        }
+
+    @api.on_get("/overview", schemas.OverviewOut)
+    def overview() -> Json:
+        """What this model holds."""
+        model = keeper.model
+        return {
+            "nodes": node_counts(model.graph),
+            "links": [link._asdict() for link in links(model.graph)],
+            "trained": model.model.trained,
+            "policy_share": model.router.policy_share(model.model),
         }
 
     @api.on_get("/paths", schemas.PathsOut)
     def paths(request: Annotated[schemas.Between, Query()]) -> Json:
         """The shortest paths, of up to three hops, between any two nodes."""
-        found = (model := keeper.model).paths(request.source, request.target, request.limit, request.relation)
-        return {"paths": [[hop.to_dict() for hop in path] for path in found]} | titled(model, nodes_on(found))
+        found = keeper.model.paths(request.source, request.target, request.limit, request.relation)
+        return {"paths": as_dicts(found), "titles": found.titles}
 
     @api.on_get("/match", schemas.MatchesOut)
     def match(request: Annotated[schemas.Pattern, Query()]) -> Json:
@@ -43,7 +58,7 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
     @api.on_get("/replay", schemas.ReplayOut)
     def replay(request: Annotated[schemas.Walk, Query()]) -> Json:
         """What a model was offered and read in each round, and then the leading items."""
-        hops = (model := keeper.model).replay(**request.model_dump())
+        hops = (model := keeper.model).replay(request.user, **request.options())
         names = {name for hop in hops for each in hop for name in (each.node, each.source) if name}
         return {
             "hops": hops,
@@ -51,21 +66,22 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
             "fallback": hops.fallback,
             "leading": hops.leading,
             "turns": [turn._asdict() for turn in hops.turns],
-            "is_served": model.goes_to_policy(request.user) == (hops.route == "policy"),
+            "is_served": hops.is_served,
         } | titled(model, names.union(*hops.leading))
 
     @api.on_get("/search", list[Node])
     def search(
-        response: Response,
-        text: Annotated[str, Query(max_length=200)] = "",
-        type: str | None = None,
-        limit: schemas.K = 20,
-        offset: Offset = 0,
+        response: Response, text: Text = "", type: str | None = None, limit: schemas.K = 20, offset: schemas.Offset = 0
     ) -> list[Node]:
         """Nodes whose id or title holds the text. The header X-Total-Count says how many there are in all."""
         found = keeper.model.search(text, type, limit, offset)
         response.headers["x-total-count"] = str(found.total)
         return found
+
+    @api.on_get("/suggestions", list[Node])
+    def suggestions(text: Text, type: str | None = None) -> list[Node]:
+        """For a search that finds nothing, the nodes that may have been meant."""
+        return list(keeper.model.search(text, type, 1).suggestions)
 
     @api.on_get("/nodes", list[Node])
     def nodes(name: Annotated[schemas.Without, Query()]) -> list[Node]:
@@ -74,7 +90,7 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
         return [node_at(graph, graph.nodes.number(each)) for each in name if each in graph.nodes]
 
     @api.on_get("/neighbours", schemas.NeighboursOut)
-    def neighbours(node: str, limit: schemas.K = 50, offset: Offset = 0) -> Json:
+    def neighbours(node: str, limit: schemas.K = 50, offset: schemas.Offset = 0) -> Json:
         """A node's strongest edges, up to `limit` of each relation."""
         found, edges = (model := keeper.model).neighbours(node, limit + 1, offset)
         shown, counts = [], Counter[str]()

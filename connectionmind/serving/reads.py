@@ -3,7 +3,6 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -13,7 +12,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from connectionmind.answers.results import Answer, Explanation, Itinerary, nodes_on
+from connectionmind.answers.explanation import Explanation
+from connectionmind.answers.results import Answer, Itinerary, nodes_on
 from connectionmind.recommender import Recommender
 from connectionmind.serving import schemas
 from connectionmind.serving.exports import write_explanation
@@ -134,26 +134,26 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         """The same, with the request in the query string."""
         return plan(request)
 
-    def explanation_of(model: Recommender, request: schemas.Why) -> Explanation:
-        explanation = model.explain(**request.model_dump(exclude={"view", "format"}))
+    def explanation_of(request: schemas.Why) -> Explanation:
+        explanation = keeper.model.explain(request.user, request.item, **request.options())
         if request.view == "reasons":
-            return replace(explanation, standing="", paths=[], shareable=(), fallback=None)
+            return Explanation(**cut_to(schemas.ExplanationReasonOut, explanation), route="", standing="", paths=[])
         return in_view(explanation, request.view)
 
     @api.on_get("/explain", schemas.ExplanationOut | schemas.ExplanationReasonOut)
     def explain(request: Annotated[schemas.Why, Query()]) -> Json:
         """Why any item is, or is not, recommended to the user."""
-        explanation = explanation_of(model := keeper.model, request)
+        explanation = explanation_of(request)
         if request.view == "reasons":
             return cut_to(schemas.ExplanationReasonOut, explanation)
-        return explanation.to_dict() | titled(model, nodes_on(explanation.paths))
+        return explanation.to_dict()
 
     @api.get("/explain/export")
     def export(request: Annotated[schemas.Export, Query()]) -> Response:
         """The same as a file that needs nothing else."""
         with tempfile.TemporaryDirectory() as scratch:
-            model, path = keeper.model, Path(scratch) / f"why.{request.format}"
-            write_explanation(explanation_of(model, request), model.graph.nodes.title_of, path)
+            path = Path(scratch) / f"why.{request.format}"
+            write_explanation(explanation_of(request), path)
             headers = {"content-disposition": f"attachment; filename={path.name}"}
             return Response(path.read_bytes(), media_type="application/octet-stream", headers=headers)
 

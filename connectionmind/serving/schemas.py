@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from connectionmind.answers.browsing import Node
+from connectionmind.answers.matches import Order
 from connectionmind.answers.options import LONGEST_QUERY, MOST_EXPANSIONS
 from connectionmind.answers.replay import Decision
 from connectionmind.answers.router import Route
@@ -26,6 +27,7 @@ Without = Annotated[
 ]
 Time = Annotated[Id, Field(examples=["2024-05-17T18:30"])]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
+Offset = Annotated[int, Field(ge=0, le=10**7)]
 Budget = Annotated[int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")]
 Few = Field(max_length=20)
 Texts = Annotated[list[Id], Few]
@@ -46,7 +48,7 @@ class Listing(_Request):
     cap: Annotated[dict[Id, int], Few] | Texts = Field([], examples=[{"brand": 2}])
 
     def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"view", "user", "users", "history", "item"}, exclude_defaults=True)
+        return self.model_dump(exclude={"view", "user", "users", "history", "item", "format"}, exclude_defaults=True)
 
 
 class _ByLink(_Request):
@@ -93,32 +95,28 @@ class ForItemByLink(_ByLink, ForItem):  # type: ignore[misc]
     pass
 
 
-class Why(_InContext):
-    user: Id
+class Why(ForUserByLink):
     item: Id
-    k: K = 10
-    view: View = "end_user"
-    without: Without = []
+    since: Id | None = Field(None, description='A time, or "previous" for the model before the last training.')
 
 
 class Export(Why):
     format: Literal["html", "graphml"] = "html"
 
 
-class Walk(_Request):
-    user: Id
-    k: K = 10
+class Walk(ForUserByLink):
     route: Route = "policy"
-    budget: Budget = None
-    without: Without = []
+    view: Literal["operator"] = "operator"
 
 
 class Pattern(_Request):
-    start: str = Field(examples=["user:8"])
-    pattern: Id = Field(examples=["friend > friend > interacted > tagged"])
+    start: str = Field(examples=["user:8", "user:*"])
+    pattern: Id = Field(examples=["friend > interacted and tag:rock > tagged and not interacted"])
     end: str | None = Field(None, examples=["tag:jazz"])
     as_of: Time | None = None
     limit: K = 20
+    offset: Offset = 0
+    order: Order = "count"
 
 
 class Outing(_Request):
@@ -185,11 +183,18 @@ class ExplanationOut(Titled):
     title: str | None
     route: str
     rank: int | None
+    is_listed: bool
+    verdict: str
     standing: str
     reason: str
     paths: list[list[HopOut]]
+    path_shares: list[float]
+    unused_paths: list[list[HopOut]] = Field(description="True connections on which the answer does not rest.")
     fallback: str | None
     rank_by_evidence: int | None
+    asked: dict[str, Any]
+    change: str | None = Field(description="With `since`: how its rank has changed, and what else has.")
+    earlier: "ExplanationOut | None"
 
 
 class StopOut(BaseModel):
@@ -253,7 +258,7 @@ class ReplayOut(Titled):
     hops: list[list[Decision]]
     route: str
     fallback: str | None
-    is_served: bool = Field(description="Whether this is the model that the router gives the user.")
+    is_served: bool = Field(description="Whether the user is given this list: by its model, budget and what-if.")
     leading: list[list[str]] = Field(description="The top items after each round.")
     turns: list[dict[str, str | None]] = Field(description="Each prompt, reply and fault of a policy that writes.")
 
@@ -261,6 +266,7 @@ class ReplayOut(Titled):
 class MatchOut(BaseModel):
     node: Node
     count: int
+    weight: float | None
     paths: list[list[HopOut]]
 
 
@@ -269,6 +275,8 @@ class MatchesOut(Titled):
     nodes: int
     paths: int
     is_complete: bool = Field(description="False if the search was cut off, so that the counts are lower bounds.")
+    note: str | None = Field(description="Why the pattern, or a part of it, matches nothing.")
+    hidden: int
 
 
 class ModelOut(BaseModel):
@@ -276,6 +284,22 @@ class ModelOut(BaseModel):
     budget: int
     relations: list[str]
     filters: list[str]
+    has_dates: bool
+    has_previous: bool = Field(description="Whether its folder holds the model before the last training.")
+
+
+class LinkOut(BaseModel):
+    source: str
+    step: str
+    target: str
+    edges: int | None
+
+
+class OverviewOut(BaseModel):
+    nodes: dict[str, int] = Field(description="How many there are of each type.")
+    links: list[LinkOut] = Field(description="Which relation leads from which type to which.")
+    trained: str
+    policy_share: float
 
 
 class NeighboursOut(Titled):

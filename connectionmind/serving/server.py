@@ -43,6 +43,11 @@ def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
     return listener
 
 
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def run_server(
     open_model: Callable[[], Recommender | Planner],
     listener: socket.socket,
@@ -62,8 +67,7 @@ def run_server(
     served = Keeper(warmed(model)) if isinstance(model := open_model(), Recommender) else model
     del model  # or it would stay in memory after another was taken up
     threadpool_limits(1, "blas")  # a walk's products are too small to gain from threads
-    host, port = listener.getsockname()[:2]
-    log.info("Serving at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    log.info("Serving at %s", address_of(listener))
     config = uvicorn.Config(
         create_app(served, tokens),
         log_level="warning",

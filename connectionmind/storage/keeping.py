@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from connectionmind.errors import OptionError
+from connectionmind.errors import ModelError, OptionError
 from connectionmind.graphs.changes import Change, DeleteUser
-from connectionmind.storage import erasure, migrations, refreshing, saving
+from connectionmind.storage import erasure, migrations, refreshing, saving, versions
 from connectionmind.storage.erasure import Receipt
 from connectionmind.storage.formats import read_model
 from connectionmind.storage.journal import Journal, Posted
-from connectionmind.storage.live import LiveState
+from connectionmind.storage.live import LiveState, State
 from connectionmind.support.folders import StoredParts, open_parts, read_manifest, sweep
 from connectionmind.support.progress import log
 from connectionmind.support.wording import Wording
@@ -81,6 +81,16 @@ class KeptModel:
             self.post([deletion])
         self.refresh()
         return erasure.finish_erasing(folder, journal, deletion.user)
+
+    def previous(self) -> State:
+        """What a rollback would answer from. It is not kept, so that an erasure can remove its files."""
+        folder = self._folder("only a folder keeps the previous model")
+        stored = versions.previous_parts(folder, read_manifest(folder))
+        if migrations.is_outdated(stored):
+            raise ModelError(
+                f"{folder}: its previous model is of an earlier format, and would have to be trained again"
+            )
+        return LiveState(self._opened(stored), self.live.journal, self.live.wording).current()
 
     def _folder(self, why: str = "it has no folder") -> Path:
         if self.live.model.stored is None:

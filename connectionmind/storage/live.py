@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from connectionmind.datasets.attributes import trait_relation
-from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import OptionError
 from connectionmind.exploration import Environment
@@ -23,6 +22,7 @@ from connectionmind.graphs.changes import (
     Availability,
     Change,
     Entry,
+    Friendship,
     Interaction,
     NewItem,
     NewUser,
@@ -33,7 +33,7 @@ from connectionmind.graphs.changes import (
 from connectionmind.graphs.editor import Editor
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.removals import Removals
-from connectionmind.storage.absorbing import absorb
+from connectionmind.graphs.schema import PRIVATE
 from connectionmind.storage.journal import Journal, Posted
 from connectionmind.storage.kinship import Kinship
 from connectionmind.support.wording import Wording
@@ -58,17 +58,25 @@ class State(NamedTuple):
         return self.environment.graph
 
 
+class Past(NamedTuple):
+    time: int
+    """What was posted from then on is left out, but for deletions and withdrawals."""
+    present: Model
+    """Its nodes have the same numbers, and it knows how items are described."""
+
+
 class LiveState:
-    def __init__(self, model: Model, journal: Journal, wording: Wording) -> None:
+    def __init__(self, model: Model, journal: Journal, wording: Wording, past: Past | None = None) -> None:
         self.model = model
         self.journal = journal
         self.wording = wording
+        self._past = past
         self._state = self._begin()
         self._is_half_edited = False
         self._writes_seen: int | None = None
         self._editing = threading.Lock()
         self._looking_back = threading.Lock()
-        self._as_of: tuple[tuple, Graph, Dataset] | None = None
+        self._as_of: tuple[int, LiveState] | None = None
 
     def current(self) -> State:
         """With every write that has been acknowledged, by any process. It waits only to take in another process's."""
@@ -94,24 +102,23 @@ class LiveState:
             self._writes_seen = writes + 1
         return posted
 
-    def as_of(self, time: int) -> tuple[Graph, Dataset]:
-        """As they stood just before an instant, built from the tables and the posts. The last one is kept."""
+    def as_of(self, time: int) -> State:
+        """With today's trained parts, on the graph as it stood just before an instant. The last one is kept."""
         if not self.model.environment.graph.clock:
             raise OptionError("an as-of time needs a log with dates")
-        entries = self.journal.unread(0, self.model.absorbed)[0]
-        asked = time, [entry.key for entry in entries if not _is_from(entry, time)]
         with self._looking_back:  # requests that come together wait for one graph, and do not each build their own
-            if not self._as_of or self._as_of[0] != asked:
-                dataset = absorb(self.model.dataset, entries)
-                self._as_of = asked, build_graph(dataset, time, nodes_of=dataset), dataset.as_of(time)
-            return self._as_of[1], self._as_of[2]
+            if not self._as_of or self._as_of[0] != time:
+                earlier = _on_earlier_graph(self.model, time)
+                self._as_of = time, LiveState(earlier, self.journal, self.wording, Past(time, self.model))
+            live = self._as_of[1]
+        return live.current()
 
     def _begin(self) -> State:
         """Starts a new editor. Returns the State before any entry that the model has not absorbed."""
         model = self.model
         self.applied = set(model.absorbed)
         """The keys of the entries that the graph shows."""
-        self._kinship = Kinship(model)
+        self._kinship = Kinship(self._past.present if self._past else model)
         self._editor = Editor(
             model.environment.graph, self._kinship.alike, partial(_tags_of, model), self.journal.removals()
         )
@@ -124,6 +131,8 @@ class LiveState:
         # An edit that broke off has changed the draft in part, and doing it again there would count its posts twice.
         state = self._begin() if self._is_half_edited else self._state
         entries, last = self.journal.unread(state.entries_read, self.applied)
+        if self._past:
+            entries = [entry for entry in entries if not _is_from(entry, self._past.time)]
         if any(isinstance(entry.change, Interaction) for entry in entries):
             entries = read_anew(entries, self.model.meanings)
         self._is_half_edited = True
@@ -185,9 +194,20 @@ def _check_meaning(post: Interaction, meanings: Meanings) -> None:
         )
 
 
+def _on_earlier_graph(model: Model, time: int) -> Model:
+    """Its nodes keep their numbers, and so their factors, vectors and semantic edges, the encoder's among them."""
+    present = model.environment.graph
+    dataset = model.dataset.as_of(time)
+    graph = build_graph(dataset, nodes_of=model.dataset, semantic=present.semantic_edges(), codes_of=present)
+    # A venue that is private today was so then, though its visits may not have shown it yet.
+    graph.flags[:] |= present.flags & PRIVATE
+    return replace(model, environment=replace(model.environment, graph=graph), loaded_dataset=dataset)
+
+
 def _is_from(entry: Entry, time: int) -> bool:
-    """Whether it is an interaction at that instant or later."""
-    return isinstance(entry.change, Interaction) and (entry.given_time or entry.stored) >= time
+    """Whether it happened at that instant or later. What describes a user or an item has no time."""
+    is_event = isinstance(entry.change, Interaction | Friendship | Availability)
+    return is_event and (entry.given_time or entry.stored) >= time
 
 
 def _tags_of(model: Model) -> pl.DataFrame:

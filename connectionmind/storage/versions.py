@@ -12,6 +12,7 @@ from connectionmind.storage.journal import Journal
 from connectionmind.support.folders import (
     MANIFEST,
     PREVIOUS,
+    StoredParts,
     open_parts,
     publish,
     read_manifest,
@@ -52,14 +53,18 @@ def check_not_smaller(folder: Path, dataset: Dataset, rows: int) -> None:
     )
 
 
+def previous_parts(folder: Path, manifest: dict) -> StoredParts:
+    if PREVIOUS not in manifest:
+        raise ModelError(f"{folder}: it holds no previous model; one is kept each time that it is trained again")
+    return open_parts(folder, manifest=manifest[PREVIOUS])
+
+
 def rollback(folder: Path) -> dict:
     """The previous model and the present one change places. Returns the manifest that now counts."""
     read_manifest(folder)
     with writing(folder):
         current = read_manifest(folder)
-        if PREVIOUS not in current:
-            raise ModelError(f"{folder}: it holds no previous model; one is kept each time that it is trained again")
-        previous = open_parts(folder, manifest=current[PREVIOUS])
+        previous = previous_parts(folder, current)
         previous.check_all()
         manifest = previous.manifest | {PREVIOUS: without_previous(current)}
         publish(folder, manifest)

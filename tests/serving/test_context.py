@@ -49,7 +49,7 @@ def test_the_page_ranks_for_a_viewed_item_and_for_a_query(page, city_url, city_m
     answer = city_model.recommend("member-1", viewing="Pub-1-1")
     expect(page.locator(".ranking b")).to_have_text(titles(answer))
     page.locator(".ranking a").nth(1).click()
-    expect(page.locator("#standing")).to_have_text(f"{answer.items[1].reason}.")
+    expect(page.locator("#reason")).to_have_text(f"{answer.items[1].reason}.")
     expect(page.locator("#drawing")).to_contain_text("viewing")
 
     page.get_by_role("link", name="For a query").click()
@@ -95,4 +95,4 @@ def test_the_page_offers_both_kinds_of_viewing_and_sets_suggestions_apart(page, 
     page.get_by_label("An item's title or id").fill("Bakery-3-1")
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Bakery 31", exact=True).click()
-    expect(page.locator("#standing")).to_contain_text("It does not match the search")
+    expect(page.locator("#verdict")).to_contain_text("It does not match the search")

@@ -17,7 +17,7 @@ def titles(answer):
 
 
 def lit_nodes(page):
-    return page.locator("#drawing .node.lit")
+    return page.locator(".paths .node.lit")
 
 
 def test_from_a_search_to_a_lit_path_to_its_node_by_keyboard(page, url, model):
@@ -34,7 +34,7 @@ def test_from_a_search_to_a_lit_path_to_its_node_by_keyboard(page, url, model):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     second = answer.items[1]
-    expect(page.locator("#standing")).to_have_text(f"{second.reason}.")
+    expect(page.locator("#reason")).to_have_text(f"{second.reason}.")
     expect(page.locator(".ranking a[aria-current]")).to_be_focused()
     expect(lit_nodes(page)).to_have_count(1 + len({hop.target for path in second.paths for hop in path}))
     expect(page.locator("#drawing")).to_contain_text(second.paths[0][-1].relation.replace("_", " "))
@@ -64,7 +64,7 @@ def test_why_not_compare_and_replay(page, url, model):
     page.get_by_label("An item's title or id").fill("unwatch")
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Unwatched").click()
-    expect(page.locator("#standing")).to_contain_text("No path of up to 3 hops")
+    expect(page.locator("#verdict")).to_contain_text("No path of up to 3 hops")
 
     page.get_by_role("link", name="Policy and student").click()
     expect(page.locator(".route")).to_have_text(["policy", "student"])
@@ -137,7 +137,8 @@ def test_another_site_in_the_same_browser_can_neither_read_nor_write(page, own_m
 def test_an_explanation_as_html_and_graphml(page, cli, model_folder, model, tmp_path):
     for name in ("why.html", "why.graphml"):
         cli("explain", model_folder, "--user", "member-5", "--item", "film-1", "--out", tmp_path / name)
-    paths = model.explain("member-5", "film-1").paths
+    told = model.explain("member-5", "film-1")
+    paths = told.paths or told.unused_paths
     hops = {hop[2::-1] if hop.reversed else hop[:3] for path in paths for hop in path}
     graph = nx.read_graphml(tmp_path / "why.graphml")
     assert {(a, relation, b) for a, b, relation in graph.edges(data="relation")} == hops != set()

@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from connectionmind.answers.results import Explanation, Hop
+from connectionmind import Explanation, Hop
 from connectionmind.errors import ModelError
 from connectionmind.serving import server
 from connectionmind.serving.access import Tokens
@@ -61,7 +61,7 @@ def test_workers_get_an_event_loop_that_can_share_a_socket_on_windows(monkeypatc
 def test_graphml_holds_any_text_in_any_field(tmp_path):
     odd = "A\x0b\x00\ufffe <b>\xa0\u200d"
     path = [Hop(f"user:{odd}", odd, f"item:{odd}")]
-    write_explanation(Explanation(odd, odd, odd, "walk", 1, odd, odd, [path]), lambda _: odd, tmp_path / "a.graphml")
+    write_explanation(Explanation(odd, odd, odd, "walk", 1, odd, odd, [path]), tmp_path / "a.graphml")
     graph = nx.read_graphml(tmp_path / "a.graphml")
     spelled = "A\\x0b\\x00\\ufffe <b>\xa0\u200d"
     assert graph.graph["standing"] == graph.graph["reason"] == graph.nodes[f"item:{spelled}"]["label"] == spelled

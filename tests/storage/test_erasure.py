@@ -86,7 +86,7 @@ def test_a_deleted_users_own_tags_go_at_once(folder):
     model = Recommender.load(folder)
     assert model.search("my-secret")
     model.post(DeleteUser(user="member-77"))
-    assert not model.search("my-secret") and "tag:my-secret" not in str(model.neighbours("item:film-9"))
+    assert not model.search("my-secret") and "tag:my-secret" not in str(model.neighbours("item:film-9")[1])
     assert b"member-77" not in (folder / folders.JOURNAL).read_bytes()
 
 

@@ -307,11 +307,7 @@ def test_a_suggestion_from_a_match_claims_no_taste():
 def test_explain_and_its_export_cover_a_query(city_model, city_folder, cli, tmp_path):
     second = city_model.recommend("member-1", query="theatre")[1]
     told = city_model.explain("member-1", second.item, query="theatre")
-    assert (told.rank, told.paths, told.standing) == (
-        2,
-        second.paths,
-        "For this search it is number 2. It matches the search.",
-    )
+    assert (told.rank, told.paths, told.standing) == (2, second.paths, "Yes: it is number 2. It matches the search.")
     cli(
         "explain",
         city_folder,

@@ -232,7 +232,11 @@ def test_related_items_are_new_and_alike_and_both_kinds_take_filters(city_model,
 def test_why_an_item_is_not_related_names_the_true_cause(own_city_model):
     model, asked = own_city_model, {"viewing": "Pub-3-1", "related": True}
     model.post(NewItem(item="apart", title="Zzqxv"))
-    for item, cause in (("apart", "Nothing links it"), ("Pub-1-1", "already has it"), ("Pub-3-1", "item itself")):
+    for item, cause in (
+        ("apart", "no shared users, words or labels link it"),
+        ("Pub-1-1", "already has it"),
+        ("Pub-3-1", "item itself"),
+    ):
         assert cause in model.explain("member-1", item, **asked).standing
     third = model.recommend("member-1", **asked)[2].item
     assert "times its score to pass number 2" in model.explain("member-1", third, k=2, **asked).standing

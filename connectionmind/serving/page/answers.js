@@ -2,39 +2,57 @@
 
 const ITEMS_FOUND = 6;
 
-async function answerTab(asked, state) {
-  const [answer, usual, finder] = await Promise.all([
+async function answerTab(asked, state, model) {
+  const [answer, usual, whyNot] = await Promise.all([
     askForPart("recommend", asked),
     asked.without.length ? askForPart("recommend", { ...asked, without: [], k: 100 }) : null,
-    itemFinder("An item's title or id", state, (item) => ({ item })),
+    whyNotCard(state),
   ]);
   if (answer.refusal) return answer.refusal;
   const chosen = state.item ?? answer.items[0]?.item;
   const badge = usual?.items && ((entry, rank) => movement(entry, rank, usual));
   return html("div", { class: "answer" },
-    html("div", {}, card("Ranked items", routeNote(answer), ranking(answer, chosen, badge)), card("Why not this item?", finder)),
-    await evidence(answer, chosen, asked));
+    html("div", {}, whyNot, card("Ranked items", routeNote(answer), ranking(answer, chosen, badge))),
+    await evidence(answer, chosen, { ...asked, since: state.since }, sinceChooser(state, model)));
 }
 
+const whyNotCard = async (state) => card("Why not this item?", await itemFinder("An item's title or id", state, (item) => ({ item })));
+
 // `asked` is the request that `answer` came from.
-async function evidence(answer, chosen, asked) {
+async function evidence(answer, chosen, asked, controls) {
   if (chosen == null) return null;
-  const listed = answer.items.find((entry) => entry.item === chosen);
-  const other = listed ? null : await askForPart("explain", { ...asked, item: chosen });
-  if (other?.refusal) return other.refusal;
-  const [shown, drawing] = [listed ?? other, html("div", { id: "drawing" })];
-  mountDrawing(drawing, other ? [other] : answer.items, (other ?? answer).titles, chosen, linkToNode);
-  const exported = (format) => async () =>
-    download(`why.${format}`, await (await request("explain/export", { ...asked, item: chosen, format })).blob());
-  const asJson = () => download("answer.json", new Blob([JSON.stringify(answer, null, 2)], { type: "application/json" }));
+  const told = await askForPart("explain", { ...asked, item: chosen });
+  if (told.refusal) return html("div", {}, told.refusal, controls);
+  const failure = html("span", { role: "status", class: "failure" });
+  const exported = (format) => async () => {
+    try {
+      download(`why.${format}`, await (await request("explain/export", { ...asked, item: chosen, format })).blob());
+      failure.textContent = "";
+    } catch (error) {
+      failure.textContent = `Nothing was exported. ${error.message}`;
+    }
+  };
   return html("section", { class: "card evidence" },
-    html("h2", {}, `${listed ? "Why" : "Why not"} ${shown.title || shown.item}?`),
-    html("p", { id: "standing" }, other && `${other.standing} `, (listed || other.paths.length > 0) && `${shown.reason}.`),
-    drawing,
-    listed?.path_shares.length > 0 && note("A percentage is that path's share of what all paths add to the item's score. Choose a node to go to it."),
-    asked && html("p", { class: "note exports" }, "Export ",
+    html("h2", {}, `${told.is_listed ? "Why" : "Why not"} ${told.title || told.item}?`),
+    explained(told, linkToNode, told.is_listed ? answer.items : [], { ...answer.titles, ...told.titles }),
+    controls,
+    html("p", { class: "note exports" }, "Export ",
       html("button", { onclick: exported("html") }, "Page"), html("button", { onclick: exported("graphml") }, "GraphML"),
-      html("button", { onclick: asJson }, "The list as JSON")));
+      html("button", { onclick: () => downloadJson("answer.json", { asked, ...answer }) }, "The list as JSON"), failure));
+}
+
+const downloadJson = (name, value) => download(name, new Blob([JSON.stringify(value, null, 2)], { type: "application/json" }));
+
+function sinceChooser(state, model) {
+  if (!model.has_previous && !model.has_dates) return null;
+  return form({ class: "note when" }, {},
+    "Why did it rise or fall? ",
+    model.has_previous && link({ since: "previous" }, { id: "since-previous" }, "Since the previous model"),
+    model.has_dates && [
+      field("since", state.since === "previous" ? null : state.since, { type: "date", "aria-label": "Since this day" }),
+      html("button", { id: "since-button" }, "Compare"),
+    ],
+    state.since && link({ since: null }, { id: "since-none" }, "Stop comparing"));
 }
 
 function routeNote(answer) {
@@ -77,10 +95,11 @@ async function itemFinder(label, state, changesFor, offersWhyNot) {
     link(changesFor(idOf(node.name)), { id: `ask-${node.name}` }, node.title || idOf(node.name)), html("small", {}, about(node)),
     offersWhyNot && link({ item: idOf(node.name) }, { id: `why-not-${node.name}` }, "Why not?"));
   return [
-    html("form", { onsubmit: onSubmit((find) => go({ find, found: null })) },
-      html("input", { id: "find", type: "search", maxlength: 200, value: state.find, "aria-label": label, placeholder: label }),
+    form({}, { found: null },
+      field("find", state.find, { type: "search", maxlength: 200, "aria-label": label, placeholder: label }),
       html("button", { id: "find-button" }, "Find")),
-    found && (found.nodes.length ? html("ul", { class: "plain" }, found.nodes.map(row)) : empty("No item matches.")),
+    found && !found.total && empty(found.close.length ? "No item matches. Did you mean one of these?" : "No item matches."),
+    found && html("ul", { class: "plain" }, [...found.nodes, ...found.close].map(row)),
     found && pager(state, "found", ITEMS_FOUND, offset + ITEMS_FOUND < found.total, found.total),
   ];
 }
@@ -90,9 +109,21 @@ async function compareTab(asked) {
   const policy = await askForPart("recommend", { ...asked, route: "policy" });
   const student = await askForPart("recommend", { ...asked, route: "student" });
   if (policy.refusal || student.refusal) return policy.refusal ?? student.refusal;
+  const placeIn = (answer, entry) => answer.items.findIndex((each) => each.item === entry.item);
   const side = (heading, route, answer, other) => {
-    const badge = (entry) => !other.items.some((each) => each.item === entry.item) && html("span", { class: "badge up" }, "only here");
+    const badge = (entry, rank) => {
+      const there = placeIn(other, entry);
+      if (there < 0) return html("span", { class: "badge only" }, "only here");
+      return there !== rank && html("span", { class: `badge ${there > rank ? "up" : "down"}` }, `${there > rank ? "▲" : "▼"} number ${there + 1} there`);
+    };
     return card(heading, routeNote(answer), ranking(answer, null, badge, { tab: null, route }));
   };
-  return html("div", { class: "compare" }, side("Policy", "policy", policy, student), side("Student", "student", student, policy));
+  const shared = policy.items.filter((entry) => placeIn(student, entry) >= 0);
+  const inPlace = policy.items.filter((entry, rank) => placeIn(student, entry) === rank);
+  const summary = inPlace.length === policy.items.length ? "The two lists are the same."
+    : `The two lists share ${shared.length} of ${count(policy.items.length, "item")}, and have ${inPlace.length} in the same place.`;
+  return [
+    html("p", { id: "agreement" }, summary),
+    html("div", { class: "compare" }, side("Policy", "policy", policy, student), side("Student", "student", student, policy)),
+  ];
 }

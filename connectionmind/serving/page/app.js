@@ -13,26 +13,17 @@ const RELATION_HEADINGS = {
   in_category: "Category",
 };
 
-async function homeView() {
-  const [users, items] = await Promise.all(["user", "item"].map((type) => ask("search", { type, limit: 10 })));
-  return [
-    html("h1", {}, "Ask why"),
-    note("Choose a user to see what is recommended to them, and the paths through your data that led there."),
-    html("div", { class: "cards" }, card("Most active users", nodeList(users)), card("Most liked items", nodeList(items))),
-  ];
-}
-
 async function searchView(state) {
   const offset = numberIn(state, "from");
-  const { nodes, total } = await askSearch({ text: state.search, limit: NODES_LISTED, offset });
+  const { nodes, total, close } = await askSearch({ text: state.search, limit: NODES_LISTED, offset });
   const more = pager(state, "from", NODES_LISTED, offset + NODES_LISTED < total, total);
-  return [html("h1", {}, `Results for “${state.search}”`), html("section", { class: "card" }, nodeList(nodes), more)];
+  return [html("h1", {}, `Results for “${state.search}”`), html("section", { class: "card" }, nodeList(nodes), didYouMean(close), more)];
 }
 
 function nodeList(nodes) {
   if (!nodes.length) return empty("Nothing matches.");
   return html("ul", { class: "plain" }, nodes.map((node) =>
-    html("li", {}, nodeLink(node.name, { [node.name]: node.title }),
+    html("li", {}, nodeLink(node.name, { [node.name]: node.title || (typeOf(node.name) === "user" && `User ${idOf(node.name)}`) }),
       html("small", {}, about(node)))));
 }
 
@@ -73,40 +64,59 @@ function errorView(error) {
   return html("section", { class: "card error", role: "alert" },
     html("h1", {}, error.status === 404 ? "Not found" : "That did not work"),
     html("p", {}, error.message),
+    didYouMean(error.suggestions ?? []),
     html("button", { onclick: render }, "Try again"), " ", html("a", { href: "#" }, "Back to the start"));
+}
+
+function viewOf(state) {
+  if (state.user) return userView(state);
+  if (state.node) return nodeView(state);
+  if (state.start) return patternPage(state);
+  return state.search ? searchView(state) : homeView();
 }
 
 let latestRender = 0;
 let shownSubject;
+let shownChoice;
 
 async function render() {
   const [view, loading] = [document.getElementById("view"), document.getElementById("loading")];
   const [state, number] = [currentState(), ++latestRender];
   loading.hidden = false;
   view.setAttribute("aria-busy", "true");
-  const pending = state.user ? userView(state) : state.node ? nodeView(state) : state.search ? searchView(state) : homeView();
-  const content = await pending.catch(errorView);
+  const before = new Map(fieldsOnScreen().map((input) => [input.id, input.value]));
+  const content = await viewOf(state).catch(errorView);
   if (number !== latestRender) return;
 
-  // Within one subject the keyboard's place and the lists' scrolling survive the redraw.
-  const subject = JSON.stringify([state.user, state.node, state.search]);
+  // Within one subject the keyboard's place, the lists' scrolling and what was typed meanwhile survive the redraw.
+  const subject = JSON.stringify([state.user, state.node, state.search, !state.user && !state.node && !!state.start]);
+  const choice = JSON.stringify([state.item, state.match]);
   const focused = document.activeElement.id;
   const scrolled = [...view.querySelectorAll(".scrolls")].map((list) => list.scrollTop);
+  const typedMeanwhile = fieldsOnScreen().filter((input) => input.value !== before.get(input.id));
   view.replaceChildren(...[content].flat());
   if (subject === shownSubject) {
     view.querySelectorAll(".scrolls").forEach((list, index) => (list.scrollTop = scrolled[index] ?? 0));
+    for (const { id, value } of typedMeanwhile) if (document.getElementById(id)) document.getElementById(id).value = value;
     document.getElementById(focused)?.focus({ preventScroll: true });
-    // On a phone the drawing lies below the list, out of sight.
-    if (/^(policy|student|ask)-/.test(focused) && innerWidth < 900) view.querySelector(".evidence")?.scrollIntoView();
+    if (choice !== shownChoice && (state.item || state.match)) showEvidence(view.querySelector(".evidence"));
   } else if (shownSubject) {
     view.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
   shownSubject = subject;
+  shownChoice = choice;
   document.title = `${view.querySelector("h1")?.textContent ?? "Token"} · ConnectionMind`;
   document.getElementById("sign-out").hidden = !sessionStorage.getItem("token");
   loading.hidden = true;
   view.setAttribute("aria-busy", "false");
+}
+
+// On a phone it lies below the list. The page is long enough to scroll there only once the paths are drawn.
+function showEvidence(evidence) {
+  if (!evidence || innerWidth > 900) return;
+  evidence.scrollIntoView();
+  evidence.addEventListener("drawn", () => evidence.scrollIntoView(), { once: true });
 }
 
 document.getElementById("search").addEventListener("submit", onSubmit((search) => (location.hash = `#${toQuery({ search })}`)));

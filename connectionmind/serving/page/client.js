@@ -1,9 +1,10 @@
 // The service, and the page's state. All state is in the link, so every view can be shared.
 
 class ServiceError extends Error {
-  constructor(status, message) {
+  constructor(status, message, suggestions = []) {
     super(message);
     this.status = status;
+    this.suggestions = suggestions;
   }
 }
 
@@ -24,21 +25,23 @@ async function request(endpoint, values) {
     throw new ServiceError(0, "The server cannot be reached.");
   });
   if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw new ServiceError(response.status, Array.isArray(detail) ? detail.map((cause) => cause.msg).join("; ") : detail);
+  const { detail, suggestions } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
+  throw new ServiceError(response.status, Array.isArray(detail) ? detail.map((cause) => cause.msg).join("; ") : detail, suggestions);
 }
 
 const ask = async (endpoint, values = {}) => (await request(endpoint, values)).json();
 
 async function askSearch(values) {
   const response = await request("search", values);
-  return { nodes: await response.json(), total: Number(response.headers.get("x-total-count")) };
+  const total = Number(response.headers.get("x-total-count"));
+  const close = total ? [] : await ask("suggestions", { text: values.text, type: values.type });
+  return { nodes: await response.json(), total, close };
 }
 
 // What the service refuses of one part of a view is reported in that part, and the rest stays.
 const askForPart = (endpoint, values) => ask(endpoint, values).catch((error) => {
   if ([0, 401].includes(error.status)) throw error;
-  return { refusal: html("section", { class: "card", role: "alert" }, note(error.message)) };
+  return { refusal: html("section", { class: "card", role: "alert" }, note(error.message), didYouMean(error.suggestions)) };
 });
 
 function currentState() {
@@ -46,7 +49,13 @@ function currentState() {
   return { ...Object.fromEntries(query), off: query.getAll("off") };
 }
 
-const linkWith = (changes) => `#${toQuery({ ...currentState(), ...changes })}`;
+// A field for one key of the state. What is typed in it takes effect together with whichever control is used next.
+const field = (key, value, attributes) => html("input", { id: key, "data-key": key, value, ...attributes });
+const fieldsOnScreen = () => [...document.querySelectorAll("#view [data-key]")];
+const typed = () =>
+  Object.fromEntries(fieldsOnScreen().filter((input) => input.value !== input.defaultValue).map((input) => [input.dataset.key, input.value.trim()]));
+
+const linkWith = (changes) => `#${toQuery({ ...currentState(), ...typed(), ...changes })}`;
 const go = (changes) => (location.hash = linkWith(changes));
 const linkToNode = (name) => `#${toQuery(typeOf(name) === "user" ? { user: idOf(name) } : { node: name })}`;
 
@@ -56,6 +65,15 @@ const link = (changes, attributes, ...children) =>
 
 const nodeLink = (name, titles) =>
   html("a", { href: linkToNode(name), class: `chip ${typeClass(name)}`, title: name }, labelOf(name, titles));
+
+function didYouMean(nodes) {
+  // A relation has no type, and no page.
+  const shown = ({ name, title }) => (!name.includes(":") ? name : [nodeLink(name, { [name]: title }), title && ` (${name})`]);
+  return nodes.length > 0 && html("p", { class: "suggestions" }, "Did you mean ", nodes.map((node, place) => [place > 0 && " or ", shown(node)]), "?");
+}
+
+// Submitting it applies what is typed, and these changes.
+const form = (attributes, changes, ...children) => html("form", { ...attributes, onsubmit: onSubmit(() => go(changes)) }, children);
 
 const card = (heading, ...content) => html("section", { class: "card" }, html("h2", {}, heading), content);
 const note = (...text) => html("p", { class: "note" }, text);

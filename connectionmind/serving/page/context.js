@@ -3,10 +3,10 @@
 async function viewingTab({ user }, state, model) {
   const isTrained = model.stages.includes("viewing");
   const related = state.mode === "related" || !isTrained;
-  const asked = { user, viewing: state.viewing, related, at: related ? null : state.at };
+  const asked = { user, viewing: state.viewing, related, at: related ? null : state.at, where: state.where };
   const [chooser, answer] = await Promise.all([
     itemChooser("viewing", "The item on screen", state),
-    state.viewing ? askForPart("recommend", { ...asked, where: state.where }) : null,
+    state.viewing ? askForPart("recommend", asked) : null,
   ]);
   const heading = state.viewing ? `Viewing ${labelOf(`item:${state.viewing}`, answer?.titles ?? {})}` : "Choose an item to view";
   const modes = html("nav", { "aria-label": "What to offer" },
@@ -18,13 +18,12 @@ async function viewingTab({ user }, state, model) {
 
 async function queryTab({ user }, state, model) {
   if (!model.stages.includes("query")) return untrained("query");
-  const asked = { user, query: state.query };
-  const answer = state.query ? await askForPart("recommend", { ...asked, where: state.where }) : null;
-  const form = html("form", { onsubmit: onSubmit((query) => go({ query: query.trim(), item: null })) },
-    html("input", { id: "query", type: "search", maxlength: 500, value: state.query, "aria-label": "The user's query", placeholder: "What the user typed" }),
+  const asked = { user, query: state.query, where: state.where };
+  const answer = state.query ? await askForPart("recommend", asked) : null;
+  const query = form({}, { item: null },
+    field("query", state.query, { type: "search", maxlength: 500, "aria-label": "The user's query", placeholder: "What the user typed" }),
     html("button", { id: "query-button" }, "Rank"));
-  const whyNot = card("Why not this item?", await itemFinder("An item's title or id", state, (item) => ({ item })));
-  return contextAnswer(card("A typed query", form, filterChooser(state, model)), answer, state, asked, whyNot);
+  return contextAnswer(card("A typed query", query, filterChooser(state, model)), answer, state, asked, await whyNotCard(state));
 }
 
 async function planTab({ user }, state, model) {
@@ -47,7 +46,8 @@ async function planTab({ user }, state, model) {
     note("From ", nodeLink(`item:${plan.here}`, plan.titles), `, at ${plan.at.replace("T", " ").slice(0, 16)}.`),
     html("ol", { class: "ranking timeline" }, plan.steps.map(stop)),
     plan.repair && note(`The model's own plan was mended (${plan.repair}).`));
-  return html("div", { class: "answer" }, html("div", {}, controls, timeline), await evidence({ items: venues, titles: plan.titles }, shown.item));
+  return html("div", { class: "answer" }, html("div", {}, controls, timeline), html("section", { class: "card evidence" },
+    html("h2", {}, `Why ${shown.title || shown.item}?`), explained({ ...shown, is_listed: true }, linkToNode, venues, plan.titles)));
 }
 
 const untrained = (stage) => html("section", { class: "card", role: "alert" },
@@ -58,22 +58,18 @@ async function contextAnswer(controls, answer, state, asked, whyNot) {
   const chosen = state.item ?? answer.items[0]?.item;
   const distances = asked.query && answer.items.some((entry) => entry.km != null) && note("Distances are from the user's latest place.");
   return html("div", { class: "answer" },
-    html("div", {}, controls, card("Ranked items", routeNote(answer), distances, ranking(answer, chosen)), whyNot),
+    html("div", {}, controls, whyNot, card("Ranked items", routeNote(answer), distances, ranking(answer, chosen))),
     await evidence(answer, chosen, asked));
 }
 
 const itemChooser = (key, label, state) => itemFinder(label, state, (item) => ({ [key]: item, find: null, found: null, item: null }), key === "viewing" && state.viewing);
 
-// What is typed goes into the address at once, so that it outlives any other change.
 const timeChooser = ({ at }) =>
-  html("form", { class: "when", onsubmit: onSubmit(() => (history.replaceState(null, "", linkWith({ item: null })), render())) },
-    html("input", {
-      id: "at", type: "datetime-local", value: at, "aria-label": "The time",
-      oninput: (event) => history.replaceState(null, "", linkWith({ at: event.target.value })),
-    }),
+  form({ class: "when" }, { item: null },
+    field("at", at, { type: "datetime-local", "aria-label": "The time" }),
     html("button", { id: "at-button" }, "Set the time"));
 
-const filterChooser = (state, model) =>
-  html("form", { class: "when", onsubmit: onSubmit((where) => go({ where: where.trim(), item: null })) },
-    html("input", { id: "where", value: state.where, "aria-label": "A filter", placeholder: "category=Museum", title: `By ${model.filters.join(", ")}` }),
+const filterChooser = (state, model) => model.filters.length > 0 &&
+  form({ class: "when" }, {},
+    field("where", state.where, { "aria-label": "A filter", placeholder: `${model.filters[0]}=…`, title: `By ${model.filters.join(", ")}` }),
     html("button", { id: "where-button" }, "Filter"));

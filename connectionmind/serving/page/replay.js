@@ -10,7 +10,9 @@ async function replayTab(asked, state) {
   const isLast = current === hops.length;
   if (state.play && !isLast) {
     const address = location.hash;
-    setTimeout(() => location.hash === address && go({ hop: current + 1, play: current + 1 < hops.length ? 1 : null }), 1000 * SECONDS_PER_ROUND);
+    // Each round takes the place of the last in the browser's history, or Back would only start it again.
+    const next = `#${toQuery({ ...state, hop: current + 1, play: current + 1 < hops.length ? 1 : null })}`;
+    setTimeout(() => location.hash === address && location.replace(next), 1000 * SECONDS_PER_ROUND);
   }
   const decisions = hops[current - 1].toSorted((a, b) => b.probability - a.probability);
   const cameFrom = ({ source, relation }) =>
@@ -31,7 +33,7 @@ async function replayTab(asked, state) {
     note("In each round it weighs the lists that it could read, and reads the best within its budget. The ranker then scores what they reached. ",
       hasMoves && "“Moved” says how many places the language model moved each item from where that evidence alone puts it. ",
       walk.fallback && `The student stood in, because ${walk.fallback}. `,
-      !walk.is_served && "The router gives this user the other model, so this is not the list that they see."),
+      !walk.is_served && "This is not the list that the user sees, which has the router's model, its own budget and no what-if."),
     html("nav", { "aria-label": "Rounds" }, link({ hop: 1, play: 1 }, { id: "play" }, "▶ Play"), hops.map(roundLink)),
     turn && html("div", { class: "turn" },
       html("h3", {}, "The prompt"), html("pre", {}, turn.prompt), html("h3", {}, "The reply"), html("pre", {}, turn.reply),

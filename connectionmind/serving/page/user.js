@@ -9,6 +9,7 @@ const TABS = {
   query: "For a query",
   plan: "Plan a day",
 };
+const ONE_LIST = ["answer", "compare", "replay"];
 const STAGES = { query: "query", plan: "plans" };
 const LISTED = 100;
 
@@ -22,11 +23,13 @@ async function userView(state) {
   ]);
   // A shared link may name a friend who has since been deleted.
   const off = state.off.filter((name) => model.relations.includes(name) || offNodes.some((each) => each.name === name));
-  const asked = { user: state.user, without: off, budget: state.budget, route: state.route };
+  const asked = { user: state.user, without: off, budget: state.budget, route: state.route, where: state.where };
   const content = await (inContext ?? { answer: answerTab, compare: compareTab, replay: replayTab }[tab])(asked, state, model);
   const tabLink = ([name, text]) => {
     const isUntrained = name in STAGES && !model.stages.includes(STAGES[name]);
-    return link({ tab: name, hop: null, find: null, found: null, ...(["viewing", "query"].includes(name) && { item: null }) },
+    // The first three tabs are views of one list. Each of the others has its own filter, time and chosen item.
+    const isSameList = name === tab || [name, tab].every((each) => ONE_LIST.includes(each));
+    return link({ tab: name, hop: null, play: null, find: null, found: null, ...(!isSameList && { item: null, where: null, at: null, since: null }) },
       { "aria-current": name === tab && "page", id: `tab-${name}`, class: isUntrained && "untrained" }, text, isUntrained && " (not trained)");
   };
   const listing = (page, relation, key, whenEmpty) => [
@@ -61,7 +64,9 @@ function walkControls(state, model, tab) {
       }), shown),
     tab !== "compare" && html("label", {}, "Model ",
       html("select", { id: "route", onchange: (event) => go({ route: event.target.value, hop: null }) },
-        Object.entries(routes).map(([value, text]) => html("option", { value, selected: value === (state.route ?? "") }, text)))));
+        Object.entries(routes).map(([value, text]) => html("option", { value, selected: value === (state.route ?? "") }, text)))),
+    filterChooser(state, model),
+    html("details", { class: "terms" }, html("summary", {}, "What are these?"), termList(Object.keys(TERMS))));
 }
 
 function whatIf(state, off, offNodes) {

@@ -9,10 +9,9 @@ import numpy as np
 from connectionmind.answers.citing import cited
 from connectionmind.answers.listing import ranking
 from connectionmind.answers.options import Restrictions
-from connectionmind.answers.paths import Paths, supports_of
+from connectionmind.answers.paths import Paths, nearest_support, supports_of
 from connectionmind.answers.request import Request
 from connectionmind.answers.results import Itinerary, Recommendation, Stop
-from connectionmind.answers.why_not import nearest_support
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
