@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         WithdrawItem,
     )
     from connectionmind.recommender import Recommender
+    from connectionmind.storage.feedback import Feedback
     from connectionmind.tasks.plans.examples import PlanExample, read_examples
     from connectionmind.tasks.plans.library import ToolLibrary
     from connectionmind.tasks.plans.planner import Planner
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
     from connectionmind.training.stage_settings import QuerySettings, ViewingSettings
 
 __all__ = [
-    "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Friendship",
+    "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Feedback",
+    "Friendship",
     "GraphModelSettings", "Hop", "Interaction", "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings",
     "Planner", "QuerySettings", "ReadOptions", "Recommendation", "Recommender", "Settings", "ToolLibrary",
     "ViewingSettings", "WithdrawItem", "evaluate", "read_dataset", "read_examples", "split_dataset",
@@ -40,6 +42,7 @@ _HOMES = (
     "answers.results",
     "answers.explanation",
     "graphs.changes",
+    "storage.feedback",
     "datasets",
     "training.settings",
     "tasks.plans.examples",

@@ -13,6 +13,7 @@ from connectionmind.answers import browsing
 from connectionmind.answers.answerer import Answerer
 from connectionmind.answers.backends import Backends
 from connectionmind.answers.browsing import Connections, Found, Neighbours
+from connectionmind.answers.clicks import ClickThrough, click_through
 from connectionmind.answers.explanation import Explanation
 from connectionmind.answers.matches import Matches, Order, Question, matches
 from connectionmind.answers.options import as_list
@@ -20,6 +21,7 @@ from connectionmind.answers.questions import Questions
 from connectionmind.answers.replay import Replay
 from connectionmind.answers.results import Answer, Audience, Itinerary
 from connectionmind.answers.router import Route, Router
+from connectionmind.answers.shelves import Shelves, filled_shelves
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.values import as_ids
 from connectionmind.errors import OptionError
@@ -32,6 +34,7 @@ from connectionmind.policies import AnyPolicy
 from connectionmind.policies.rewards import REWARDS, Reward
 from connectionmind.storage import versions
 from connectionmind.storage.erasure import Receipt
+from connectionmind.storage.feedback import Feedback
 from connectionmind.storage.journal import Journal, Posted
 from connectionmind.storage.keeping import KeptModel, open_model
 from connectionmind.storage.live import State
@@ -51,6 +54,7 @@ class Recommender:
         own_parts: Mapping[str, Any] | None = None,
         *,
         policy_share: float | None = None,
+        control_share: float = 0,
         deadline: float | None = None,
         backend: str = "transformers",
         backend_model: str | None = None,
@@ -61,11 +65,12 @@ class Recommender:
 
         With `backend_model`, that chat model at the URL `backend` is the policy.
         `wording` is a TOML file of sentences for the reasons.
+        `control_share` of the policy's users are held on the student, to compare their clicks.
         By default the policy gets the heaviest tenth of the users if validation found it better for them, or else none.
         """
         backends = Backends(backend, backend_model, plan_backend)
         self.router = Router(
-            policy_share, backends.usual_deadline if deadline is None else deadline, bool(backend_model)
+            policy_share, backends.usual_deadline if deadline is None else deadline, bool(backend_model), control_share
         )
         self._answerer = Answerer(self.router, backends)
         journal = journal or Journal(model.stored.folder if model.stored else None)
@@ -163,6 +168,14 @@ class Recommender:
         """
         return self._kept.post(changes, skip_removed)
 
+    def post_feedback(self, *events: Feedback) -> int:
+        """Record impressions and clicks. Returns how many were new; a deleted user's are left out."""
+        return self._kept.post_feedback(events)
+
+    def click_through(self) -> ClickThrough:
+        """Of the recorded impressions, by route and model, and of the policy against its control."""
+        return click_through(self._kept.feedback.counts())
+
     def refresh(self) -> int:
         """Fold what was posted into the stored graph, without training. Returns how many changes that was."""
         return self._kept.refresh()
@@ -180,6 +193,19 @@ class Recommender:
         """
         return self._answerer.recommend(self._state(), str(user), k, route, allow_unknown, options)
 
+    def shelves(
+        self,
+        user: str,
+        shelves: Mapping[str, Mapping[str, Any]],
+        route: Route = "auto",
+        *,
+        allow_unknown: bool = False,
+        **options: Any,
+    ) -> Shelves:
+        """A list for each named shelf, with no item twice. A shelf gives `k` and options, beside those for all."""
+        answer = partial(self._answerer.recommend, self._state(), str(user))
+        return filled_shelves(shelves, options, lambda k, given: answer(k, route, allow_unknown, given))
+
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Iterator[Answer]:
@@ -196,7 +222,7 @@ class Recommender:
         return self._answerer.recommend_for_history(self._state(), as_ids(as_list(items)), k, route, options)
 
     def similar(self, item: str, k: int = 10, **options: Any) -> Answer:
-        """The items most like one, for no user; paths start from it. `options` are exclude, only, where and cap."""
+        """The items most like one, with paths from it. `options` are exclude, only, where, cap and offset."""
         return self._answerer.similar(self._state(), str(item), k, options)
 
     def users_for(self, item: str, k: int = 10) -> Audience:
@@ -284,6 +310,10 @@ class Recommender:
         changes = (each.change for each in self._kept.live.journal.entries(after=entry))
         return {change.user for change in changes if isinstance(change, Interaction)}
 
+    def try_writing(self) -> None:
+        """Raises the ModelError that a post would now, if the folder cannot be written."""
+        self._kept.live.journal.try_writing()
+
     def load_policy(self) -> AnyPolicy:
         """Done by the first answer that needs the policy, outside its deadline; a server does it at start."""
         return self._answerer.policy(self.model)
@@ -318,6 +348,7 @@ class Recommender:
         backends = self._answerer.backends
         return {
             "policy_share": self.router.asked_share,
+            "control_share": self.router.control_share,
             "deadline": self.router.deadline,
             "backend": backends.policy,
             "backend_model": backends.chat_model,

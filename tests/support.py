@@ -11,7 +11,7 @@ from connectionmind.datasets.demo import START, generate_demo
 from connectionmind.exploration import Budget
 from connectionmind.exploration.factors import FactorSettings
 from connectionmind.exploration.features import FEATURES
-from connectionmind.training.examples import Catalogue
+from connectionmind.training.catalogue import Catalogue
 
 QUICK = Settings(folds=3, depth=2, fewest_steps=60, sft_examples=64, grpo_steps=2, grpo_groups=2, teacher_examples=64)
 QUICK_TOML = "folds = 2\nfewest_steps = 30\nsft_examples = 32\nteacher_examples = 32\ngrpo_steps = 1\ngrpo_groups = 2\n"

@@ -13,6 +13,7 @@ import numpy as np
 from connectionmind.answers import answering
 from connectionmind.answers.audience import likely_users
 from connectionmind.answers.backends import Backends
+from connectionmind.answers.notes import note_on, unknown_items
 from connectionmind.answers.one_call import in_one_call
 from connectionmind.answers.options import NO_OPTIONS, Options
 from connectionmind.answers.request import Request, stage_of
@@ -20,6 +21,7 @@ from connectionmind.answers.results import Answer, Audience, Itinerary
 from connectionmind.answers.router import USERS_PER_BATCH, Finished, Route, Router, is_instant, require_route
 from connectionmind.errors import OptionError
 from connectionmind.policies import AnyPolicy, play
+from connectionmind.storage.feedback import Arm, new_answer_id
 from connectionmind.storage.live import State
 from connectionmind.training.model import Model
 from connectionmind.training.stages import TASKS, task_named
@@ -68,7 +70,7 @@ class Answerer:
         self, state: State, user: str, k: int, route: Route, allow_unknown: bool, given: Mapping[str, Any]
     ) -> Answer:
         request = Request.of(state, user, checked(state, k, given), allow_unknown=allow_unknown)
-        return self._in_one_call(request, k, route) or _answer(request, self.finish([request], route)[0], k)
+        return self._in_one_call(request, k, route) or self._answer(request, self.finish([request], route)[0], k, route)
 
     def recommend_many(
         self, current: Callable[[], State], users: Iterable[str], k: int, route: Route, given: Mapping[str, Any]
@@ -83,7 +85,7 @@ class Answerer:
             others = [request for request, answer in zip(requests, answers, strict=True) if not answer]
             finished = iter(self.finish(others, route) if others else ())
             for number, request in enumerate(requests):
-                answer = answers[number] or _answer(request, next(finished), k)
+                answer = answers[number] or self._answer(request, next(finished), k, route)
                 answers[number] = None  # or the paths that its reader names would stay until the batch ends
                 require_route(answer, route)
                 yield answer
@@ -92,12 +94,20 @@ class Answerer:
         self, state: State, items: Sequence[str], k: int, route: Route, given: Mapping[str, Any]
     ) -> Answer:
         request = Request.of(state, None, checked(state, k, given), items)
-        return self._in_one_call(request, k, route) or _answer(request, self.finish([request], route)[0], k)
+        return self._in_one_call(request, k, route) or self._answer(request, self.finish([request], route)[0], k, route)
 
     def similar(self, state: State, item: str, k: int, given: Mapping[str, Any]) -> Answer:
-        _refuse_others(given, {"exclude", "only", "where", "cap"}, "the items like an item")
-        items = answering.similar_to(state, item, k, checked(state, k, given))
-        return Answer(None, "similar", items, note=answering.note_on(items, "similar"), **_signature(state))
+        _refuse_others(given, {"exclude", "only", "where", "cap", "offset"}, "the items like an item")
+        options = checked(state, k, given)
+        items = answering.similar_to(state, item, k, options)
+        return Answer(
+            None,
+            "similar",
+            items[options.offset :],
+            unknown=unknown_items(state, options),
+            note=note_on(state, options, items, k, "similar"),
+            **_signature(state, "similar"),
+        )
 
     def users_for(self, state: State, item: str, k: int) -> Audience:
         checked(state, k, {})
@@ -110,7 +120,9 @@ class Answerer:
             k, ((chance, walk) for chance, walk in chances if chance is not None), key=itemgetter(0)
         )
         return Audience(
-            Answer(nodes.own_id(walk.user), "student", answering.alone(walk, node, chance), **_signature(state))
+            Answer(
+                nodes.own_id(walk.user), "student", answering.alone(walk, node, chance), **_signature(state, "student")
+            )
             for chance, walk in likeliest
         )
 
@@ -122,12 +134,35 @@ class Answerer:
 
     def _in_one_call(self, request: Request, k: int, route: Route) -> Answer | None:
         options, model = request.options, request.state.model
-        if options.restricts or options.query is not None or request.unknown:
+        if not options.is_plain or request.unknown:
             return None
         by = "policy" if self.router.wants_policy(request.node, route, model) else "student"
         policy = self.policy(model) if by == "policy" else model.student
         items = in_one_call(request.environment, policy, request.node, int(k), by)
-        return Answer(request.user, by, items, **_signature(request.state)) if items else None
+        arm = self.router.arm(request.node, route, model)
+        return Answer(request.user, by, items, **_signature(request.state, by, arm)) if items else None
+
+    def _answer(self, request: Request, finished: Finished, k: int, asked: Route) -> Answer:
+        walk = finished.walk
+        state = request.state
+        options = request.options
+        route = options.context or finished.route
+        if request.unknown and not options.context and not len(walk.profile.history):
+            route = "trending"
+        arm = "other" if options.context else self.router.arm(request.node, asked, state.model)
+        items = answering.items_for(request.having(walk=walk), k, finished.route)
+        actions, bad_actions = walk.action_counts
+        return Answer(
+            request.user,
+            route,
+            items[options.offset :],
+            finished.fallback,
+            actions,
+            bad_actions,
+            list(dict.fromkeys(request.unknown + unknown_items(state, options))),
+            note_on(state, options, items, k, route),
+            **_signature(state, route, arm),
+        )
 
     def finish(self, requests: Sequence[Request], route: Route) -> list[Finished]:
         model = requests[0].state.model
@@ -151,28 +186,6 @@ def _refuse_others(given: Mapping[str, Any], allowed: Collection[str], what: str
         raise OptionError(f"{min(others)} does not apply to {what}")
 
 
-def _answer(request: Request, finished: Finished, k: int) -> Answer:
-    walk = finished.walk
-    context = request.options.context
-    route = context or finished.route
-    items = answering.items_for(request.having(walk=walk), k, finished.route)
-    note = answering.note_on(items, route)
-    if request.unknown and not context and not len(walk.profile.history):
-        route = "trending"
-        note = "The model knows nothing of this visitor, so these are the trending items."
-    actions, bad_actions = walk.action_counts
-    return Answer(
-        request.user,
-        route,
-        items,
-        finished.fallback,
-        actions,
-        bad_actions,
-        request.unknown,
-        note,
-        **_signature(request.state),
-    )
-
-
-def _signature(state: State) -> dict[str, Any]:
-    return {"model_version": state.model.version, "model_trained": state.model.trained}
+def _signature(state: State, route: str, arm: Arm = "other") -> dict[str, Any]:
+    version, trained = state.model.version, state.model.trained
+    return {"model_version": version, "model_trained": trained, "id": new_answer_id(route, arm, version, trained)}

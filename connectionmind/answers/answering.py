@@ -1,11 +1,13 @@
 """From a request whose walk has ended to its items, by whichever ranker it calls for."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from connectionmind.answers.arranging import arranged
 from connectionmind.answers.citing import cited
 from connectionmind.answers.listing import recommendations, rest_of_list
 from connectionmind.answers.options import Options, Restrictions
@@ -21,6 +23,26 @@ from connectionmind.training.stages import task_named
 
 
 def items_for(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
+    """The page of `k` items that the request asks for, after those of the pages before it."""
+    options = request.options
+    if options.arranges:
+        return arranged(request, partial(_ranked, ranked_by=ranked_by), options.offset + k)
+    if not options.context:
+        return _ranked(request, options.offset + k, ranked_by)
+    # These rankers may order a longer list otherwise, so each page is of what the earlier ones left.
+    listed: list[Recommendation] = []
+    while (left := options.offset + k - len(listed)) > 0:
+        rest = (
+            replace(options, exclude=[*options.excluded_ids, *(entry.item for entry in listed)]) if listed else options
+        )
+        page = _ranked(request.having(options=rest), min(k, left), ranked_by)
+        listed += page
+        if len(page) < min(k, left):
+            break
+    return listed
+
+
+def _ranked(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
     walk, context = request.walk, request.options.context
     if context is None:
         return recommendations(walk, request.with_repeats(request.restrictions()), k, ranked_by)
@@ -30,20 +52,11 @@ def items_for(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
     return task_named(context).answer(stage_of(request.state, context), request, k)
 
 
-def note_on(listed: Sequence[Recommendation], route: str) -> str | None:
-    """For a list that holds nothing of what was asked for."""
-    if route == "query" and not any(entry.matches for entry in listed):
-        return "Nothing matches the search; these are only suggestions."
-    if route in ("related", "similar") and listed and listed[0].ranked_by != "likeness":
-        return "Nothing is known to be like it; these are only suggestions."
-    return None
-
-
 def similar_to(state: State, item: str, k: int, options: Options) -> list[Recommendation]:
     graph = state.graph
     viewed = graph.nodes.number(f"item:{item}")
     walk = walk_from(state.environment, [viewed])
-    return placed(related(walk, options.restrictions(graph, state.attributes), k), walk, viewed)
+    return placed(related(walk, options.restrictions(graph, state.attributes), options.offset + k), walk, viewed)
 
 
 def chance_of(walk: Walk, item: int) -> float | None:

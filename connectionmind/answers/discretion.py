@@ -76,6 +76,7 @@ def _rests_on_one_person(graph: Snapshot, hop: Record, liked: Array) -> bool:
         return hop.weight - (likes_source and likes_target) < FEWEST_PEOPLE
     if hop.relation == TAGGED and hop.weight - (likes_source or likes_target) < FEWEST_PEOPLE:
         tag = hop.source if graph.kinds[hop.source] > graph.kinds[hop.target] else hop.target
-        # A tag that no user gave is a fact of the catalogue.
-        return list_of(graph, tag, USES_TAG).length > 0
+        item = hop.target if tag == hop.source else hop.source
+        # A tag that no user gave is a fact of the catalogue, and so is any tag of a posted item.
+        return item < graph.visitor and list_of(graph, tag, USES_TAG).length > 0
     return False

@@ -2,16 +2,19 @@
 
 import math
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
 from pydantic_core import to_jsonable_python
 
+from connectionmind.answers.caps import Caps
 from connectionmind.datasets.values import as_id, as_ids
 from connectionmind.errors import OptionError
 from connectionmind.exploration.rounds import MOST_EXPANSIONS
@@ -24,6 +27,7 @@ from connectionmind.support.compiled import Array
 
 T = TypeVar("T")
 LONGEST_QUERY = 500
+MOST_SKIPPED = 1000
 QUALIFYING_RANKED = 200
 """Under a filter, so many of the most popular items that pass it are ranked beside those that the walk reached."""
 
@@ -67,14 +71,9 @@ class Restrictions:
         """The places of the `k` highest scores, passing over each item that would break a cap."""
         if not self.caps or self.attributes is None:
             return strongest(scores, k)
-        values, used, kept = {name: self.attributes.of(name, items) for name in self.caps}, Counter[tuple](), []
-        for place in strongest(scores, len(scores)).tolist():
-            own = [(name, value) for name in self.caps for value in values[name].get(items.item(place), ())]
-            if all(used[name, value] < self.caps[name] for name, value in own):
-                used.update(own)
-                kept.append(place)
-            if len(kept) == k:
-                break
+        caps = Caps(self.caps, self.attributes, items)
+        fitting = (place for place in strongest(scores, len(scores)).tolist() if caps.take(items.item(place)))
+        kept = list(islice(fitting, k))
         return np.array(kept, np.int64)
 
 
@@ -100,7 +99,23 @@ class Options:
     budget: int | None = None
     """The lists that this request's walk may read, in place of the model's own number."""
 
+    offset: int = 0
+    """Skip so many items, which earlier pages have shown."""
+    diversity: float = 0.0
+    """From 0 to 1: how far an item is moved down for being like one above it."""
+    pin: Collection[str] | Mapping[str, int] = ()
+    """Items for the first places, in order; or each with its place, from 1."""
+    boost: Mapping[str, float] | Collection[str] = ()
+    """{"film-9": 2} or ["film-9=2"]: what an item's score is multiplied by."""
+    new_share: float = 0.0
+    """From 0 to 1: the share of the places that go to items which few have tried."""
+
     def __post_init__(self) -> None:
+        if not isinstance(self.offset, Integral) or not 0 <= self.offset <= MOST_SKIPPED:
+            raise OptionError(f"the offset must be a whole number from 0 to {MOST_SKIPPED}, not {self.offset!r}")
+        for name in ("diversity", "new_share"):
+            if not isinstance(share := getattr(self, name), Real) or not 0 <= float(share) <= 1:
+                raise OptionError(f"{name} must be a number from 0 to 1, not {share!r}")
         if self.budget is not None and self.budget not in range(1, MOST_EXPANSIONS + 1):
             raise OptionError(f"the budget must be a whole number from 1 to {MOST_EXPANSIONS}, not {self.budget!r}")
         if self.viewing is not None and self.query is not None:
@@ -130,7 +145,45 @@ class Options:
     @property
     def is_by_score(self) -> bool:
         """Whether the list is in the order of the walk's own scores."""
-        return not self.context
+        return not self.context and not self.arranges
+
+    @cached_property
+    def arranges(self) -> bool:
+        return bool(self.diversity or self.new_share or len(self.pin) or len(self.boost))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the list is just the best new items."""
+        return not (self.restricts or self.arranges or self.offset or self.query is not None)
+
+    @cached_property
+    def excluded_ids(self) -> list[str]:
+        return as_ids(as_list(self.exclude))
+
+    @cached_property
+    def only_ids(self) -> list[str]:
+        return [] if self.only is None else as_ids(as_list(self.only))
+
+    @cached_property
+    def pins(self) -> dict[str, int]:
+        """Each pinned item's place."""
+        items = as_ids(as_list(self.pin))
+        if not isinstance(self.pin, Mapping):
+            return {item: place for place, item in enumerate(dict.fromkeys(items), 1)}
+        places = list(self.pin.values())
+        if not all(isinstance(place, int | np.integer) and place >= 1 for place in places) or len(set(places)) != len(
+            items
+        ):
+            raise OptionError(f"each pinned item needs a place of its own, from 1 up; not {dict(self.pin)}")
+        return dict(zip(items, map(int, places), strict=True))
+
+    @cached_property
+    def boosts(self) -> dict[str, float]:
+        given = self.boost
+        pairs = (
+            given.items() if isinstance(given, Mapping) else [str(each).rpartition("=")[::2] for each in as_list(given)]
+        )
+        return {as_id(item) or "": _factor(item, factor) for item, factor in pairs}
 
     @property
     def given(self) -> dict[str, Any]:
@@ -147,14 +200,11 @@ class Options:
         if not self.restricts:
             return NO_RESTRICTIONS
 
-        def numbers(items: Collection[str]) -> tuple[int, ...]:
-            return tuple(graph.nodes.known("item", as_ids(as_list(items))))
-
         masks = list(map(attributes.passing, self.conditions))
         return Restrictions(
             repeats=bool(self.repeats) or self.context == "viewing",
-            excluded=numbers(self.exclude),
-            only=None if self.only is None else numbers(self.only),
+            excluded=tuple(graph.nodes.known("item", self.excluded_ids)),
+            only=None if self.only is None else tuple(graph.nodes.known("item", self.only_ids)),
             passing=np.logical_and.reduce(masks) if masks else None,
             caps={name: _cap(name, most) for name, most, _ in _named(self.cap, "cap", "brand=2")},
             attributes=attributes,
@@ -201,6 +251,13 @@ def _condition(name: str, wanted: Any, is_text: bool) -> Condition:
     if not bounds[0] <= bounds[1] or wanted.keys() - {"min", "max"}:
         raise OptionError(f"the range of {name!r} takes a number as min, a larger one as max, or both; not {wanted}")
     return Condition(name, None, *bounds)
+
+
+def _factor(item: str, given: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if item != "" and 0 < (factor := float(given)) < math.inf:
+            return factor
+    raise OptionError(f"a boost is an item and a number above 0, as film-9=2; not {item!r} and {given!r}")
 
 
 def _cap(name: str, most: Any) -> int:

@@ -110,7 +110,7 @@ def replay(request: Request, k: int, by: str) -> Replay:
             source=last_hop and last_hop.source,
             relation=last_hop and last_hop.relation,
             probability=entry.score,
-            kept=entry.item in taken,
+            kept=request.options.offset < rank <= len(listed),
             moved=by_evidence[entry.item] - rank if entry.item in by_evidence else None,
         )
         items.append(decision)

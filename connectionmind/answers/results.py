@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 STRANGER = "user:?"
 CITED = ("paths", "path_shares", "shareable", "titles")
 IF_KNOWN = ("matches", "category", "km")
-NOTES = ("fallback", "note", "unknown", "actions", "bad_actions", "model_version", "model_trained")
+NOTES = ("id", "fallback", "note", "unknown", "actions", "bad_actions", "model_version", "model_trained")
 
 
 class Hop(NamedTuple):
@@ -86,7 +86,10 @@ class Recommendation:
     path_shares: list[float]
     """Each path's share of what the edges into the item add to its score; empty where not measured."""
     ranked_by: str
-    """"policy", "student", "viewing", "query" or "likeness"; "traits" or "popularity" beyond what the walk reached."""
+    """"policy", "student", "viewing", "query" or "likeness"; "traits" or "popularity" beyond what the walk reached.
+
+    "pin" and "new" have a place that the request kept for them.
+    """
     shareable: tuple[bool, ...] = field(default=(), repr=False)
     """For each path, whether the user may see it."""
     named: list[str] = field(default_factory=list, repr=False)
@@ -190,6 +193,8 @@ class Answer(Sequence[Recommendation]):
     model_version: str | None = field(default=None, compare=False)
     model_trained: str | None = field(default=None, compare=False)
     """When, in ISO 8601."""
+    id: str | None = field(default=None, compare=False)
+    """Differs for each answer. Impressions and clicks are posted with it."""
 
     @property
     def titles(self) -> dict[str, str]:

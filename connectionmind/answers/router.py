@@ -12,10 +12,12 @@ from connectionmind.answers.results import Answer
 from connectionmind.errors import EndpointError, ModelError, OptionError
 from connectionmind.exploration import Environment, Walk
 from connectionmind.graphs.activity import HEAVY_SHARE
+from connectionmind.graphs.removals import digest_of
 from connectionmind.policies import AnyPolicy, Rule, play
 from connectionmind.policies.baselines import ItemNeighbours, Trending
 from connectionmind.policies.graph.policy import GraphPolicy
 from connectionmind.policies.llm.client import awaited_until
+from connectionmind.storage.feedback import Arm
 from connectionmind.students.inference import Student
 from connectionmind.support.progress import log
 from connectionmind.training.model import Model
@@ -51,12 +53,17 @@ class Finished(NamedTuple):
 
 
 class Router:
-    def __init__(self, asked_share: float | None, deadline: float, has_chat_model: bool = False) -> None:
+    def __init__(
+        self, asked_share: float | None, deadline: float, has_chat_model: bool = False, control_share: float = 0
+    ) -> None:
+        if not 0 <= control_share <= 1:
+            raise OptionError(f"the control's share must be from 0 to 1, not {control_share}")
         if asked_share is not None and not 0 <= asked_share <= 1:
             raise OptionError(f"the policy's share must be from 0 to 1, not {asked_share}")
         if not deadline > 0:
             raise OptionError(f"the deadline must be above zero, not {deadline}")
         self.asked_share = asked_share
+        self.control_share = control_share
         self.deadline = deadline
         self._has_chat_model = has_chat_model
         self._worker = ThreadPoolExecutor(1, "policy")
@@ -76,11 +83,27 @@ class Router:
     def wants_policy(self, user: int, route: Route, model: Model) -> bool:
         if route not in ROUTES:
             raise OptionError(f"the route must be one of {', '.join(ROUTES)}, not {route!r}")
-        if route != "auto":
-            return route == "policy"
-        # Users who arrived after training count as the lightest.
+        return route == "policy" or (
+            route == "auto" and self._is_heavy(user, model) and not self._is_control(user, model)
+        )
+
+    def arm(self, user: int, route: Route, model: Model) -> Arm:
+        """Only users whom the model was trained with can be of the control, so no other is compared with it."""
+        if route != "auto" or user >= len(model.activity_ranks) or not self._is_heavy(user, model):
+            return "other"
+        return "control" if self._is_control(user, model) else "heavy"
+
+    def _is_heavy(self, user: int, model: Model) -> bool:
+        """Users who arrived after training count as the lightest."""
         ranks = model.activity_ranks
         return (ranks.item(user) if user < len(ranks) else 1) <= self.policy_share(model)
+
+    def _is_control(self, user: int, model: Model) -> bool:
+        """By a hash of their id, so that they stay there after any training or restart."""
+        if not self.control_share or user >= len(model.activity_ranks):
+            return False
+        digest = digest_of(f"control {model.environment.graph.nodes.own_id(user)}")
+        return int(digest[:8], 16) / 16**8 < self.control_share
 
     def finish(
         self, walks: Sequence[Walk], route: Route, model: Model, policy: Callable[[Model], AnyPolicy]

@@ -72,7 +72,7 @@ def _likes(request: Request) -> list[str]:
 
 def _above(request: Request, told: Explanation) -> list[str]:
     assert told.rank
-    return [f"item:{entry.item}" for entry in items_for(request, told.rank, told.route)[:-1]]
+    return [f"item:{entry.item}" for entry in items_for(request, told.rank, told.route)[: told.rank - 1]]
 
 
 def _such_as(request: Request, items: Sequence[str]) -> str:

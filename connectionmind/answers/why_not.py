@@ -24,6 +24,7 @@ from connectionmind.support.plurals import counted
 
 RANKS_SEARCHED = 200
 """For a viewed item or a query, whose rankers order only as many as they are asked for."""
+PLACED = {"pin": "The request pins it there.", "new": "It has one of the places that are kept for new items."}
 
 
 class Placing(NamedTuple):
@@ -56,10 +57,10 @@ def explanation(request: Request, item: str, k: int, by: str) -> Explanation:
     elif bar := bar_to(request, node):
         verdict = f"No: {bar.cause}."
         return replace(told, verdict=verdict, standing=verdict, reason=bar.reason, title=bar.title)
-    elif request.options.context:
-        placing = _below_in_context(request, item, listed, k, by)
+    elif not request.options.is_by_score:
+        placing = _below_in_longer_list(request, item, listed, by)
     else:
-        placing = _below(request, node, listed, k, by)
+        placing = _below(request, node, listed, by)
 
     sentences = [placing.verdict, *placing.causes]
     by_evidence = None
@@ -88,7 +89,9 @@ def rank_in(listed: Sequence[Recommendation], item: str) -> int | None:
 
 def _in_the_list(walk: Walk, node: int, entry: Recommendation, rank: int) -> Placing:
     causes = _on_matching(entry)
-    if not entry.paths:
+    if entry.ranked_by in PLACED:
+        causes.append(PLACED[entry.ranked_by])
+    elif not entry.paths:
         if entry.ranked_by == "popularity":
             causes.append("Too few items were found, and it fills the list.")
         elif fame_of(walk.graph.compiled, np.int32(node)) != OBSCURE:
@@ -98,7 +101,7 @@ def _in_the_list(walk: Walk, node: int, entry: Recommendation, rank: int) -> Pla
     return Placing(rank, entry, f"Yes: it is number {rank}.", causes)
 
 
-def _below(request: Request, node: int, listed: Sequence[Recommendation], k: int, by: str) -> Placing:
+def _below(request: Request, node: int, listed: Sequence[Recommendation], by: str) -> Placing:
     walk = request.walk
     restrictions = request.with_repeats(request.restrictions())
     places, chances = ranking(walk, restrictions, len(walk.items))
@@ -120,28 +123,31 @@ def _below(request: Request, node: int, listed: Sequence[Recommendation], k: int
     rank = int(own[0]) + 1
     (entry,) = cited(walk, walk.items[places[own]], chances[own], paths_of(walk, places[own]), by)
     last = walk.graph.nodes.number(f"item:{listed[-1].item}")
-    ratio = chances[min(k, len(chances)) - 1] / max(chances[own[0]], 1e-12)
+    ratio = chances[min(len(listed), len(chances)) - 1] / max(chances[own[0]], 1e-12)
     causes = [_gap_to(listed, ratio), cause_of_gap(walk, node, last, ratio)]
     return Placing(rank, entry, f"No: it is number {rank:,}, and the list has {len(listed)}.", causes)
 
 
-def _below_in_context(request: Request, item: str, listed: Sequence[Recommendation], k: int, by: str) -> Placing:
+def _below_in_longer_list(request: Request, item: str, listed: Sequence[Recommendation], by: str) -> Placing:
     # A longer list draws on more candidates and may order them otherwise, so the list itself keeps its places.
     taken = {entry.item for entry in listed}
-    longer = [*listed, *(entry for entry in items_for(request, RANKS_SEARCHED, by) if entry.item not in taken)]
+    from_the_top = request.having(options=replace(request.options, offset=0))
+    longer = [*listed, *(entry for entry in items_for(from_the_top, RANKS_SEARCHED, by) if entry.item not in taken)]
     if rank := rank_in(longer, item):
         entry = longer[rank - 1]
         causes = _on_matching(entry)
         if listed[-1].matches and not entry.matches:
             causes.append("Every match comes before it.")
+        elif request.options.arranges:
+            causes.append("Its score alone does not decide, since the request rearranges the list.")
         elif listed[-1].score > entry.score > 0:
             causes.append(_gap_to(listed, listed[-1].score / entry.score))
         return Placing(rank, entry, f"No: it is number {rank}, and the list has {len(listed)}.", causes)
 
-    alone = items_for(request.having(options=replace(request.options, only=[item], cap=())), 1, by)
+    alone = items_for(request.having(options=replace(from_the_top.options, only=[item], cap=())), 1, by)
     if not alone:
         return Placing(None, None, "No: no shared users, words or labels link it closely to the viewed item.")
-    return Placing(None, None, f"No: it is not among the first {max(k, len(longer))}.", _on_matching(alone[0]))
+    return Placing(None, None, f"No: it is not among the first {len(longer)}.", _on_matching(alone[0]))
 
 
 def _on_matching(entry: Recommendation) -> list[str]:

@@ -10,14 +10,14 @@ from connectionmind.cli import commands
 from connectionmind.cli.parser import build_parser
 from connectionmind.cli.text import printable
 from connectionmind.errors import ConnectionMindError
-from connectionmind.support.progress import log
+from connectionmind.support.progress import AboveBars, log
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    progress = logging.StreamHandler()
+    progress = AboveBars()
     log.addHandler(progress)
     log.setLevel(logging.INFO if commands.is_main_process() else logging.WARNING)
     try:
@@ -27,6 +27,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ConnectionMindError, OSError) as error:
         print(f"connectionmind: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        # The install for serving leaves out what only training and the optional stages need.
+        print(f"connectionmind: this needs {error.name}; in the project's folder, run: pip install .", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

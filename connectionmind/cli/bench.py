@@ -37,12 +37,15 @@ def _own_baseline(named: str) -> tuple[str, Any]:
 
 
 def bench_stage(arguments: Namespace) -> None:
+    from connectionmind.datasets.databases import is_database
     from connectionmind.evaluation.benchmarks import plans, queries, viewing
     from connectionmind.evaluation.benchmarks.stage import StageBenchmark, write_results
     from connectionmind.policies.llm.chat import Chat
 
     settings, judge = settings_of(arguments), arguments.judge and Chat(*arguments.judge)
     if arguments.tools:
+        if is_database(arguments.data):
+            raise OptionError("with --tools, DATA is a file of examples and no database")
         results = plans.on_examples(Path(arguments.data), arguments.tools, settings.plans, judge)
     elif not arguments.test:
         raise OptionError(f"--task {arguments.task} needs --test FILE")

@@ -17,14 +17,15 @@ from connectionmind.cli.text import (
     answer_text,
     audience_text,
     calls_text,
+    clicks_text,
     explanation_text,
     itinerary_text,
     matches_text,
     receipt_text,
     report_text,
-    unlearned_text,
 )
 from connectionmind.errors import DataError, OptionError, require_extra
+from connectionmind.evaluation import training_summary
 from connectionmind.support.progress import log, track
 
 if TYPE_CHECKING:
@@ -56,8 +57,8 @@ def split(arguments: Namespace) -> None:
     how = {name: getattr(arguments, name) for name in ("test_share", "seed", "protocol", "cutoff", "core")}
     parts = split_dataset(open_dataset(arguments), **how)
     if parts.test.is_empty():
-        cause = f"from {arguments.cutoff} on" if arguments.cutoff else "too small to split;"
-        raise DataError(f"{arguments.data}: {cause} no user has a new item to hold out")
+        cause = f"from {arguments.cutoff} on" if arguments.cutoff else "the data is too small to split:"
+        raise DataError(f"{cause} no user has a new item to hold out")
     parts.train.write_csv(train_folder)
     write_csv(parts.test, test_file)
     print(f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item")
@@ -110,6 +111,13 @@ def rollback(arguments: Namespace) -> None:
     manifest = versions.rollback(arguments.model)
     trained = f" that was trained at {manifest['trained']}" if "trained" in manifest else " of an earlier release"
     print(f"{arguments.model} is again the model{trained}. Another rollback undoes this one.")
+
+
+def backup(arguments: Namespace) -> None:
+    from connectionmind.storage.backup import back_up
+
+    back_up(arguments.model, arguments.out)
+    print(f"Copied {arguments.model} to {arguments.out}")
 
 
 def erase(arguments: Namespace) -> None:
@@ -198,6 +206,20 @@ def post(arguments: Namespace) -> None:
         print(f"Skipped, for naming a deleted user or a withdrawn item: change number {numbers}.")
 
 
+def clicks(arguments: Namespace) -> None:
+    found = open_model(arguments).click_through()
+    print(json.dumps(found.to_dict()) if arguments.json else clicks_text(found))
+
+
+def report(arguments: Namespace) -> None:
+    from connectionmind.evaluation.training_report import write_training_report
+
+    if arguments.out.suffix != ".html":
+        raise OptionError(f"{arguments.out}: the name must end in .html")
+    write_training_report(open_model(arguments), arguments.out)
+    print(f"Wrote {arguments.out}")
+
+
 def refresh(arguments: Namespace) -> None:
     count = open_model(arguments).refresh()
     print(f"Folded {count:,} changes into {arguments.model}." if count else f"{arguments.model} is up to date.")
@@ -210,7 +232,9 @@ def _job(arguments: Namespace) -> Job:
 
 
 def _show(answer: Any, arguments: Namespace) -> None:
-    print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer))
+    titles = answer.titles.get if getattr(arguments, "paths", False) else None
+    first_rank = getattr(arguments, "offset", 0) + 1
+    print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer, titles, first_rank))
 
 
 def explain(arguments: Namespace) -> None:
@@ -263,13 +287,16 @@ def train_planner(arguments: Namespace) -> None:
 
     planner = Planner.train(examples, library, settings=settings.plans, seed=arguments.seed)
     planner.save(arguments.out)
-    print(*unlearned_text({"plans": planner.report}), f"Saved to {arguments.out}", sep="\n")
+    print(*training_summary.limits({"plans": planner.report}), f"Saved to {arguments.out}", sep="\n")
 
 
 def evaluate(arguments: Namespace) -> None:
     from connectionmind.evaluation import scoring
 
-    how = {name: getattr(arguments, name) for name in ("route", "k", "repeats", "budget", "per_user")}
+    how = {
+        name: getattr(arguments, name)
+        for name in ("route", "k", "repeats", "budget", "diversity", "new_share", "per_user")
+    }
     scores = scoring.evaluate(open_model(arguments), arguments.test, options=read_options(arguments), **how)
     print(json.dumps(scores, indent=2))
 

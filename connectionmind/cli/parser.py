@@ -1,6 +1,7 @@
 """Commands and their options. Imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+from importlib.metadata import version
 from pathlib import Path
 
 from connectionmind.cli.reading import add_data, add_reading
@@ -8,6 +9,7 @@ from connectionmind.cli.reading import add_data, add_reading
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="connectionmind", description="Recommendations that show their reasons.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('connectionmind')}")
     subcommands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
@@ -68,6 +70,10 @@ def build_parser() -> argparse.ArgumentParser:
     rollback = command("rollback", "go back to the model that the last training replaced; posts and deletions stay")
     rollback.add_argument("model", type=Path, metavar="MODEL")
 
+    backup = command("backup", "copy a model's folder, which may be in use")
+    backup.add_argument("model", type=Path, metavar="MODEL")
+    backup.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+
     erase = command("erase", "delete a user, take them out of every file of the model, and print a receipt")
     erase.add_argument("model", type=Path, metavar="MODEL")
     erase.add_argument("--user", required=True)
@@ -96,7 +102,9 @@ def build_parser() -> argparse.ArgumentParser:
         help="processes, with --out (default: up to 8 for --route student, else 1)",
     )
     recommend.add_argument("--allow-unknown", action="store_true", help="give an unknown --user the trending items")
+    recommend.add_argument("--paths", action="store_true", help="draw each item's paths")
     _add_filters(recommend)
+    _add_arrangement(recommend)
     _add_context(recommend)
     ray = recommend.add_argument_group("on Ray, with --out")
     ray.add_argument(
@@ -139,6 +147,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--skip-removed", action="store_true", help="leave out what names a deleted user or a withdrawn item"
     )
 
+    clicks = command("clicks", "click-through by route and model, and of the policy against its control")
+    clicks.add_argument("model", type=Path, metavar="MODEL")
+    clicks.add_argument("--json", action="store_true")
+
+    report = command("report", "write one page on a model's data, training and answers")
+    report.add_argument("model", type=Path, metavar="MODEL")
+    report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+
     refresh = command("refresh", "fold what was posted into the graph, without training")
     refresh.add_argument("model", type=Path, metavar="MODEL")
 
@@ -153,6 +169,7 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--allow-unknown", action="store_true", help="an unknown --user has the trending items")
     _add_route(explain, repeats=True)
     _add_filters(explain)
+    _add_arrangement(explain)
     _add_context(explain)
     explain.add_argument("--json", action="store_true")
     explain.add_argument("--end-user", action="store_true", help="remove strangers from the paths")
@@ -182,6 +199,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("-k", type=positive, nargs="+", default=[5, 10, 20, 50], metavar="N", help="the cutoffs")
     evaluate.add_argument("--per-user", type=Path, metavar="FILE", help="write each user's scores to this .csv file")
     _add_route(evaluate, repeats=True)
+    _add_variety(evaluate)
     add_reading(evaluate)
 
     _add_model(command("explore", "ask about a model in the terminal"))
@@ -248,6 +266,24 @@ def _add_filters(parser: argparse.ArgumentParser) -> None:
     filters.add_argument("--cap", action="append", default=[], metavar="NAME=N", help="at most N items with one value")
 
 
+def _add_arrangement(parser: argparse.ArgumentParser) -> None:
+    arrangement = _add_variety(parser)
+    arrangement.add_argument("--pin", action="append", default=[], metavar="ITEM", help="first; may be repeated")
+    arrangement.add_argument("--boost", action="append", default=[], metavar="ITEM=FACTOR", help="may be repeated")
+    arrangement.add_argument("--offset", type=natural, default=0, metavar="N", help="skip the first N items")
+
+
+def _add_variety(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    arrangement = parser.add_argument_group("arranging the list")
+    arrangement.add_argument(
+        "--diversity", type=float, default=0, metavar="0..1", help="move items down that are like one above"
+    )
+    arrangement.add_argument(
+        "--new-share", type=float, default=0, metavar="0..1", help="of the places, for items that few have tried"
+    )
+    return arrangement
+
+
 def _add_context(parser: argparse.ArgumentParser) -> None:
     context = parser.add_argument_group("in context")
     context.add_argument("--viewing", metavar="ITEM", help="the item on the user's screen")
@@ -267,6 +303,13 @@ def _add_model(parser: argparse.ArgumentParser, deadline: float = 10) -> None:
     parser.add_argument("--wording", type=Path, metavar="FILE", help="a TOML file of sentences for the reasons")
     policy = parser.add_argument_group("the policy")
     policy.add_argument("--policy-share", type=float, metavar="SHARE", help="of users (default: what validation chose)")
+    policy.add_argument(
+        "--control-share",
+        type=float,
+        default=0,
+        metavar="SHARE",
+        help="of those users, held on the student as a control",
+    )
     policy.add_argument(
         "--backend", default="transformers", help="transformers (default), vllm, or the URL of `vllm serve`"
     )

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from connectionmind.datasets import Dataset, ReadOptions
 
-DATA_HELP = "a folder of tables, one interactions file, a publisher's folder or zip, or delicious, lastfm or foursquare"
+DATA_HELP = (
+    "a folder of tables, one interactions file, an SQLite file, a database's URL, a publisher's folder or zip, "
+    "or delicious, lastfm or foursquare"
+)
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +31,14 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         default=[],
         metavar="OURS=YOURS",
         help="by name or place, as user=account or item=2",
+    )
+    reading.add_argument(
+        "--table",
+        type=pair,
+        action="append",
+        default=[],
+        metavar="OURS=YOURS",
+        help="of a database, as interactions=orders",
     )
     reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
     reading.add_argument("--order", metavar="COLUMN", help="a column that orders rows of the same time")
@@ -77,6 +88,7 @@ def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, 
         traits=arguments.trait,
         lists={column: character(mark) for column, mark in arguments.lists},
         order=arguments.order,
+        tables=dict(arguments.table),
     )
 
 

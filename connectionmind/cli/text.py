@@ -6,6 +6,7 @@ from typing import Any
 
 from connectionmind.answers.explanation import UNUSED, Explanation
 from connectionmind.answers.results import Answer, Hop, Itinerary
+from connectionmind.evaluation import training_summary
 from connectionmind.support.plurals import counted
 
 Titles = Callable[[str], str | None]
@@ -18,7 +19,7 @@ def printable(text: str) -> str:
     return "".join(" " if unicodedata.category(character) in ("Cc", "Zl", "Zp") else character for character in text)
 
 
-def answer_text(answer: Answer, titles: Titles | None = None) -> str:
+def answer_text(answer: Answer, titles: Titles | None = None, first_rank: int = 1) -> str:
     """With `titles`, each item's paths are drawn too."""
     route = f"{answer.route}, because {answer.fallback}" if answer.fallback else answer.route
     route += f"; {answer.bad_actions} of its {answer.actions} actions fell to the student" if answer.bad_actions else ""
@@ -27,8 +28,8 @@ def answer_text(answer: Answer, titles: Titles | None = None) -> str:
     lines = [f"For user {answer.user} ({source}):" if answer.user is not None else f"{source.capitalize()}:"]
     lines += [f"Not known: {', '.join(answer.unknown)}"] if answer.unknown else []
     lines += [answer.note] if answer.note else []
-    for rank, entry in enumerate(answer.items, 1):
-        if entry.matches is False and rank > 1 and answer[rank - 2].matches:
+    for rank, entry in enumerate(answer.items, first_rank):
+        if entry.matches is False and rank > first_rank and answer[rank - first_rank - 1].matches:
             lines.append("Nothing else matches. Suggestions:")
         details = "".join(f", {each}" for each in (entry.category, entry.km is not None and f"{entry.km:g} km") if each)
         lines += [f"{rank:3}. {_named(entry.item, entry.title)}{details}", f"     {entry.reason}."]
@@ -122,6 +123,35 @@ def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
     return [line for root, tree in trees.items() for line in (_named(root, titles(root)), *draw(tree, ""))]
 
 
+def clicks_text(found: Any) -> str:
+    if not found.rates:
+        return "No impression has been posted. Post them with their answers' ids to /api/feedback."
+    lines = [
+        f"{'Trained':22}{'Version':20}{'Route':10}{'Arm':9}{'People':>8}{'Shown':>10}{'Clicks':>9}  Click-through (95%)"
+    ]
+    for (trained, version, route, arm), rate in found.rates.items():
+        counts = f"{rate.people:8,}{rate.impressions:10,}{rate.clicks:9,}"
+        lines.append(
+            f"{trained:22}{version:20}{route:10}{arm:9}{counts}  {rate.rate:.2%} ({rate.low:.2%} to {rate.high:.2%})"
+        )
+    for gain in found.gains:
+        verdict = (
+            "The policy is better"
+            if gain.low > 0
+            else "The student is better"
+            if gain.high < 0
+            else "No clear difference"
+        )
+        points = "{:+.2f} points ({:+.2f} to {:+.2f})".format(
+            *(100 * each for each in (gain.difference, gain.low, gain.high))
+        )
+        lines.append(
+            f"{verdict} for heavy users under the model of {gain.model_trained}: "
+            f"{gain.heavy.rate:.2%} against the control's {gain.control.rate:.2%}, {points}."
+        )
+    return "\n".join(lines)
+
+
 def receipt_text(receipt: Any) -> str:
     lines = [f"User {receipt.user} is erased from {receipt.folder}. Checked at {receipt.time}:"]
     lines += [f"  {file}: {finding}" for file, finding in receipt.checked.items()]
@@ -131,14 +161,13 @@ def receipt_text(receipt: Any) -> str:
 
 
 def report_text(report: dict[str, Any]) -> str:
-    scores, kept = report["validation_ndcg@10"], report["kept"].values()
-    rows = [f"  {name:36} {score:.4f}{'  kept' if name in kept else ''}" for name, score in scores.items()]
-    for stage in ("viewing", "query"):
-        rows += [
-            f"  {name:36} {score:.4f}" for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()
-        ]
-    heading = f"Validation NDCG@10, on {report['examples']['validation']:,} examples:"
-    return "\n".join([heading, *rows, *routing_text(report), *unlearned_text(report)])
+    lines = [*training_summary.protocol(report), "", f"{'':38}NDCG@10   95% interval"]
+    for name, (mean, low, high) in training_summary.intervals(report).items():
+        lines.append(f"  {name:36}{mean:<10.4f}{low:.4f} to {high:.4f}")
+    lines += ["", "Checkpoints"]
+    for name, (score, role) in training_summary.checkpoints(report).items():
+        lines.append(f"  {name:36}{score:<10.4f}{role}".rstrip())
+    return "\n".join([*lines, "", *routing_text(report), *training_summary.limits(report)])
 
 
 def routing_text(report: dict[str, Any]) -> list[str]:
@@ -153,14 +182,6 @@ def routing_text(report: dict[str, Any]) -> list[str]:
             "The policy is not clearly better for the heaviest tenth, so it gets no users unless it is asked for."
         )
     return lines
-
-
-def unlearned_text(report: dict[str, Any]) -> list[str]:
-    return [
-        f"The {name} stage learned nothing, and will not answer. Train it for longer, or on more data."
-        for name in ("viewing", "query", "plans")
-        if not report.get(name, {}).get("learned", True)
-    ]
 
 
 def _named(name: str, title: str | None) -> str:

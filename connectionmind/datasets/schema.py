@@ -73,8 +73,12 @@ class ReadOptions:
     """Your column to the mark between the values in each of its cells, as {"cast": ","}; "" if they are no lists."""
     order: str | None = None
     """A column of the log that orders rows of the same time."""
+    tables: Mapping[str, str] = field(default_factory=dict)
+    """In a database, our table's name to yours: {"interactions": "shop.orders"}. With "" one is not read."""
 
     def __post_init__(self) -> None:
+        if unknown := self.tables.keys() - TABLES.keys():
+            raise OptionError(f"there is no table {min(unknown)!r}; the tables are {', '.join(TABLES)}")
         if isinstance(self.traits, str):
             raise OptionError(f"traits are a list of columns, not the single text {self.traits!r}")
         if wrong := [kind for kind, factor in self.kinds.items() if factor is not None and not math.isfinite(factor)]:

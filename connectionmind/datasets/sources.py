@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from connectionmind.datasets.columns import has_required_columns
+from connectionmind.datasets.databases import is_database, read_database
 from connectionmind.datasets.dataset import Dataset, SplitRecord
 from connectionmind.datasets.files import SUFFIXES, read_table_file
 from connectionmind.datasets.folders import Folder, opened
@@ -23,11 +24,15 @@ PARQUET_FOLDER = ("part-*.parquet", "*=*", "_*")
 
 
 def read_dataset(source: str | Path, options: ReadOptions | None = None, *, strict: bool = True) -> Dataset:
-    """Read a folder of tables, one interactions file, a publisher's folder or zip, or a public set by name.
+    """Read a folder of tables, one interactions file, a database, a publisher's folder or zip, or a public set.
 
     If `strict`, an option that matches nothing is an error.
     """
     options = options or ReadOptions()
+    if is_database(source):
+        return Dataset.from_raw(read_database(source, options), options, strict)
+    if options.tables and strict:
+        raise DataError(f"{source}: --table names the tables of a database, and this is none")
     path = Path(source)
     if not path.exists():
         from connectionmind.datasets import downloads

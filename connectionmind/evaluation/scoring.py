@@ -75,6 +75,8 @@ def evaluate(
     k: int | Sequence[int] = CUTOFFS,
     repeats: bool = False,
     budget: int | None = None,
+    diversity: float = 0,
+    new_share: float = 0,
     options: ReadOptions | None = None,
     per_user: str | Path | None = None,
 ) -> dict[str, Any]:
@@ -102,7 +104,9 @@ def evaluate(
 
     scores, routes, fallbacks, best_ranks, with_path = [], [], Counter[str](), dict[str, int](), []
     actions = bad_actions = 0
-    answers = model.recommend_many(relevant, max(*cutoffs, 10), route, repeats=repeats, budget=budget)
+    answers = model.recommend_many(
+        relevant, max(*cutoffs, 10), route, repeats=repeats, budget=budget, diversity=diversity, new_share=new_share
+    )
     for answer, wanted in zip(track(answers, "users", len(relevant)), relevant.values(), strict=True):
         scores.append(ranking_metrics([entry.item for entry in answer.items], wanted, cutoffs))
         actions, bad_actions = actions + answer.actions, bad_actions + answer.bad_actions

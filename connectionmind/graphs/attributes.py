@@ -62,7 +62,9 @@ class Attributes:
     def names(self) -> list[str]:
         types = [name for name in self._graph.types[Kind.OTHER :] if name != TRAIT]
         columns = (name.removeprefix(MARK) for name in further_names(self._items()))
-        return sorted({name.lower(): name for name in ("category", "tag", *self._posted, *types, *columns)}.values())
+        kinds = self._graph.kinds
+        labels = [name for name in ("category", "tag") if (kinds == self._graph.types.index(name)).any()]
+        return sorted({name.lower(): name for name in (*labels, *self._posted, *types, *columns)}.values())
 
     def passing(self, condition: Condition) -> Array:
         """[nodes] a mask."""
@@ -71,13 +73,20 @@ class Attributes:
                 raise OptionError(f"no item's {condition.name!r} is a number, so it takes values and no range")
             test = pl.col("number").is_between(condition.least, condition.most)
         else:
-            wanted = pl.Series(condition.values, dtype=pl.String).str.strip_chars().str.to_lowercase()
-            numbers = wanted.cast(pl.Float64, strict=False).drop_nulls()
-            is_short = pl.col("number").abs() < 2**53  # beyond that, two codes may be one float
-            test = pl.col("value").is_in(wanted.implode()) | (pl.col("number").is_in(numbers.implode()) & is_short)
+            test = _has_any(condition.values)
         mask = np.zeros(len(self._graph.kinds), bool)
         mask[self._values(condition.name).filter(test)["item"].to_numpy()] = True
         return mask
+
+    def missing(self, condition: Condition) -> list[str]:
+        """Those of its values that no item has."""
+        asked = condition.values or ()
+        found = self._values(condition.name).filter(_has_any(asked))
+        texts = set(found["value"].unique())
+        numbers = set(found["number"].drop_nulls().unique())
+        wanted = _wanted(asked)
+        rows = zip(asked, wanted, wanted.cast(pl.Float64, strict=False), strict=True)
+        return [value for value, text, number in rows if text not in texts and number not in numbers]
 
     def of(self, name: str, items: Array) -> dict[int, list[str]]:
         rows = self._values(name).filter(pl.col("item").is_in(pl.Series(items, dtype=pl.Int32).implode()))
@@ -87,7 +96,9 @@ class Attributes:
         """Names match in any case."""
         if (key := asked.lower()) not in self._current:
             if not (name := next((name for name in self.names if name.lower() == key), None)):
-                raise OptionError(f"the items have no {asked!r}; they have {', '.join(self.names)}")
+                raise OptionError(
+                    f"the items have no {asked!r}; they have {', '.join(self.names) or 'nothing to filter by'}"
+                )
             posted = pl.DataFrame(list(self._posted.get(key, {}).items()), SCHEMA, orient="row")
             is_column = MARK + name in self._items().columns
             stored = self._items().select("item", value=MARK + name) if is_column else self._linked(name)
@@ -109,6 +120,17 @@ class Attributes:
         list_of_edge, edges = graph.read(nodes[owners], lists["relation"][is_of_items], lists["length"][is_of_items])
         labels = pl.Series(list(map(graph.nodes.label, nodes.tolist())), dtype=pl.String)
         return pl.DataFrame({"item": edges.target, "value": labels.gather(owners[list_of_edge])}, SCHEMA)
+
+
+def _wanted(values: Sequence[str]) -> pl.Series:
+    return pl.Series(values, dtype=pl.String).str.strip_chars().str.to_lowercase()
+
+
+def _has_any(values: Sequence[str]) -> pl.Expr:
+    wanted = _wanted(values)
+    numbers = wanted.cast(pl.Float64, strict=False).drop_nulls()
+    is_short = pl.col("number").abs() < 2**53  # beyond that, two codes may be one float
+    return pl.col("value").is_in(wanted.implode()) | (pl.col("number").is_in(numbers.implode()) & is_short)
 
 
 def _numbered_columns(nodes: Nodes, items: Callable[[], pl.DataFrame]) -> pl.DataFrame:

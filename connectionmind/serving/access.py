@@ -22,6 +22,7 @@ END_USER_ENDPOINTS = {
     "POST /api/recommend",
     "POST /api/recommend/history",
     "POST /api/recommend/batch",
+    "POST /api/recommend/shelves",
     "GET /api/similar",
     "POST /api/similar",
     "GET /api/explain",
@@ -33,6 +34,7 @@ END_USER_ENDPOINTS = {
 END_USER_PARAMETERS = {
     *("user", "users", "history", "item", "allow_unknown"),
     *("k", "exclude", "only", "where", "cap", "repeats"),
+    *("offset", "diversity", "new_share", "pin", "boost", "shelves"),
     *("viewing", "related", "at", "query", "near", "context"),
     *("view", "format"),
 }

@@ -1,11 +1,14 @@
 """The service, put together."""
 
+from __future__ import annotations
+
 import json
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
@@ -18,11 +21,14 @@ from connectionmind.recommender import Recommender
 from connectionmind.serving.access import Tokens, check_parameters
 from connectionmind.serving.browsing import browsing_routes
 from connectionmind.serving.guard import Guard
+from connectionmind.serving.health import Health
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
-from connectionmind.serving.reads import planner_routes, read_routes
+from connectionmind.serving.reads import read_routes
 from connectionmind.serving.writes import write_routes
-from connectionmind.tasks.plans.planner import Planner
+
+if TYPE_CHECKING:
+    from connectionmind.tasks.plans.planner import Planner
 
 PAGE = Path(__file__).with_name("page")
 PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -41,23 +47,20 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
     served = Keeper(model) if isinstance(model, Recommender) else model
     metrics = Metrics(served if isinstance(served, Keeper) else None)
     app.add_middleware(Guard, tokens=tokens or Tokens())
-    if isinstance(served, Planner):
+    if not isinstance(served, Keeper):
+        from connectionmind.serving.planning import planner_routes  # only now, since it brings in torch
+
         app.include_router(planner_routes(served), prefix="/api")
+        app.get("/health", tags=["operate"])(lambda: {"status": "ok"})
     else:
-        for routes in (read_routes(served, metrics), browsing_routes(served), write_routes(served, metrics)):
+        health = Health(served)
+        for routes in (read_routes(served, metrics), browsing_routes(served), write_routes(served, metrics, health)):
             app.include_router(routes, prefix="/api")
         add_page(app)
-
-    @app.get("/health", tags=["operate"])
-    async def health() -> dict[str, str | int | bool]:
-        if isinstance(served, Planner):
-            return {"status": "ok"}
-        current = served.model
-        of_model = {"model_version": current.model_version, "model_trained": current.model.trained}
-        return {"status": "ok", **of_model, "model_age_seconds": current.model.age, "is_newest": not served.refusal}
+        add_health(app, served, health)
 
     @app.get("/metrics", tags=["operate"])
-    async def prometheus_metrics() -> Response:
+    def prometheus_metrics() -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(ConnectionMindError)
@@ -79,6 +82,25 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
         return Response(json.dumps({"detail": causes}), 422, media_type="application/json")
 
     return app
+
+
+def add_health(app: FastAPI, keeper: Keeper, health: Health) -> None:
+    # Anyone may ask this, so the trials wait for one thread of their own and not for those that answer.
+    one_at_a_time = CapacityLimiter(1)
+
+    @app.get("/health", tags=["operate"])
+    async def check_health(response: Response) -> dict[str, str | int | bool]:
+        """A 503 while writes fail."""
+        status = await to_thread.run_sync(health.status, limiter=one_at_a_time)
+        response.status_code = 503 if status == "writes fail" else 200
+        model = keeper.model
+        return {
+            "status": status,
+            "model_version": model.model_version,
+            "model_trained": model.model.trained,
+            "model_age_seconds": model.model.age,
+            "is_newest": not keeper.refusal,
+        }
 
 
 def add_page(app: FastAPI) -> None:

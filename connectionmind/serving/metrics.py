@@ -7,10 +7,18 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from connectionmind.answers.clicks import GROUPS, ClickThrough
 from connectionmind.answers.results import Answer
 from connectionmind.serving.keeper import Keeper
 
 SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+CLICK_GAUGES = {
+    "impressions": "Impressions in the log.",
+    "clicks": "Those of them that were clicked.",
+    "rate": "Clicks for each impression.",
+    "low": "The lower end of its 95% interval.",
+    "high": "The upper end of its 95% interval.",
+}
 
 
 class Metrics:
@@ -48,6 +56,8 @@ class Metrics:
             model = self._keeper.model
             yield InfoMetricFamily("connectionmind_model", "The model being served.", {"version": model.model_version})
             yield GaugeMetricFamily("connectionmind_model_age_seconds", "Since it was trained.", model.model.age)
+            if model.model.stored:
+                yield from _click_metrics(model.click_through())
 
     def answered(self, answers: Sequence[Answer], seconds: float | None = None) -> None:
         for answer in answers:
@@ -59,3 +69,21 @@ class Metrics:
                 self._actions.labels("false").inc(answer.bad_actions)
             if seconds is not None:
                 self._seconds.labels(answer.route).observe(seconds)
+
+
+def _click_metrics(clicks: ClickThrough) -> Iterator[Metric]:
+    """Gauges, since the log lets go of its oldest impressions."""
+    for name, meaning in CLICK_GAUGES.items():
+        gauge = GaugeMetricFamily(f"connectionmind_click_through_{name}", meaning, labels=GROUPS)
+        for group, rate in clicks.rates.items():
+            gauge.add_metric(group, getattr(rate, name))
+        yield gauge
+    gains = GaugeMetricFamily(
+        "connectionmind_policy_gain",
+        "The click-through of the policy's users less the control's, and its 95% interval.",
+        labels=["model_trained", "value"],
+    )
+    for gain in clicks.gains:
+        for value in ("difference", "low", "high"):
+            gains.add_metric([gain.model_trained, value], getattr(gain, value))
+    yield gains

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Body, Query, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -19,8 +19,6 @@ from connectionmind.serving import schemas
 from connectionmind.serving.exports import write_explanation
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
-from connectionmind.tasks.plans.examples import Context
-from connectionmind.tasks.plans.planner import Planner
 
 Json = dict[str, Any]
 Result = TypeVar("Result", Answer, Explanation, Itinerary)
@@ -58,6 +56,10 @@ def cut_to(schema: type[BaseModel], result: Result) -> Json:
     return schema.model_validate(result.to_dict()).model_dump(exclude_unset=True)
 
 
+def answer_in_view(answer: Answer, view: schemas.View) -> Json:
+    return cut_to(schemas.AnswerReasonsOut, answer) if view == "reasons" else in_view(answer, view).to_dict()
+
+
 def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     api = Routes(tags=["ask"])
 
@@ -88,6 +90,15 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         """The same, with the request in the query string."""
         return await recommend(request)
 
+    @api.on_post("/recommend/shelves", dict[str, schemas.AnswerOut | schemas.AnswerReasonsOut])
+    def recommend_shelves(request: schemas.ForShelves) -> Response:
+        """Several lists for one screen, with no item twice."""
+        asked = {name: shelf.options() for name, shelf in request.shelves.items()}
+        common: Json = {"allow_unknown": request.allow_unknown, "exclude": request.exclude}
+        shelves = keeper.model.shelves(request.user, asked, request.route, **common)
+        metrics.answered(list(shelves.values()))
+        return as_json({name: answer_in_view(answer, request.view) for name, answer in shelves.items()})
+
     @api.on_post("/recommend/history", AnswerInView)
     def recommend_for_history(request: schemas.ForHistory) -> Response:
         """For someone known only by the items that they like. Nothing is stored."""
@@ -99,9 +110,7 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         """One answer for each user, in order. An unknown one gets trending items, and is named."""
         answers = list(keeper.model.recommend_many(request.users, **request.options()))
         metrics.answered(answers)
-        if request.view == "reasons":
-            return as_json([cut_to(schemas.AnswerReasonsOut, answer) for answer in answers])
-        return as_json([in_view(answer, request.view).to_dict() for answer in answers])
+        return as_json([answer_in_view(answer, request.view) for answer in answers])
 
     @api.on_post("/similar", AnswerInView)
     def similar(request: schemas.ForItem) -> Response:
@@ -156,16 +165,5 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
             write_explanation(explanation_of(request), path)
             headers = {"content-disposition": f"attachment; filename={path.name}"}
             return Response(path.read_bytes(), media_type="application/octet-stream", headers=headers)
-
-    return api
-
-
-def planner_routes(planner: Planner) -> APIRouter:
-    api = APIRouter(tags=["ask"])
-
-    @api.post("/plan")
-    def plan(context: Annotated[Context, Body(embed=True)]) -> Json:
-        """The tool calls for a context."""
-        return planner.plan(context)._asdict()
 
     return api

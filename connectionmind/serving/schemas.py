@@ -6,9 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from connectionmind.answers.browsing import Node
 from connectionmind.answers.matches import Order
-from connectionmind.answers.options import LONGEST_QUERY, MOST_EXPANSIONS
+from connectionmind.answers.options import LONGEST_QUERY, MOST_EXPANSIONS, MOST_SKIPPED
 from connectionmind.answers.replay import Decision
 from connectionmind.answers.router import Route
+from connectionmind.answers.shelves import MOST_SHELVES
 from connectionmind.graphs.changes import Id
 
 MAX_K = 200
@@ -31,6 +32,8 @@ Offset = Annotated[int, Field(ge=0, le=10**7)]
 Budget = Annotated[int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")]
 Few = Field(max_length=20)
 Texts = Annotated[list[Id], Few]
+Placed = Annotated[list[Id], Field(max_length=MAX_K)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Value = str | int | float | bool
 Where = Annotated[dict[Id, Value | Annotated[list[Value], Field(max_length=MAX_IDS)] | dict[str, float | None]], Few]
 
@@ -46,6 +49,7 @@ class Listing(_Request):
     only: Ids | None = None
     where: Where | Texts = Field([], examples=[{"brand": ["OPI", "Essie"], "price": {"max": 20}}])
     cap: Annotated[dict[Id, int], Few] | Texts = Field([], examples=[{"brand": 2}])
+    offset: Annotated[int, Field(ge=0, le=MOST_SKIPPED, description="The items that earlier pages have shown.")] = 0
 
     def options(self) -> dict[str, Any]:
         return self.model_dump(exclude={"view", "user", "users", "history", "item", "format"}, exclude_defaults=True)
@@ -57,16 +61,25 @@ class _ByLink(_Request):
 
 
 class _InContext(_Request):
-    route: Route = "auto"
-    budget: Budget = None
     viewing: Id | None = Field(None, description="The item on the user's screen.")
     related: bool = Field(False, description="New items like the viewed one, and not where the user goes next.")
     at: Time | None = Field(None, description="When they are viewing it.")
     query: Annotated[str, Field(max_length=LONGEST_QUERY)] | None = Field(None, description="What the user typed.")
 
 
-class Ranking(Listing, _InContext):
+class _Arranged(Listing, _InContext):
     repeats: bool = False
+    diversity: Share = Field(0, description="How far an item is moved down for being like one above it.")
+    new_share: Share = Field(0, description="The share of the places that go to items which few have tried.")
+    pin: Placed | Annotated[dict[Id, int], Field(max_length=MAX_K)] = Field(
+        [], description="Items for the first places, or each with its place."
+    )
+    boost: Annotated[dict[Id, float], Field(max_length=MAX_K)] | Placed = Field([], examples=[{"film-9": 2}])
+
+
+class Ranking(_Arranged):
+    route: Route = "auto"
+    budget: Budget = None
 
 
 class ForUser(Ranking):
@@ -76,7 +89,23 @@ class ForUser(Ranking):
 
 
 class ForUserByLink(_ByLink, ForUser):  # type: ignore[misc]
-    pass
+    pin: Placed = []
+    boost: Placed = Field([], examples=[["film-9=2"]])
+
+
+class Shelf(_Arranged):
+    """It has nothing that the end users' token may not set, since only the request's own keys are checked for that."""
+
+    view: None = None  # type: ignore[assignment]
+
+
+class ForShelves(_Request):
+    user: Id
+    shelves: Annotated[dict[Id, Shelf], Field(min_length=1, max_length=MOST_SHELVES, description="By name, in order.")]
+    view: View = "end_user"
+    route: Route = "auto"
+    exclude: Ids = Field([], description="From every shelf.")
+    allow_unknown: bool = False
 
 
 class ForUsers(Ranking):
@@ -161,6 +190,7 @@ class ItemOut(BaseModel):
 
 
 class AnswerOut(BaseModel):
+    id: str = Field(description="Impressions and clicks are posted with it.")
     user: str | None
     route: Literal["policy", "student", "viewing", "related", "query", "similar", "trending"]
     fallback: str | None = Field(None, description="Why the student answered in the policy's place.")
@@ -223,6 +253,7 @@ class ItemReasonOut(BaseModel):
 
 
 class AnswerReasonsOut(BaseModel):
+    id: str
     user: str | None
     note: str | None = None
     unknown: list[str] = []

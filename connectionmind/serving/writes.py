@@ -17,10 +17,12 @@ from connectionmind.graphs.changes import (
     NewUser,
     WithdrawItem,
 )
+from connectionmind.serving.health import Health
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
 from connectionmind.serving.reads import Routes
 from connectionmind.serving.schemas import MAX_CHANGES, Stored
+from connectionmind.storage.feedback import Feedback
 
 Several = Body(min_length=1, max_length=MAX_CHANGES)
 SkipRemoved = Annotated[
@@ -35,11 +37,12 @@ class AnyId(PathConvertor):
 register_url_convertor("id", AnyId())
 
 
-def write_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
+def write_routes(keeper: Keeper, metrics: Metrics, health: Health) -> APIRouter:
     api = Routes(tags=["change"])
 
     def store(changes: Sequence[Change], skip_removed: bool = False) -> Stored:
-        posted = keeper.model.post(*changes, skip_removed=skip_removed)
+        with health.watching_a_write():
+            posted = keeper.model.post(*changes, skip_removed=skip_removed)
         metrics.changes.labels(changes[0].type).inc(posted)
         stored = Stored(stored=int(posted), duplicates=len(changes) - posted - len(posted.skipped))
         if skip_removed:
@@ -69,6 +72,13 @@ def write_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     def set_availability(items: Annotated[list[Availability], Several], skip_removed: SkipRemoved = False) -> Stored:
         """Switch items off, or on again."""
         return store(items, skip_removed)
+
+    @api.on_post("/feedback", Stored)
+    def add_feedback(events: Annotated[list[Feedback], Several]) -> Stored:
+        """Which places of which answers were shown, and which were clicked. They change no answer."""
+        with health.watching_a_write():
+            stored = keeper.model.post_feedback(*events)
+        return Stored(stored=stored, duplicates=len(events) - stored)
 
     @api.delete("/users/{user:id}", response_model_exclude_unset=True)
     def delete_user(user: Annotated[Id, Path()]) -> Stored:

@@ -13,11 +13,13 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import ModelError
 from connectionmind.graphs.changes import nodes_named
 from connectionmind.graphs.removals import Removals
+from connectionmind.storage.feedback import FeedbackLog
 from connectionmind.storage.formats import write_model
 from connectionmind.storage.journal import Journal
 from connectionmind.storage.migrations import is_outdated
 from connectionmind.storage.refreshing import folded
 from connectionmind.support.folders import (
+    FEEDBACK,
     JOURNAL,
     OLD_MANIFEST,
     PARTS,
@@ -135,6 +137,8 @@ def _inspect_file(file: Path, journal: Journal, user: str, is_part: bool) -> tup
         return "no node of theirs", node in pl.read_parquet(file, columns=["name"], glob=False)["name"]
     if is_part and file.suffix == ".parquet":
         return "no row of theirs", user in Dataset.ids_in(pl.read_parquet(file, glob=False), "user")
+    if file.name == FEEDBACK:
+        return "no impression or click of theirs, in its rows or its bytes", FeedbackLog(file.parent).holds(user)
     if file.suffix == ".safetensors":
         return "not searched: it holds only numbers, and none for a user who has no node", False
     data = journal.contents() if file.name == JOURNAL else file.read_bytes()

@@ -134,6 +134,13 @@ class Journal:
         with self._database() as database:
             return removals_in(map(entry_of, _select(database, IS_REMOVAL)))
 
+    def try_writing(self) -> None:
+        """Raises what a write would, for a lock, a full disk or a lack of permission. It changes nothing."""
+        with self._database() as database:
+            database.execute("BEGIN IMMEDIATE")
+            database.execute("CREATE TABLE trial (nothing_at_all)")
+            database.rollback()
+
     def compact(self) -> None:
         """Write the file anew, so that no page of it holds anything but the present rows."""
         self.adopt([])

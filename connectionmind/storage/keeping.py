@@ -10,8 +10,10 @@ from typing import Any
 
 from connectionmind.errors import ModelError, OptionError
 from connectionmind.graphs.changes import Change, DeleteUser
+from connectionmind.graphs.removals import digest_of
 from connectionmind.storage import erasure, migrations, refreshing, saving, versions
 from connectionmind.storage.erasure import Receipt
+from connectionmind.storage.feedback import Feedback, FeedbackLog
 from connectionmind.storage.formats import read_model
 from connectionmind.storage.journal import Journal, Posted
 from connectionmind.storage.live import LiveState, State
@@ -46,7 +48,22 @@ class KeptModel:
 
     def post(self, changes: Sequence[Change], skip_removed: bool = False) -> Posted:
         with self._writing:
-            return self.live.post(changes, skip_removed)
+            posted = self.live.post(changes, skip_removed)
+        if self.live.model.stored:
+            self.feedback.forget([digest_of(change.user) for change in changes if isinstance(change, DeleteUser)])
+        return posted
+
+    @property
+    def feedback(self) -> FeedbackLog:
+        return FeedbackLog(self._folder("impressions and clicks are kept in its folder"))
+
+    def post_feedback(self, events: Sequence[Feedback]) -> int:
+        removed = self.live.current().removed
+        events = [event for event in events if f"user:{event.user}" not in removed]
+        stored = self.feedback.add(events)
+        # One of these users may have been deleted in between.
+        self.feedback.forget((self.live.current().removed - removed).user_digests)
+        return stored
 
     def save(self, folder: Path, allow_smaller: bool) -> None:
         with self._writing:
@@ -113,5 +130,6 @@ class KeptModel:
     def _tidy(self) -> None:
         """Leave no file in the folder that is out of use, or that holds a user whom the present model is rid of."""
         erasure.purge_previous(self._folder(), self.live.journal, self._opened)
+        self.feedback.forget(self.live.journal.removals().user_digests)
         gc.collect()  # a replaced model holds its files open for as long as a cycle holds it
         sweep(self._folder())

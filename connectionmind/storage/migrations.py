@@ -47,8 +47,8 @@ def can_upgrade(folder: Path) -> bool:
 def retrained(stored: StoredParts, journal: Journal) -> Model:
     """Deleted users leave the tables. Every other change stays in the journal, and is replayed as before."""
     from connectionmind.training.method import Method
-    from connectionmind.training.optional import attach
     from connectionmind.training.pipeline import Training
+    from connectionmind.training.rebuilding import attach
 
     report, facts = stored.manifest["report"], json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
     if facts["absorbed"] and not (stored.folder / JOURNAL).exists():

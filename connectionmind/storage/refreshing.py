@@ -54,7 +54,7 @@ def refresh(model: Model, journal: Journal) -> int:
 
 def folded(model: Model, entries: Sequence[Entry], journal: Sequence[Entry]) -> Model:
     """The model with its graph built again: with these entries, and without any user whom the `journal` has deleted."""
-    from connectionmind.training.optional import rebuilt
+    from connectionmind.training.rebuilding import rebuilt
 
     graph = model.environment.graph
     entries = [*entries, *(entry for entry in journal if isinstance(entry.change, DeletedUser))]

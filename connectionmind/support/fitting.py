@@ -4,6 +4,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,25 @@ from connectionmind.support.progress import Ticker, log
 WARM_UP, POINTS_IN_CURVE = 0.05, 50
 
 
+_on_a_cut: ContextVar[Callable[[], None]] = ContextVar("on a cut", default=lambda: None)
+
+
+@contextmanager
+def noting_cuts(name: str, cut_short: list[str]) -> Iterator[None]:
+    """Adds the name to the list if a deadline ends any work within."""
+    token = _on_a_cut.set(lambda: None if name in cut_short else cut_short.append(name))
+    try:
+        yield
+    finally:
+        _on_a_cut.reset(token)
+
+
 def is_past(deadline: float) -> bool:
-    return bool(agreed(float(time.monotonic() > deadline)))
+    """Ask only where some work is left out if it is."""
+    is_over = bool(agreed(float(time.monotonic() > deadline)))
+    if is_over:
+        _on_a_cut.get()()
+    return is_over
 
 
 def share_of(deadline: float, share: float) -> float:
@@ -138,6 +157,10 @@ class Phase:
         allowed = self._deadline - self._started - self.checkpoints.seconds_per_check
         spent = (time.monotonic() - self._started) / max(allowed, 1e-9)
         self.progress = min(agreed(max(self.step / self.steps, spent)), 1.0)
+        if self.progress >= 1:
+            self._ticker.close()
+            if self.step < self.steps:
+                _on_a_cut.get()()
         if (due := int(self.progress * self._checks)) > self._checked:
             self._checked, name = due, f"{self.name} step {self.step}"
             self.checkpoints.check(name)

@@ -30,6 +30,7 @@ MODEL, PLANNER = "connectionmind-model", "connectionmind-planner"
 FORMAT_VERSION = 4
 MANIFEST, UNFINISHED, LOCK, WORK = "manifest.json", ".unfinished", ".lock", ".training"
 JOURNAL, REMOVALS, UPGRADING = "journal.sqlite", "removals.json", ".upgrading"
+FEEDBACK = "feedback.sqlite"
 WRITES = "journal.writes"
 """One byte for each write to the journal. A reader sees by its size, without a lock, whether there is news."""
 OLD_MANIFEST = "manifest.format-{}.json"
@@ -227,7 +228,7 @@ def is_ours(entry: Path) -> bool:
 
 def _is_remnant(entry: Path) -> bool:
     """What a folder may hold before its first manifest is written."""
-    is_named = entry.name in (UNFINISHED, LOCK, UPGRADING, WORK, JOURNAL, REMOVALS, WRITES)
+    is_named = entry.name in (UNFINISHED, LOCK, UPGRADING, WORK, JOURNAL, REMOVALS, WRITES, FEEDBACK)
     return is_named or bool(PARTS.fullmatch(entry.name) or HALF_WRITTEN.fullmatch(entry.name))
 
 

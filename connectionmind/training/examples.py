@@ -1,30 +1,23 @@
 """Examples from the label folds, and the environments that they are walked in."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
 from connectionmind.exploration import Budget, Environment, Walk
-from connectionmind.exploration.factors import Factors, FactorSettings
-from connectionmind.exploration.features import Feature
-from connectionmind.exploration.terms import Terms
-from connectionmind.graphs.adjacency import Edges
-from connectionmind.graphs.building import build_graph, build_nodes
-from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.words import Words
+from connectionmind.exploration.factors import FactorSettings
 from connectionmind.policies import AnyPolicy, play
-from connectionmind.policies.baselines import ItemNeighbours
 from connectionmind.policies.examples import Example
 from connectionmind.support.cache import Cache
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import is_past, share_of
 from connectionmind.support.progress import log, track
+from connectionmind.training.catalogue import Catalogue
 from connectionmind.training.folds import Fold, label_folds, resolved
 from connectionmind.training.settings import Settings
 from connectionmind.training.tuning import tune_factors
@@ -34,23 +27,6 @@ ENOUGH_EXAMPLES, MOST_EDGES_HELD = 12_000, 40_000_000
 WITH_NEWCOMERS, CUTS_OF_A_NEWCOMER = 6000, 2
 FEWEST_VALIDATED = 100
 """Newcomers stand in for users who span a cutoff only up to this many validation examples."""
-
-
-class Catalogue:
-    """What no fold hides: the nodes, and the items' words."""
-
-    def __init__(self, dataset: Dataset, features: Mapping[str, Feature], seed: int) -> None:
-        self.dataset, self._features, self._seed = dataset, features, seed
-        self._words = Words(dataset, build_nodes(dataset))
-        self.semantic: Edges = self._words.edges()
-
-    def environment(self, graph: Graph, factors: FactorSettings, budget: Budget) -> Environment:
-        """Item-kNN ranks in it until a ranker has been trained."""
-        fitted, terms = Factors.fit(graph, factors, self._seed), Terms.of(graph, self._words.matrix)
-        return Environment(graph, fitted, terms, self._features, ItemNeighbours(), budget)
-
-    def graph(self, codes_of: Graph | None = None) -> Graph:
-        return build_graph(self.dataset, semantic=self.semantic, codes_of=codes_of)
 
 
 @dataclass(frozen=True)
@@ -83,7 +59,7 @@ def build_examples(
         )
 
     def out_of_time() -> bool:
-        return is_past(deadline) and len(training) >= 4 * FEWEST_EXAMPLES and bool(validation)
+        return len(training) >= 4 * FEWEST_EXAMPLES and bool(validation) and is_past(deadline)
 
     folds = label_folds(dataset, catalogue.semantic, resolved(settings.predict, dataset), settings.folds, seed)
     for number, fold in enumerate(folds, 1):

@@ -11,14 +11,13 @@ from typing import Any
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError, OptionError
-from connectionmind.exploration.factors import FactorSettings
-from connectionmind.graphs.activity import activity_ranks
 from connectionmind.support.cache import Cache, fingerprint
+from connectionmind.support.fitting import noting_cuts
 from connectionmind.support.progress import log
-from connectionmind.training.examples import Catalogue
 from connectionmind.training.method import Method
 from connectionmind.training.model import Model
 from connectionmind.training.pipeline import Training
+from connectionmind.training.rebuilding import attach
 from connectionmind.training.settings import Settings
 from connectionmind.training.stages import TASKS, Trained, task_named
 
@@ -68,15 +67,10 @@ def add_task(model: Model, name: str, settings: Any, cache: Cache, deadline: flo
     def read(path: Path) -> Trained:
         return Trained(task.read(path, model, "transformers"), json.loads((path / "report.json").read_text("utf-8")))
 
-    part, report = cache.get(name, lambda: task.train(model, settings, model.report["seed"], deadline), write, read)
+    with noting_cuts(name, model.report.setdefault("cut_short", [])):
+        part, report = cache.get(name, lambda: task.train(model, settings, model.report["seed"], deadline), write, read)
     attach(model, name, Trained(part, report | {"settings": asdict(settings)}))
     model.report["seconds"][name] = round(time.monotonic() - started, 1)
-
-
-def attach(model: Model, name: str, trained: Trained) -> None:
-    model.loaded_tasks[name], model.report[name] = trained
-    if with_its_edges := task_named(name).graph:
-        model.environment = replace(model.environment, graph=with_its_edges(trained.part, model))
 
 
 def with_stored_settings(settings: Settings, report: Mapping[str, Any]) -> Settings:
@@ -85,34 +79,3 @@ def with_stored_settings(settings: Settings, report: Mapping[str, Any]) -> Setti
     return replace(
         settings, **{name: stored[name] for name in stored if getattr(settings, name) == getattr(Settings(), name)}
     )
-
-
-def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
-    """The same networks over other tables, which must have the same items if there are optional tasks.
-
-    No network has parameters for a user, so this takes a deleted one out of the model without training it again.
-    The graph language model loses the words that went with them.
-    """
-    old, factors = model.environment, FactorSettings(**model.report["tuned"]["factors"])
-    catalogue = Catalogue(dataset, old.features, model.report["seed"])
-    graph = catalogue.graph(codes_of=old.graph)
-    environment = replace(catalogue.environment(graph, factors, old.budget), ranker=old.ranker)
-    if graph_policy := model.graph_policy:
-        graph_policy = graph_policy.with_vocabulary(graph_policy.vocabulary.still_in(graph))
-        environment = replace(environment, vectors=graph_policy.item_vectors(graph))
-    fresh = Model(
-        environment,
-        model.student,
-        activity_ranks(graph),
-        model.report,
-        given_policy=model.other_policy,
-        loaded_graph_policy=graph_policy,
-        loaded_dataset=dataset,
-        absorbed=model.absorbed,
-        trained=model.trained,
-        is_policy_validated=model.is_policy_validated,
-    )
-    for name in model.tasks:
-        model.task(name).write_part(scratch / name)
-        attach(fresh, name, Trained(task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]))
-    return fresh

@@ -33,12 +33,13 @@ from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphS
 from connectionmind.students.network import weights_of
 from connectionmind.support.cache import Cache
 from connectionmind.support.compiled import Array
-from connectionmind.support.fitting import Checkpoints, share_of
+from connectionmind.support.fitting import Checkpoints, noting_cuts, share_of
 from connectionmind.support.hardware import agreed, describe_hardware, join_processes, of_first_process
 from connectionmind.support.memory import release_freed
 from connectionmind.support.progress import log
 from connectionmind.training import phases, resuming
-from connectionmind.training.examples import Catalogue, build_examples, changed, scores_of
+from connectionmind.training.catalogue import Catalogue
+from connectionmind.training.examples import build_examples, changed, scores_of
 from connectionmind.training.folds import resolved
 from connectionmind.training.graph_model import GraphModelTraining, catching_up, with_vectors
 from connectionmind.training.lessons import AHEAD, lessons_of
@@ -73,6 +74,7 @@ class Training:
         self.method, self.seed, self._cache, self._deadline = method, seed, cache, deadline
         self.settings = replace(settings, predict=resolved(settings.predict, dataset))
         self.seconds: dict[str, float] = {}
+        self.cut_short: list[str] = []
         self.curves: dict[str, list[dict[str, float]]] = {}
         self.scores: dict[str, float] = {}
         """Validation's, by what was scored."""
@@ -115,9 +117,10 @@ class Training:
             "validation_ndcg@10": self.scores,
             "kept": kept,
             "graph_model_ranks": self._graph_model_ranks,
-            **routing(policy, student, changed(self.policys_examples, ranker=student)),
+            **routing(policy, student, changed(self.policys_examples, ranker=student), self._of_baselines()),
             "curves": self.curves,
             "seconds": self.seconds,
+            "cut_short": self.cut_short,
         }
         if not keep_examples:  # they hold the folds' graphs, each nearly as large as the one that is built now
             del self.examples, self.validation, self.lessons, self.compared, self._built
@@ -189,8 +192,9 @@ class Training:
             self._corpus = self._graph_model.corpus(lessons.sentences, lessons.graph)
             self._likes_read = len(lessons.sentences.items)
         places = {example: place for place, example in enumerate(self.validation)}
+        self._compared_places = [places[example] for example in self.compared]
         for name, scores in self._by_example.items():
-            self.scores[name] = float(scores[[places[example] for example in self.compared]].mean())
+            self.scores[name] = float(scores[self._compared_places].mean())
 
     def policy(self) -> tuple[AnyPolicy, str]:
         """The best of its checkpoints, and that one's name."""
@@ -308,6 +312,11 @@ class Training:
         """An LLM is too slow to be scored on all that are compared."""
         return self.compared[: self.settings.policy_validation_examples]
 
+    def _of_baselines(self) -> dict[str, Array]:
+        """Their scores and the rule's, on the policy's examples."""
+        places = self._compared_places[: len(self.policys_examples)]
+        return {name: scores[places] for name, scores in self._by_example.items()}
+
     def _finished(self, learner: GraphLearner, checkpoints: Checkpoints) -> GraphPolicy:
         """With a shortlist; and with the rule's lists, which cost nothing to choose, unless its own are better."""
         policy, best = learner.served(), checkpoints.kept
@@ -371,7 +380,8 @@ class Training:
     def _timed(self, name: str) -> Iterator[float]:
         """Gives the phase's deadline, and records how long it took."""
         started = time.monotonic()
-        with threadpool_limits(1, "blas"):  # a walk's products are too small to gain from threads
+        # A walk's products are too small to gain from threads.
+        with threadpool_limits(1, "blas"), noting_cuts(name, self.cut_short):
             yield share_of(self._deadline, TIME_SHARES.get(name, 1))
         self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 1)
 

@@ -1,7 +1,7 @@
 """Whether the policy is worth its cost, and for whom, by its validation scores against the student's."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -27,8 +27,13 @@ class Trial(NamedTuple):
     seconds: Array
 
 
-def routing(policy: AnyPolicy, student: AnyPolicy, examples: Sequence[Example]) -> dict[str, Any]:
-    """The report's `policy_share` and `routing`. The examples' environments rank as the student does."""
+def routing(
+    policy: AnyPolicy, student: AnyPolicy, examples: Sequence[Example], others: Mapping[str, Array]
+) -> dict[str, Any]:
+    """The report's `policy_share`, `routing` and `compared`.
+
+    The examples' environments rank as the student does. `others` are the baselines' scores on the same examples.
+    """
     # A visitor counts as the lightest.
     by_user = np.append(activity_ranks(examples[0].environment.graph), 1)
     users = np.array([example.user for example in examples])
@@ -42,7 +47,9 @@ def routing(policy: AnyPolicy, student: AnyPolicy, examples: Sequence[Example]) 
     heavy, everyone = rows[SHARES.index(HEAVY_SHARE)], rows[-1]
     # A tenth of the examples are seldom enough to be sure of a gain, so all of them may vouch for it.
     is_better = (_is_clear(heavy) or _is_clear(everyone)) and (heavy["their_gain"] or 0) > 0
-    return {"policy_share": HEAVY_SHARE if is_better else 0.0, "routing": rows}
+    by_example = {**others, "the student": of_student.scores, "the policy": of_policy.scores}
+    compared = {name: [float(scores.mean()), _standard_error(scores, witnesses)] for name, scores in by_example.items()}
+    return {"policy_share": HEAVY_SHARE if is_better else 0.0, "routing": rows, "compared": compared}
 
 
 def _is_clear(row: dict[str, Any]) -> bool:

@@ -17,7 +17,8 @@ from connectionmind.policies.examples import Example
 from connectionmind.policies.llm.prompt import question
 from connectionmind.policies.rewards import REWARDS, f1_reward, format_reward, recommendation_reward, step_reward
 from connectionmind.support.cache import Cache
-from connectionmind.training.examples import Catalogue, build_examples
+from connectionmind.training.catalogue import Catalogue
+from connectionmind.training.examples import build_examples
 from tests.support import environment_of, pairs, rich_dataset
 
 

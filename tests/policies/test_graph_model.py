@@ -29,7 +29,8 @@ from connectionmind.students.inference import GraphStudent
 from connectionmind.students.network import FadingMeans, weights_of
 from connectionmind.support.arrays import NONE
 from connectionmind.support.cache import Cache
-from connectionmind.training.examples import Catalogue, build_examples
+from connectionmind.training.catalogue import Catalogue
+from connectionmind.training.examples import build_examples
 from connectionmind.training.graph_model import GraphModelTraining, Stint
 from connectionmind.training.lessons import lessons_of
 from tests.support import QUICK, check_paths, items, pairs, rich_dataset

@@ -25,7 +25,7 @@ from connectionmind.tasks.query.ranker import INJECTIONS
 from connectionmind.tasks.query.search import Search
 from connectionmind.tasks.query.texts import normalised
 from connectionmind.tasks.query.training import QueryTraining
-from connectionmind.training.optional import attach
+from connectionmind.training.rebuilding import attach
 from connectionmind.training.stages import Trained
 
 RARE_BELOW = 5

@@ -21,7 +21,7 @@ from connectionmind.tasks.viewing.cascade import PRERANKED
 from connectionmind.tasks.viewing.cidm import ADDITIONS, Cidm
 from connectionmind.tasks.viewing.towers import Towers
 from connectionmind.tasks.viewing.training import Cases, ViewingTraining
-from connectionmind.training.optional import attach
+from connectionmind.training.rebuilding import attach
 from connectionmind.training.stages import Trained
 
 

@@ -139,7 +139,7 @@ class Tools:
         own_id = _own_id(model, "user", user)
         options = self._options(model, own_id, where, cap, exclude, without)
         return self._listed(
-            model.recommend(own_id, offset + limit, repeats=repeats, **options), limit, offset, with_paths
+            model.recommend(own_id, limit, offset=offset, repeats=repeats, **options), limit, offset, with_paths
         )
 
     def similar(
@@ -152,7 +152,7 @@ class Tools:
     ) -> Reply:
         """The items most like one, for no user, each with its reason."""
         model = self._keeper.model
-        answer = model.similar(self._item(model, item), offset + limit, where=where or ())
+        answer = model.similar(self._item(model, item), limit, offset=offset, where=where or ())
         return self._listed(answer, limit, offset, with_paths)
 
     def explain(
@@ -198,7 +198,7 @@ class Tools:
                 reason=entry.reason,
                 paths=path_lines(entry.paths, entry.titles) if with_paths else None,
             )
-            for rank, entry in enumerate(answer.items[offset:], offset + 1)
+            for rank, entry in enumerate(answer, offset + 1)
         ]
         has_more = len(results) == limit and offset + limit <= MAX_K
         return Reply(results=results, note=answer.note, next_offset=offset + limit if has_more else None)

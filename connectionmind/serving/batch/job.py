@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,15 +35,21 @@ class Job:
     related: bool = False
     where: Sequence[str] = ()
     cap: Sequence[str] = ()
+    offset: int = 0
+    diversity: float = 0
+    new_share: float = 0
+    pin: Sequence[str] = ()
+    boost: Sequence[str] = ()
 
     @property
     def options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Job) if field.name != "end_user"}
 
     def answers(self, model: Recommender, users: Sequence[str]) -> Iterator[Answer]:
-        """Of those who have not been deleted since the run began."""
+        """Of those who have not been deleted since the run began. They have no ids, so that two runs give one file."""
         for answer in model.recommend_many(users, **self.options):
             if not answer.unknown or f"user:{answer.user}" not in model.removed:
+                answer = replace(answer, id=None)
                 yield answer.for_end_user() if self.end_user else answer
 
 

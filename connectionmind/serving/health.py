@@ -1,0 +1,40 @@
+"""Whether the service can store what is posted to it."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from connectionmind.errors import ModelError
+from connectionmind.serving.keeper import Keeper
+
+SECONDS_OF_DOUBT = 60
+"""After a write has failed, unless a later one succeeds. A trial is small, and may pass where that one did not."""
+
+
+class Health:
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        stored = keeper.model.model.stored
+        self._is_read_only = stored is not None and not os.access(stored.folder, os.W_OK)
+        self._failed = -math.inf
+
+    @contextmanager
+    def watching_a_write(self) -> Iterator[None]:
+        try:
+            yield
+        except (ModelError, OSError):
+            self._failed = time.monotonic()
+            raise
+        self._failed = -math.inf
+
+    def status(self) -> str:
+        """A folder that could not be written at the start is taken to be meant so."""
+        if self._is_read_only:
+            return "read-only"
+        try:
+            self._keeper.model.try_writing()
+        except ModelError:
+            return "writes fail"
+        return "writes fail" if time.monotonic() - self._failed < SECONDS_OF_DOUBT else "ok"

@@ -1,0 +1,48 @@
+"""A trained model over other tables, without training."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from connectionmind.datasets.dataset import Dataset
+from connectionmind.exploration.factors import FactorSettings
+from connectionmind.graphs.activity import activity_ranks
+from connectionmind.training.catalogue import Catalogue
+from connectionmind.training.model import Model
+from connectionmind.training.stages import Trained, task_named
+
+
+def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
+    """The same networks over other tables, which must have the same items if there are optional tasks.
+
+    No network has parameters for a user, so this takes a deleted one out of the model without training it again.
+    The graph language model loses the words that went with them.
+    """
+    old, factors = model.environment, FactorSettings(**model.report["tuned"]["factors"])
+    catalogue = Catalogue(dataset, old.features, model.report["seed"])
+    graph = catalogue.graph(codes_of=old.graph)
+    environment = replace(catalogue.environment(graph, factors, old.budget), ranker=old.ranker)
+    if graph_policy := model.graph_policy:
+        graph_policy = graph_policy.with_vocabulary(graph_policy.vocabulary.still_in(graph))
+        environment = replace(environment, vectors=graph_policy.item_vectors(graph))
+    fresh = Model(
+        environment,
+        model.student,
+        activity_ranks(graph),
+        model.report,
+        given_policy=model.other_policy,
+        loaded_graph_policy=graph_policy,
+        loaded_dataset=dataset,
+        absorbed=model.absorbed,
+        trained=model.trained,
+        is_policy_validated=model.is_policy_validated,
+    )
+    for name in model.tasks:
+        model.task(name).write_part(scratch / name)
+        attach(fresh, name, Trained(task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]))
+    return fresh
+
+
+def attach(model: Model, name: str, trained: Trained) -> None:
+    model.loaded_tasks[name], model.report[name] = trained
+    if with_its_edges := task_named(name).graph:
+        model.environment = replace(model.environment, graph=with_its_edges(trained.part, model))
