@@ -132,6 +132,12 @@ def environment_of(dataset, expansions=64, depth=2):
     return catalogue.environment(catalogue.graph(), FactorSettings(width=8), Budget(expansions, depth, 64))
 
 
+def without_id(answer):
+    """An answer or its JSON as a dict, less the id that differs each time."""
+    as_json = answer if isinstance(answer, dict) else answer.to_dict()
+    return {key: value for key, value in as_json.items() if key != "id"}
+
+
 def items(answer):
     return [entry.item for entry in answer]
 

@@ -62,6 +62,6 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             assert anchor in [
-                heading.lower().replace(" ", "-").replace("'", "")
+                re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-"))
                 for heading in re.findall(r"^#+ (.*)", target.read_text(), re.M)
             ]

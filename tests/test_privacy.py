@@ -168,9 +168,12 @@ def test_nothing_for_an_end_user_rests_on_one_stranger(model, split):
     for answer in model.recommend_many(model.users(), 60, repeats=True):
         for entry, safe in zip(answer, answer.for_end_user(), strict=True):
             withheld += len(entry.paths) - len(safe.paths)
-            assert len(safe.path_shares) == len(safe.paths) and safe.for_end_user() == safe
+            assert len(safe.path_shares) == (len(safe.paths) if entry.path_shares else 0)
+            assert safe.for_end_user() == safe
             assert safe.paths or re.fullmatch(
-                "Popular now|Suggested by your history|Nothing in your history .*", safe.reason
+                r"(Popular now\. )?Suggested by your (history|interest in “.+”)"
+                r"|Popular now|Also on offer|\d+ people like it",
+                safe.reason,
             )
             for hop in (hop for path in safe.paths for hop in path if people_behind(hop) is not None):
                 assert len(people_behind(hop) - {answer.user}) >= 2, hop

@@ -81,7 +81,7 @@ def test_filters(model, met):
     assert not {entry.item for entry in model.recommend(user, 1000, exclude=best)} & set(best)
     allowed = model.recommend(user, only=[best[3], "unwatched", "no such item"])
     assert [(entry.item, bool(entry.paths)) for entry in allowed] == [(best[3], True), ("unwatched", False)]
-    assert allowed.items[1].reason == "Nothing in your history stands out for it"
+    assert allowed.items[1].reason == "Also on offer"
     assert model.recommend(user, only=[]).items == []
     repeats = [entry for entry in model.recommend(user, 1000, repeats=True) if (user, entry.item) in met]
     assert repeats and all(

@@ -160,7 +160,7 @@ class Answerer:
             actions,
             bad_actions,
             list(dict.fromkeys(request.unknown + unknown_items(state, options))),
-            note_on(state, options, items, k, route),
+            note_on(state, options, items, k, route, answering.has_barred_matches(request.having(walk=walk), items)),
             **_signature(state, route, arm),
         )
 

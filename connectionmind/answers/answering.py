@@ -1,6 +1,7 @@
 """From a request whose walk has ended to its items, by whichever ranker it calls for."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -50,6 +51,14 @@ def _ranked(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
         viewed = walk.graph.nodes.number(f"item:{request.options.viewing}")
         return placed(related(request.walk_from([viewed]), request.restrictions(), k, walk), walk, viewed)
     return task_named(context).answer(stage_of(request.state, context), request, k)
+
+
+def has_barred_matches(request: Request, listed: Sequence[Recommendation]) -> bool:
+    """Whether a search finds no match only because of what else the request asks."""
+    options = request.options
+    if options.query is None or not options.restricts or any(entry.matches for entry in listed):
+        return False
+    return any(entry.matches for entry in _ranked(request.having(options=Options(query=options.query)), 1, "query"))
 
 
 def similar_to(state: State, item: str, k: int, options: Options) -> list[Recommendation]:

@@ -32,7 +32,7 @@ def bar_to(request: Request, item: int) -> Bar | None:
         return Bar("the user has met it without liking it", title, "You have seen it")
     if graph.nodes.own_id(item) == options.viewing:
         return Bar("it is the viewed item itself", title)
-    if item in walk.start.seen and not restrictions.repeats:
+    if item in walk.start.seen and not restrictions.repeats and options.query is None:
         return Bar("the user already has it, and this list leaves out repeats", title, "You have it already")
     if item in restrictions.excluded:
         return Bar("the request excludes it", title)

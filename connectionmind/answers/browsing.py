@@ -17,7 +17,7 @@ from connectionmind.answers.strangers import open_to_all
 from connectionmind.answers.tables import Tabular
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.lookup import closest, holding
-from connectionmind.graphs.names import category_of
+from connectionmind.graphs.names import category_of, degrees_of
 from connectionmind.graphs.nodes import SUGGESTIONS
 from connectionmind.graphs.paths import shortest_paths, steps_of
 from connectionmind.graphs.schema import Kind, uniform_fan_out
@@ -98,8 +98,8 @@ class Neighbours(Tabular, tuple[Node, list[Hop]]):
 
 def node_at(graph: Graph, node: int) -> Node:
     details = [category_of(graph, node)] if graph.kinds[node] == Kind.ITEM else []
-    if not np.isnan(x := graph.places[node]).any():
-        north, east = np.degrees([np.arctan2(x[2], np.hypot(x[0], x[1])), np.arctan2(x[1], x[0])])
+    north, east = degrees_of(graph, node)
+    if not np.isnan(north):
         details.append(f"at {north:.4f}, {east:.4f}")
     detail = " ".join(filter(None, details)) or None
     return Node(graph.nodes.names[node], graph.nodes.titles[node], graph.degree(node), detail)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from connectionmind.answers.clauses import ITEM, clauses_of
+from connectionmind.answers.clauses import PATHS_CITED, clauses_of
 from connectionmind.answers.discretion import shareable_paths
 from connectionmind.answers.paths import HOP, MOST_HOPS, Paths
-from connectionmind.answers.reasons import PATHS_CITED, Clause, Reasons
+from connectionmind.answers.reasons import Phrasebook
 from connectionmind.answers.results import Hop, Recommendation
 from connectionmind.datasets.splits import LEAST_DATE
 from connectionmind.exploration import Walk
@@ -85,74 +85,49 @@ def _cited_among(lengths: list[int], shown: tuple[int, ...]) -> list[int]:
     return sorted(list(dict.fromkeys([0, *shown, *range(PATHS_CITED)]))[:PATHS_CITED])
 
 
-def cited(
-    walk: Walk,
-    items: Array,
-    scores: Array,
-    paths: Paths,
-    ranked_by: str,
-    pathless: str = "no_path",
-    hops_skipped: int = 0,
-) -> list[Recommendation]:
-    """`pathless` names the wording for an item that has no path and is not popular.
+class Grounds(NamedTuple):
+    """All that compiled code works out for some items."""
 
-    The first `hops_skipped` of each path count for the reason, and are not shown.
-    """
+    items: Array
+    scores: Array
+    paths: Paths
+    shareable: Array
+    clauses: Array
+    fames: Array
+
+
+def cited(
+    walk: Walk, items: Array, scores: Array, paths: Paths, ranked_by: str, hops_skipped: int = 0
+) -> list[Recommendation]:
+    """The first `hops_skipped` of each path count for the reason, and are not shown."""
     if not len(items):
         return []
     graph = walk.graph
     user = np.int32(walk.user)
     shareable = shareable_paths(graph.compiled, user, paths.hops, paths.lengths)
-    rows, fames = clauses_of(graph.compiled, user, as_nodes(items), *paths, shareable)
-    return worded(
-        graph,
-        walk.user,
-        walk.environment.wording,
-        items,
-        scores,
-        paths,
-        shareable,
-        rows,
-        fames,
-        ranked_by,
-        pathless,
-        hops_skipped,
-    )
+    clauses, fames = clauses_of(graph.compiled, user, as_nodes(items), *paths, shareable)
+    grounds = Grounds(items, scores.astype(np.float64).round(6), paths, shareable, clauses, fames)
+    return worded(graph, walk.environment.wording, grounds, ranked_by, hops_skipped)
 
 
 def worded(
-    graph: Graph,
-    user: int,
-    wording: Wording,
-    items: Array,
-    scores: Array,
-    paths: Paths,
-    shareable: Array,
-    rows: Array,
-    fames: Array,
-    ranked_by: str,
-    pathless: str = "no_path",
-    hops_skipped: int = 0,
+    graph: Graph, wording: Wording, grounds: Grounds, ranked_by: str, hops_skipped: int = 0
 ) -> list[Recommendation]:
-    """`rows` and `fames` are what `clauses_of` gives."""
-    clauses: list[list[Clause]] = [[] for _ in range(len(items))]
-    for clause in rows.tolist():
-        clauses[clause[ITEM]].append(clause)
-
-    reasons = Reasons(graph, user, wording)
-    citations = Citations(graph, paths, shareable, hops_skipped)
-    names, titles = graph.nodes.names, graph.nodes.titles
-    columns = (
-        items.tolist(),
-        scores.astype(np.float64).round(6).tolist(),
-        fames.tolist(),
-        paths.lengths[:, 0].tolist(),
-        paths.shares[:, 0].tolist(),
+    book = Phrasebook.of(graph, wording)
+    citations = Citations(graph, grounds.paths, grounds.shareable, hops_skipped)
+    names = graph.nodes.names
+    titles = graph.nodes.titles
+    rows = zip(
+        grounds.items.tolist(), grounds.scores.tolist(), grounds.clauses.tolist(), grounds.fames.tolist(), strict=True
     )
     listed = []
-    for number, (item, score, fame, has_paths, first_share) in enumerate(zip(*columns, strict=True)):
-        otherwise = "private_paths" if has_paths else pathless
-        reason, named, shown, _ = reasons.of(clauses[number], first_share > 0, fame, otherwise)
+    for number, (item, score, (first, second), fame) in enumerate(rows):
+        said = book.reason(item, first, second, fame)
+        if said is None:
+            said = book.without_a_clause(
+                graph.degree(item), grounds.paths.lengths[number, 0] > 0, ranked_by == "popularity"
+            )
+        reason, named, shown = said
         fields = {
             "item": names[item].removeprefix("item:"),
             "title": titles[item],

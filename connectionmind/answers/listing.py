@@ -78,7 +78,7 @@ def rest_of_list(walk: Walk, restrictions: Restrictions, taken: Array, k: int) -
         items = np.append(graph.popular, unused[~among(unused, graph.popular)])
         places = fitting(items)
     pathless = Paths.of([Support([], [])] * len(places))
-    return listed + cited(walk, items[places], np.zeros(len(places)), pathless, "popularity", "filler")
+    return listed + cited(walk, items[places], np.zeros(len(places)), pathless, "popularity")
 
 
 def in_context(

@@ -16,13 +16,23 @@ def unknown_items(state: State, options: Options) -> list[str]:
     return [f"item:{item}" for item in named if f"item:{item}" not in state.graph.nodes]
 
 
-def note_on(state: State, options: Options, listed: Sequence[Recommendation], k: int, route: str) -> str | None:
+def note_on(
+    state: State,
+    options: Options,
+    listed: Sequence[Recommendation],
+    k: int,
+    route: str,
+    has_barred_matches: bool = False,
+) -> str | None:
     """`listed` includes the earlier pages."""
     notes = []
     if route == "trending":
         notes.append("The model knows nothing of this visitor, so these are the trending items.")
     if route == "query" and not any(entry.matches for entry in listed):
-        notes.append("Nothing matches the search; these are only suggestions.")
+        cause = (
+            "The filters leave out all that matches the search" if has_barred_matches else "Nothing matches the search"
+        )
+        notes.append(f"{cause}; these are only suggestions.")
     if route in ("related", "similar") and listed and not any(entry.ranked_by == "likeness" for entry in listed):
         notes.append("Nothing is known to be like it; these are only suggestions.")
 

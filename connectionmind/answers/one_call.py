@@ -6,7 +6,7 @@ Python takes as long as their work. A test holds the two ways to the same answer
 
 import numpy as np
 
-from connectionmind.answers.citing import worded
+from connectionmind.answers.citing import Grounds, worded
 from connectionmind.answers.clauses import clauses_of
 from connectionmind.answers.discretion import shareable_paths
 from connectionmind.answers.paths import Paths, strongest_paths
@@ -72,13 +72,13 @@ def in_one_call(
         node,
         environment.budget,
         uses_head,
-        type(model) is GraphPolicy,
+        getattr(model, "needs_paths", False),
         k,
     )
     if len(items) < k:
         return None
-    paths = Paths(hops, lengths, shares)
-    return worded(graph, user, environment.wording, items, chances, paths, shareable, clauses, fames, route)
+    grounds = Grounds(items, chances, Paths(hops, lengths, shares), shareable, clauses, fames)
+    return worded(graph, environment.wording, grounds, route)
 
 
 @compiled
@@ -197,7 +197,8 @@ def _chances(scores: Array, best: Array) -> Array:
         total += np.exp(np.float64(score - scores[best[0]]))
     chances = np.empty(len(best))
     for number in range(len(best)):
-        chances[number] = np.exp(np.float64(scores[best[number]] - scores[best[0]])) / total
+        chance = np.exp(np.float64(scores[best[number]] - scores[best[0]])) / total
+        chances[number] = np.rint(1e6 * chance) / 1e6
     return chances
 
 

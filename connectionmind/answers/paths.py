@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from connectionmind.answers.clauses import OBSCURE, fame_of
 from connectionmind.errors import ModelError
 from connectionmind.exploration import Walk
 from connectionmind.exploration.start import set_hop
@@ -114,15 +115,18 @@ def strongest_paths(
 ) -> tuple[Array, Array, Array]:
     """The fields of Paths. `gains` are those of the messages numbered `edges`.
 
-    With `needs_paths`, an item to whose score no message adds still gets the paths that reached it, without shares.
+    An item to whose score no message adds gets the paths that reached it, without shares. A popular one is there for
+    its popularity, and gets them only with `needs_paths`.
     """
     hops = np.zeros((len(places), 1 + PATHS_WEIGHED, MOST_HOPS), HOP)
     lengths = np.zeros((len(places), 1 + PATHS_WEIGHED), np.int64)
     shares = np.zeros((len(places), 1 + PATHS_WEIGHED))
     counts = np.zeros(len(places), np.int64)
     items = np.empty(len(places), np.int32)
+    may_stand_in = np.empty(len(places), np.bool_)
     for row in range(len(places)):
         items[row] = candidates[places[row]]
+        may_stand_in[row] = needs_paths or fame_of(graph, items[row]) == OBSCURE
     rows = table_of(items)
 
     # Nothing explains an item better than the user's own record of it.
@@ -143,7 +147,7 @@ def strongest_paths(
     weighed = np.zeros(len(places), np.int64)
     for number in strongest_few(gains, len(gains)):
         row = row_of_edge[number]
-        stands_in = needs_paths and (totals[row] == 0 or counts[row] == 0)
+        stands_in = may_stand_in[row] and (totals[row] == 0 or counts[row] == 0)
         if (gains[number] > 0 or stands_in) and weighed[row] < PATHS_WEIGHED:
             weighed[row] += 1
             message = messages[edges[number]]

@@ -1,53 +1,113 @@
 """Clauses as a sentence or two, which name what the user knows, and no other user but a friend."""
 
-import weakref
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 
-import numpy as np
-
-from connectionmind.answers.clauses import (
-    BEST_KNOWN,
-    BY_SIMILAR_USER,
-    FIRST,
-    OBSCURE,
-    OWN_RECORD,
-    PATH,
-    SECOND,
-    SHAPE,
-    relations_in,
-)
+from connectionmind.answers.clause_nodes import BY_SIMILAR_USER, OWN_RECORD, SHAPE, relations_in
+from connectionmind.answers.clauses import BEST_KNOWN, OBSCURE
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.names import display_name, is_label, name_of, shortened
+from connectionmind.graphs.names import is_label, name_of, shortened
 from connectionmind.graphs.nodes import Column, Remembered
-from connectionmind.graphs.schema import Kind, Relation, is_reversed
+from connectionmind.graphs.privacy import FEWEST_PEOPLE
+from connectionmind.graphs.schema import Relation, is_reversed
 from connectionmind.support.arrays import NONE
-from connectionmind.support.wording import Sentence, Sentences, Wording
+from connectionmind.support.wording import Sentences, Wording
 
 LONGEST_REASON = 160
-PATHS_CITED = 3
-TAGS_TRIED = 8
 Clause = list[int]
 """A row of `clauses_of`."""
-Said = tuple[str, tuple[int, ...], tuple[int, ...], bool]
-"""Some text, the nodes that it names, the paths that show it to be true, and whether it is vague."""
+Said = tuple[str, tuple[int, ...], tuple[int, ...]]
+"""Some text, the nodes that it names, and the paths that show it to be true."""
 
 
 class Phrasebook:
     """The words for one wording's nodes and shapes. It lasts until a title changes."""
 
     def __init__(self, graph: Graph, wording: Wording) -> None:
-        self.names = Remembered(partial(_name, wording, graph.nodes.names, graph.nodes.titles))
-        self.sentences = Remembered(partial(_sentences, wording, graph.hop_names))
-        self.popular: Said = wording.say("popular_now" if graph.clock else "popular"), (), (), False
-        self.two_names = wording.word("and")
-        self.two_sentences = wording.word("two_sentences")
+        nodes = graph.nodes
+        self._wording = wording
+        self._names = Remembered(partial(_name, wording, nodes.names, nodes.titles))
+        self._descriptions = Remembered(partial(_description, wording, nodes.names, nodes.titles))
+        self._sentences = Remembered(partial(_sentences, wording, graph.hop_names))
+        self._popular: Said = wording.say("popular_now" if graph.clock else "popular"), (), ()
+        self._two_names = wording.word("and").format
+        self._two_sentences = wording.word("two_sentences").format
+
+    @staticmethod
+    def of(graph: Graph, wording: Wording) -> "Phrasebook":
+        books = graph.nodes.phrasebooks
+        if wording not in books:
+            books[wording] = Phrasebook(graph, wording)
+        return books[wording]
+
+    def reason(self, item: int, first: Clause, second: Clause, fame: int) -> Said | None:
+        """None for an item that has no clause and is not popular."""
+        said = self._said(item, first) if first[SHAPE] != NONE else None
+        if said is None:
+            return None if fame == OBSCURE else self._popular
+        # The best-known items rank high with any evidence at all, and the paths alone would hide that.
+        if fame == BEST_KNOWN and first[SHAPE] != OWN_RECORD:
+            return self._joined(self._popular, said) or said
+        more = self._said(item, second) if second[SHAPE] != NONE else None
+        return (more and self._joined(said, more)) or said
+
+    def without_a_clause(self, users: int, has_paths: bool, is_filler: bool) -> Said:
+        if has_paths:
+            return self._wording.say("private_paths"), (), ()
+        is_liked = users >= FEWEST_PEOPLE and not is_filler
+        return self._wording.say("no_path" if is_liked else "filler", count=f"{users:,}"), (), ()
+
+    def _said(self, item: int, clause: Clause) -> Said | None:
+        """The first sentence for its shape whose names are all known, and that is short enough."""
+        shape, path, other_path, first, second, last, other_first, stand_in, follows_on = clause
+        names = self._names
+        of_one, of_two, also, relation = self._sentences[shape]
+        name = names[first] if stand_in == NONE else None
+        if name and name == names[item] and other_first == NONE:
+            name = self._wording.say("namesake", name=name)
+        both_paths = (path,) if other_path == NONE else (path, other_path)
+
+        if other_first != NONE and name != names[other_first]:
+            both = self._two_names % {"first": name, "second": names[other_first]}
+            for sentence in of_one[:1] if shape == BY_SIMILAR_USER else of_two[:1]:
+                text = sentence.format % {"first": both, "shared": both, "second": "", "last": "", "relation": ""}
+                if len(text) <= LONGEST_REASON:
+                    return text, (first, other_first) if sentence.needs else (), both_paths
+
+        described = name or (self._descriptions[stand_in] if stand_in != NONE else None)
+        words = {
+            "first": described,
+            "shared": described,
+            "second": names[second],
+            "last": names[last],
+            "relation": relation,
+        }
+        nodes = {"first": first, "shared": first, "second": second, "last": last}
+        is_of_several = other_path != NONE and not described and of_two
+        for sentence in also if follows_on != NONE else of_two if is_of_several else of_one:
+            # An item is not described by a label where the sentence names one too.
+            if all(map(words.__getitem__, sentence.needs)) and (name or not sentence.names_two_nodes):
+                text = sentence.format % words
+                if len(text) <= LONGEST_REASON:
+                    named = tuple([nodes[need] for need in sentence.nodes])
+                    return text, named, both_paths if is_of_several or shape == BY_SIMILAR_USER else (path,)
+        return None
+
+    def _joined(self, first: Said, second: Said) -> Said | None:
+        text = self._two_sentences % {"first": first[0], "second": second[0]}
+        return (text, first[1] + second[1], first[2] + second[2]) if len(text) <= LONGEST_REASON else None
 
 
 def _name(wording: Wording, names: Column, titles: Column, node: int) -> str | None:
-    if node == NONE or not (name := name_of(names[node], titles[node])):
+    if node == NONE:
         return None
-    return wording.say("label", name=shortened(name)) if is_label(names[node]) else shortened(name)
+    name = shortened(name_of(names[node], titles[node]))
+    return wording.say("label", name=name) if is_label(names[node]) else name
+
+
+def _description(wording: Wording, names: Column, titles: Column, label: int) -> str:
+    """Of an item that has no name, by this category or tag."""
+    word = "item_with_tag" if names[label].startswith("tag:") else "item_in_category"
+    return wording.say(word, name=shortened(name_of(names[label], titles[label])))
 
 
 def _sentences(wording: Wording, hop_names: dict[int, str], shape: int) -> Sentences:
@@ -55,138 +115,3 @@ def _sentences(wording: Wording, hop_names: dict[int, str], shape: int) -> Sente
     steps = tuple("~" * is_reversed(code) + hop_names[code] for code in relations)
     general = tuple("*" if code >= Relation.OTHER else step for code, step in zip(relations, steps, strict=True))
     return wording.sentences(steps, general)
-
-
-class Reasons:
-    """For one user."""
-
-    def __init__(self, graph: Graph, user: int, wording: Wording) -> None:
-        self._graph = graph
-        self._user = user
-        self._wording = wording
-        if wording not in graph.nodes.phrasebooks:
-            graph.nodes.phrasebooks[wording] = Phrasebook(graph, wording)
-        self._book: Phrasebook = graph.nodes.phrasebooks[wording]
-        if wording not in graph.descriptions:
-            graph.descriptions[wording] = Remembered(partial(_descriptions, weakref.proxy(graph), wording))
-        self._descriptions = graph.descriptions[wording]
-
-    def of(self, clauses: Sequence[Clause], is_measured: bool, fame: int, otherwise: str) -> Said:
-        """Of one item. `otherwise` names the wording for one that has no clause and is not popular."""
-        choices = self._sayable(clauses, is_measured)
-        first, first_clause = next(choices, (None, []))
-        if first is None:
-            return (self._wording.say(otherwise), (), (), False) if fame == OBSCURE else self._book.popular
-        if first_clause[SHAPE] == OWN_RECORD:  # the user needs no reason for what is theirs
-            return first
-        # The best-known items rank high with any evidence at all, and the paths alone would hide that.
-        if fame == BEST_KNOWN:
-            return self._joined(self._book.popular, first) or first
-        if len({0, *first[2]}) < PATHS_CITED:
-            for said, clause in choices:
-                second = self._as_second(first, first_clause, said, clause)
-                if both := second and self._joined(first, second):
-                    return both
-        return first
-
-    def _sayable(self, clauses: Sequence[Clause], is_measured: bool) -> Iterator[tuple[Said, Clause]]:
-        """Strongest first, but those that name all that they speak of before the vaguer ones."""
-        vague = []
-        for clause in clauses:
-            if said := self._said(clause):
-                if said[3] and is_measured:
-                    vague.append((said, clause))
-                else:
-                    yield said, clause
-        yield from sorted(vague, key=lambda each: not each[0][1])
-
-    def _said(self, clause: Clause) -> Said | None:
-        """The first sentence that names something, or else the first that can be said."""
-        _, shape, path, other_path, first, second, last, other_first = clause
-        of_one, of_two, _ = self._book.sentences[shape]
-        both_paths = (path,) if other_path == NONE else (path, other_path)
-        if shape == BY_SIMILAR_USER:
-            fuller = self._first_said(of_one, {"shared": (first, other_first)}, both_paths)
-            if fuller and fuller[1]:
-                return fuller
-            plainer = self._first_said(of_one, {"shared": (first,)}, both_paths)
-        else:
-            has_two = of_two and other_path != NONE
-            fuller = self._first_said(of_two, {"first": (first, other_first)}, both_paths) if has_two else None
-            if fuller and fuller[1]:
-                return fuller
-            plainer = self._first_said(of_one, {"first": (first,), "second": (second,), "last": (last,)}, (path,))
-        return plainer if plainer and plainer[1] else fuller or plainer
-
-    def _first_said(
-        self, sentences: Sequence[Sentence], nodes: dict[str, tuple[int, ...]], paths: tuple[int, ...]
-    ) -> Said | None:
-        """The first of the sentences whose placeholders all have `nodes` with names, and that is short enough."""
-        for choice, sentence in enumerate(sentences):
-            names = {}
-            named: tuple[int, ...] = ()
-            for need in sentence.needs:
-                names[need] = need in nodes and self._listed(nodes[need], sentence)
-                if not names[need]:
-                    break
-                named += nodes[need]
-            else:
-                text = sentence.format % names
-                if len(text) <= LONGEST_REASON:
-                    return text, named, paths, choice > 0 or not named
-        return None
-
-    def _listed(self, nodes: tuple[int, ...], sentence: Sentence) -> str | None:
-        first = self._book.names[nodes[0]]
-        if len(nodes) == 1:
-            # An item is not described by a label where the sentence names one too.
-            return first or (None if "second" in sentence.needs else self._described(nodes[0]))
-        second = self._book.names[nodes[1]]
-        if first and second and first != second:
-            return self._book.two_names.format % {"first": first, "second": second}
-        return None
-
-    def _as_second(self, first: Said, first_clause: Clause, said: Said, clause: Clause) -> Said | None:
-        """What was said, as it can follow the first without naming anything again."""
-        _, named, _, is_vague = said
-        if set(named).isdisjoint(first[1]):
-            return said if named and not is_vague else None
-        if first[1] != (clause[FIRST],) or BY_SIMILAR_USER in (first_clause[SHAPE], clause[SHAPE]):
-            return None
-        if first_clause[FIRST] != clause[FIRST]:
-            return None
-        return self._first_said(
-            self._book.sentences[clause[SHAPE]].also, {"second": (clause[SECOND],)}, (clause[PATH],)
-        )
-
-    def _joined(self, first: Said, second: Said) -> Said | None:
-        text = self._book.two_sentences.format % {"first": first[0], "second": second[0]}
-        paths = first[2] + second[2]
-        if len(text) > LONGEST_REASON or len({0, *paths}) > PATHS_CITED:
-            return None
-        return text, first[1] + second[1], paths, False
-
-    def _described(self, item: int) -> str | None:
-        """An item without a name, by its category or by a tag that the user uses."""
-        for tag, description in self._descriptions[item] if item != NONE else ():
-            if tag == NONE or tag in self._own_tags:
-                return description
-        return None
-
-    @cached_property
-    def _own_tags(self) -> set[int]:
-        return set(self._graph.neighbours(np.array([self._user]), Relation.USES_TAG)[1].tolist())
-
-
-def _descriptions(graph: Graph, wording: Wording, item: int) -> list[tuple[int, str]]:
-    """By its category, and then by each of its tags. Each comes with its tag, or with NONE."""
-    if graph.kinds.item(item) != Kind.ITEM:
-        return []
-    relations = np.array([Relation.IN_CATEGORY.value, Relation.TAGGED.value])
-    descriptions = []
-    for label in graph.read(np.full(2, item), relations, np.array([1, TAGS_TRIED]))[1].target.tolist():
-        if name := display_name(graph, label):
-            is_tag = graph.kinds.item(label) == Kind.TAG
-            word = "item_with_tag" if is_tag else "item_in_category"
-            descriptions.append((label if is_tag else NONE, wording.say(word, name=shortened(name))))
-    return descriptions

@@ -88,7 +88,7 @@ class Recommendation:
     ranked_by: str
     """"policy", "student", "viewing", "query" or "likeness"; "traits" or "popularity" beyond what the walk reached.
 
-    "pin" and "new" have a place that the request kept for them.
+    "pin" and "new" have a place that the request kept for them, and "plan" is a stop of a day.
     """
     shareable: tuple[bool, ...] = field(default=(), repr=False)
     """For each path, whether the user may see it."""
@@ -268,10 +268,12 @@ class Stop:
     time: str
     """A part of the day."""
     origin: str
-    """"here", or "step 1" for the venue of that step."""
+    """The stop before it: "here", or "step 1" for the venue of that step."""
     km: float
     """From the origin."""
     venue: Recommendation
+    latitude: float
+    longitude: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -282,8 +284,11 @@ class Itinerary(Tabular):
     at: str
     here: str
     steps: list[Stop]
-    repair: str | None = None
+    repair: str | None
     """What was wrong with the model's own plan, if the guard had to mend it."""
+    latitude: float
+    longitude: float
+    """Of here."""
 
     def for_end_user(self) -> Itinerary:
         return replace(self, steps=[replace(step, venue=step.venue.for_end_user()) for step in self.steps])

@@ -91,6 +91,13 @@ def _in_the_list(walk: Walk, node: int, entry: Recommendation, rank: int) -> Pla
     causes = _on_matching(entry)
     if entry.ranked_by in PLACED:
         causes.append(PLACED[entry.ranked_by])
+    elif (
+        entry.paths
+        and not entry.path_shares
+        and entry.ranked_by in ("student", "policy")
+        and node not in walk.start.seen
+    ):
+        causes.append("The walk reached it by these paths, but no single one adds to its score.")
     elif not entry.paths:
         if entry.ranked_by == "popularity":
             causes.append("Too few items were found, and it fills the list.")
@@ -145,6 +152,8 @@ def _below_in_longer_list(request: Request, item: str, listed: Sequence[Recommen
         return Placing(rank, entry, f"No: it is number {rank}, and the list has {len(listed)}.", causes)
 
     alone = items_for(request.having(options=replace(from_the_top.options, only=[item], cap=())), 1, by)
+    if not alone and request.options.query is not None:
+        return Placing(None, None, "No: the user already has it, and it does not match the search.")
     if not alone:
         return Placing(None, None, "No: no shared users, words or labels link it closely to the viewed item.")
     return Placing(None, None, f"No: it is not among the first {len(longer)}.", _on_matching(alone[0]))

@@ -86,9 +86,11 @@ def itinerary_text(itinerary: Itinerary, titles: Titles) -> str:
     ]
     for number, step in enumerate(itinerary.steps, 1):
         venue = _named(step.venue.item, step.venue.title)
-        origin = "the start" if step.origin == "here" else step.origin
+        origin = "the start" if step.origin == "here" else "the last stop"
         lines += [f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {step.km:g} km from {origin}"]
         lines += [f"     {step.venue.reason}."]
+    if not itinerary.steps:
+        lines += ["No venue suits this hour."]
     return _joined(lines + ([f"The model's own plan was mended ({itinerary.repair})."] if itinerary.repair else []))
 
 

@@ -18,7 +18,7 @@ from connectionmind.exploration.frontier import ACTION, FEATURE_COUNT, Frontier,
 from connectionmind.exploration.profile import ItemTables, UserProfile, summarise
 from connectionmind.exploration.rounds import Budget, go_on, next_round
 from connectionmind.exploration.start import start
-from connectionmind.exploration.terms import Terms
+from connectionmind.exploration.terms import SLOTS, Terms
 from connectionmind.exploration.vectors import NO_VECTORS, ItemVectors
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
@@ -114,7 +114,11 @@ class Environment:
         graph = self.graph
         leading = graph.stats(graph.popular[:10])[:, :COUNTS].max(axis=0, initial=1)
         factors = self.factors.whitened, float(self.factors.confidence)
-        return struct(ItemTables(graph.first_item, *factors, self.terms.slots, self.terms.weights, leading))
+        return struct(
+            ItemTables(
+                graph.first_item, *factors, self.terms.slots, self.terms.weights, leading, np.zeros(SLOTS, np.uint16)
+            )
+        )
 
     @cached_property
     def has_built_in_features_only(self) -> bool:

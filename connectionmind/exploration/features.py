@@ -88,7 +88,7 @@ def describe(
         features[number, FACTORS + 1] = arcsinh(features[number, FACTORS + 1])
 
     # Of words, tags and other attributes with the whole history, and with its latest items.
-    add_overlaps(features, OVERLAP, tables.term_slots, tables.term_weights, rows, slots, term_weights)
+    add_overlaps(features, OVERLAP, tables.term_slots, tables.term_weights, rows, slots, term_weights, tables.workspace)
     _add_distances(features, graph.places, history, items)
     return features
 

@@ -22,6 +22,8 @@ class ItemTables(NamedTuple):
     term_weights: Array
     leading: Array
     """[3] the most users, recent users and latest users that an item has."""
+    workspace: Array
+    """[SLOTS] zeros, which a compiled call may use if it leaves them so. It holds the GIL, so threads share them."""
 
 
 class UserProfile(NamedTuple):
@@ -76,5 +78,5 @@ def summarise(graph: Snapshot, tables: ItemTables, history: Array) -> tuple[Arra
         share = latest[number] / total
         for factor in range(own.shape[1]):
             vectors[1, factor] += share * own[number, factor]
-    slots, weights = term_profiles(tables.term_slots, tables.term_weights, rows, strengths, latest)
+    slots, weights = term_profiles(tables.term_slots, tables.term_weights, rows, strengths, latest, tables.workspace)
     return vectors, slots, weights

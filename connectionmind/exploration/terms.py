@@ -52,12 +52,13 @@ class Terms:
 
 
 @inner
-def term_profiles(slots: Array, weights: Array, rows: Array, whole: Array, latest: Array) -> tuple[Array, Array]:
+def term_profiles(
+    slots: Array, weights: Array, rows: Array, whole: Array, latest: Array, places: Array
+) -> tuple[Array, Array]:
     """The slots that these rows fill, and after a row of zeros each one's √(Σ amount · weight²), of length 1 by family.
 
-    Its two columns are for the rows' amounts `whole` and `latest`.
+    Its two columns are for the rows' amounts `whole` and `latest`. `places` is a workspace of zeros, and is left so.
     """
-    places = np.zeros(SLOTS, np.uint16)
     filled = np.empty(len(rows) * FAMILY_COUNT * PER_FAMILY, np.uint16)
     sums = np.empty((len(filled) + 1, 2), f32)
     sums[0, 0] = sums[0, 1] = 0
@@ -84,6 +85,8 @@ def term_profiles(slots: Array, weights: Array, rows: Array, whole: Array, lates
                     sums[count, 0] = sums[count, 1] = 0
                 sums[places[slot], 0] += weight * weight * whole[number] / total_whole
                 sums[places[slot], 1] += weight * weight * latest[number] / total_latest
+    for place in range(count):
+        places[filled[place]] = 0
     profiles = np.empty((count + 1, 2), f32)
     for place in range(count + 1):
         profiles[place, 0] = np.sqrt(sums[place, 0])
@@ -93,10 +96,16 @@ def term_profiles(slots: Array, weights: Array, rows: Array, whole: Array, lates
 
 @inner
 def add_overlaps(
-    features: Array, column: int, slots: Array, weights: Array, rows: Array, filled: Array, profiles: Array
+    features: Array,
+    column: int,
+    slots: Array,
+    weights: Array,
+    rows: Array,
+    filled: Array,
+    profiles: Array,
+    places: Array,
 ) -> None:
     """From `column` on, each family's two cosines: Σ weight · profile[slot]."""
-    places = np.zeros(SLOTS if len(filled) else 0, np.uint16)
     for place in range(len(filled)):
         places[filled[place]] = place + 1
     for number in range(len(rows)):
@@ -111,3 +120,5 @@ def add_overlaps(
                     latest += weights[row, family, cell] * profiles[place, 1]
             features[number, column + 2 * family] = whole
             features[number, column + 2 * family + 1] = latest
+    for slot in filled:
+        places[slot] = 0

@@ -11,7 +11,7 @@ from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges, list_keys
 from connectionmind.graphs.derived import Log, co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.names import STAND_IN_ID_LENGTH
+from connectionmind.graphs.name_codes import STAND_IN_ID_LENGTH
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
 from connectionmind.graphs.privacy import mark_private
 from connectionmind.graphs.schema import NO_TIME, Kind, Relation, Stat, relation_names

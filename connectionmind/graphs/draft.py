@@ -10,13 +10,14 @@ import numpy as np
 
 from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, list_keys, lists_in
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.name_codes import name_codes
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import ABSENT, IS_ITEM, LIST, POSTED, UNCAPPED, Kind
 from connectionmind.support.arrays import NONE
 from connectionmind.support.compiled import Array
 
 LEAST_ROOM = 4096
-BLANK_ROWS = {"kinds": Kind.OTHER.value, "flags": ABSENT, "places": np.nan}
+BLANK_ROWS = {"kinds": Kind.OTHER.value, "flags": ABSENT, "places": np.nan, "name_codes": 0}
 
 
 class Draft:
@@ -30,6 +31,8 @@ class Draft:
         self._node_count = len(stored.nodes)
         self._titles = self._published.nodes.titles.edited
         self._gone = self._published.nodes.gone
+        self._renamed: set[int] = set()
+        """The nodes that were added or given a title since the last snapshot."""
         self._posted = stored.posted
         self._latest = stored.latest
         self._versions = self._lists = self._edges = 0
@@ -52,6 +55,8 @@ class Draft:
 
     def publish(self) -> Graph:
         """A snapshot that no later change will alter."""
+        if self._renamed:
+            self._code_names(sorted(self._renamed))
         self._published = self.graph
         self._published_versions = self._versions
         self._private_rows.clear()
@@ -66,6 +71,7 @@ class Draft:
             self._make_room(nodes=1, versions=1)
             node = directory.add(name)
             self._node_count += 1
+            self._renamed.add(node)
             self._rows["kinds"][node] = kind
             self._rows["flags"][node] = IS_ITEM if kind == Kind.ITEM else 0
             self._posted.nodes[self._versions] = 0
@@ -95,6 +101,7 @@ class Draft:
             self._titles = dict(self._titles)
         assert isinstance(self._titles, dict)
         self._titles[node] = title
+        self._renamed.add(node)
         self._graph = None
 
     def set_stats(self, nodes: Array, stats: Array) -> None:
@@ -142,6 +149,11 @@ class Draft:
         lists = np.concatenate([lists[is_kept], new_lists], dtype=LIST)
         self.records(nodes)
         self._append_lists(nodes, owners, lists)
+
+    def _code_names(self, numbers: list[int]) -> None:
+        nodes = self.graph.nodes
+        self._set_rows("name_codes", np.array(numbers), name_codes(nodes.texts_of(numbers)))
+        self._renamed.clear()
 
     def _append_edges(self, edges: Edges) -> tuple[Array, Array]:
         """Takes them in the order of lists, and gives those lists' nodes and records."""

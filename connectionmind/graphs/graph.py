@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from connectionmind.errors import Suggestion, UnknownIdError
 from connectionmind.graphs import snapshot
 from connectionmind.graphs.adjacency import NO_EDGES, Adjacency, Edges, lists_in, node_records
+from connectionmind.graphs.name_codes import name_codes
 from connectionmind.graphs.nodes import Nodes
 from connectionmind.graphs.schema import (
     ABSENT,
@@ -58,6 +58,8 @@ class Graph:
     """[nodes] IS_ITEM, ABSENT, UNAVAILABLE and PRIVATE."""
     places: Array
     """[nodes, 3] kilometres from the centre of the Earth; NaN without coordinates."""
+    name_codes: Array
+    """[nodes] 0 for one without a name; namesakes share a number."""
     stored: Adjacency
     is_ordered: bool
     """Whether the log says in which order each user chose their items."""
@@ -96,8 +98,21 @@ class Graph:
         popular = liked[np.argsort(-(trends / trends.max(axis=0, initial=1e-9)).sum(axis=1), kind="stable")]
         first_item = int(np.count_nonzero(kinds[: nodes.visitor] == Kind.USER))
         visiting = _visiting(nodes.visitor, NO_EDGES, kinds)
+        codes = np.append(name_codes(nodes.table), np.int32(0))
         return cls(
-            nodes, types, relations, kinds, flags, places, stored, is_ordered, clock, popular, first_item, visiting
+            nodes,
+            types,
+            relations,
+            kinds,
+            flags,
+            places,
+            codes,
+            stored,
+            is_ordered,
+            clock,
+            popular,
+            first_item,
+            visiting,
         )
 
     @cached_property
@@ -115,6 +130,7 @@ class Graph:
             self.kinds,
             self.flags,
             self.places,
+            self.name_codes,
             self.popular,
             relations_off,
             np.array(self.links_off, np.int32).reshape(-1, 3),
@@ -231,11 +247,6 @@ class Graph:
         """Those that are gone included."""
         nodes = np.flatnonzero(self.kinds == kind).astype(np.int32)
         return nodes[nodes != self.nodes.visitor]
-
-    @cached_property
-    def descriptions(self) -> dict[Any, Any]:
-        """For each wording, what reasons have called this snapshot's items that have no name."""
-        return {}
 
     @cached_property
     def hop_names(self) -> dict[int, str]:

@@ -1,17 +1,14 @@
-"""What a node is called in front of a person. An id that only a database knows is no name."""
+"""What a node is called in front of a person."""
 
+import math
 import re
 
 import numpy as np
 
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.name_codes import STAND_IN_ID_LENGTH
 from connectionmind.graphs.schema import Relation
 
-STAND_IN_ID_LENGTH = 8
-CODE = re.compile(r"[^\s]*[\d_@/][^\s]*")
-"""One word with a digit or the like in it, as m.0kprc8, 1174 and ann@example.org are."""
-LABEL_CODE = re.compile(r"(?!(19|20)\d\d$)\d+|[\da-f-]{12,}")
-"""People give tags such as 80s and 1999."""
 DIRECTION_CONTROLS = dict.fromkeys([*range(0x202A, 0x202F), *range(0x2066, 0x206A)])
 """One that a title leaves open, or that is cut from its closing mark, would turn the rest of a sentence around."""
 LONGEST_NAME = 48
@@ -26,15 +23,12 @@ def is_stand_in(title: str, own_id: str) -> bool:
 
 
 def display_name(graph: Graph, node: int) -> str | None:
-    return name_of(graph.nodes.names[node], graph.nodes.titles[node])
+    return name_of(graph.nodes.names[node], graph.nodes.titles[node]) if graph.name_codes[node] else None
 
 
-def name_of(node_name: str, title: str | None) -> str | None:
-    """Takes a name such as "tag:jazz"."""
-    own_id = node_name.partition(":")[2]
-    if title:
-        return None if is_stand_in(title, own_id) else title
-    return None if (LABEL_CODE if is_label(node_name) else CODE).fullmatch(own_id) else own_id
+def name_of(node_name: str, title: str | None) -> str:
+    """Of a node that has one. It takes a name such as "tag:jazz"."""
+    return title or node_name.partition(":")[2]
 
 
 def is_label(node_name: str) -> bool:
@@ -44,6 +38,12 @@ def is_label(node_name: str) -> bool:
 def category_of(graph: Graph, item: int) -> str | None:
     categories = graph.follow(np.array([item]), Relation.IN_CATEGORY, 1)[1].target.tolist()
     return graph.nodes.label(categories[0]) if categories else None
+
+
+def degrees_of(graph: Graph, node: int) -> tuple[float, float]:
+    """Its latitude and longitude; NaN without coordinates."""
+    x, y, z = graph.places[node].tolist()
+    return round(math.degrees(math.atan2(z, math.hypot(x, y))), 5), round(math.degrees(math.atan2(y, x)), 5)
 
 
 def quoted(name: str) -> str:

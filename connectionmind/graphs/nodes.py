@@ -162,11 +162,15 @@ class Nodes:
     def searchable(self, node_type: str | None = None) -> pl.LazyFrame:
         """Those that are there, as `lookup` takes them."""
         posted = sorted({*self.titles.edited, *range(self.visitor + 1, len(self))})
-        texts = {"name": [self.names[node] for node in posted], "title": [self.titles[node] for node in posted]}
-        of_posted = searchable(pl.DataFrame(texts, {"name": pl.String, "title": pl.String}), posted)
+        of_posted = searchable(self.texts_of(posted), posted)
         of_stored = self.directory.searchable.lazy().filter(~pl.col("node").is_in(posted))
         nodes = pl.concat([of_stored, of_posted.lazy()]).filter(~pl.col("node").is_in(list(self.gone)))
         return nodes.filter(type=node_type) if node_type else nodes
+
+    def texts_of(self, nodes: Sequence[int]) -> pl.DataFrame:
+        """Their names and titles, as `table` has them."""
+        texts = {"name": [self.names[node] for node in nodes], "title": [self.titles[node] for node in nodes]}
+        return pl.DataFrame(texts, {"name": pl.String, "title": pl.String})
 
     def suggestions(self, name: str) -> list[Suggestion]:
         """For a name that is unknown. Its id may be misspelt or a title, and its type wrong or missing."""

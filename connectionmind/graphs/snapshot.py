@@ -36,6 +36,7 @@ class Snapshot(NamedTuple):
     kinds: Array
     flags: Array
     places: Array
+    name_codes: Array
     popular: Array
     relations_off: Array
     """[relations] those that a what-if switches off."""

@@ -231,14 +231,18 @@ class StopOut(BaseModel):
     category: str
     time: str
     origin: str
-    km: float
+    km: float = Field(description="From the stop before it.")
     venue: ItemOut
+    latitude: float
+    longitude: float
 
 
 class ItineraryOut(Titled):
     user: str
     at: str
     here: str
+    latitude: float
+    longitude: float
     steps: list[StopOut]
     repair: str | None = Field(description="What was wrong with the model's own plan, if the guard had to mend it.")
 

@@ -9,13 +9,15 @@ from typing import NamedTuple
 from connectionmind.errors import OptionError
 
 DEFAULTS = Path(__file__).with_suffix(".toml")
-PLACEHOLDERS = {"first", "second", "last", "shared"}
+PLACEHOLDERS = {"first", "second", "last", "shared", "relation"}
 
 
 class Sentence(Template):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.needs = self.get_identifiers()
+        self.nodes = [need for need in self.needs if need != "relation"]
+        self.names_two_nodes = {"first", "second"} <= set(self.needs)
         # `substitute` scans the text each time, and takes ten times as long as % does.
         self.format = Template(text.replace("%", "%%")).safe_substitute({need: f"%({need})s" for need in self.needs})
 
@@ -24,6 +26,8 @@ class Sentences(NamedTuple):
     one: list[Sentence]
     two: list[Sentence]
     also: list[Sentence]
+    relation: str
+    """The last hop's, in words."""
 
 
 class Wording:
@@ -58,7 +62,10 @@ class Wording:
         one, two, also = self._tables.values()
         wider = (steps[0], "...", steps[-1]), (steps[0], "..."), ("...", steps[-1]), ("...",)
         keys = [key for key in (steps, general, *wider) if key in one]
-        return Sentences([each for key in keys for each in one[key]], two.get(keys[0], []), also.get(keys[0], []))
+        of_one = [each for key in keys for each in one[key]]
+        # A knowledge graph calls a relation film.film.directed_by.
+        relation = self.say("label", name=steps[-1].removeprefix("~").rpartition(".")[2].replace("_", " "))
+        return Sentences(of_one, two.get(keys[0], []), also.get(keys[0], []), relation)
 
     def _checked(self, key: str, texts: object, allowed: set[str]) -> list[Sentence]:
         listed = [texts] if isinstance(texts, str) else texts

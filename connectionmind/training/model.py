@@ -67,6 +67,8 @@ class Model:
     loaded_graph_policy: GraphPolicy | None = None
     is_policy_validated: bool = True
     """False if the caller has put another policy in the place of the one that was trained."""
+    fitted: dict[type, Any] = field(default_factory=dict, init=False)
+    """What an optional stage has worked out from its log, by its class. A copy starts without."""
     _unsaved_version: str = field(default_factory=lambda: uuid.uuid4().hex)
     _task_lock: threading.Lock = field(default_factory=threading.Lock)
 

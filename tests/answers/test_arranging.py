@@ -89,6 +89,7 @@ def test_a_new_well_tagged_item_gets_a_kept_place_and_true_paths(own_model, spli
     own_model.post(NewItem(item="fresh", title="Zzqxv", tags=tags))
     answer = own_model.recommend(USER, new_share=0.3)
     assert [rank for rank, entry in enumerate(answer, 1) if entry.ranked_by == "new"] == [4, 7, 10]
+    answer = own_model.recommend(USER, new_share=1)
     fresh = answer[items(answer).index("fresh")]
     assert fresh.reason.startswith("Few have tried it yet. ") and any(tag in fresh.reason for tag in tags)
     audit = Audit(absorb(split.train, own_model._kept.live.journal.entries()))

@@ -10,11 +10,11 @@ from connectionmind.answers.clauses import OBSCURE, clauses_of
 from connectionmind.answers.listing import recommendations
 from connectionmind.answers.options import Restrictions
 from connectionmind.answers.paths import Paths, Support
-from connectionmind.answers.reasons import Reasons
+from connectionmind.answers.reasons import Phrasebook
 from connectionmind.errors import OptionError
 from connectionmind.graphs.names import shortened
 from connectionmind.graphs.paths import Step
-from connectionmind.graphs.schema import NO_TIME
+from connectionmind.graphs.schema import NO_TIME, Relation
 from connectionmind.policies import Rule, play
 from connectionmind.support.wording import Wording
 from tests.support import environment_of, pairs
@@ -32,7 +32,7 @@ def said(dataset, *paths, shares=()):
     user, item = steps[0][0].source, np.int32([steps[0][-1].target])
     packed = Paths.of([Support(steps, list(shares))])
     clauses, _ = clauses_of(graph.compiled, np.int32(user), item, *packed, np.ones(packed.lengths.shape, bool))
-    return Reasons(graph, user, Wording()).of(clauses.tolist(), bool(shares), OBSCURE, "no_path")[0]
+    return Phrasebook.of(graph, Wording()).reason(int(item[0]), *clauses[0].tolist(), OBSCURE)[0]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def shop():
         (["user:1 interacted item:3 co_item item:9"], "It has the same fans as something you like"),
         (
             ["user:1 interacted item:1 film.made_by e:m.0kp8 ~film.made_by item:9"],
-            "You like Muse, and the two have something in common",
+            "You like Muse, and the two have the same “made by”",
         ),
         (
             [
@@ -83,6 +83,47 @@ def test_a_prettier_path_is_chosen_only_if_it_matters(shop):
     paths = "user:1 friend user:4 interacted item:9", "user:1 interacted item:1 co_item item:9"
     assert said(shop, *paths, shares=[0.6, 0.4]).startswith("You like Muse")
     assert said(shop, *paths, shares=[0.98, 0.02]) == "A friend of yours likes it"
+
+
+def test_a_namesake_is_called_the_other():
+    dataset = Dataset.from_frames(pairs("1:1 2:1,9 3:1,9"), items={"item": ["1", "9"], "title": ["Sabrina"] * 2})
+    assert said(dataset, "user:1 interacted item:1 co_item item:9").startswith("You like the other Sabrina,")
+
+
+def test_a_list_names_what_it_has_not_yet_named():
+    titles = {"item": list("123489"), "title": ["Muse", "Blur", "Pulp", "Suede", "Oasis", "Elbow"]}
+    dataset = Dataset.from_frames(pairs("1:1,2,3,4 2:1,2,3,4,8,9 3:1,2,3,4,8,9"), items=titles)
+    graph = environment_of(dataset).graph
+    user = graph.nodes.number("user:1")
+    own = np.int32(graph.nodes.known("item", list("1234"))).tolist()
+    listed = np.int32(graph.nodes.known("item", list("89")))
+    supports = []
+    for item in listed.tolist():
+        paths = [
+            (Step(user, Relation.INTERACTED, each, 1, NO_TIME), Step(each, Relation.CO_ITEM, item, 2, NO_TIME))
+            for each in own
+        ]
+        supports.append(Support(paths, [0.3, 0.27, 0.23, 0.2]))
+    packed = Paths.of(supports)
+    clauses, _ = clauses_of(graph.compiled, np.int32(user), listed, *packed, np.ones(packed.lengths.shape, bool))
+    phrasebook = Phrasebook.of(graph, Wording())
+    reasons = [phrasebook.reason(item, *row, OBSCURE)[0] for item, row in zip(listed, clauses.tolist(), strict=True)]
+    assert [reason.partition(",")[0] for reason in reasons] == ["You like Muse and Blur", "You like Pulp and Suede"]
+
+
+@pytest.mark.parametrize(("others", "givings", "is_named"), [(5, 3, True), (4, 3, False), (5, 2, False)])
+def test_an_own_tag_is_named_only_if_it_is_common_and_often_given(others, givings, is_named):
+    rows = [("1", str(item), "design") for item in range(1, givings + 1)]
+    rows += [(str(10 + user), "7", "design") for user in range(others)]
+    log = pairs("1:1,2,3 2:1,2,9 " + " ".join(f"{10 + user}:7" for user in range(others)))
+    dataset = Dataset.from_frames(log, tags=pl.DataFrame(rows, ["user", "item", "tag"], orient="row"))
+    (entry,) = (
+        each
+        for walk in play(Rule(), [environment_of(dataset).reset("1")])
+        for each in recommendations(walk, Restrictions(), 10, "student")
+        if each.item == "9"
+    )
+    assert entry.reason == ("Suggested by your interest in “design”" if is_named else "Suggested by your history")
 
 
 def by_similar_users(model):

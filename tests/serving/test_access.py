@@ -48,6 +48,7 @@ CITY_QUESTIONS = [
     *questions("Pub-3-1"),
     ("GET", "/api/recommend", {"user": USER, "query": "pub"}),
     ("GET", "/api/recommend", {"user": USER, "viewing": "Pub-1-1", "at": AT}),
+    ("POST", "/api/recommend/shelves", {"user": USER, "shelves": {"first": {"k": 3}, "more": {"k": 3}}}),
     ("GET", "/api/plan", {"user": USER, "at": AT}),
     ("POST", "/api/plan", {"user": USER, "at": AT, "near": "Pub-3-1"}),
 ]
@@ -59,7 +60,7 @@ def ask(client, method, path, values, **more):
 
 def untimed(response):
     assert response.status_code == 200, response.text
-    return re.sub(r'"milliseconds":[\d.]+', "", response.text)
+    return re.sub(r'"milliseconds":[\d.]+|"id":"[^"]+"', "", response.text)
 
 
 def keys_in(value):
@@ -93,13 +94,20 @@ def test_the_second_token_gets_the_end_users_views_and_no_other(guarded_url, que
             assert ask(back_end, *question, **more).status_code == 403, more
 
 
+@pytest.mark.parametrize("closed", [{"view": "operator"}, {"without": ["user:member-2"]}, {"budget": 1}])
+def test_a_shelf_cannot_carry_what_the_second_token_may_not_set(guarded_url, closed):
+    with bearing(END_USER, guarded_url) as back_end:
+        response = back_end.post("/api/recommend/shelves", json={"user": USER, "shelves": {"first": closed}})
+    assert response.status_code == 422
+
+
 def test_the_view_of_reasons_has_the_same_items_and_nothing_else(guarded_url, city_model):
     with bearing(END_USER, guarded_url) as back_end:
         asked = [question for question in CITY_QUESTIONS if "export" not in question[1]]
         keys = keys_in([ask(back_end, *question, view="reasons").json() for question in asked])
         listed = back_end.get("/api/recommend", params={"user": USER, "view": "reasons"}).json()["items"]
-    of_answers = {"user", "model_version", "items", "item", "title", "reason", "matches"}
-    assert keys - {"note"} == of_answers | {"rank", "at", "steps", "category", "time", "venue"}
+    of_answers = {"id", "user", "model_version", "items", "item", "title", "reason", "matches"}
+    assert keys - {"note"} == of_answers | {"rank", "at", "steps", "category", "time", "venue", "first", "more"}
     assert listed == [{"item": e.item, "title": e.title, "reason": e.reason} for e in city_model.recommend(USER)]
 
 

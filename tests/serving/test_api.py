@@ -14,6 +14,7 @@ from connectionmind.serving.access import Tokens
 from connectionmind.serving.app import create_app
 from connectionmind.serving.server import listen
 from connectionmind.storage.journal import Journal
+from tests.support import without_id
 
 TOKEN = "a-token-for-this-test"
 
@@ -24,12 +25,13 @@ def items(response):
 
 
 def test_the_service_answers_as_the_python_api_does(client, model):
-    expected = model.recommend("member-5", 7, exclude=["film-2"]).to_dict()
+    expected = without_id(model.recommend("member-5", 7, exclude=["film-2"]))
     request = {"user": "member-5", "k": 7, "exclude": ["film-2"], "view": "operator"}
     for response in (client.get("/api/recommend", params=request), client.post("/api/recommend", json=request)):
         assert {key: response.json()[key] for key in expected} == expected
     batch = client.post("/api/recommend/batch", json={"users": ["member-2", "member-1"]}).json()
-    assert batch == [answer.for_end_user().to_dict() for answer in model.recommend_many(["member-2", "member-1"])]
+    answers = model.recommend_many(["member-2", "member-1"])
+    assert list(map(without_id, batch)) == [without_id(answer.for_end_user()) for answer in answers]
     history = client.post("/api/recommend/history", json={"history": ["film-9"], "only": ["film-10", "film-9"]})
     assert items(history) == ["film-10"]
     why = client.get("/api/explain", params={"user": "member-5", "item": expected["items"][0]["item"]}).json()

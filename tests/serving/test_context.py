@@ -1,5 +1,7 @@
 """The optional stages over HTTP, and in real Chromium."""
 
+import json
+
 import httpx
 import pytest
 from playwright.sync_api import expect
@@ -46,6 +48,8 @@ def test_the_page_ranks_for_a_viewed_item_and_for_a_query(page, city_url, city_m
     page.get_by_label("The item on screen").fill("Pub 11")
     page.keyboard.press("Enter")
     page.locator("[id='ask-item:Pub-1-1']").click()
+    expect(page.locator(".route")).to_have_text("related")
+    page.get_by_role("link", name="Where next").click()
     answer = city_model.recommend("member-1", viewing="Pub-1-1")
     expect(page.locator(".ranking b")).to_have_text(titles(answer))
     page.locator(".ranking a").nth(1).click()
@@ -62,10 +66,17 @@ def test_the_page_shows_a_plan_as_a_timeline(page, city_url, city_model, url):
     page.goto(f"{city_url}/#user=member-1&tab=plan&near=Office-1-1")
     page.get_by_label("The time").fill(AT)
     page.get_by_role("button", name="Set the time").click()
-    venues = [step.venue for step in city_model.plan("member-1", AT, "Office-1-1").steps]
+    plan = city_model.plan("member-1", AT, "Office-1-1")
+    venues = [step.venue for step in plan.steps]
     expect(page.locator(".timeline b")).to_have_text(titles(venues))
     page.locator("#stop-2").click()
-    expect(page.locator(".evidence h2")).to_have_text(f"Why {venues[1].title}?")
+    expect(page.locator(".evidence h2")).to_have_text(["The day", f"Why {venues[1].title}?"])
+    expect(page.locator(".map .stop.current")).to_contain_text("2")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="GeoJSON").click()
+    features = json.loads(download.value.path().read_text())["features"]
+    points = [each["geometry"]["coordinates"] for each in features if each["geometry"]["type"] == "Point"]
+    assert points == [[step.longitude, step.latitude] for step in plan.steps]
 
     page.goto(f"{url}/#user=member-1&tab=plan")
     expect(page.get_by_role("alert")).to_contain_text("--with plans")

@@ -143,6 +143,7 @@ def test_untrained_stages_say_so_before_they_are_used(page, url):
         [f"{t} (not trained)" for t in ("For a query", "Plan a day", "Where next")]
     )
     expect(page.locator(".route")).to_have_text("related")
+    expect(page.locator(".answer")).to_contain_text("--with viewing")
 
 
 def test_the_page_exports(page, url, model):

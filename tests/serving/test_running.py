@@ -19,6 +19,7 @@ from connectionmind import DeleteUser, Interaction, Recommender
 from connectionmind.policies import Rule
 from connectionmind.serving.app import create_app
 from connectionmind.serving.keeper import Keeper
+from tests.support import without_id
 
 
 def until(condition):
@@ -136,9 +137,8 @@ def test_the_catalogues_calls_over_http(own_client, own_model):
         own_client.post("/api/recommend", json={"user": "member-5", **narrow})
     )
     assert listed(own_client.get("/api/similar?item=film-9")) == [entry.item for entry in own_model.similar("film-9")]
-    assert own_client.get("/api/users-for?item=film-9&k=2").json() == [
-        a.to_dict() for a in own_model.users_for("film-9", 2)
-    ]
+    audience = own_client.get("/api/users-for?item=film-9&k=2").json()
+    assert list(map(without_id, audience)) == list(map(without_id, own_model.users_for("film-9", 2)))
     assert own_client.get("/api/recommend?user=nobody&allow_unknown=true").json()["route"] == "trending"
     assert own_client.post("/api/recommend/batch", json={"users": ["member-1", "x"]}).json()[1]["unknown"] == ["user:x"]
     assert own_client.get("/api/recommend?user=member-5&where=colour=red").status_code == 422

@@ -101,10 +101,12 @@ def test_a_format_that_opens_as_it_is_gives_its_recorded_answers_with_every_stag
     model = Recommender.load(stored / "model")
     assert "posted-user" in model.users() and "member-2" not in model.users()
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
-        answer, entries = (
-            model.recommend(recorded["answer"]["user"], **recorded["options"]),
-            recorded["answer"]["items"],
-        )
+        user = recorded["answer"]["user"]
+        entries = recorded["answer"]["items"]
+        options = recorded["options"]
+        if "query" in options:  # these were recorded without the user's own items
+            options["exclude"] = [match.node.name[5:] for match in model.match(f"user:{user}", "interacted").matches]
+        answer = model.recommend(user, **options)
         assert (answer.route, items(answer)) == (recorded["answer"]["route"], [entry["item"] for entry in entries])
         assert [entry.score for entry in answer] == pytest.approx([entry["score"] for entry in entries], abs=3e-3)
     recorded = json.loads((stored / "plan.json").read_text())

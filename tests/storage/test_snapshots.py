@@ -15,6 +15,7 @@ from connectionmind.errors import OptionError
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.draft import Draft
 from connectionmind.graphs.schema import uniform_fan_out
+from tests.support import without_id
 
 
 def contents(graph):
@@ -90,10 +91,10 @@ def test_requests_for_one_past_time_share_one_graph(own_model, monkeypatch):
 
 def test_an_answer_keeps_its_paths_whatever_is_posted_before_they_are_read(own_model):
     unread, read = (own_model.recommend("member-5", route="student") for _ in range(2))
-    expected = read.to_dict(), read.titles
+    expected = without_id(read), read.titles
     stop = next(name for name in read.titles if name.startswith("item:")).removeprefix("item:")
     own_model.post(NewItem(item=stop, title="Renamed"), WithdrawItem(item=read[0].item))
-    assert (unread.to_dict(), unread.titles) == expected
+    assert (without_id(unread), unread.titles) == expected
 
 
 def test_answers_and_saved_models_can_be_pickled(model):

@@ -26,6 +26,7 @@ from connectionmind.tasks.lists import Candidates, Lists
 from connectionmind.tasks.query import semantic
 from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import MARKERS, Encoder
+from connectionmind.tasks.query.kinds import Kinds
 from connectionmind.tasks.query.matching import FEATURES
 from connectionmind.tasks.query.ranker import BUCKETS, COSINE, HAS_VECTOR, INJECTIONS, QueryRanker
 from connectionmind.tasks.query.search import Fit
@@ -60,10 +61,11 @@ def test_a_file_called_queries_that_holds_something_else_is_counted_and_left(tmp
     assert "dropped 1 from queries" in read_dataset(tmp_path).summary()
 
 
-def test_a_query_leaves_out_what_the_user_has_unless_repeats_are_allowed(city_model, city):
+def test_a_query_finds_the_users_own_matches_and_suggests_only_what_is_new(city_model, city):
     own = set(city.interactions.filter(user="member-0")["item"])
-    assert not own & {entry.item for entry in city_model.recommend("member-0", 50, query="pub")}
-    assert own & {entry.item for entry in city_model.recommend("member-0", 50, query="pub", repeats=True)}
+    answer = city_model.recommend("member-0", 50, query="pub")
+    assert answer[0].item == "Pub-0-0" and answer.note is None
+    assert not own & {entry.item for entry in answer if not entry.matches}
     assert city_model.recommend("member-0", query="pub", only=[]).items == []
     assert city_model.recommend_for_history([], 1, query="bakery").items[0].item.startswith("Bakery")
 
@@ -278,9 +280,36 @@ def test_matches_come_first_whatever_the_ranker_has_learned(own_city_model):
     assert "Nothing matches" in nonsense.note and [entry.matches for entry in nonsense] == [False] * 10
 
 
-def test_a_name_finds_a_place_that_the_user_knows_and_a_kind_does_not(city_model):
+def test_a_name_finds_a_place_that_the_user_knows(city_model):
     assert city_model.recommend("member-1", query="pub 11")[0].item == "Pub-1-1"
-    assert "Pub-1-1" not in [entry.item for entry in city_model.recommend("member-1", 50, query="pub")]
+
+
+def test_a_filter_that_removes_every_match_is_blamed(city_model):
+    answer = city_model.recommend("member-1", query="pub", where={"category": "Bakery"})
+    assert answer.note.startswith("The filters leave out all that matches")
+
+
+def test_a_match_needs_every_telling_word(own_city_model):
+    titles = {"hospital": "Mercy Hospital", "bar": "Southern Hospitality", "thai": "Thai Pub", "garden": "Thai Garden"}
+    own_city_model.post(*(NewItem(item=item, title=title) for item, title in titles.items()))
+    for query, expected in (("hospitals", ["hospital"]), ("thai pub", ["thai"]), ("russian noodle bar", [])):
+        answer = own_city_model.recommend("member-1", query=query)
+        assert [entry.item for entry in answer if entry.matches] == expected
+
+
+def test_a_word_of_many_categories_tells_nothing_but_the_sort_of_item():
+    cuisines = ["Thai", "Greek", "Cuban", "French", "Korean"]
+    rows = [(name, f"{name} Restaurant", f"Food>{name} Restaurant") for name in cuisines]
+    rows += [("chapel", "Church", "Worship>Church"), ("stop", "Station", "Travel>Station")]
+    table = pl.DataFrame(rows, ["item", "category", "category_path"], orient="row")
+    dataset = Dataset.from_frames(pairs("ann:Thai,chapel,stop"), items=table)
+    graph = build_graph(dataset)
+    kinds = Kinds(dataset, graph)
+    assert kinds.telling(["a", "halal", "restaurant"]) == ["halal"]
+    assert kinds.telling(["restaurant"]) == ["restaurant"]
+    items = np.int32(graph.nodes.known("item", ["chapel", "stop", "Thai"]))
+    assert kinds.fit(["church"], items).tolist() == [True, False, False]
+    assert kinds.fit(["halal", "restaurant"], items).tolist() == [False, False, True]
 
 
 def test_a_name_puts_the_best_known_first_and_matches_no_other_of_its_kind(own_city_model):

@@ -102,7 +102,11 @@ def run(benchmark: StageBenchmark) -> Results:
     attach(model, "query", Trained(search, report))
     recommender, audit = Recommender(model), Audit(benchmark.dataset, with_encoder=True)
     requests = [(graph.nodes.own_id(user), query) for user, query in wanted]
-    answers, latency = timed(lambda case: recommender.recommend(case[0], query=case[1]), requests)
+    # A search finds the user's own items too, and only new ones are held out.
+    own = {
+        user: list(map(nodes.own_id, graph.seen_items(nodes.number(f"user:{user}")).tolist())) for user, _ in requests
+    }
+    answers, latency = timed(lambda case: recommender.recommend(case[0], query=case[1], exclude=own[case[0]]), requests)
     verdicts = (
         [audit.is_true(str(answer.user), entry.item, path, searched=True) for path in entry.paths]
         for answer in answers

@@ -90,7 +90,7 @@ async function render() {
 
   // Within one subject the keyboard's place, the lists' scrolling and what was typed meanwhile survive the redraw.
   const subject = JSON.stringify([state.user, state.node, state.search, !state.user && !state.node && !!state.start]);
-  const choice = JSON.stringify([state.item, state.match]);
+  const choice = JSON.stringify([state.item, state.match, state.step]);
   const focused = document.activeElement.id;
   const scrolled = [...view.querySelectorAll(".scrolls")].map((list) => list.scrollTop);
   const typedMeanwhile = fieldsOnScreen().filter((input) => input.value !== before.get(input.id));
@@ -99,7 +99,7 @@ async function render() {
     view.querySelectorAll(".scrolls").forEach((list, index) => (list.scrollTop = scrolled[index] ?? 0));
     for (const { id, value } of typedMeanwhile) if (document.getElementById(id)) document.getElementById(id).value = value;
     document.getElementById(focused)?.focus({ preventScroll: true });
-    if (choice !== shownChoice && (state.item || state.match)) showEvidence(view.querySelector(".evidence"));
+    if (choice !== shownChoice && (state.item || state.match || state.step)) showEvidence(view.querySelector(".evidence"));
   } else if (shownSubject) {
     view.focus({ preventScroll: true });
     scrollTo(0, 0);

@@ -2,7 +2,8 @@
 
 async function viewingTab({ user }, state, model) {
   const isTrained = model.stages.includes("viewing");
-  const related = state.mode === "related" || !isTrained;
+  // Looking at an item is no sign of being there, so items like it come first.
+  const related = state.mode !== "next" || !isTrained;
   const asked = { user, viewing: state.viewing, related, at: related ? null : state.at, where: state.where };
   const [chooser, answer] = await Promise.all([
     itemChooser("viewing", "The item on screen", state),
@@ -10,10 +11,11 @@ async function viewingTab({ user }, state, model) {
   ]);
   const heading = state.viewing ? `Viewing ${labelOf(`item:${state.viewing}`, answer?.titles ?? {})}` : "Choose an item to view";
   const modes = html("nav", { "aria-label": "What to offer" },
-    isTrained ? link({ mode: null, item: null }, { id: "mode-next", "aria-current": !related && "true" }, "Where next")
-      : html("a", { class: "untrained" }, "Where next (not trained)"),
-    link({ mode: "related", item: null }, { id: "mode-related", "aria-current": related && "true" }, "More like this"));
-  return contextAnswer(card(heading, modes, chooser, !related && timeChooser(state), filterChooser(state, model)), answer, state, asked);
+    link({ mode: null, item: null }, { id: "mode-related", "aria-current": related && "true" }, "More like this"),
+    isTrained ? link({ mode: "next", item: null }, { id: "mode-next", "aria-current": !related && "true" }, "Where next")
+      : html("a", { class: "untrained" }, "Where next (not trained)"));
+  const meaning = !isTrained ? howToTrain("viewing") : !related && note("What the user would choose after having chosen this, or having been there.");
+  return contextAnswer(card(heading, modes, meaning, chooser, !related && timeChooser(state), filterChooser(state, model)), answer, state, asked);
 }
 
 async function queryTab({ user }, state, model) {
@@ -35,23 +37,31 @@ async function planTab({ user }, state, model) {
   const controls = card("Where and when", chooser, timeChooser({ at: state.at ?? plan.at?.slice(0, 16) }));
   if (plan.refusal) return html("div", { class: "answer" }, html("div", {}, controls, plan.refusal));
   const venues = plan.steps.map((step) => step.venue);
-  const shown = venues.find((venue) => venue.item === state.item) ?? venues[0];
-  const stop = (step, number) => html("li", {}, link({ item: step.venue.item }, { id: `stop-${number + 1}`, "aria-current": step.venue === shown && "true" },
+  // By its number, since a day may come back to a venue.
+  const current = Math.min(numberIn(state, "step") || 1, venues.length);
+  const shown = venues[current - 1];
+  const stop = (step, number) => html("li", {}, link({ step: number + 1 }, { id: `stop-${number + 1}`, "aria-current": number + 1 === current && "true" },
     html("span", { class: "rank" }, `${number + 1}`),
     html("span", { class: "what" },
       html("small", {}, `${step.time} · ${step.category}`),
       html("b", {}, step.venue.title || step.venue.item),
-      html("span", { class: "reason" }, `${step.km} km from ${step.origin === "here" ? "the start" : step.origin}. ${step.venue.reason}.`))));
+      html("span", { class: "reason" }, `${step.km} km from ${number ? "the last stop" : "the start"}. ${step.venue.reason}.`))));
   const timeline = card("The rest of the day",
     note("From ", nodeLink(`item:${plan.here}`, plan.titles), `, at ${plan.at.replace("T", " ").slice(0, 16)}.`),
-    html("ol", { class: "ranking timeline" }, plan.steps.map(stop)),
-    plan.repair && note(`The model's own plan was mended (${plan.repair}).`));
-  return html("div", { class: "answer" }, html("div", {}, controls, timeline), html("section", { class: "card evidence" },
-    html("h2", {}, `Why ${shown.title || shown.item}?`), explained({ ...shown, is_listed: true }, linkToNode, venues, plan.titles)));
+    venues.length ? html("ol", { class: "ranking timeline" }, plan.steps.map(stop)) : empty("No venue suits this hour."),
+    plan.repair && note(`The model's own plan was mended (${plan.repair}).`),
+    html("p", { class: "note exports" }, "Export ",
+      html("button", { onclick: () => downloadJson("plan.json", plan) }, "JSON"),
+      html("button", { onclick: () => downloadJson("plan.geojson", asGeoJson(plan)) }, "GeoJSON")));
+  return html("div", { class: "answer" },
+    html("div", {}, controls, timeline),
+    shown && html("section", { class: "card evidence" },
+      html("h2", {}, "The day"), dayMap(plan, current),
+      html("h2", {}, `Why ${shown.title || shown.item}?`), explained({ ...shown, is_listed: true }, linkToNode, venues, plan.titles)));
 }
 
-const untrained = (stage) => html("section", { class: "card", role: "alert" },
-  note(`This model has no ${stage} stage that can answer. Train it with --with ${stage}.`));
+const howToTrain = (stage) => note(`This model has no ${stage} stage that can answer. Train it with `, html("code", {}, `connectionmind train DATA --out MODEL --with ${stage}`), ".");
+const untrained = (stage) => html("section", { class: "card", role: "alert" }, howToTrain(stage));
 
 async function contextAnswer(controls, answer, state, asked, whyNot) {
   if (!answer || answer.refusal) return html("div", { class: "answer" }, html("div", {}, controls, answer?.refusal));
@@ -62,10 +72,10 @@ async function contextAnswer(controls, answer, state, asked, whyNot) {
     await evidence(answer, chosen, asked));
 }
 
-const itemChooser = (key, label, state) => itemFinder(label, state, (item) => ({ [key]: item, find: null, found: null, item: null }), key === "viewing" && state.viewing);
+const itemChooser = (key, label, state) => itemFinder(label, state, (item) => ({ [key]: item, find: null, found: null, item: null, step: null }), key === "viewing" && state.viewing);
 
 const timeChooser = ({ at }) =>
-  form({ class: "when" }, { item: null },
+  form({ class: "when" }, { item: null, step: null },
     field("at", at, { type: "datetime-local", "aria-label": "The time" }),
     html("button", { id: "at-button" }, "Set the time"));
 

@@ -1,53 +1,99 @@
 """A check-in plan with a real venue for each step."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
 
 from connectionmind.answers.citing import cited
-from connectionmind.answers.listing import ranking
 from connectionmind.answers.options import Restrictions
 from connectionmind.answers.paths import Paths, nearest_support, supports_of
 from connectionmind.answers.request import Request
-from connectionmind.answers.results import Itinerary, Recommendation, Stop
+from connectionmind.answers.results import Itinerary, Stop
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
+from connectionmind.graphs.names import degrees_of
 from connectionmind.graphs.privacy import REGULAR_VISITS, off_limits
 from connectionmind.graphs.schema import Kind, Relation
 from connectionmind.graphs.visits import History
-from connectionmind.support.arrays import among, strongest
+from connectionmind.support.arrays import among
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, habitual_calls, part_of_day
-from connectionmind.tasks.plans.library import Calls, ToolLibrary
+from connectionmind.tasks.plans.library import Call, Calls
 from connectionmind.tasks.plans.planner import Planner
-from connectionmind.tasks.plans.rules import repaired
+from connectionmind.tasks.plans.routes import Day, Leg
+from connectionmind.tasks.plans.venue_choice import Traveller, VenueChoice
+from connectionmind.tasks.plans.venue_use import moments_of
+from connectionmind.training.model import Model
 
-WALK_KM, FEWEST_OFFERED = 1.5, 3
+PARTS = list(PARTS_OF_DAY)
 
 
 def plan_day(planner: Planner, request: Request, when: datetime | str | None, near: str | None) -> Itinerary:
-    walk, history = request.walk, request.history()
-    graph, user = walk.graph, walk.user
+    walk = request.walk
+    graph = walk.graph
+    history = request.history()
     time = read_time(_now(request.state.model.meanings) if when is None else when)
-    parts = list(PARTS_OF_DAY)
-    parts = parts[parts.index(part_of_day(time)) :]
-    here = _starting_place(graph, user, history, near)
-    venues = open_venues(graph, user)
-    possible = planner.library.with_values({"category": venues, "time": parts})
+    here = _starting_place(graph, walk.user, history, near)
+    day = Day(venue_choice_of(request.state.model), graph, Traveller(history), here)
 
-    (words,) = planner.write_whole([day_context(graph, history, here, time)], possible)
-    habits = habitual_calls(graph, history, parts)
+    # For each category and each part of the day that is left, the venues that would make sense.
+    now = int(moments_of(time))
+    moments = {part: now + ahead for ahead, part in enumerate(PARTS[PARTS.index(part_of_day(time)) :])}
+    by_category = open_venues(graph, walk.user)
+    venues = {
+        (category, part): day.suitable(members, moment)
+        for category, members in by_category.items()
+        for part, moment in moments.items()
+    }
+    categories = {category for (category, _), suitable in venues.items() if len(suitable)}
+    possible = planner.library.with_values({"category": by_category, "time": list(moments)})
+    preferred = planner.library.with_values({"category": sorted(categories), "time": list(moments)})
+
+    (words,) = planner.write_whole([day_context(graph, history, here, time)], preferred)
+    habits = habitual_calls(graph, history, list(moments))
     calls, repair = planner.guarded(words, possible, habits)
-    if _is_already_there(graph, user, here, venues[calls[0]["category"]]):
-        calls = _without_the_first(calls, possible, [*habits, *planner.common_calls])
-    stops = _fill(walk, request.with_repeats(Restrictions(repeats=True)), here, calls, possible, venues)
+
+    def stays_here(call: Call) -> bool:
+        return _is_already_there(graph, walk.user, here, by_category[call["category"]])
+
+    if stays_here(calls[0]):
+        calls = calls[1:]
+
+    def legs_for(steps: Calls) -> tuple[Leg, ...]:
+        return day.best([(venues[call["category"], call["time"]], moments[call["time"]]) for call in steps])
+
+    legs = legs_for(calls)
+    for usual in _topping_up([*habits, *planner.common_calls], categories, list(moments)):
+        if len(legs) >= possible.fewest_steps:
+            break
+        kept = [calls[leg.step] for leg in legs]
+        longer = sorted([*kept, usual], key=lambda call: PARTS.index(call["time"]))
+        if usual["category"] not in [call["category"] for call in calls] and not stays_here(longer[0]):
+            calls = longer
+            legs = legs_for(calls)
+
     at = str(np.datetime64(time // 1000, "s"))
-    return Itinerary(graph.nodes.own_id(user), at, graph.nodes.own_id(here), stops, repair)
+    own_id = graph.nodes.own_id
+    return Itinerary(
+        own_id(walk.user), at, own_id(here), _stops(walk, here, calls, legs), repair, *degrees_of(graph, here)
+    )
+
+
+def venue_choice_of(model: Model) -> VenueChoice:
+    """Fitted at a model's first plan, which takes a second or two."""
+    if VenueChoice not in model.fitted:
+        model.fitted[VenueChoice] = VenueChoice.fit(model.visits, model.environment.graph)
+    return model.fitted[VenueChoice]
+
+
+def _topping_up(usual: Calls, categories: set[str], parts: list[str]) -> Iterator[Call]:
+    """Those of the user's habits, and then of everybody's commonest calls, that can still be made."""
+    return (call for call in usual if call["category"] in categories and call["time"] in parts)
 
 
 def _now(meanings: Meanings) -> datetime:
@@ -81,55 +127,22 @@ def _starting_place(graph: Graph, user: int, history: History, near: str | None)
 
 
 def _is_already_there(graph: Graph, user: int, here: int, venues: Array) -> bool:
-    """Whether, of these venues, the user could only be sent to the one where they are."""
-    return _if_any(venues, among(venues, _regular_venues(graph, user))).tolist() == [here]
-
-
-def _without_the_first(calls: Calls, library: ToolLibrary, usual: Calls) -> Calls:
-    """What was measured from its venue is measured from here, and the `usual` calls top the plan up."""
-    earlier = {name: "here" if step == 1 else name for name, step in library.references.items()}
-    rest = [call | {"origin": earlier.get(call["origin"], call["origin"])} for call in calls[1:]]
-    others = [call for call in usual if call["category"] != calls[0]["category"]]
-    # The empty call is dropped, and the later ones' references move up with them.
-    return repaired([{}, *rest], library, others) or calls
-
-
-def _regular_venues(graph: Graph, user: int) -> Array:
+    """Whether, of these venues, the user is at their only regular one. They would be sent to the office next door."""
     likes = graph.likes(user)
-    return likes.target[likes.weight >= REGULAR_VISITS]
+    return venues[among(venues, likes.target[likes.weight >= REGULAR_VISITS])].tolist() == [here]
 
 
-def _fill(
-    walk: Walk, restrictions: Restrictions, here: int, calls: Calls, library: ToolLibrary, venues: dict[str, Array]
-) -> list[Stop]:
-    """Each step gets the likeliest of the venues within a walk of its origin, or else of the nearest few.
-
-    Where the user has regular venues of the category, it is one of those, even if the day has been there already:
-    their own office, and not the next one.
-    """
-    graph, places, stops = walk.graph, [here], []
-    regular = _regular_venues(graph, walk.user)
-    for call in calls:
-        step, choices = library.references.get(call["origin"], 0), venues[call["category"]]
-        assert isinstance(step, int)
-        choices = _if_any(choices, choices != places[-1])
-        is_regular = among(choices, regular)
-        choices = _if_any(choices, is_regular if is_regular.any() else ~np.isin(choices, places[1:]))
-        km = graph.kilometres(places[step], choices)
-        near = choices[km <= WALK_KM] if (km <= WALK_KM).any() else choices[strongest(-km, FEWEST_OFFERED)]
-        venue, recommendation = _best(walk, replace(restrictions, only=tuple(near.tolist())))
-        distance = round(float(km[choices == venue][0]), 2)
-        stops.append(Stop(call["category"], call["time"], call["origin"], distance, recommendation))
-        places.append(venue)
+def _stops(walk: Walk, here: int, calls: Calls, legs: Sequence[Leg]) -> list[Stop]:
+    stops = []
+    last_stop = here
+    for number, leg in enumerate(legs):
+        venue = np.array([leg.venue])
+        (support,) = supports_of(walk, walk.reach(venue))
+        support = support if support.paths else nearest_support(walk.graph, walk.user, leg.venue)
+        (entry,) = cited(walk, venue, np.array([leg.chance]), Paths.of([support]), "plan")
+        call = calls[leg.step]
+        origin = f"step {number}" if number else "here"
+        km = round(walk.graph.kilometres(last_stop, venue).item(), 2)
+        stops.append(Stop(call["category"], call["time"], origin, km, entry, *degrees_of(walk.graph, leg.venue)))
+        last_stop = leg.venue
     return stops
-
-
-def _if_any(venues: Array, is_better: Array) -> Array:
-    return venues[is_better] if is_better.any() else venues
-
-
-def _best(walk: Walk, restrictions: Restrictions) -> tuple[int, Recommendation]:
-    places, scores = ranking(walk, restrictions, 1)
-    venue, (support,) = int(walk.items[places[0]]), supports_of(walk, places)
-    support = support if support.paths else nearest_support(walk.graph, walk.user, venue)
-    return venue, cited(walk, np.array([venue]), scores, Paths.of([support]), "student")[0]

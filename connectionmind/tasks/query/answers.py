@@ -54,12 +54,12 @@ def _ranked(search: Search, request: Request, restrictions: Restrictions, k: int
 
     of_kin = paths_from(onward, items, hop) if onward else [Support([], [])] * len(items)
     own = [
-        of_match(item, fit) if fit >= Fit.TEXT else paths[:1]
+        of_match(item, fit) if fit >= Fit.MET else paths[:1]
         for item, fit, (paths, _) in zip(items.tolist(), fits, of_kin, strict=True)
     ]
     listed, say = [], walk.environment.wording.say
     for entry, fit in zip(in_context(walk, items, scores, own, "query"), fits, strict=True):
         if fit == Fit.LIKE_CHOSEN or (fit == Fit.NEAR and not entry.named):
             entry = entry.having(reason=say("near_search" if fit == Fit.NEAR else "like_chosen"), named=[])
-        listed.append(entry.having(matches=fit > Fit.NEAR))
+        listed.append(entry.having(matches=fit >= Fit.MET))
     return listed

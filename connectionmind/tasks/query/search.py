@@ -20,30 +20,38 @@ from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.names import display_name
 from connectionmind.graphs.schema import Kind, Relation, fan_out
-from connectionmind.support.arrays import among, relabel, sum_by_key
+from connectionmind.support.arrays import among, relabel, strongest, sum_by_key
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import Lists, scores_of
 from connectionmind.tasks.query.encoder import Encoder
 from connectionmind.tasks.query.index import Index, Term, commonest_terms, numbered
+from connectionmind.tasks.query.kinds import Kinds
 from connectionmind.tasks.query.matching import FEATURES, LABELLED, Matching, Query, understand
 from connectionmind.tasks.query.ranker import QueryRanker
 from connectionmind.tasks.query.semantic import LEAST_COSINE, PER_ITEM
 from connectionmind.tasks.query.texts import LABELS_IN_TEXT, item_text, normalised, query_log
-from connectionmind.tasks.query.words import WordIndex
+from connectionmind.tasks.query.words import WordIndex, words_of
 
 LABELS = fan_out({Kind.ITEM: {Relation.TAGGED: LABELS_IN_TEXT, Relation.IN_CATEGORY: 1}})
 MATCHES_RANKED = 200
+FAVOURITES = 3
+CLOSEST_SPELLING = 0.9
+"""A label that shares no word with a query which is itself a label needs this cosine; below it, it is a sibling."""
 
 
 class Fit(IntEnum):
-    """How an item matches a query. The first two are only suggestions."""
+    """How an item fits a query. Only from MET up is it a match."""
 
     NONE = 0
     NEAR = 1
     LIKE_CHOSEN = 2
     """It is like what this user chose for the query before, which is all that a word such as "favourites" means."""
-    TEXT = 3
-    NAME = 4
+    MET = 3
+    """A match that the user has already."""
+    TEXT = 4
+    FAVOURITE = 5
+    """One of the few of those that they go to most."""
+    NAME = 6
 
 
 class Matches(NamedTuple):
@@ -72,15 +80,25 @@ class Search:
     encoder: Encoder
     index: Index
     words: WordIndex
+    kinds: Kinds
     ranker: QueryRanker
     matching_cosine: float
-    """From here up an item's text counts as matching a query: half of the chosen items were this close."""
+    """The median cosine of a query with the items that users chose for it."""
     synonym_cosine: float
     """Above this a tag or category counts as matching: only one pair of terms in a hundred is so close."""
 
     def matched_terms(self, query: Query) -> list[Term]:
+        """The query itself, the labels that hold its telling words, and a true synonym.
+
+        "German restaurant" is close to "Russian restaurant" by the word that they share, and is only its sibling.
+        """
         itself, *others = query.terms
-        return [itself, *(term for term in others if term.cosine > self.synonym_cosine)]
+        words = words_of(query.text)
+        telling = set(self.kinds.telling(words))
+        holding = [term for term in others if term.cosine > self.synonym_cosine and telling <= set(words_of(term.text))]
+        least = max(self.synonym_cosine, CLOSEST_SPELLING if itself.nodes or holding else 0)
+        synonyms = [term for term in others[:1] if term.cosine > least and set(words).isdisjoint(words_of(term.text))]
+        return [itself, *holding, *synonyms]
 
     def understand(self, graph: Graph, text: str, k: int) -> Query:
         text = normalised(text)
@@ -88,39 +106,46 @@ class Search:
 
     def matches(self, walk: Walk, query: Query) -> Matches:
         """By words and by vectors. The ranker has no say in it, so it holds however briefly that was trained."""
-        graph, words, terms = walk.graph, self.words, self.matched_terms(query)
-        typed = set(query.text.split())
+        graph = walk.graph
+        terms = self.matched_terms(query)
+        words = words_of(query.text)
 
-        def holding(in_title: bool) -> Array:
-            items = words.holding(query.text, in_title)
+        def holding(wanted: list[str], in_title: bool = False) -> Array:
+            items = self.words.holding(wanted, in_title)
             return items[items < len(graph.nodes)]
 
-        kinds = [node for term in query.terms if typed <= set(term.text.split()) for node in term.nodes]
-        named = query.titled if terms[0].nodes else np.append(query.titled, holding(in_title=True))
+        kinds = [node for term in query.terms if set(words) <= set(words_of(term.text)) for node in term.nodes]
+        named = query.titled if terms[0].nodes else np.append(query.titled, holding(words, in_title=True))
         # Words of a tag or a category ask for a kind of item, unless a namesake is better known: "madonna", not "gym".
         named = named[graph.degrees(named) >= graph.degrees(kinds).max(initial=0)]
-        # Whoever names one stadium has not asked for the others, however close their vectors are.
+        # Whoever names one stadium has not asked for the others.
         is_a_name = len(named) > 0 and not kinds
         labels = np.array([node for term in terms if not is_a_name for node in term.nodes], np.int32)
-        is_close = self.index.vectors_of(query.nearest) @ query.vector > max(self.matching_cosine, LEAST_COSINE)
-        # Nonsense has a vector too, and some item is always near it.
-        close = query.nearest[is_close & (words.knows_a_word_of(query.text) and not is_a_name)]
-        chosen, labelled = self.index.chosen_for(query.text)[0], graph.stored_edges(labels, LABELLED).target
-        items = relabel(np.concatenate([named, labelled, chosen, holding(in_title=False), close]).astype(np.int32))[0]
-        return Matches(items, np.where(among(items, named), Fit.NAME.value, Fit.TEXT.value))
+        labelled = graph.stored_edges(labels, LABELLED).target
+        worded = holding(self.kinds.telling(words))
+        worded = worded[self.kinds.fit(words, worded)]
+        chosen = self.index.chosen_for(query.text)[0]
+        items = relabel(np.concatenate([named, labelled, chosen, worded]).astype(np.int32))[0]
+
+        fits = np.full(len(items), Fit.TEXT.value)
+        likes = graph.likes(walk.user)
+        visits = sum_by_key(items, likes.target, likes.weight)
+        fits[visits > 0] = Fit.MET
+        fits[strongest(visits, min(FAVOURITES, int(np.count_nonzero(visits))))] = Fit.FAVOURITE
+        return Matches(items, np.where(among(items, named), Fit.NAME.value, fits))
 
     def ranked(
         self, walk: Walk, restrictions: Restrictions, query: Query, matches: Matches, kin: Array, k: int
     ) -> tuple[Array, Array, list[int]]:
         """The best `k` items, matches first; each one's probability among those that were ranked; and how it fits."""
-        graph, named = walk.graph, matches.items[matches.fits == Fit.NAME]
-        is_open = restrictions.allows(graph, walk.user, matches.items) | (matches.fits == Fit.NAME)
+        graph = walk.graph
+        is_open = replace(restrictions, repeats=True).allows(graph, walk.user, matches.items)
         # Of a great many matches: those that the user's walk reached or that they know, and then the best known.
         is_theirs = among(matches.items, np.append(walk.items, walk.start.seen))
-        order = np.lexsort((-graph.degrees(matches.items), ~is_theirs, -matches.fits))
+        order = np.lexsort((-graph.degrees(matches.items), ~is_theirs, -np.maximum(matches.fits, Fit.TEXT)))
         leading = matches.items[order[is_open[order]]][: max(MATCHES_RANKED, k)]
         more = np.concatenate([leading, kin, restrictions.candidates(graph, walk.user)]).astype(np.int32)
-        candidates = Matching(walk, self.index, restrictions).candidates(query, k, more, named)
+        candidates = Matching(walk, self.index, restrictions).candidates(query, k, more, matches.items)
         items, values = candidates.items, dict(zip(FEATURES, candidates.features.T, strict=True))
         scores = scores_of(self.ranker, Lists.of([candidates]))[0, : len(items)].double().numpy()
         fits = sum_by_key(items, *matches).astype(int)
@@ -129,11 +154,11 @@ class Search:
         # Whoever types a name mostly means the best-known thing of that name, or their own: the stadium, and not
         # its shop. The ranker would not do, for it has learned to pass over what the user already has.
         by_name = values["users"] + values["user_item"] + values["walk_rank"] + among(items, query.titled)
-        scores = np.where(fits == Fit.NAME, by_name, scores)
+        scores = np.where(np.isin(fits, [Fit.MET, Fit.FAVOURITE, Fit.NAME]), by_name, scores)
         # What has nothing to do with the query comes in the order of the user's plain list.
         scores = np.where(fits == Fit.NONE, np.log(values["walk_rank"] + 1e-3), scores)
         # Each level is raised just above the one below it, so that the scores fall down the list.
-        levels = np.where(fits == Fit.LIKE_CHOSEN, Fit.TEXT, fits)
+        levels = np.where(fits == Fit.LIKE_CHOSEN, Fit.NEAR, fits)
         for level in np.unique(levels)[1:]:
             is_above = levels >= level
             scores = scores + is_above * max(scores[~is_above].max() - scores[is_above].min() + 1e-3, 0)
@@ -182,5 +207,10 @@ class Search:
         terms = [term for term, is_kept in zip(facts["terms"], is_left, strict=True) if is_kept]
         index = Index(graph, choices, vectors["items"], terms, vectors["terms"][is_left])
         return cls(
-            Encoder.load(folder / "encoder"), index, word_index(dataset, graph), ranker.eval(), *facts["cosines"]
+            Encoder.load(folder / "encoder"),
+            index,
+            word_index(dataset, graph),
+            Kinds(dataset, graph),
+            ranker.eval(),
+            *facts["cosines"],
         )

@@ -30,6 +30,7 @@ from connectionmind.tasks.lists import BATCH_SIZE, Candidates, Lists, fit_ranker
 from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import Encoder, Side
 from connectionmind.tasks.query.index import Index, commonest_terms, numbered
+from connectionmind.tasks.query.kinds import Kinds
 from connectionmind.tasks.query.matching import Matching, understand
 from connectionmind.tasks.query.ranker import QueryRanker
 from connectionmind.tasks.query.search import Search, word_index
@@ -185,7 +186,15 @@ class QueryTraining:
         terms = self._random.permutation(index.term_vectors)[:1000]
         between = np.append((terms @ terms.T)[np.triu_indices(len(terms), 1)], LEAST_SYNONYM_COSINE)
         synonym = max(float(np.quantile(between, 0.99, method="higher")) + 1e-4, LEAST_SYNONYM_COSINE)
-        return Search(encoder, index, word_index(self.dataset, self.graph), ranker, matching, synonym)
+        return Search(
+            encoder,
+            index,
+            word_index(self.dataset, self.graph),
+            Kinds(self.dataset, self.graph),
+            ranker,
+            matching,
+            synonym,
+        )
 
     def _hidden_searches(self) -> Wanted:
         """Of users in a random order, until there are enough."""

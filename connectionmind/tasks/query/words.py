@@ -1,9 +1,9 @@
-"""Which items hold a query's words, by SQLite's full-text index. Case, accents and English endings do not count."""
+"""Which items hold a query's words, by SQLite's full-text index. Case, accents and English plurals do not count."""
 
 import re
 import sqlite3
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 
 import numpy as np
@@ -12,6 +12,7 @@ from connectionmind.graphs.folding import folded
 from connectionmind.support.compiled import Array
 
 MOST_FOUND = 5000
+SHORTEST_PLURAL = 3
 
 
 class WordIndex:
@@ -22,7 +23,7 @@ class WordIndex:
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._lock = threading.Lock()
         self._takes_posts = False
-        self._database.execute("CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'porter unicode61')")
+        self._database.execute("CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'unicode61')")
         for item in items:
             self.put(*item)
 
@@ -40,17 +41,15 @@ class WordIndex:
         return copied
 
     def put(self, item: int, title: str | None, rest: str) -> None:
-        row = item, _plain(title or ""), _plain(rest)
+        row = item, " ".join(words_of(title or "")), " ".join(words_of(rest))
         with self._lock:
             self._database.execute("INSERT OR REPLACE INTO items (rowid, title, rest) VALUES (?, ?, ?)", row)
 
-    def holding(self, query: str, in_title: bool = False) -> Array:
-        """The items with every word of the query, best first."""
-        words = " AND ".join(_quoted(query))
-        return self._found(f"title: ({words})" if in_title and words else words, MOST_FOUND)
-
-    def knows_a_word_of(self, query: str) -> bool:
-        return bool(len(self._found(" OR ".join(_quoted(query)), 1)))
+    def holding(self, words: Sequence[str], in_title: bool = False) -> Array:
+        """The items with every one of these words, best first."""
+        # Quoted, so that nothing typed is read as the index's own syntax.
+        every = " AND ".join(f'"{word}"' for word in words)
+        return self._found(f"title: ({every})" if in_title and every else every, MOST_FOUND)
 
     def _found(self, expression: str, most: int) -> Array:
         sql = "SELECT rowid FROM items WHERE items MATCH ? ORDER BY rank LIMIT ?"
@@ -59,11 +58,15 @@ class WordIndex:
         return np.array(rows, np.int32).ravel()
 
 
-def _plain(text: str) -> str:
-    """McDonald's is typed without its apostrophe as often as with it."""
-    return re.sub("['\u2019\0]", "", folded(text))
+def words_of(text: str) -> list[str]:
+    """A stemmer would go too far: it takes "hospitality" for "hospital"."""
+    # McDonald's is typed without its apostrophe as often as with it.
+    plain = re.sub("['\u2019]", "", folded(text))
+    return list(map(_singular, re.findall(r"[^\W_]+", plain)))
 
 
-def _quoted(query: str) -> list[str]:
-    """So that nothing typed is read as the index's own syntax."""
-    return [f'"{word}"' for word in re.findall(r"[^\W_]+", _plain(query))]
+def _singular(word: str) -> str:
+    """Or whatever else the singular and the plural both come to, as "movie" and "movies" do to "movy"."""
+    if len(word) <= SHORTEST_PLURAL:
+        return word
+    return re.sub("ie$", "y", re.sub("(?<=ch|sh|ss|.x)es$|(?<![su])s$", "", word))

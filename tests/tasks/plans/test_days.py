@@ -18,7 +18,7 @@ from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_examples
 from connectionmind.tasks.plans.decoding import shape_of, typical
 from connectionmind.tasks.plans.wording import plan_words
 from connectionmind.training.stages import task_named
-from tests.support import check_paths
+from tests.support import check_paths, without_id
 
 MONDAY = "2024-03-04"
 
@@ -72,7 +72,9 @@ def test_a_plan_never_starts_in_the_past_or_sends_a_newcomer_to_someones_home(ow
     )
     plan, parts = own_city_model.plan("newcomer", f"{MONDAY} {hour:02}:00"), list(PARTS_OF_DAY)
     times = [{5: 0, 13: 1, 18: 3}.get(hour, 4), *(parts.index(step.time) for step in plan.steps)]
-    assert plan.here == "Pub-2-1" and len(plan.steps) >= 2 and times == sorted(times)
+    assert plan.here == "Pub-2-1" and times == sorted(times)
+    # At night this city's people go only to their homes.
+    assert bool(plan.steps) == (hour not in (23, 2))
     assert not {"Home", "Bakery"} & {step.category for step in plan.steps}
 
 
@@ -111,10 +113,11 @@ def test_a_log_of_dates_cannot_teach_plans(city):
 def test_the_commands(cli, city_folder, city_model):
     status, out, _ = cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T09:00", "--json")
     assert status == 0 and json.loads(out) == city_model.plan("member-1", f"{MONDAY} 09:00").to_dict()
-    assert "km from" in cli("plan", city_folder, "--user", "member-1")[1]
+    assert "km from" in cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T09:00")[1]
+    assert "No venue suits" in cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T23:30")[1]
     for flag, value in (("viewing", "Pub-1-1"), ("query", "pub")):
         out = cli("recommend", city_folder, "--user", "member-1", f"--{flag}", value, "--json")[1]
-        assert json.loads(out) == city_model.recommend("member-1", **{flag: value}).to_dict()
+        assert without_id(json.loads(out)) == without_id(city_model.recommend("member-1", **{flag: value}))
 
 
 def test_finished_optional_stages_are_reused_and_answer_as_the_saved_ones(
@@ -127,7 +130,7 @@ def test_finished_optional_stages_are_reused_and_answer_as_the_saved_ones(
     again = Recommender.train(city, settings=staged_settings, stages=["viewing", "query", "plans"], work=work)
     for options in ({"viewing": "Pub-1-1"}, {"query": "pub"}):
         assert again.recommend("member-1", **options) == city_model.recommend("member-1", **options)
-    assert again.plan("member-1", MONDAY) == city_model.plan("member-1", MONDAY)
+    assert again.plan("member-1", f"{MONDAY} 09:00") == city_model.plan("member-1", f"{MONDAY} 09:00")
 
 
 def with_fixed_plan(model, monkeypatch, *steps):
@@ -138,15 +141,22 @@ def with_fixed_plan(model, monkeypatch, *steps):
 
 def test_someone_goes_back_to_their_own_venue_and_not_to_one_seen_once(own_city_model, monkeypatch):
     own_city_model.post(Interaction(user="member-1", item="Pub-1-0", time="2024-02-20 09:00"))
-    with_fixed_plan(own_city_model, monkeypatch, ("Pub", "midday"), ("Bakery", "afternoon"), ("Pub", "evening"))
-    first, _, last = own_city_model.plan("member-1", "2024-03-04 08:00", "home-1").steps
-    assert first.venue.item == last.venue.item == "Pub-1-1"
+    with_fixed_plan(own_city_model, monkeypatch, ("Bakery", "midday"), ("Pub", "evening"))
+    plan = own_city_model.plan("member-1", "2024-03-04 08:00", "home-1")
+    assert [step.venue.item for step in plan.steps] == ["Bakery-1-1", "Pub-1-1"]
+    assert [step.origin for step in plan.steps] == ["here", "step 1"]
 
 
 def test_someone_at_their_own_venue_is_not_sent_to_another_of_its_kind(city_model, monkeypatch):
-    with_fixed_plan(city_model, monkeypatch, ("Pub", "midday"), ("Bakery", "afternoon"), ("Pub", "evening"))
-    bakery, pub = city_model.plan("member-1", "2024-03-04 08:00", "Pub-1-1").steps
-    assert (bakery.category, pub.venue.item, pub.venue.path_shares) == ("Bakery", "Pub-1-1", [])
+    with_fixed_plan(city_model, monkeypatch, ("Pub", "evening"), ("Home", "night"))
+    plan = city_model.plan("member-1", "2024-03-04 18:00", "Pub-1-1")
+    assert [step.venue.item for step in plan.steps] == ["home-1"]
+
+
+def test_a_step_at_an_hour_when_nobody_goes_there_is_left_out(city_model, monkeypatch):
+    with_fixed_plan(city_model, monkeypatch, ("Bakery", "midday"), ("Pub", "evening"), ("Office", "night"))
+    plan = city_model.plan("member-1", "2024-03-04 09:00", "Office-1-1")
+    assert [step.category for step in plan.steps] == ["Bakery", "Pub"]
 
 
 def test_a_plan_of_which_nothing_is_kept_says_so_and_follows_the_users_habits(city_model, monkeypatch):
@@ -183,4 +193,4 @@ def test_a_plan_is_made_when_only_the_drawn_continuations_come_to_a_first_step(c
         return [[*tokens[: tokens.index(first)], planner.language.end] for tokens in likeliest(contexts)]
 
     monkeypatch.setattr(planner, "_likeliest", without_steps)
-    assert city_model.plan("member-1", MONDAY).steps
+    assert city_model.plan("member-1", f"{MONDAY} 09:00").steps

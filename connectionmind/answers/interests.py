@@ -1,0 +1,74 @@
+"""For an item of whose paths nothing can be named: one of the user's own tags, on the user's side of such a path.
+
+That tells the user only of their own records. The tag marks several of their items and is common, so it points to
+nobody.
+"""
+
+import numpy as np
+
+from connectionmind.answers.clause_nodes import LIKES_COMPARED, TAGGED, TAGS_TRIED, USES_TAG, telling_items
+from connectionmind.graphs.schema import PRIVATE, Kind
+from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
+from connectionmind.support.arrays import NONE, i64, new_table, slot_of, table_of
+from connectionmind.support.compiled import Array, inner
+
+OWN_TAGS_READ = i64(512)
+FEWEST_GIVINGS = 3
+FEWEST_USERS = 6
+"""The user and five others."""
+USER = Kind.USER.value
+ITEM = Kind.ITEM.value
+
+
+@inner
+def interests_of(graph: Snapshot, user: np.int32) -> Array:
+    """A table of the tags that may be named, with how often the user gave each."""
+    entry = list_of(graph, user, USES_TAG)
+    part = part_of(graph, entry.part)
+    interests = new_table(min(entry.length, OWN_TAGS_READ))
+    for edge in read(graph, user, entry, OWN_TAGS_READ, np.empty(OWN_TAGS_READ, np.uint64)):
+        tag = part.target[edge]
+        is_common = part.weight[edge] >= FEWEST_GIVINGS and list_of(graph, tag, USES_TAG).length >= FEWEST_USERS
+        if is_common and graph.name_codes[tag]:
+            slot = slot_of(interests, tag)
+            interests[slot, 0] = tag
+            interests[slot, 1] = part.weight[edge]
+    return interests
+
+
+@inner
+def interest_on(graph: Snapshot, user: np.int32, path: Array, interests: Array) -> int:
+    """A tag on the path, or else the one that best marks the user's items through which it goes.
+
+    Through a person, those are the items that the two share.
+    """
+    for hop in path:
+        if interests[slot_of(interests, hop.source), 0] != NONE:
+            return i64(hop.source)
+    marks = np.zeros(len(interests))
+    first = path[0].target
+    if graph.kinds[first] == ITEM and graph.flags[first] & PRIVATE == 0:
+        _add_marks(marks, graph, first, 1.0, interests)
+    elif graph.kinds[first] == USER:
+        own, telling = telling_items(graph, user)
+        own_places = table_of(own)
+        entry = list_of(graph, first, INTERACTED)
+        targets = part_of(graph, entry.part).target
+        for edge in read(graph, first, entry, LIKES_COMPARED, np.empty(LIKES_COMPARED, np.uint64)):
+            place = own_places[slot_of(own_places, targets[edge]), 1]
+            if place != NONE:
+                _add_marks(marks, graph, own[place], telling[place], interests)
+    best = 0
+    for slot in range(len(marks)):
+        best = slot if marks[slot] > marks[best] else best
+    return i64(interests[best, 0] if marks[best] > 0 else NONE)
+
+
+@inner
+def _add_marks(marks: Array, graph: Snapshot, item: np.int32, amount: float, interests: Array) -> None:
+    """marks[tag] += amount · √(times that the user gave it), for each of the item's tags."""
+    entry = list_of(graph, item, TAGGED)
+    tags = part_of(graph, entry.part).target
+    for edge in read(graph, item, entry, TAGS_TRIED, np.empty(TAGS_TRIED, np.uint64)):
+        slot = slot_of(interests, tags[edge])
+        marks[slot] += amount * np.sqrt(max(interests[slot, 1], 0))
