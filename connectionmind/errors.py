@@ -80,4 +80,6 @@ class NotTrainedError(ConnectionMindError):
 
 def require_extra(module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise ConnectionMindError(f'this needs {module}; in the project\'s folder, run: pip install ".[{extra}]"')
+        raise ConnectionMindError(
+            f'this needs {module}; in the project\'s folder, run: pip install ".[{extra}]"'
+        )

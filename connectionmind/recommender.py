@@ -15,7 +15,7 @@ from connectionmind.answers.backends import Backends
 from connectionmind.answers.browsing import Connections, Found, Neighbours
 from connectionmind.answers.clicks import ClickThrough, click_through
 from connectionmind.answers.explanation import Explanation
-from connectionmind.answers.matches import Matches, Order, Question, matches
+from connectionmind.answers.matches import Matches, Order, PatternQuestion, matches
 from connectionmind.answers.options import as_list
 from connectionmind.answers.questions import Questions
 from connectionmind.answers.replay import Replay
@@ -70,7 +70,10 @@ class Recommender:
         """
         backends = Backends(backend, backend_model, plan_backend)
         self.router = Router(
-            policy_share, backends.usual_deadline if deadline is None else deadline, bool(backend_model), control_share
+            policy_share,
+            backends.usual_deadline if deadline is None else deadline,
+            bool(backend_model),
+            control_share,
         )
         self._answerer = Answerer(self.router, backends)
         journal = journal or Journal(model.stored.folder if model.stored else None)
@@ -185,7 +188,13 @@ class Recommender:
         return self._kept.erase(DeleteUser(user=user))
 
     def recommend(
-        self, user: str, k: int = 10, route: Route = "auto", *, allow_unknown: bool = False, **options: Any
+        self,
+        user: str,
+        k: int = 10,
+        route: Route = "auto",
+        *,
+        allow_unknown: bool = False,
+        **options: Any,
     ) -> Answer:
         """The user's best `k` items. `options` are the fields of `Options`.
 
@@ -204,7 +213,9 @@ class Recommender:
     ) -> Shelves:
         """A list for each named shelf, with no item twice. A shelf gives `k` and options, beside those for all."""
         answer = partial(self._answerer.recommend, self._state(), str(user))
-        return filled_shelves(shelves, options, lambda k, given: answer(k, route, allow_unknown, given))
+        return filled_shelves(
+            shelves, options, lambda k, given: answer(k, route, allow_unknown, given)
+        )
 
     def recommend_many(
         self, users: Iterable[str], k: int = 10, route: Route = "auto", **options: Any
@@ -219,7 +230,9 @@ class Recommender:
         self, items: Collection[str], k: int = 10, route: Route = "auto", **options: Any
     ) -> Answer:
         """For someone known only by the items that they like, oldest first. Nothing is stored."""
-        return self._answerer.recommend_for_history(self._state(), as_ids(as_list(items)), k, route, options)
+        return self._answerer.recommend_for_history(
+            self._state(), as_ids(as_list(items)), k, route, options
+        )
 
     def similar(self, item: str, k: int = 10, **options: Any) -> Answer:
         """The items most like one, with paths from it. `options` are exclude, only, where, cap and offset."""
@@ -229,7 +242,9 @@ class Recommender:
         """The users whose next new item is likeliest to be this one. That chance is each answer's one score."""
         return self._answerer.users_for(self._state(), str(item), k)
 
-    def plan(self, user: str, at: datetime | str | None = None, near: str | None = None) -> Itinerary:
+    def plan(
+        self, user: str, at: datetime | str | None = None, near: str | None = None
+    ) -> Itinerary:
         """The rest of the user's day, from the venue `near` or their last one, at a time on the log's clock or now."""
         return self._answerer.plan(self._state(), str(user), at, near)
 
@@ -248,18 +263,32 @@ class Recommender:
 
         With `since`, a time or "previous" for the model before the last training, also why it rose or fell.
         """
-        questions = Questions(self._answerer, self._kept, str(user), k, route, allow_unknown, options)
+        questions = Questions(
+            self._answerer, self._kept, str(user), k, route, allow_unknown, options
+        )
         return questions.explain(str(item), since)
 
     def replay(
-        self, user: str, k: int = 10, *, route: Route = "policy", allow_unknown: bool = False, **options: Any
+        self,
+        user: str,
+        k: int = 10,
+        *,
+        route: Route = "policy",
+        allow_unknown: bool = False,
+        **options: Any,
     ) -> Replay:
         """What was offered and read in each round, and then the leading items. It takes `recommend`'s options."""
-        return Questions(self._answerer, self._kept, str(user), k, route, allow_unknown, options).replay()
+        return Questions(
+            self._answerer, self._kept, str(user), k, route, allow_unknown, options
+        ).replay()
 
-    def paths(self, source: str, target: str, limit: int = 10, relations: Collection[str] | None = None) -> Connections:
+    def paths(
+        self, source: str, target: str, limit: int = 10, relations: Collection[str] | None = None
+    ) -> Connections:
         """The shortest paths, of up to three hops, between two nodes named like "user:8" or "tag:jazz"."""
-        return browsing.paths(self.graph, source, target, limit, None if relations is None else as_list(relations))
+        return browsing.paths(
+            self.graph, source, target, limit, None if relations is None else as_list(relations)
+        )
 
     def match(
         self,
@@ -279,10 +308,19 @@ class Recommender:
         before it. With `as_of`, the graph is as it stood before that time. `order` is by the count of paths, or by the
         weight of their last hops. With `end_user`, no result is a stranger or rests on a single one.
         """
-        return matches(self._kept.live, Question(start, pattern, end, as_of, limit, offset, order, end_user))
+        return matches(
+            self._kept.live,
+            PatternQuestion(start, pattern, end, as_of, limit, offset, order, end_user),
+        )
 
     def search(
-        self, text: str, node_type: str | None = None, limit: int = 20, offset: int = 0, *, end_user: bool = False
+        self,
+        text: str,
+        node_type: str | None = None,
+        limit: int = 20,
+        offset: int = 0,
+        *,
+        end_user: bool = False,
     ) -> Found:
         """Nodes whose id or title holds the words of `text`, whatever their case, accents and punctuation.
 
@@ -299,7 +337,9 @@ class Recommender:
 
     def goes_to_policy(self, user: str, route: Route = "auto") -> bool:
         state = self._state()
-        return self.router.wants_policy(state.graph.nodes.number(f"user:{user}"), route, state.model)
+        return self.router.wants_policy(
+            state.graph.nodes.number(f"user:{user}"), route, state.model
+        )
 
     def is_instant_for(self, user: str, route: Route = "auto") -> bool:
         """Whether a plain answer for them waits for no language model."""
@@ -386,7 +426,9 @@ class Recommender:
     def __reduce__(self) -> tuple[Callable[[], Recommender], tuple[()]]:
         """A copy, such as another process gets, opens the model's folder."""
         if self.model.stored is None:
-            raise OptionError("save the model before copying or pickling it: a copy opens its folder with load")
+            raise OptionError(
+                "save the model before copying or pickling it: a copy opens its folder with load"
+            )
         return partial(type(self).load, self.model.stored.folder, **self.options), ()
 
     def _state(self) -> State:

@@ -24,7 +24,16 @@ from connectionmind.support.progress import log
 
 # The metric that the papers report for each.
 METRICS = dict.fromkeys(
-    ["amazon-beauty", "movielens-100k", "movielens-1m", "gowalla", "lastfm", "delicious", "foursquare-nyc"], "ndcg@10"
+    [
+        "amazon-beauty",
+        "movielens-100k",
+        "movielens-1m",
+        "gowalla",
+        "lastfm",
+        "delicious",
+        "foursquare-nyc",
+    ],
+    "ndcg@10",
 )
 METRICS["gowalla"] = "ndcg@20"
 OURS, STRICT = "ConnectionMind", "ConnectionMind, not trained on the latest item"
@@ -32,7 +41,11 @@ OURS, STRICT = "ConnectionMind", "ConnectionMind, not trained on the latest item
 
 class DataSet:
     def __init__(self, data: Path, out: Path) -> None:
-        self.test_file, self.cache, self.train = data / "test.csv", Cache(out), read_dataset(data / "train")
+        self.test_file, self.cache, self.train = (
+            data / "test.csv",
+            Cache(out),
+            read_dataset(data / "train"),
+        )
         self.test = read_test(self.test_file, self.train).liked_pairs()
         self.held_out = cache(partial(HeldOut, Split(self.train, self.test), self.test.height))
         self.validation = cache(partial(validation_of, self.train, None))
@@ -43,7 +56,9 @@ class DataSet:
         return None
 
     def model(self, name, train, seed):
-        return self.cache.get(name, partial(Recommender.train, train, seed=seed), Recommender.save, Recommender.load)
+        return self.cache.get(
+            name, partial(Recommender.train, train, seed=seed), Recommender.save, Recommender.load
+        )
 
     def ours(self, seed):
         return evaluate(self.model(f"model-{seed}", self.train, seed), self.test_file, k=[10, 20])
@@ -51,7 +66,12 @@ class DataSet:
     def strict(self):
         """Each user's latest item is in their own request alone: in no label, edge or statistic."""
         model, scores = self.model("model-strict", split_last(self.train).train, 0), []
-        histories = dict(self.train.interactions.sort("time", maintain_order=True).group_by("user").agg("item").rows())
+        histories = dict(
+            self.train.interactions.sort("time", maintain_order=True)
+            .group_by("user")
+            .agg("item")
+            .rows()
+        )
         for user, wanted in relevant_items(self.test).items():
             answer = model.recommend_for_history(histories[user], 20, without=[f"user:{user}"])
             scores.append(ranking_metrics([entry.item for entry in answer], wanted, [10, 20]))
@@ -59,7 +79,9 @@ class DataSet:
 
     def cells(self, baselines, seeds):
         """For each row of the table, its runs by the name under which they are kept."""
-        cells = {name: {name: partial(self.baseline, baseline)} for name, baseline in baselines.items()}
+        cells = {
+            name: {name: partial(self.baseline, baseline)} for name, baseline in baselines.items()
+        }
         cells[OURS] = {f"seed-{seed}": partial(self.ours, seed) for seed in range(seeds)}
         is_leave_one_out = self.test["user"].is_unique().all()
         return cells | ({STRICT: {"strict": self.strict}} if is_leave_one_out else {})
@@ -85,10 +107,18 @@ def main():
                 log.info("%s: %s", name, row)
                 results = [data.cache.json(key, run) for key, run in runs.items()]
                 if results and all(results):
-                    table.setdefault(row, {})[name] = np.mean([result[METRICS[name]] for result in results])
+                    table.setdefault(row, {})[name] = np.mean(
+                        [result[METRICS[name]] for result in results]
+                    )
     print("| |", " | ".join(arguments.sets), "|\n" + "|---" * (len(arguments.sets) + 1) + "|")
     for row, cells in table.items():
-        print("|", row, "|", " | ".join(f"{cells[n]:.4f}"[1:] if n in cells else "" for n in arguments.sets), "|")
+        print(
+            "|",
+            row,
+            "|",
+            " | ".join(f"{cells[n]:.4f}"[1:] if n in cells else "" for n in arguments.sets),
+            "|",
+        )
 
 
 if __name__ == "__main__":

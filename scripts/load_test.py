@@ -51,14 +51,20 @@ async def client(
         body = json.dumps(post if writes else {"user": user, "view": "end_user"})
 
         started = time.perf_counter()
-        writer.write((HEAD.format("/api/interactions" if writes else "/api/recommend", len(body)) + body).encode())
+        writer.write(
+            (
+                HEAD.format("/api/interactions" if writes else "/api/recommend", len(body)) + body
+            ).encode()
+        )
         head = await reader.readuntil(b"\r\n\r\n")
         text = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
         seconds = time.perf_counter() - started
 
         routes = re.findall(rb'"route":"(\w+)"', text) or [b"write"]
         answered_by = "fallback" if b'"fallback"' in text else routes[0].decode()
-        outcomes.append(Outcome(answered_by, int(head.split()[1]), seconds, (user, item) if writes else None))
+        outcomes.append(
+            Outcome(answered_by, int(head.split()[1]), seconds, (user, item) if writes else None)
+        )
     writer.close()
     return outcomes
 
@@ -76,21 +82,39 @@ def lost_writes(folder: Path, outcomes: list[Outcome]) -> int:
     after = Recommender.load(folder)
     untouched = Recommender(replace(after.model, stored=None, loaded_dataset=after.model.dataset))
     written = Counter(outcome.written for outcome in outcomes if outcome.written)
-    return sum(weight(after, *pair) != weight(untouched, *pair) + count for pair, count in written.items())
+    return sum(
+        weight(after, *pair) != weight(untouched, *pair) + count for pair, count in written.items()
+    )
 
 
-def run(model: str, checkout: str | None, write_share: float, workers: int, seconds: float) -> dict[str, Any]:
+def run(
+    model: str, checkout: str | None, write_share: float, workers: int, seconds: float
+) -> dict[str, Any]:
     known = Recommender.load(model)
     users = known.users()
     items = [known.graph.nodes.own_id(item) for item in known.graph.popular]
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(model, Path(scratch) / "model")
-        command = [sys.executable, "-m", "connectionmind", "serve", str(folder), "--port=0", f"--workers={workers}"]
+        command = [
+            sys.executable,
+            "-m",
+            "connectionmind",
+            "serve",
+            str(folder),
+            "--port=0",
+            f"--workers={workers}",
+        ]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=checkout) as server:
             try:
                 for _ in range(workers):
-                    port = int(next(line for line in server.stderr if line.startswith("Serving at")).rpartition(":")[2])
-                outcomes = asyncio.run(clients(port, users, items, write_share, time.monotonic() + seconds))
+                    port = int(
+                        next(
+                            line for line in server.stderr if line.startswith("Serving at")
+                        ).rpartition(":")[2]
+                    )
+                outcomes = asyncio.run(
+                    clients(port, users, items, write_share, time.monotonic() + seconds)
+                )
             finally:
                 server.kill()
         result: dict[str, Any] = {
@@ -112,7 +136,10 @@ def main(model: str, seconds: str = "30", peer: str | None = None, peer_model: s
         if peer:
             theirs = run(peer_model, peer, write_share, workers, float(seconds))
             print("  the peer", json.dumps(theirs))
-            print(f"  {ours['requests_per_second'] / theirs['requests_per_second']:.1f} times the peer", flush=True)
+            print(
+                f"  {ours['requests_per_second'] / theirs['requests_per_second']:.1f} times the peer",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

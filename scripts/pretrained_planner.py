@@ -32,7 +32,9 @@ def main(data: str, later: str) -> None:
     started, settings = time.monotonic(), Settings.read("small-planner").plans
     training, _, test = check_in_examples(read_dataset(data), read_dataset(later), PlanSettings())
     test = in_twos(test, TEST_EXAMPLES)
-    traces, library, _ = prepare(in_twos(training, settings.examples), ToolLibrary.read("check-ins"), settings, 0)
+    traces, library, _ = prepare(
+        in_twos(training, settings.examples), ToolLibrary.read("check-ins"), settings, 0
+    )
     planner = supervised(traces, library, settings, 0)
     results = {"PICD": score(planner, test)}
     train_preference(planner, counterfactual_pairs(traces, library, 0), settings, 0)

@@ -38,10 +38,17 @@ arguments = parser.parse_args()
 logging.basicConfig(format="%(asctime)s %(message)s")
 log.setLevel(logging.INFO)
 
-train, settings, out = read_dataset(arguments.data / "train"), Settings.read(arguments.settings), arguments.out
+train, settings, out = (
+    read_dataset(arguments.data / "train"),
+    Settings.read(arguments.settings),
+    arguments.out,
+)
 training = Training(train, Method(arguments.model_id), settings, 0, Cache(out / "phases"))
 model = Cache(out).get(
-    "model", lambda: Recommender(training.model(keep_examples=True)), Recommender.save, Recommender.load
+    "model",
+    lambda: Recommender(training.model(keep_examples=True)),
+    Recommender.save,
+    Recommender.load,
 )
 
 test = read_test(arguments.data / "test.csv", train).liked_pairs()
@@ -58,7 +65,11 @@ def pretrained(phase=None, titles=True):
     if phase:
         policy.model = with_lora(policy.model, settings.lora_rank, 0)
         weights = safetensors.torch.load_file(out / "phases" / f"{phase}.safetensors")
-        last = {name.removeprefix("last."): value for name, value in weights.items() if name.startswith("last.")}
+        last = {
+            name.removeprefix("last."): value
+            for name, value in weights.items()
+            if name.startswith("last.")
+        }
         assert not policy.model.load_state_dict(last, strict=False).unexpected_keys
         policy.model = policy.model.merge_and_unload()
     return policy
@@ -67,8 +78,14 @@ def pretrained(phase=None, titles=True):
 def scored(policy):
     walks = list(walked(policy, examples))
     actions, bad = np.sum([walk.action_counts for _, walk in walks], axis=0).tolist()
-    as_rule = [all(sorted(r.chosen) == list(range(len(r.chosen))) for r in walk.rounds) for _, walk in walks]
-    figures = {"valid actions": 1 - bad / actions if actions else None, "reads as the rule does": np.mean(as_rule)}
+    as_rule = [
+        all(sorted(r.chosen) == list(range(len(r.chosen))) for r in walk.rounds)
+        for _, walk in walks
+    ]
+    figures = {
+        "valid actions": 1 - bad / actions if actions else None,
+        "reads as the rule does": np.mean(as_rule),
+    }
     return figures | {"ndcg@10": [example.ndcg(walk) for example, walk in walks]}
 
 
@@ -84,5 +101,8 @@ scores = {}
 for name, make in policies.items():
     result = Cache(out / f"scores-{len(users)}").json(name, lambda make=make: scored(make()))
     scores[name] = np.array(result["ndcg@10"])
-    result |= {"ndcg@10": scores[name].mean(), "against the rule": paired_difference(scores[name], scores["rule"])}
+    result |= {
+        "ndcg@10": scores[name].mean(),
+        "against the rule": paired_difference(scores[name], scores["rule"]),
+    }
     print(name, json.dumps(result), flush=True)

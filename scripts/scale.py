@@ -32,18 +32,31 @@ def generate(interactions: int, folder: Path) -> None:
     user = np.concatenate([np.arange(users), power_law(users, 0.6, interactions - users)])
     item = power_law(items, 0.9, interactions)
     # Most choices stay within the user's community, so that there is something to learn.
-    item = np.where(random.random(interactions) < 0.7, item - item % COMMUNITIES + user % COMMUNITIES, item)
+    item = np.where(
+        random.random(interactions) < 0.7, item - item % COMMUNITIES + user % COMMUNITIES, item
+    )
     friend = (np.arange(users) + COMMUNITIES * random.integers(1, 100, users)) % users
     folder.mkdir(parents=True, exist_ok=True)
     log = {"user": user, "item": item, "time": START + random.integers(YEAR, size=interactions)}
     pl.DataFrame(log).write_parquet(folder / "interactions.parquet")
-    pl.DataFrame({"user": np.arange(users), "friend": friend}).write_parquet(folder / "friends.parquet")
+    pl.DataFrame({"user": np.arange(users), "friend": friend}).write_parquet(
+        folder / "friends.parquet"
+    )
 
 
 def main(interactions: str, folder: str, *options: str) -> None:
     data, model_folder = Path(folder) / "data", Path(folder) / "model"
     generate(int(interactions), data)
-    command = [sys.executable, "-m", "connectionmind", "train", data, "--out", model_folder, *options]
+    command = [
+        sys.executable,
+        "-m",
+        "connectionmind",
+        "train",
+        data,
+        "--out",
+        model_folder,
+        *options,
+    ]
     subprocess.run(command, check=True, stdout=sys.stderr)
     trained, usage = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
     model = Recommender.load(model_folder)
@@ -64,7 +77,9 @@ def main(interactions: str, folder: str, *options: str) -> None:
         "train_cpu_minutes": round((usage.ru_utime + usage.ru_stime) / 60, 1),
         "train_peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 1),
         "stage_seconds": model.report["seconds"],
-        "folder_mb": round(sum(path.stat().st_size for path in model_folder.rglob("*") if path.is_file()) / 1e6),
+        "folder_mb": round(
+            sum(path.stat().st_size for path in model_folder.rglob("*") if path.is_file()) / 1e6
+        ),
         "open_seconds": round(opened - trained, 2),
         "median_ms": milliseconds(np.random.default_rng(0).choice(users, 1000).tolist()),
         "heaviest_user_ms": milliseconds([users[heaviest]] * 50),

@@ -19,7 +19,9 @@ K = 10
 
 def main(folder: str, half: str, *options: str) -> None:
     model = Recommender.load(folder)
-    searches = tomllib.loads(Path(__file__).with_name("searches.toml").read_text(encoding="utf-8"))["searches"]
+    searches = tomllib.loads(Path(__file__).with_name("searches.toml").read_text(encoding="utf-8"))[
+        "searches"
+    ]
     users = np.random.default_rng(0).permutation(model.users())[:USERS].tolist()
     venues = {
         item: (title or "", category)
@@ -35,7 +37,12 @@ def main(folder: str, half: str, *options: str) -> None:
         }
         offered = sum(bool(is_open[model.graph.nodes.number(f"item:{item}")]) for item in true)
         lists = [
-            [entry.item for entry in model.recommend(user, K, query=search["text"]) if entry.matches] for user in users
+            [
+                entry.item
+                for entry in model.recommend(user, K, query=search["text"])
+                if entry.matches
+            ]
+            for user in users
         ]
         hits = [len(true.intersection(items)) for items in lists]
         marked += sum(map(len, lists))
@@ -45,7 +52,8 @@ def main(folder: str, half: str, *options: str) -> None:
         if "--show" in options:
             wrong = {venues[item] for items in lists for item in items if item not in true}
             print(
-                f"{search['text']}: {sum(hits)} of {sum(map(len, lists))} marked, of {USERS * min(offered, K)}", *wrong
+                f"{search['text']}: {sum(hits)} of {sum(map(len, lists))} marked, of {USERS * min(offered, K)}",
+                *wrong,
             )
     print(f"Of {marked:,} items marked as matches, {right / marked:.1%} are.")
     print(f"Of the {wanted:,} places that true matches could fill, they fill {found / wanted:.1%}.")

@@ -49,7 +49,9 @@ def main(folder: str) -> None:
 
     contenders: dict[str, Callable[[int], object]] = {
         "student": lambda user: model.recommend(users[user], 10, "student"),
-        "student, with its hops named": lambda user: model.recommend(users[user], 10, "student")[0].paths,
+        "student, with its hops named": lambda user: (
+            model.recommend(users[user], 10, "student")[0].paths
+        ),
         "student with 8 lists": lambda user: model.recommend(users[user], 10, "student", budget=8),
         "policy": lambda user: model.recommend(users[user], 10, "policy"),
     }
@@ -62,13 +64,21 @@ def main(folder: str) -> None:
     results = {}
     for name, work in contenders.items():
         # In turns, user by user: the machine's moods fall on both alike, and each finds the processor's caches cold.
-        ours, theirs = np.median([(seconds(work, user), seconds(implicit, user)) for user in sample], axis=0)
+        ours, theirs = np.median(
+            [(seconds(work, user), seconds(implicit, user)) for user in sample], axis=0
+        )
         results[f"{name}, in turns"] = compared(ours, theirs)
-    ours, theirs = (np.median([seconds(work, user) for user in sample]) for work in (contenders["student"], implicit))
+    ours, theirs = (
+        np.median([seconds(work, user) for user in sample])
+        for work in (contenders["student"], implicit)
+    )
     results["student, in a row"] = compared(ours, theirs)
 
     # Repeating the users gives the rate of a large job, in which the workers' start no longer counts.
-    for name, batch in {"batch of all users": users, "long batch": users * (LONG_BATCH // len(users) + 1)}.items():
+    for name, batch in {
+        "batch of all users": users,
+        "long batch": users * (LONG_BATCH // len(users) + 1),
+    }.items():
         with tempfile.TemporaryDirectory() as scratch:
             job = Job(route="student")
             workers = usual_workers(len(batch), job)
@@ -79,7 +89,9 @@ def main(folder: str) -> None:
         print(f"{name:42}{result}")
 
     for arguments in (["--help"], ["recommend", folder, "--user", users[sample[0]]]):
-        taken = seconds(subprocess.check_output, [sys.executable, "-m", "connectionmind", *arguments])
+        taken = seconds(
+            subprocess.check_output, [sys.executable, "-m", "connectionmind", *arguments]
+        )
         print(f"{'the command ' + arguments[0]:42}{taken:.2f} s")
 
 

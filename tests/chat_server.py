@@ -27,7 +27,11 @@ def chat_server(answer, refuses=()):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append((self.path, self.headers, body))
             refused = body.keys() & {"temperature", "max_tokens", "top_p", *refuses}
-            reply = (400, f"unsupported: {refused}") if refused else answer(body["messages"][-1]["content"])
+            reply = (
+                (400, f"unsupported: {refused}")
+                if refused
+                else answer(body["messages"][-1]["content"])
+            )
             if reply is STALL:
                 is_over.wait()
             elif reply is TRICKLE:

@@ -63,7 +63,9 @@ def city_folder(city, staged_settings, tmp_path_factory):
     """A model with every optional stage. Its finished stages lie beside it, in `work`."""
     folder = tmp_path_factory.mktemp("city")
     stages = ["viewing", "query", "plans"]
-    Recommender.train(city, settings=staged_settings, stages=stages, work=folder / "work").save(folder / "model")
+    Recommender.train(city, settings=staged_settings, stages=stages, work=folder / "work").save(
+        folder / "model"
+    )
     return folder / "model"
 
 

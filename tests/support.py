@@ -11,9 +11,17 @@ from connectionmind.datasets.demo import START, generate_demo
 from connectionmind.exploration import Budget
 from connectionmind.exploration.factors import FactorSettings
 from connectionmind.exploration.features import FEATURES
-from connectionmind.training.catalogue import Catalogue
+from connectionmind.training.graph_source import GraphSource
 
-QUICK = Settings(folds=3, depth=2, fewest_steps=60, sft_examples=64, grpo_steps=2, grpo_groups=2, teacher_examples=64)
+QUICK = Settings(
+    folds=3,
+    depth=2,
+    fewest_steps=60,
+    sft_examples=64,
+    grpo_steps=2,
+    grpo_groups=2,
+    teacher_examples=64,
+)
 QUICK_TOML = "folds = 2\nfewest_steps = 30\nsft_examples = 32\nteacher_examples = 32\ngrpo_steps = 1\ngrpo_groups = 2\n"
 HOSTILE_TITLE = '=<script>alert("x")</script>\x1b[31m'
 SMALL_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,14 +39,20 @@ def rich_dataset(users=150):
         longitude=pl.Series(-74 + random.random(count) / 5),
         title=pl.when(pl.col("item") == "film-1").then(pl.lit(HOSTILE_TITLE)).otherwise("title"),
     )
-    given = interactions.gather_every(9).select("user", "item", "time", tag=pl.lit("t") + pl.col("item").str.tail(1))
-    edges = [("item", item, "made_by", "studio", f"s{n % 20}") for n, item in enumerate(items["item"])]
+    given = interactions.gather_every(9).select(
+        "user", "item", "time", tag=pl.lit("t") + pl.col("item").str.tail(1)
+    )
+    edges = [
+        ("item", item, "made_by", "studio", f"s{n % 20}") for n, item in enumerate(items["item"])
+    ]
     edges += [("user", f"member-{n}", "follows", "user", f"member-{n + 7}") for n in range(1, 60)]
     edges += [("user", f"member-{n}", "wishes", "item", f"film-{n}") for n in range(1, 60)]
     columns = ["source_type", "source", "relation", "target_type", "target"]
     return Dataset.from_frames(
         interactions,
-        demo.friends.vstack(pl.DataFrame([("newcomer", "member-3", None)], demo.friends.schema, orient="row")),
+        demo.friends.vstack(
+            pl.DataFrame([("newcomer", "member-3", None)], demo.friends.schema, orient="row")
+        ),
         items.vstack(pl.DataFrame([{"item": "unwatched", "title": "Unwatched"}], items.schema)),
         pl.concat([demo.tags, given], how="diagonal"),
         pl.DataFrame(edges, columns, orient="row").with_columns(time=START),
@@ -48,30 +62,52 @@ def rich_dataset(users=150):
 def city_dataset(users=60, days=40):
     """Generated check-ins: each user has a home, and goes from work to lunch to a bar near work on most days."""
     random = np.random.default_rng(2)
-    kinds = {"Office": "Work", "Noodle bar": "Food", "Bakery": "Food", "Pub": "Night", "Theatre": "Night"}
+    kinds = {
+        "Office": "Work",
+        "Noodle bar": "Food",
+        "Bakery": "Food",
+        "Pub": "Night",
+        "Theatre": "Night",
+    }
     venues = [
-        (f"{kind}-{quarter}-{n}", f"{kind} {quarter}{n}", kind, f"{top}>{kind}", 40.6 + quarter / 20 + n / 900, -74.0)
+        (
+            f"{kind}-{quarter}-{n}",
+            f"{kind} {quarter}{n}",
+            kind,
+            f"{top}>{kind}",
+            40.6 + quarter / 20 + n / 900,
+            -74.0,
+        )
         for quarter in range(4)
         for kind, top in kinds.items()
         for n in range(3)
     ]
-    venues += [(f"home-{n}", f"Home {n}", "Home", "Home", 40.6 + n / 300, -74.01) for n in range(users)]
+    venues += [
+        (f"home-{n}", f"Home {n}", "Home", "Home", 40.6 + n / 300, -74.01) for n in range(users)
+    ]
     rows = []
     for user in range(users):
         lunch, favourite = ("Noodle bar", "Bakery")[user % 2], user % 3
         for day in np.flatnonzero(random.random(days) < 0.5).tolist():
             stops = [("Office", 9), (lunch, 12), ("Theatre" if day % 7 == 5 else "Pub", 18)]
             stops = [
-                (f"{kind}-{user % 4}-{favourite if random.random() < 0.8 else random.integers(3)}", h)
+                (
+                    f"{kind}-{user % 4}-{favourite if random.random() < 0.8 else random.integers(3)}",
+                    h,
+                )
                 for kind, h in stops
             ]
             for venue, hour in [*stops, (f"home-{user}", 23)]:
-                rows.append((f"member-{user}", venue, START + (24 * day + hour) * 3_600_000 + 1000 * user))
+                rows.append(
+                    (f"member-{user}", venue, START + (24 * day + hour) * 3_600_000 + 1000 * user)
+                )
     venues[0] = (venues[0][0], HOSTILE_TITLE, *venues[0][2:])
     return Dataset.from_frames(
         pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
         items=pl.DataFrame(
-            venues, ["item", "title", "category", "category_path", "latitude", "longitude"], orient="row"
+            venues,
+            ["item", "title", "category", "category_path", "latitude", "longitude"],
+            orient="row",
         ),
     )
 
@@ -82,7 +118,9 @@ def staged(encoder):
         QUICK,
         fewest_steps=30,
         grpo_steps=0,
-        viewing=ViewingSettings(recall_epochs=1, ranking_cases=600, validation_cases=100, fewest_steps=30),
+        viewing=ViewingSettings(
+            recall_epochs=1, ranking_cases=600, validation_cases=100, fewest_steps=30
+        ),
         query=QuerySettings(
             str(encoder),
             encoder_steps=30,
@@ -101,7 +139,15 @@ def write_tiny_encoder(folder):
     from transformers import BertConfig, BertModel, BertTokenizer
 
     letters = "abcdefghijklmnopqrstuvwxyz0123456789"
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        *letters,
+        *(f"##{letter}" for letter in letters),
+    ]
     words += ["office", "noodle", "bar", "bakery", "pub", "theatre", "home"]
     config = BertConfig(
         vocab_size=len(words), hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32,
@@ -116,7 +162,9 @@ def write_tiny_encoder(folder):
 def pairs(text, columns=("user", "item")):
     """A frame from text such as "ann:a,b bob:a"."""
     groups = (group.split(":") for group in text.split())
-    return pl.DataFrame([(a, b) for a, many in groups for b in many.split(",")], list(columns), orient="row")
+    return pl.DataFrame(
+        [(a, b) for a, many in groups for b in many.split(",")], list(columns), orient="row"
+    )
 
 
 def check_paths(audit, user, item, paths, **request):
@@ -128,8 +176,10 @@ def check_paths(audit, user, item, paths, **request):
 
 def environment_of(dataset, expansions=64, depth=2):
     """Untrained: item-kNN ranks in it."""
-    catalogue = Catalogue(dataset, FEATURES, seed=0)
-    return catalogue.environment(catalogue.graph(), FactorSettings(width=8), Budget(expansions, depth, 64))
+    source = GraphSource(dataset, FEATURES, seed=0)
+    return source.environment(
+        source.graph(), FactorSettings(width=8), Budget(expansions, depth, 64)
+    )
 
 
 def without_id(answer):
@@ -151,9 +201,14 @@ def write_tiny_llm(folder, context=2048):
     from connectionmind.policies.llm.prompt import INSTRUCTION
 
     words = Tokenizer(models.BPE())
-    words.pre_tokenizer, words.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    words.pre_tokenizer, words.decoder = (
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        decoders.ByteLevel(),
+    )
     trainer = trainers.BpeTrainer(
-        special_tokens=["<|end|>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+        special_tokens=["<|end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
     )
     text = f'{INSTRUCTION} Allowed: Their items, latest first. Lists: Similar users Friends " co item next semantic'
     words.train_from_iterator([text, *generate_demo(20).items["title"]], trainer)

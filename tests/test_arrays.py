@@ -13,7 +13,9 @@ from connectionmind.support.structs import struct
 NODES = st.lists(st.integers(0, 2**31 - 1) | st.integers(0, 20), max_size=60)
 
 
-@given(st.lists(st.floats(-1e6, 1e6) | st.sampled_from([0, 1, -np.inf, np.inf])), st.integers(0, 30))
+@given(
+    st.lists(st.floats(-1e6, 1e6) | st.sampled_from([0, 1, -np.inf, np.inf])), st.integers(0, 30)
+)
 def test_the_strongest_are_the_head_of_a_stable_sort(values, count):
     values = np.array(values, float)
     assert strongest(values, count).tolist() == np.argsort(-values, kind="stable")[:count].tolist()
@@ -36,7 +38,9 @@ class Fields(NamedTuple):
 
 def test_compiled_code_reads_every_kind_of_field_of_a_struct_that_keeps_its_arrays_alive():
     inside = struct(Fields(np.array([(1, 2.5)], "i2,f8"), 0.0, 0, False, 0))
-    outside = struct(Fields(np.arange(24, dtype=np.float32).reshape(2, 3, 4), 0.5, -3, True, inside))
+    outside = struct(
+        Fields(np.arange(24, dtype=np.float32).reshape(2, 3, 4), 0.5, -3, True, inside)
+    )
     del inside
     gc.collect()
 

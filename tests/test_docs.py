@@ -24,7 +24,9 @@ def blocks(language):
     return [
         pytest.param(code, id=f"{page.name}-{number}")
         for page in PAGES
-        for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+        for number, code in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
     ]
 
 
@@ -35,18 +37,26 @@ def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypa
     shutil.copytree(city_folder, tmp_path / "city-model")
     monkeypatch.chdir(tmp_path)
     train, plan = optional.train_all, training.train_planner
-    monkeypatch.setattr(optional, "train_all", lambda data, method, _, *rest: train(data, method, QUICK, *rest))
-    monkeypatch.setattr(training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BRIEFLY, seed))
+    monkeypatch.setattr(
+        optional, "train_all", lambda data, method, _, *rest: train(data, method, QUICK, *rest)
+    )
+    monkeypatch.setattr(
+        training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BRIEFLY, seed)
+    )
     monkeypatch.setattr(runner.Settings, "of", lambda *_: QUICK)
     monkeypatch.setattr(runner, "BASELINES", {})
     exec(code, {})
     assert ("print(" in code) == bool(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("code", [block for block in blocks("sh") if "connectionmind " in block.values[0]])
+@pytest.mark.parametrize(
+    "code", [block for block in blocks("sh") if "connectionmind " in block.values[0]]
+)
 def test_commands_exist_with_these_options(code):
     for line in re.findall(r"\bconnectionmind (.*)", code):
-        assert build_parser().parse_args(shlex.split(line, comments=True)).command == line.split()[0]
+        assert (
+            build_parser().parse_args(shlex.split(line, comments=True)).command == line.split()[0]
+        )
 
 
 @pytest.mark.parametrize("code", blocks("toml"))

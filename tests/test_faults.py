@@ -42,14 +42,19 @@ def test_a_killed_training_leaves_the_model_and_resumes(retraining, own_model, c
     ) as run:
         assert any(line.startswith("Building the graph") for line in run.stderr)
         run.kill()
-    assert run.returncode == -signal.SIGKILL and answers(Recommender.load(tmp_path / "model")) == before
+    assert (
+        run.returncode == -signal.SIGKILL
+        and answers(Recommender.load(tmp_path / "model")) == before
+    )
     status, _, progress = cli(*retraining)
     assert (status, progress.count("Reusing")) == (0, 5)
     retrained = Recommender.load(tmp_path / "model")
     assert answers(retrained) != before and "posted" in retrained.model.dataset.interactions["user"]
 
 
-def test_a_training_that_cannot_write_says_so_and_leaves_the_model(retraining, own_model, cli, tmp_path):
+def test_a_training_that_cannot_write_says_so_and_leaves_the_model(
+    retraining, own_model, cli, tmp_path
+):
     before, limits = answers(own_model), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:
@@ -57,7 +62,10 @@ def test_a_training_that_cannot_write_says_so_and_leaves_the_model(retraining, o
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert status == 1 and "what was there is unchanged" in progress.splitlines()[-1]
-    assert answers(Recommender.load(tmp_path / "model")) == before and len(list(tmp_path.glob("model/parts-*"))) == 1
+    assert (
+        answers(Recommender.load(tmp_path / "model")) == before
+        and len(list(tmp_path.glob("model/parts-*"))) == 1
+    )
 
 
 def test_workers_write_the_file_that_one_process_does(own_model, tmp_path, monkeypatch):

@@ -36,21 +36,36 @@ def test_every_unit_has_its_place():
 
 @pytest.mark.parametrize("unit", ORDER)
 def test_a_unit_knows_only_what_comes_before_it(unit):
-    imported = {name for file in PACKAGE.rglob("*.py") if unit_of(file) == unit for name in imported_by(file)}
+    imported = {
+        name
+        for file in PACKAGE.rglob("*.py")
+        if unit_of(file) == unit
+        for name in imported_by(file)
+    }
     assert imported <= set(ORDER[: ORDER.index(unit) + 1])
 
 
 def is_in_the_caches_digest(module_name):
     source = Path(importlib.import_module(module_name).__file__).read_text()
-    return "@compiled" in source or "@inner" in source or module_name == "connectionmind.graphs.schema"
+    return (
+        "@compiled" in source or "@inner" in source or module_name == "connectionmind.graphs.schema"
+    )
 
 
 def test_a_compiled_loop_takes_no_constant_from_a_file_that_its_cache_ignores():
-    files = [file for file in PACKAGE.rglob("*.py") if re.search("^@(compiled|inner)", file.read_text(), re.M)]
+    files = [
+        file
+        for file in PACKAGE.rglob("*.py")
+        if re.search("^@(compiled|inner)", file.read_text(), re.M)
+    ]
     assert files
     for file in files:
-        module = importlib.import_module(".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts))
-        imports = (node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom))
+        module = importlib.import_module(
+            ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
+        )
+        imports = (
+            node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom)
+        )
         homes = {alias.name: node.module for node in imports for alias in node.names}
         loops = [value.py_func for value in vars(module).values() if isinstance(value, Dispatcher)]
         for name in homes.keys() & {name for loop in loops for name in loop.__code__.co_names}:

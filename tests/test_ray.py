@@ -24,7 +24,9 @@ class FatalOnce(job.Job):
         return super().answers(model, users)
 
 
-def test_ray_gives_the_local_output_though_a_worker_is_killed_midway(model_folder, tmp_path, monkeypatch, pytestconfig):
+def test_ray_gives_the_local_output_though_a_worker_is_killed_midway(
+    model_folder, tmp_path, monkeypatch, pytestconfig
+):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))  # workers import this file
     monkeypatch.setattr(job, "USERS_PER_CHUNK", 32)
     model = Recommender.load(model_folder, policy_share=0.1)

@@ -47,7 +47,9 @@ def test_commands_from_a_pipe(cli, model_folder, model, monkeypatch):
     ],
 )
 def test_completion(model, typed, completion):
-    assert [option.text for option in TerminalExplorer(model).get_completions(Document(typed), None)] == [completion]
+    assert [
+        option.text for option in TerminalExplorer(model).get_completions(Document(typed), None)
+    ] == [completion]
 
 
 def test_history_outlives_the_session(model, tmp_path, monkeypatch):
@@ -61,5 +63,7 @@ def test_history_outlives_the_session(model, tmp_path, monkeypatch):
 def test_a_query_and_a_pattern_need_no_quotes(city_model):
     explorer = TerminalExplorer(city_model)
     assert "(answered by the query ranker)" in explorer.answer("query member-1 joe's pub")
-    assert explorer.answer('query member-1 "noodle bar"') == explorer.answer("query member-1 noodle bar")
+    assert explorer.answer('query member-1 "noodle bar"') == explorer.answer(
+        "query member-1 noodle bar"
+    )
     assert explorer.answer("match user:member-1 interacted > nearby").startswith("Found ")

@@ -18,7 +18,14 @@ from connectionmind.answers.one_call import in_one_call
 from connectionmind.answers.options import NO_OPTIONS, Options
 from connectionmind.answers.request import Request, stage_of
 from connectionmind.answers.results import Answer, Audience, Itinerary
-from connectionmind.answers.router import USERS_PER_BATCH, Finished, Route, Router, is_instant, require_route
+from connectionmind.answers.router import (
+    USERS_PER_BATCH,
+    Finished,
+    Route,
+    Router,
+    is_instant,
+    require_route,
+)
 from connectionmind.errors import OptionError
 from connectionmind.policies import AnyPolicy, play
 from connectionmind.storage.feedback import Arm, new_answer_id
@@ -46,7 +53,9 @@ class Answerer:
         with self._loading:
             if self._policy is None or self._policy_of != model.training:
                 self._policy = self.backends.open_policy(model, self.router.deadline)
-                if not is_instant(self._policy):  # compiling a walk's steps must not count against its deadline
+                if not is_instant(
+                    self._policy
+                ):  # compiling a walk's steps must not count against its deadline
                     play(model.student, [model.environment.reset(0)])[0].top(1)
             self._policy_of = model.training
             return self._policy
@@ -58,22 +67,39 @@ class Answerer:
         """It loads none that is not."""
         has_other = model.given_policy or (model.stored and model.stored.has("policy"))
         is_loaded = self._policy is not None and self._policy_of == model.training
-        return (is_loaded or not (has_other or self.backends.chat_model)) and is_instant(self.policy(model))
+        return (is_loaded or not (has_other or self.backends.chat_model)) and is_instant(
+            self.policy(model)
+        )
 
     def is_instant_for(self, state: State, user: str, route: Route) -> bool:
         if self._policy and self._policy_of == state.model.training and is_instant(self._policy):
             return True
         node = state.graph.nodes.find(f"user:{user}")
-        return not self.router.wants_policy(state.graph.nodes.visitor if node is None else node, route, state.model)
+        return not self.router.wants_policy(
+            state.graph.nodes.visitor if node is None else node, route, state.model
+        )
 
     def recommend(
-        self, state: State, user: str, k: int, route: Route, allow_unknown: bool, given: Mapping[str, Any]
+        self,
+        state: State,
+        user: str,
+        k: int,
+        route: Route,
+        allow_unknown: bool,
+        given: Mapping[str, Any],
     ) -> Answer:
         request = Request.of(state, user, checked(state, k, given), allow_unknown=allow_unknown)
-        return self._in_one_call(request, k, route) or self._answer(request, self.finish([request], route)[0], k, route)
+        return self._in_one_call(request, k, route) or self._answer(
+            request, self.finish([request], route)[0], k, route
+        )
 
     def recommend_many(
-        self, current: Callable[[], State], users: Iterable[str], k: int, route: Route, given: Mapping[str, Any]
+        self,
+        current: Callable[[], State],
+        users: Iterable[str],
+        k: int,
+        route: Route,
+        given: Mapping[str, Any],
     ) -> Iterator[Answer]:
         """`current` gives the latest State, which each batch takes anew."""
         options = checked(current(), k, given)
@@ -82,11 +108,15 @@ class Answerer:
             state = current()
             requests = [Request.of(state, user, options, allow_unknown=True) for user in batch]
             answers = [self._in_one_call(request, k, route) for request in requests]
-            others = [request for request, answer in zip(requests, answers, strict=True) if not answer]
+            others = [
+                request for request, answer in zip(requests, answers, strict=True) if not answer
+            ]
             finished = iter(self.finish(others, route) if others else ())
             for number, request in enumerate(requests):
                 answer = answers[number] or self._answer(request, next(finished), k, route)
-                answers[number] = None  # or the paths that its reader names would stay until the batch ends
+                answers[number] = (
+                    None  # or the paths that its reader names would stay until the batch ends
+                )
                 require_route(answer, route)
                 yield answer
 
@@ -94,10 +124,14 @@ class Answerer:
         self, state: State, items: Sequence[str], k: int, route: Route, given: Mapping[str, Any]
     ) -> Answer:
         request = Request.of(state, None, checked(state, k, given), items)
-        return self._in_one_call(request, k, route) or self._answer(request, self.finish([request], route)[0], k, route)
+        return self._in_one_call(request, k, route) or self._answer(
+            request, self.finish([request], route)[0], k, route
+        )
 
     def similar(self, state: State, item: str, k: int, given: Mapping[str, Any]) -> Answer:
-        _refuse_others(given, {"exclude", "only", "where", "cap", "offset"}, "the items like an item")
+        _refuse_others(
+            given, {"exclude", "only", "where", "cap", "offset"}, "the items like an item"
+        )
         options = checked(state, k, given)
         items = answering.similar_to(state, item, k, options)
         return Answer(
@@ -121,12 +155,17 @@ class Answerer:
         )
         return Audience(
             Answer(
-                nodes.own_id(walk.user), "student", answering.alone(walk, node, chance), **_signature(state, "student")
+                nodes.own_id(walk.user),
+                "student",
+                answering.alone(walk, node, chance),
+                **_signature(state, "student"),
             )
             for chance, walk in likeliest
         )
 
-    def plan(self, state: State, user: str, at: datetime | str | None, near: str | None) -> Itinerary:
+    def plan(
+        self, state: State, user: str, at: datetime | str | None, near: str | None
+    ) -> Itinerary:
         planner = stage_of(state, "plans", self.backends.plans)
         request = Request.of(state, user, NO_OPTIONS)
         play(state.model.student, [request.walk])
@@ -140,7 +179,9 @@ class Answerer:
         policy = self.policy(model) if by == "policy" else model.student
         items = in_one_call(request.environment, policy, request.node, int(k), by)
         arm = self.router.arm(request.node, route, model)
-        return Answer(request.user, by, items, **_signature(request.state, by, arm)) if items else None
+        return (
+            Answer(request.user, by, items, **_signature(request.state, by, arm)) if items else None
+        )
 
     def _answer(self, request: Request, finished: Finished, k: int, asked: Route) -> Answer:
         walk = finished.walk
@@ -160,7 +201,14 @@ class Answerer:
             actions,
             bad_actions,
             list(dict.fromkeys(request.unknown + unknown_items(state, options))),
-            note_on(state, options, items, k, route, answering.has_barred_matches(request.having(walk=walk), items)),
+            note_on(
+                state,
+                options,
+                items,
+                k,
+                route,
+                answering.has_barred_matches(request.having(walk=walk), items),
+            ),
             **_signature(state, route, arm),
         )
 
@@ -188,4 +236,8 @@ def _refuse_others(given: Mapping[str, Any], allowed: Collection[str], what: str
 
 def _signature(state: State, route: str, arm: Arm = "other") -> dict[str, Any]:
     version, trained = state.model.version, state.model.trained
-    return {"model_version": version, "model_trained": trained, "id": new_answer_id(route, arm, version, trained)}
+    return {
+        "model_version": version,
+        "model_trained": trained,
+        "id": new_answer_id(route, arm, version, trained),
+    }

@@ -34,7 +34,9 @@ def items_for(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
     listed: list[Recommendation] = []
     while (left := options.offset + k - len(listed)) > 0:
         rest = (
-            replace(options, exclude=[*options.excluded_ids, *(entry.item for entry in listed)]) if listed else options
+            replace(options, exclude=[*options.excluded_ids, *(entry.item for entry in listed)])
+            if listed
+            else options
         )
         page = _ranked(request.having(options=rest), min(k, left), ranked_by)
         listed += page
@@ -49,7 +51,9 @@ def _ranked(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
         return recommendations(walk, request.with_repeats(request.restrictions()), k, ranked_by)
     if context == "related":
         viewed = walk.graph.nodes.number(f"item:{request.options.viewing}")
-        return placed(related(request.walk_from([viewed]), request.restrictions(), k, walk), walk, viewed)
+        return placed(
+            related(request.walk_from([viewed]), request.restrictions(), k, walk), walk, viewed
+        )
     return task_named(context).answer(stage_of(request.state, context), request, k)
 
 
@@ -58,14 +62,21 @@ def has_barred_matches(request: Request, listed: Sequence[Recommendation]) -> bo
     options = request.options
     if options.query is None or not options.restricts or any(entry.matches for entry in listed):
         return False
-    return any(entry.matches for entry in _ranked(request.having(options=Options(query=options.query)), 1, "query"))
+    return any(
+        entry.matches
+        for entry in _ranked(request.having(options=Options(query=options.query)), 1, "query")
+    )
 
 
 def similar_to(state: State, item: str, k: int, options: Options) -> list[Recommendation]:
     graph = state.graph
     viewed = graph.nodes.number(f"item:{item}")
     walk = walk_from(state.environment, [viewed])
-    return placed(related(walk, options.restrictions(graph, state.attributes), options.offset + k), walk, viewed)
+    return placed(
+        related(walk, options.restrictions(graph, state.attributes), options.offset + k),
+        walk,
+        viewed,
+    )
 
 
 def chance_of(walk: Walk, item: int) -> float | None:

@@ -36,7 +36,10 @@ def arranged(request: Request, ranked: Ranked, k: int) -> list[Recommendation]:
     pinned = {place: _marked(walk, entry, "pinned") for place, entry in _pinned(request).items()}
     new = []
     if options.new_share:
-        new = [_marked(walk, entry, "new_item") for entry in suited_new_items(walk, restrictions, max(k, POOL))]
+        new = [
+            _marked(walk, entry, "new_item")
+            for entry in suited_new_items(walk, restrictions, max(k, POOL))
+        ]
 
     everything = [*pinned.values(), *new, *pool, *rest]
     caps = Caps(restrictions.caps, request.state.attributes, _numbers(walk, everything))
@@ -76,10 +79,18 @@ def _boosted(request: Request, ranked: Ranked, pool: list[Recommendation]) -> li
     if missing and scored:
         # A score is a share among those that were ranked, so the others are ranked beside one whose score is known.
         anchor = scored[-1]
-        asked = request.having(options=replace(options, only=[anchor.item, *sorted(missing)], cap=()))
+        asked = request.having(
+            options=replace(options, only=[anchor.item, *sorted(missing)], cap=())
+        )
         others = {entry.item: entry for entry in ranked(asked, len(missing) + 1)}
         if scale := others.pop(anchor.item, anchor).score:
-            pool = [*pool, *(entry.having(score=entry.score * anchor.score / scale) for entry in others.values())]
+            pool = [
+                *pool,
+                *(
+                    entry.having(score=entry.score * anchor.score / scale)
+                    for entry in others.values()
+                ),
+            ]
 
     def with_factor(entry: Recommendation) -> Recommendation:
         factor = options.boosts.get(entry.item, 1)
@@ -121,7 +132,9 @@ def _pinned(request: Request) -> dict[int, Recommendation]:
     items = items[restrictions.allows(walk.graph, walk.user, items)]
     if not len(items):
         return {}
-    entries = recommendations(walk, replace(restrictions, only=tuple(items.tolist()), caps={}), len(items), "pin")
+    entries = recommendations(
+        walk, replace(restrictions, only=tuple(items.tolist()), caps={}), len(items), "pin"
+    )
     return {pins[entry.item]: entry.having(score=0.0) for entry in entries}
 
 

@@ -11,7 +11,13 @@ from connectionmind.support.compiled import Array
 R = Relation
 KIN = fan_out({Kind.ITEM: {R.CO_ITEM: 32, R.PREVIOUS: 16, R.SEMANTIC: 16, R.NEARBY: 8, R.OTHER: 8}})
 LABELS = fan_out({Kind.ITEM: {R.IN_CATEGORY: 2, R.TAGGED: 4, R.OTHER: 4}})
-LABELLED = fan_out({kind: dict.fromkeys([R.IN_CATEGORY, R.TAGGED, R.OTHER], 8) for kind in Kind if kind > Kind.ITEM})
+LABELLED = fan_out(
+    {
+        kind: dict.fromkeys([R.IN_CATEGORY, R.TAGGED, R.OTHER], 8)
+        for kind in Kind
+        if kind > Kind.ITEM
+    }
+)
 USERS_READ = 300
 
 
@@ -23,7 +29,9 @@ def likely_users(graph: Graph, item: int, count: int) -> Array:
     items = np.concatenate([kin.target, by_label])
     items = items[graph.kinds[items] == Kind.ITEM]
     owner, users = graph.neighbours(items, R.INTERACTED, USERS_READ)
-    friends = graph.neighbours(graph.neighbours(origin, R.INTERACTED, USERS_READ)[1], R.FRIEND, USERS_READ)[1]
+    friends = graph.neighbours(
+        graph.neighbours(origin, R.INTERACTED, USERS_READ)[1], R.FRIEND, USERS_READ
+    )[1]
     pulls = np.append((graph.degrees(items) + 1)[owner] ** -0.25, np.full(len(friends), 0.5))
     distinct, places = relabel(np.concatenate([users, friends]))
     votes = np.bincount(places, pulls, len(distinct)) / np.sqrt(graph.degrees(distinct) + 1)

@@ -23,7 +23,9 @@ class Backends:
 
     def __post_init__(self) -> None:
         if self.chat_model and not is_url(self.policy):
-            raise OptionError("a back end's model goes with the URL of its chat endpoint, as http://127.0.0.1:8001/v1")
+            raise OptionError(
+                "a back end's model goes with the URL of its chat endpoint, as http://127.0.0.1:8001/v1"
+            )
 
     @property
     def usual_deadline(self) -> float:
@@ -43,7 +45,8 @@ class Backends:
             from connectionmind.policies.llm.chat import Chat
 
             return ChatAgent(
-                Chat(self.policy, self.chat_model, deadline, retries=2), model.report["settings"]["titles"]
+                Chat(self.policy, self.chat_model, deadline, retries=2),
+                model.report["settings"]["titles"],
             )
         from connectionmind.policies.llm.engines import check_backend
         from connectionmind.policies.llm.pretrained import TokenAgent

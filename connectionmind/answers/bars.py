@@ -33,7 +33,11 @@ def bar_to(request: Request, item: int) -> Bar | None:
     if graph.nodes.own_id(item) == options.viewing:
         return Bar("it is the viewed item itself", title)
     if item in walk.start.seen and not restrictions.repeats and options.query is None:
-        return Bar("the user already has it, and this list leaves out repeats", title, "You have it already")
+        return Bar(
+            "the user already has it, and this list leaves out repeats",
+            title,
+            "You have it already",
+        )
     if item in restrictions.excluded:
         return Bar("the request excludes it", title)
     if restrictions.only is not None and item not in restrictions.only:

@@ -71,7 +71,11 @@ class Connections(Tabular, list[list[Hop]]):
         return f"{len(self)} paths of {len(self[0])} hops" if self else "No path"
 
     def _rows(self) -> list[tuple[Any, ...]]:
-        return [(number, *hop_row(hop, self.titles)) for number, path in enumerate(self, 1) for hop in path]
+        return [
+            (number, *hop_row(hop, self.titles))
+            for number, path in enumerate(self, 1)
+            for hop in path
+        ]
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(self._heading)}</p>{paths_svg(self, self.titles)}"
@@ -114,7 +118,9 @@ def users(graph: Graph) -> list[str]:
     return list(map(graph.nodes.own_id, nodes[graph.has(nodes)].tolist()))
 
 
-def search(graph: Graph, text: str, node_type: str | None, limit: int, offset: int, end_user: bool) -> Found:
+def search(
+    graph: Graph, text: str, node_type: str | None, limit: int, offset: int, end_user: bool
+) -> Found:
     """Whole matches first, then beginnings, then the best connected."""
     searched = graph.nodes.searchable(node_type)
     if end_user:
@@ -128,9 +134,17 @@ def search(graph: Graph, text: str, node_type: str | None, limit: int, offset: i
     return found
 
 
-def paths(graph: Graph, source: str, target: str, limit: int, relations: Collection[str] | None) -> Connections:
-    codes = None if relations is None else [code for name in relations for code in graph.relation_codes(name)]
-    shortest = shortest_paths(graph, graph.nodes.number(source), graph.nodes.number(target), limit, codes)
+def paths(
+    graph: Graph, source: str, target: str, limit: int, relations: Collection[str] | None
+) -> Connections:
+    codes = (
+        None
+        if relations is None
+        else [code for name in relations for code in graph.relation_codes(name)]
+    )
+    shortest = shortest_paths(
+        graph, graph.nodes.number(source), graph.nodes.number(target), limit, codes
+    )
     found = Connections(to_hops(graph, shortest))
     found.titles = titles_on(graph, found)
     return found
@@ -140,7 +154,11 @@ def neighbours(graph: Graph, name: str, limit: int, offset: int) -> Neighbours:
     """The node, and its strongest edges: up to `limit` of each relation, after the first `offset`."""
     node = graph.nodes.number(name)
     edges = graph.expand(np.array([node]), uniform_fan_out(offset + limit))
-    place = pl.DataFrame({"relation": edges.relation}).select(pl.int_range(pl.len()).over("relation")).to_series()
+    place = (
+        pl.DataFrame({"relation": edges.relation})
+        .select(pl.int_range(pl.len()).over("relation"))
+        .to_series()
+    )
     (hops,) = to_hops(graph, [tuple(steps_of(edges.take(place.to_numpy() >= offset)))])
     found = Neighbours((node_at(graph, node), hops))
     found.titles = titles_on(graph, [hops])

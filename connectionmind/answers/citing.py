@@ -54,16 +54,24 @@ class Citations:
         records = self._paths.hops.take(places)
         hops = _named(self._nodes, self._hop_names, records)
         title_of = self._nodes.titles.__getitem__
-        source_titles, target_titles = (list(map(title_of, records[end].tolist())) for end in ("source", "target"))
+        source_titles, target_titles = (
+            list(map(title_of, records[end].tolist())) for end in ("source", "target")
+        )
 
         fields = []
         end = 0
-        rows = zip(cited, lengths, self._paths.shares.tolist(), self._shareable.tolist(), strict=True)
+        rows = zip(
+            cited, lengths, self._paths.shares.tolist(), self._shareable.tolist(), strict=True
+        )
         for paths, own_lengths, shares, shareable in rows:
             first = end
-            named = [hops[end : (end := end + own_lengths[path] - self._hops_skipped)] for path in paths]
+            named = [
+                hops[end : (end := end + own_lengths[path] - self._hops_skipped)] for path in paths
+            ]
             titles = {
-                hop.target: title for hop, title in zip(hops[first:end], target_titles[first:end], strict=True) if title
+                hop.target: title
+                for hop, title in zip(hops[first:end], target_titles[first:end], strict=True)
+                if title
             }
             if paths and (own_title := source_titles[first]):
                 titles[hops[first].source] = own_title
@@ -118,7 +126,11 @@ def worded(
     names = graph.nodes.names
     titles = graph.nodes.titles
     rows = zip(
-        grounds.items.tolist(), grounds.scores.tolist(), grounds.clauses.tolist(), grounds.fames.tolist(), strict=True
+        grounds.items.tolist(),
+        grounds.scores.tolist(),
+        grounds.clauses.tolist(),
+        grounds.fames.tolist(),
+        strict=True,
     )
     listed = []
     for number, (item, score, (first, second), fame) in enumerate(rows):

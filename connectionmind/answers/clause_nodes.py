@@ -43,7 +43,10 @@ RELATION_OFFSET = 4
 
 
 def shape_of(*relations: int) -> int:
-    return sum((int(relation) + RELATION_OFFSET) << (RELATION_BITS * place) for place, relation in enumerate(relations))
+    return sum(
+        (int(relation) + RELATION_OFFSET) << (RELATION_BITS * place)
+        for place, relation in enumerate(relations)
+    )
 
 
 def relations_in(shape: int) -> list[int]:
@@ -97,7 +100,9 @@ def precision_of(clause: Array, graph: Snapshot, item: np.int32) -> int:
 
 
 @inner
-def fill_stops(clause: Array, graph: Snapshot, user: np.int32, paths: Array, lengths: Array) -> None:
+def fill_stops(
+    clause: Array, graph: Snapshot, user: np.int32, paths: Array, lengths: Array
+) -> None:
     """The nodes before the item. No user may be named but a friend whom the path starts with."""
     path = paths[clause[PATH]]
     length = lengths[clause[PATH]]
@@ -112,7 +117,11 @@ def fill_stops(clause: Array, graph: Snapshot, user: np.int32, paths: Array, len
     # Only a path of two hops has a sentence for two first nodes.
     if length > 2:
         clause[OTHER_PATH] = NONE
-    elif other != NONE and code_of(graph, clause[FIRST]) and code_of(graph, i64(paths[other, 0].target)):
+    elif (
+        other != NONE
+        and code_of(graph, clause[FIRST])
+        and code_of(graph, i64(paths[other, 0].target))
+    ):
         clause[OTHER_FIRST] = paths[other, 0].target
     elif path[0].relation != FRIEND:  # "several of your friends" needs no names
         clause[OTHER_PATH] = NONE
@@ -121,7 +130,13 @@ def fill_stops(clause: Array, graph: Snapshot, user: np.int32, paths: Array, len
 
 @inner
 def fill_by_similar_users(
-    clause: Array, graph: Snapshot, user: np.int32, paths: Array, groups: Array, weights: Array, namings: Array
+    clause: Array,
+    graph: Snapshot,
+    user: np.int32,
+    paths: Array,
+    groups: Array,
+    weights: Array,
+    namings: Array,
 ) -> None:
     """The most telling of the user's items that two of these similar users both like, those two, and one more item."""
     own, telling = telling_items(graph, user)
@@ -166,7 +181,9 @@ def fill_by_similar_users(
     code = code_of(graph, clause[FIRST])
     for place in range(len(own) * (code != 0)):
         other_code = code_of(graph, i64(own[place]))
-        is_shared = other_code != code and other_code != 0 and likes[first, place] and likes[second, place]
+        is_shared = (
+            other_code != code and other_code != 0 and likes[first, place] and likes[second, place]
+        )
         if is_shared and (also == NONE or amounts[place] > amounts[also]):
             also = place
             clause[OTHER_FIRST] = own[place]
@@ -181,7 +198,9 @@ def telling_items(graph: Snapshot, user: np.int32) -> tuple[Array, Array]:
     items = np.empty(OWN_LIKES_COMPARED, np.int32)
     telling = np.empty(OWN_LIKES_COMPARED)
     count = 0
-    for edge in read(graph, user, likes, OWN_LIKES_COMPARED, np.empty(OWN_LIKES_COMPARED, np.uint64)):
+    for edge in read(
+        graph, user, likes, OWN_LIKES_COMPARED, np.empty(OWN_LIKES_COMPARED, np.uint64)
+    ):
         item = targets[edge]
         items[count] = item
         telling[count] = strengths[edge] / np.sqrt(np.sqrt(degree_of(graph, item) + 1.0))
@@ -200,7 +219,9 @@ def _add_stand_in(clause: Array, graph: Snapshot, user: np.int32) -> None:
         labels = part_of(graph, entry.part).target
         for edge in read(graph, item, entry, width, found):
             label = labels[edge]
-            if code_of(graph, i64(label)) and (relation == IN_CATEGORY or _uses(graph, user, label)):
+            if code_of(graph, i64(label)) and (
+                relation == IN_CATEGORY or _uses(graph, user, label)
+            ):
                 clause[STAND_IN] = label
                 return
 

@@ -50,7 +50,13 @@ NOTHING, SOMETHING, EVERYTHING = range(3)
 
 @compiled
 def clauses_of(
-    graph: Snapshot, user: np.int32, items: Array, hops: Array, lengths: Array, shares: Array, shareable: Array
+    graph: Snapshot,
+    user: np.int32,
+    items: Array,
+    hops: Array,
+    lengths: Array,
+    shares: Array,
+    shareable: Array,
 ) -> tuple[Array, Array]:
     """[items, 2, COLUMNS], with NONE as the SHAPE of no clause; and [items] how each stands to popularity."""
     most = hops.shape[1]
@@ -71,7 +77,9 @@ def clauses_of(
         while count < most and lengths[number, count]:
             count += 1
         fames[number] = fame_of(graph, item)
-        if count and paths[0, 0].relation < 0:  # the request itself is the reason, however popular the item is
+        if (
+            count and paths[0, 0].relation < 0
+        ):  # the request itself is the reason, however popular the item is
             fames[number] = min(fames[number], POPULAR)
 
         # Unmeasured paths all matter, and keep their order.
@@ -113,7 +121,9 @@ def clauses_of(
 
         precision = NOTHING
         if made:
-            precision = _choose_clauses(said[number], graph, candidates[:made], precisions, is_measured, fames[number])
+            precision = _choose_clauses(
+                said[number], graph, candidates[:made], precisions, is_measured, fames[number]
+            )
         if precision == NOTHING and count and paths[0, 0].relation >= 0:
             interests = interests if len(interests) else interests_of(graph, user)
             for path in range(count):
@@ -138,13 +148,21 @@ def fame_of(graph: Snapshot, item: np.int32) -> int:
 
 @inner
 def _group(
-    paths: Array, lengths: Array, shareable: Array, weights: Array, shapes: Array, groups: Array, totals: Array
+    paths: Array,
+    lengths: Array,
+    shareable: Array,
+    weights: Array,
+    shapes: Array,
+    groups: Array,
+    totals: Array,
 ) -> None:
     """Sets each path's shape, or NONE if nothing may be said of it; the first path of that shape; and their weight."""
     for path in range(len(weights)):
         shapes[path] = 0 if shareable[path] else NONE
         for place in range(lengths[path] * shareable[path]):
-            shapes[path] += (paths[path, place].relation + RELATION_OFFSET) << (RELATION_BITS * place)
+            shapes[path] += (paths[path, place].relation + RELATION_OFFSET) << (
+                RELATION_BITS * place
+            )
         group = 0
         while shapes[group] != shapes[path]:
             group += 1
@@ -173,7 +191,13 @@ def _best_novelty(paths: Array, group: int, groups: Array, weights: Array, namin
 
 @inner
 def _choose_paths(
-    clause: Array, graph: Snapshot, paths: Array, groups: Array, weights: Array, namings: Array, is_measured: bool
+    clause: Array,
+    graph: Snapshot,
+    paths: Array,
+    groups: Array,
+    weights: Array,
+    namings: Array,
+    is_measured: bool,
 ) -> None:
     """Of the clause's group, the two paths with most weight · novelty whose first nodes differ in name."""
     group = clause[PATH]
@@ -193,7 +217,9 @@ def _choose_paths(
 
 
 @inner
-def _choose_clauses(said: Array, graph: Snapshot, made: Array, precisions: Array, is_measured: bool, fame: int) -> int:
+def _choose_clauses(
+    said: Array, graph: Snapshot, made: Array, precisions: Array, is_measured: bool, fame: int
+) -> int:
     """`made` are in the order of their strength. Returns the precision of the first that is said."""
     first = 0
     for number in range(len(made) * is_measured):
@@ -202,7 +228,11 @@ def _choose_clauses(said: Array, graph: Snapshot, made: Array, precisions: Array
     # The user needs no reason for what is theirs, and a best-known item's reason begins with its popularity.
     if said[0, SHAPE] != OWN_RECORD and fame != BEST_KNOWN:
         for number in range(len(made)):
-            if number != first and precisions[number] == EVERYTHING and _can_follow(made[number], said[0], graph):
+            if (
+                number != first
+                and precisions[number] == EVERYTHING
+                and _can_follow(made[number], said[0], graph)
+            ):
                 _copy(made[number], said[1])
                 break
     return precisions[first]
@@ -238,8 +268,12 @@ def _can_follow(clause: Array, first: Array, graph: Snapshot) -> bool:
     clause[OTHER_PATH] = clause[OTHER_FIRST] = NONE
     clause[FOLLOWS_ON] = 1
     is_by_similar_users = clause[SHAPE] == BY_SIMILAR_USER or first[SHAPE] == BY_SIMILAR_USER
-    names_only_that = first[FIRST] == clause[FIRST] and first[OTHER_FIRST] == NONE and first[SECOND] == NONE
-    is_straight = clause[SECOND] == NONE and (clause[SHAPE] >> RELATION_BITS) - RELATION_OFFSET != PREVIOUS
+    names_only_that = (
+        first[FIRST] == clause[FIRST] and first[OTHER_FIRST] == NONE and first[SECOND] == NONE
+    )
+    is_straight = (
+        clause[SECOND] == NONE and (clause[SHAPE] >> RELATION_BITS) - RELATION_OFFSET != PREVIOUS
+    )
     is_by_a_label = clause[SECOND] != NONE and graph.kinds[clause[SECOND]] > ITEM
     return names_only_that and not is_by_similar_users and (is_straight or is_by_a_label)
 

@@ -44,7 +44,8 @@ class ClickThrough(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         gains = [
-            gain._asdict() | {"heavy": gain.heavy._asdict(), "control": gain.control._asdict()} for gain in self.gains
+            gain._asdict() | {"heavy": gain.heavy._asdict(), "control": gain.control._asdict()}
+            for gain in self.gains
         ]
         return {"rates": self.to_frame().to_dicts(), "gains": gains}
 
@@ -59,7 +60,10 @@ class ClickThrough(Tabular):
 
 def click_through(counts: pl.DataFrame) -> ClickThrough:
     """`counts` are a FeedbackLog's."""
-    rates = {group: _rate(rows) for group, rows in sorted(counts.partition_by(GROUPS, as_dict=True).items())}
+    rates = {
+        group: _rate(rows)
+        for group, rows in sorted(counts.partition_by(GROUPS, as_dict=True).items())
+    }
     # An answer that fell back to the student stays with the policy's arm, whose cost it is.
     by_arm = counts.partition_by("model_trained", "arm", as_dict=True)
     gains = [
@@ -77,13 +81,22 @@ def _rate(counts: pl.DataFrame) -> Rate:
     people = len(shown)
     impressions = int(shown.sum())
     rate = float(clicked.sum() / impressions)
-    variance = float(((clicked - rate * shown) ** 2).sum()) / impressions**2 * people / max(people - 1, 1)
+    variance = (
+        float(((clicked - rate * shown) ** 2).sum()) / impressions**2 * people / max(people - 1, 1)
+    )
     effective = min(rate * (1 - rate) / variance, impressions) if variance > 0 else people
 
     shrinkage = 1 + Z**2 / effective
     centre = (rate + Z**2 / (2 * effective)) / shrinkage
     spread = Z * math.sqrt(rate * (1 - rate) / effective + Z**2 / (4 * effective**2)) / shrinkage
-    return Rate(people, impressions, int(clicked.sum()), rate, max(centre - spread, 0.0), min(centre + spread, 1.0))
+    return Rate(
+        people,
+        impressions,
+        int(clicked.sum()),
+        rate,
+        max(centre - spread, 0.0),
+        min(centre + spread, 1.0),
+    )
 
 
 def _gain(trained: str, heavy: Rate, control: Rate) -> Gain:

@@ -22,7 +22,9 @@ def shareable_paths(graph: Snapshot, user: np.int32, hops: Array, lengths: Array
     shareable = np.zeros(lengths.shape, np.bool_)
     is_sound = np.empty(hops.shape[1], np.bool_)
     strangers = np.empty(hops.shape[1], np.int32)  # the last one on each path
-    looks = np.empty((hops.shape[1], hops.shape[2]), np.int64)  # each hop's relation and target, but for a stranger
+    looks = np.empty(
+        (hops.shape[1], hops.shape[2]), np.int64
+    )  # each hop's relation and target, but for a stranger
     for item in range(len(hops)):
         for path in range(hops.shape[1]):
             is_sound[path] = lengths[item, path] > 0
@@ -32,10 +34,14 @@ def shareable_paths(graph: Snapshot, user: np.int32, hops: Array, lengths: Array
                 if place < lengths[item, path]:
                     hop = hops[item, path, place]
                     is_sound[path] &= not _rests_on_one_person(graph, hop, liked)
-                    is_stranger = kinds[hop.target] == USER and (hop.relation != FRIEND or place > 0)
+                    is_stranger = kinds[hop.target] == USER and (
+                        hop.relation != FRIEND or place > 0
+                    )
                     if is_stranger:
                         strangers[path] = hop.target
-                    looks[path, place] = (i64(hop.relation) << 32) + (0 if is_stranger else hop.target + 1)
+                    looks[path, place] = (i64(hop.relation) << 32) + (
+                        0 if is_stranger else hop.target + 1
+                    )
 
         for path in range(hops.shape[1]):
             has_company = strangers[path] == NONE

@@ -17,7 +17,9 @@ def entries_html(heading: str, entries: Iterable[Any], titles: Mapping[str, str]
     return f"<p>{escape(heading)}</p><ol>{''.join(listed)}</ol>"
 
 
-def paths_svg(paths: Sequence[Sequence[Any]], titles: Mapping[str, str], is_used: bool = True) -> str:
+def paths_svg(
+    paths: Sequence[Sequence[Any]], titles: Mapping[str, str], is_used: bool = True
+) -> str:
     """A row for each path. Unused ones are dashed."""
     dashes = "" if is_used else ' stroke-dasharray="4 4"'
     parts = []
@@ -29,7 +31,9 @@ def paths_svg(paths: Sequence[Sequence[Any]], titles: Mapping[str, str], is_used
             shown = label if len(label) <= LETTERS else label[: LETTERS - 1] + "…"
             outline = f'rx="6" fill="none" stroke="{COLOURS.get(node_type, "#8793a6")}"'
             parts.append(f'<rect x="{x}" y="{y - 12}" width="{BOX}" height="24" {outline}/>')
-            parts.append(f'<text x="{x + BOX // 2}" y="{y + 4}"><title>{escape(label)}</title>{escape(shown)}</text>')
+            parts.append(
+                f'<text x="{x + BOX // 2}" y="{y + 4}"><title>{escape(label)}</title>{escape(shown)}</text>'
+            )
         for column, hop in enumerate(path):
             x, relation = column * (BOX + GAP) + BOX + 1, hop.relation.replace("_", " ")[:16]
             parts.append(f'<path d="M{x},{y + 3} h{GAP}" stroke="#8793a6"{dashes}/>')

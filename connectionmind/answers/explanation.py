@@ -64,11 +64,15 @@ class Explanation(Tabular):
             unused_paths=unused,
             unused_shareable=(True,) * len(unused),
             earlier=self.earlier and self.earlier.for_end_user(),
-            titles={name: self.titles[name] for name in nodes_on(paths + unused) if name in self.titles},
+            titles={
+                name: self.titles[name] for name in nodes_on(paths + unused) if name in self.titles
+            },
         )
 
     def to_dict(self) -> dict[str, Any]:
-        known = {name: value for name, value in vars(self).items() if not name.endswith("shareable")}
+        known = {
+            name: value for name, value in vars(self).items() if not name.endswith("shareable")
+        }
         return known | {
             "paths": as_dicts(self.paths),
             "unused_paths": as_dicts(self.unused_paths),
@@ -78,7 +82,9 @@ class Explanation(Tabular):
     @property
     def request_in_words(self) -> str:
         """As in "top 10; where: category=Museum"."""
-        options = [f"{name}: {_in_words(value)}" for name, value in self.asked.items() if name != "k"]
+        options = [
+            f"{name}: {_in_words(value)}" for name, value in self.asked.items() if name != "k"
+        ]
         return "; ".join([f"top {self.asked['k']}", *options]) if self.asked else ""
 
     @property
@@ -88,11 +94,17 @@ class Explanation(Tabular):
     def _rows(self) -> list[tuple[Any, ...]]:
         paths = enumerate(self.paths + self.unused_paths, 1)
         return [
-            (number, number <= len(self.paths), *hop_row(hop, self.titles)) for number, path in paths for hop in path
+            (number, number <= len(self.paths), *hop_row(hop, self.titles))
+            for number, path in paths
+            for hop in path
         ]
 
     def _repr_html_(self) -> str:
-        sentences = [self.standing, self.change, f"{self.reason}." if self.is_listed or self.paths else None]
+        sentences = [
+            self.standing,
+            self.change,
+            f"{self.reason}." if self.is_listed or self.paths else None,
+        ]
         parts = [f"<p><b>{escape(self.title or self.item)}</b>, for user {escape(self.user)}</p>"]
         parts += [f"<p>{escape(sentence)}</p>" for sentence in sentences if sentence]
         parts.append(paths_svg(self.paths, self.titles))

@@ -6,7 +6,13 @@ nobody.
 
 import numpy as np
 
-from connectionmind.answers.clause_nodes import LIKES_COMPARED, TAGGED, TAGS_TRIED, USES_TAG, telling_items
+from connectionmind.answers.clause_nodes import (
+    LIKES_COMPARED,
+    TAGGED,
+    TAGS_TRIED,
+    USES_TAG,
+    telling_items,
+)
 from connectionmind.graphs.schema import PRIVATE, Kind
 from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
 from connectionmind.support.arrays import NONE, i64, new_table, slot_of, table_of
@@ -28,7 +34,10 @@ def interests_of(graph: Snapshot, user: np.int32) -> Array:
     interests = new_table(min(entry.length, OWN_TAGS_READ))
     for edge in read(graph, user, entry, OWN_TAGS_READ, np.empty(OWN_TAGS_READ, np.uint64)):
         tag = part.target[edge]
-        is_common = part.weight[edge] >= FEWEST_GIVINGS and list_of(graph, tag, USES_TAG).length >= FEWEST_USERS
+        is_common = (
+            part.weight[edge] >= FEWEST_GIVINGS
+            and list_of(graph, tag, USES_TAG).length >= FEWEST_USERS
+        )
         if is_common and graph.name_codes[tag]:
             slot = slot_of(interests, tag)
             interests[slot, 0] = tag
@@ -65,7 +74,9 @@ def interest_on(graph: Snapshot, user: np.int32, path: Array, interests: Array) 
 
 
 @inner
-def _add_marks(marks: Array, graph: Snapshot, item: np.int32, amount: float, interests: Array) -> None:
+def _add_marks(
+    marks: Array, graph: Snapshot, item: np.int32, amount: float, interests: Array
+) -> None:
     """marks[tag] += amount · √(times that the user gave it), for each of the item's tags."""
     entry = list_of(graph, item, TAGGED)
     tags = part_of(graph, entry.part).target

@@ -29,7 +29,9 @@ def ranking(walk: Walk, restrictions: Restrictions, k: int) -> Ranking:
     if not owned and not restrictions.caps:
         return walk.ranking(allowed, k)
     depth = len(walk.items) if restrictions.caps else k
-    places, chances = _with_repeats(walk, allowed, owned, depth) if owned else walk.ranking(allowed, depth)
+    places, chances = (
+        _with_repeats(walk, allowed, owned, depth) if owned else walk.ranking(allowed, depth)
+    )
     best = restrictions.best(walk.items[places], chances, k)
     return Ranking(places[best], chances[best])
 
@@ -42,17 +44,23 @@ def _with_repeats(walk: Walk, allowed: Array, owned: Owned, k: int) -> tuple[Arr
     left = (1 - owned.chances.sum()) * bool(len(new.places))
     # The ranker knows only of new items. It merely orders the repeats that have no chance of their own.
     again = sum_by_key(walk.items[repeats.places], *owned) + 1e-30 * repeats.chances
-    return np.append(new.places, repeats.places), np.append(left * new.chances, again) / (left + again.sum() + 1e-300)
+    return np.append(new.places, repeats.places), np.append(left * new.chances, again) / (
+        left + again.sum() + 1e-300
+    )
 
 
-def recommendations(walk: Walk, restrictions: Restrictions, k: int, ranked_by: str) -> list[Recommendation]:
+def recommendations(
+    walk: Walk, restrictions: Restrictions, k: int, ranked_by: str
+) -> list[Recommendation]:
     places, chances = ranking(walk, restrictions, k)
     items = walk.items[places]
     listed = cited(walk, items, chances, paths_of(walk, places), ranked_by)
     return listed if len(listed) == k else listed + rest_of_list(walk, restrictions, items, k)
 
 
-def rest_of_list(walk: Walk, restrictions: Restrictions, taken: Array, k: int) -> list[Recommendation]:
+def rest_of_list(
+    walk: Walk, restrictions: Restrictions, taken: Array, k: int
+) -> list[Recommendation]:
     """Where the walk reached fewer than `k`: what people with the user's traits like, and then popular items."""
     graph, listed = walk.graph, list[Recommendation]()
     if len(taken) >= k or restrictions.only is not None:
@@ -62,7 +70,9 @@ def rest_of_list(walk: Walk, restrictions: Restrictions, taken: Array, k: int) -
         """The places of those that complete the list."""
         free = np.flatnonzero(~among(items, taken) & restrictions.allows(graph, walk.user, items))
         ordered = np.append(taken, items[free])
-        return free[restrictions.best(ordered, -np.arange(len(ordered)), k)[len(taken) :] - len(taken)]
+        return free[
+            restrictions.best(ordered, -np.arange(len(ordered)), k)[len(taken) :] - len(taken)
+        ]
 
     if not len(walk.profile.history):
         items, support_of = liked_by_peers(graph, walk.user)
@@ -89,5 +99,7 @@ def in_context(
     for paths, usual in zip(own, supports_of(walk, walk.reach(items)), strict=True):
         # A usual path through a node that the request already leads to would say the same thing twice.
         opened = {path[0].target for path in paths}
-        supports.append(Support([*paths, *(path for path in usual.paths if path[0].target not in opened)], []))
+        supports.append(
+            Support([*paths, *(path for path in usual.paths if path[0].target not in opened)], [])
+        )
     return cited(walk, items, scores, Paths.of(supports), ranked_by)

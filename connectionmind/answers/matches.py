@@ -65,14 +65,16 @@ class Matches(Tabular):
         return f"{counts}. {self.note}" if self.note else counts
 
     def _rows(self) -> list[tuple[Any, ...]]:
-        return [(match.node.name, match.node.title, match.count, match.weight) for match in self.matches]
+        return [
+            (match.node.name, match.node.title, match.count, match.weight) for match in self.matches
+        ]
 
     def _labels(self) -> list[str]:
         return [match.node.label for match in self.matches]
 
 
 @dataclass(frozen=True)
-class Question:
+class PatternQuestion:
     """The arguments of `Recommender.match`."""
 
     start: str
@@ -93,7 +95,7 @@ class Question:
             raise OptionError(f"the order must be count or weight, not {self.order!r}")
 
 
-def matches(live: LiveState, question: Question) -> Matches:
+def matches(live: LiveState, question: PatternQuestion) -> Matches:
     state = live.current()
     parts = parse_pattern(question.pattern, state.graph.relations)
     start = _as_named(state.graph, question.start)
@@ -113,11 +115,15 @@ def matches(live: LiveState, question: Question) -> Matches:
                 return Matches([], 0, 0, True, f"{name} came after {question.as_of}.")
 
     graph = state.graph
-    matcher = Matcher(graph, start, lambda: state.model.dataset.tags, sound_paths if question.end_user else None)
+    matcher = Matcher(
+        graph, start, lambda: state.model.dataset.tags, sound_paths if question.end_user else None
+    )
     trails, results = matcher.matched(parts, graph.nodes.number(end) if end else None)
     is_named = not is_every(graph, (not parts[0].is_negated and parts[0].origin) or start)
     listed, nodes, hidden = _ranked(graph, trails, results, question, is_named)
-    return Matches(listed, nodes, len(results), trails.is_complete, " ".join(matcher.notes) or None, hidden)
+    return Matches(
+        listed, nodes, len(results), trails.is_complete, " ".join(matcher.notes) or None, hidden
+    )
 
 
 def _as_named(graph: Graph, typed: str) -> str:
@@ -125,17 +131,21 @@ def _as_named(graph: Graph, typed: str) -> str:
 
 
 def _ranked(
-    graph: Graph, trails: Trails, results: Array, question: Question, is_named: bool
+    graph: Graph, trails: Trails, results: Array, question: PatternQuestion, is_named: bool
 ) -> tuple[list[Match], int, int]:
     """The page that was asked for, how many nodes there are, and how many of them are hidden."""
     nodes, node_of_path, counts = np.unique(results, return_inverse=True, return_counts=True)
     strengths = trails.strengths
-    last_weights = np.nan_to_num(trails.hops(-1).weight) if trails.layers else np.zeros(len(results))
+    last_weights = (
+        np.nan_to_num(trails.hops(-1).weight) if trails.layers else np.zeros(len(results))
+    )
     weights = np.bincount(node_of_path, last_weights, len(nodes))
     first_key = weights if question.order == "weight" else counts
     order = np.lexsort((-np.bincount(node_of_path, strengths, len(nodes)), -first_key))
     if question.end_user:
-        is_hidden = (are_strangers(graph, trails, is_named) & (trails.stops == results[:, None])).any(axis=1)
+        is_hidden = (
+            are_strangers(graph, trails, is_named) & (trails.stops == results[:, None])
+        ).any(axis=1)
         order = order[~np.isin(nodes[order], results[is_hidden])]
 
     listed = []
@@ -153,6 +163,11 @@ def _ranked(
 def _without_strangers(path: list[Hop], is_named: bool) -> list[Hop]:
     if is_named or not path[0].source.startswith("user:"):
         return path_for_end_user(path)
-    hidden = [hop._replace(target=STRANGER) if hop.target.startswith("user:") else hop for hop in path]
+    hidden = [
+        hop._replace(target=STRANGER) if hop.target.startswith("user:") else hop for hop in path
+    ]
     sources = [STRANGER, *(hop.target for hop in hidden)]
-    return [hop._replace(source=source, weight=None, time=None) for hop, source in zip(hidden, sources, strict=False)]
+    return [
+        hop._replace(source=source, weight=None, time=None)
+        for hop, source in zip(hidden, sources, strict=False)
+    ]

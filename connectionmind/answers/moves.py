@@ -22,4 +22,6 @@ def move_in_words(rank: int, by_evidence: int, route: str) -> str:
     if rank == by_evidence:
         return f"{mover} left it where the evidence alone puts it."
     direction = "up" if rank < by_evidence else "down"
-    return f"{mover} moved it {direction} from number {by_evidence}, where the evidence alone puts it."
+    return (
+        f"{mover} moved it {direction} from number {by_evidence}, where the evidence alone puts it."
+    )

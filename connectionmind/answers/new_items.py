@@ -44,11 +44,15 @@ def suited_new_items(walk: Walk, restrictions: Restrictions, count: int) -> list
     origins, edges = _edges_to_items(walk)
     items, item_of_edge = np.unique(edges.target, return_inverse=True)
     is_open = are_new(graph, items) & restrictions.allows(graph, walk.user, items)
-    kept = is_open[item_of_edge] & ((edges.relation != Relation.SEMANTIC) | (edges.weight >= LEAST_COSINE))
+    kept = is_open[item_of_edge] & (
+        (edges.relation != Relation.SEMANTIC) | (edges.weight >= LEAST_COSINE)
+    )
     origins, edges, item_of_edge = origins[kept], edges.take(kept), item_of_edge[kept]
 
     of_labels = 1 / np.log(2 + graph.degrees(edges.source))
-    closeness = np.where(edges.relation == Relation.SEMANTIC, DESCRIPTION_WEIGHT * edges.weight, of_labels)
+    closeness = np.where(
+        edges.relation == Relation.SEMANTIC, DESCRIPTION_WEIGHT * edges.weight, of_labels
+    )
     amounts = closeness / np.sqrt(walk.start.steps["position"][origins] + 1)
     fits = np.bincount(item_of_edge, amounts, len(items))
     best = strongest(fits, min(count, int(np.count_nonzero(fits))))
@@ -58,7 +62,10 @@ def suited_new_items(walk: Walk, restrictions: Restrictions, count: int) -> list
         own = np.flatnonzero(item_of_edge == place)
         own = own[strongest(amounts[own], PATHS_WEIGHED)]
         last_hops = steps_of(edges.take(own))
-        paths = [(*_path_to(walk, origin), hop) for origin, hop in zip(origins[own].tolist(), last_hops, strict=True)]
+        paths = [
+            (*_path_to(walk, origin), hop)
+            for origin, hop in zip(origins[own].tolist(), last_hops, strict=True)
+        ]
         supports.append(Support(paths, (amounts[own] / fits[place]).round(4).tolist()))
     return cited(walk, items[best], np.zeros(len(best)), Paths.of(supports), "new")
 
@@ -69,9 +76,13 @@ def _edges_to_items(walk: Walk) -> tuple[Array, Edges]:
     nodes = walk.start.steps["target"]
     steps, lists = graph.lists(nodes)
     is_of_label = (graph.kinds[nodes[steps]] > Kind.ITEM) & lists["holds_items"]
-    is_read = (is_of_label | (lists["relation"] == Relation.SEMANTIC)) & ~off_limits(graph, walk.user, nodes[steps])
+    is_read = (is_of_label | (lists["relation"] == Relation.SEMANTIC)) & ~off_limits(
+        graph, walk.user, nodes[steps]
+    )
     steps = steps[is_read]
-    numbers, edges = graph.read(nodes[steps], lists["relation"][is_read], np.full(len(steps), LONGEST_LIST))
+    numbers, edges = graph.read(
+        nodes[steps], lists["relation"][is_read], np.full(len(steps), LONGEST_LIST)
+    )
     # No path may pass a node twice, as one from an item through its label and back would.
     parents = walk.start.steps["source"][steps[numbers]]
     kept = (graph.kinds[edges.target] == Kind.ITEM) & (edges.target != parents)

@@ -19,13 +19,18 @@ def liked_by_peers(graph: Graph, user: int) -> tuple[Array, Callable[[int], Supp
     """Items, best first, and the paths of the one at a place. A peer counts for more the rarer the shared traits."""
     traits = graph.stored_edges(np.array([user]), OWN_EDGES)
     traits = traits.take(graph.kinds[traits.target] > Kind.ITEM)
-    trait, members = graph.read(traits.target, inverse(traits.relation), np.full(len(traits.target), MEMBERS_READ))
+    trait, members = graph.read(
+        traits.target, inverse(traits.relation), np.full(len(traits.target), MEMBERS_READ)
+    )
     rarity = np.log1p((graph.first_item + 1) / np.maximum(graph.degrees(traits.target), 1))[trait]
     is_peer = (graph.kinds[members.target] == Kind.USER) & (members.target != user)
     # Rarest trait first, so that a peer is cited by that one.
     order = np.flatnonzero(is_peer)[np.argsort(-rarity[is_peer], kind="stable")]
     peers, which = relabel(members.target[order])
-    likeness, ways = np.bincount(which, rarity[order], len(peers)), order[np.unique(which, return_index=True)[1]]
+    likeness, ways = (
+        np.bincount(which, rarity[order], len(peers)),
+        order[np.unique(which, return_index=True)[1]],
+    )
     closest = strongest(likeness, PEERS)
     peer, likes = graph.follow(peers[closest], Relation.INTERACTED, LIKES_READ)
     items, of_like = relabel(likes.target)

@@ -108,7 +108,9 @@ def _answer(
     for number in range(count):
         lists[number] = own_lists[number]
     messages = np.empty(0, MESSAGE)
-    items, messages = read_lists(graph, user, own_venues, lists[:count], i64(0), budget.width, items, messages)
+    items, messages = read_lists(
+        graph, user, own_venues, lists[:count], i64(0), budget.width, items, messages
+    )
     fitted = with_fit(lists[:count], features, messages, items, history)
 
     for rounds in range(budget.depth):
@@ -132,7 +134,9 @@ def _answer(
             for column in range(FEATURE_COUNT):
                 features[count, column] = offered[place, column]
             count += 1
-        items, messages = read_lists(graph, user, own_venues, lists[:count], first_new, budget.width, items, messages)
+        items, messages = read_lists(
+            graph, user, own_venues, lists[:count], first_new, budget.width, items, messages
+        )
         fitted = with_fit(lists[:count], features, messages, items, history)
 
         if rounds + 1 < budget.depth:
@@ -146,19 +150,25 @@ def _answer(
             )
             scores = lifted(scores, listed, reading, lifts)
             read = _taken(places, chosen)
-            steps, waiting = go_on(graph, user, steps, waiting, read, budget, _taken(items, listed), _doubles(scores))
+            steps, waiting = go_on(
+                graph, user, steps, waiting, read, budget, _taken(items, listed), _doubles(scores)
+            )
 
     is_offered = offered_to(graph, user, items, False)
     gates = gates_of(student.list_encoder, student.scorer, lists[:count], fitted)
     lifts = lifts_of(graph, vectors, reading, items, messages)
-    scored = _shortlisted(graph, tables, student, history, profile, gates, messages, items, lifts, is_offered)
+    scored = _shortlisted(
+        graph, tables, student, history, profile, gates, messages, items, lifts, is_offered
+    )
     listed, sums, described, scores = scored
     logits = lifted(scores, listed, reading, lifts)
     best = strongest_few(_doubles(logits), k)
     top = _taken(listed, best)
 
     edges = messages_into(messages, top, len(items))
-    gains = support_of(student.scorer, gates, _taken(messages, edges), len(items), listed, sums, described, scores)[0]
+    gains = support_of(
+        student.scorer, gates, _taken(messages, edges), len(items), listed, sums, described, scores
+    )[0]
     hops, lengths, shares = strongest_paths(
         graph, user, steps, lists, messages, edges, _doubles(gains), items, top, needs_paths
     )
@@ -183,9 +193,19 @@ def _shortlisted(
 ) -> tuple[Array, Array, Array, Array]:
     """The fields of Scored."""
     places = shortlist(
-        graph, tables, student.shortlist_weights, gates, messages, items, lifts, allowed, student.shortlist_size
+        graph,
+        tables,
+        student.shortlist_weights,
+        gates,
+        messages,
+        items,
+        lifts,
+        allowed,
+        student.shortlist_size,
     )
-    features = describe(graph, tables, history, profile[0], profile[1], profile[2], _taken(items, places))
+    features = describe(
+        graph, tables, history, profile[0], profile[1], profile[2], _taken(items, places)
+    )
     sums = message_sums(gates, messages, places, len(items))
     return places, sums, features, scores_of(student.scorer, sums, features)
 

@@ -65,14 +65,20 @@ class Restrictions:
             return graph.popular[:0]
         items = graph.popular if self.only is None else relabel(np.array(self.only, np.int32))[0]
         items = items if self.passing is None else items[self.passing[items]]
-        return items[self.allows(graph, user, items)][: QUALIFYING_RANKED if self.only is None else None]
+        return items[self.allows(graph, user, items)][
+            : QUALIFYING_RANKED if self.only is None else None
+        ]
 
     def best(self, items: Array, scores: Array, k: int) -> Array:
         """The places of the `k` highest scores, passing over each item that would break a cap."""
         if not self.caps or self.attributes is None:
             return strongest(scores, k)
         caps = Caps(self.caps, self.attributes, items)
-        fitting = (place for place in strongest(scores, len(scores)).tolist() if caps.take(items.item(place)))
+        fitting = (
+            place
+            for place in strongest(scores, len(scores)).tolist()
+            if caps.take(items.item(place))
+        )
         kept = list(islice(fitting, k))
         return np.array(kept, np.int64)
 
@@ -112,18 +118,26 @@ class Options:
 
     def __post_init__(self) -> None:
         if not isinstance(self.offset, Integral) or not 0 <= self.offset <= MOST_SKIPPED:
-            raise OptionError(f"the offset must be a whole number from 0 to {MOST_SKIPPED}, not {self.offset!r}")
+            raise OptionError(
+                f"the offset must be a whole number from 0 to {MOST_SKIPPED}, not {self.offset!r}"
+            )
         for name in ("diversity", "new_share"):
             if not isinstance(share := getattr(self, name), Real) or not 0 <= float(share) <= 1:
                 raise OptionError(f"{name} must be a number from 0 to 1, not {share!r}")
         if self.budget is not None and self.budget not in range(1, MOST_EXPANSIONS + 1):
-            raise OptionError(f"the budget must be a whole number from 1 to {MOST_EXPANSIONS}, not {self.budget!r}")
+            raise OptionError(
+                f"the budget must be a whole number from 1 to {MOST_EXPANSIONS}, not {self.budget!r}"
+            )
         if self.viewing is not None and self.query is not None:
             raise OptionError("give a viewed item or a query, not both")
         if (self.at is not None or self.related) and self.viewing is None:
-            raise OptionError(f"{'related' if self.related else 'a time'} applies only to a viewed item")
+            raise OptionError(
+                f"{'related' if self.related else 'a time'} applies only to a viewed item"
+            )
         if self.context and self.without:
-            raise OptionError("parts of the graph cannot be switched off for a viewed item or a query")
+            raise OptionError(
+                "parts of the graph cannot be switched off for a viewed item or a query"
+            )
         if self.query is not None and not 0 < len(self.query.strip()) <= LONGEST_QUERY:
             raise OptionError(f"a query must have 1 to {LONGEST_QUERY} characters")
         if any("\ud800" <= character <= "\udfff" for character in self.query or ""):
@@ -140,7 +154,12 @@ class Options:
     def restricts(self) -> bool:
         """Whether it changes which items may be offered."""
         lists = self.exclude, self.where, self.cap
-        return bool(self.repeats or self.viewing is not None or self.only is not None or any(map(len, lists)))
+        return bool(
+            self.repeats
+            or self.viewing is not None
+            or self.only is not None
+            or any(map(len, lists))
+        )
 
     @property
     def is_by_score(self) -> bool:
@@ -171,17 +190,21 @@ class Options:
         if not isinstance(self.pin, Mapping):
             return {item: place for place, item in enumerate(dict.fromkeys(items), 1)}
         places = list(self.pin.values())
-        if not all(isinstance(place, int | np.integer) and place >= 1 for place in places) or len(set(places)) != len(
-            items
-        ):
-            raise OptionError(f"each pinned item needs a place of its own, from 1 up; not {dict(self.pin)}")
+        if not all(isinstance(place, int | np.integer) and place >= 1 for place in places) or len(
+            set(places)
+        ) != len(items):
+            raise OptionError(
+                f"each pinned item needs a place of its own, from 1 up; not {dict(self.pin)}"
+            )
         return dict(zip(items, map(int, places), strict=True))
 
     @cached_property
     def boosts(self) -> dict[str, float]:
         given = self.boost
         pairs = (
-            given.items() if isinstance(given, Mapping) else [str(each).rpartition("=")[::2] for each in as_list(given)]
+            given.items()
+            if isinstance(given, Mapping)
+            else [str(each).rpartition("=")[::2] for each in as_list(given)]
         )
         return {as_id(item) or "": _factor(item, factor) for item, factor in pairs}
 
@@ -190,7 +213,11 @@ class Options:
         """Those that differ from their defaults, as JSON can hold them."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         given = to_jsonable_python(values, fallback=_as_plain)
-        return {name: value for name, value in given.items() if value or (name == "only" and value is not None)}
+        return {
+            name: value
+            for name, value in given.items()
+            if value or (name == "only" and value is not None)
+        }
 
     @property
     def conditions(self) -> list[Condition]:
@@ -226,30 +253,43 @@ def _as_plain(value: Any) -> Any:
     return np.asarray(value).tolist() if isinstance(value, Collection | np.generic) else str(value)
 
 
-def _named(given: Mapping[str, Any] | Collection[str], what: str, example: str) -> list[tuple[str, Any, bool]]:
+def _named(
+    given: Mapping[str, Any] | Collection[str], what: str, example: str
+) -> list[tuple[str, Any, bool]]:
     """Each name, its value, and whether that was written as text."""
     if isinstance(given, Mapping):
         return [(name, value, False) for name, value in given.items()]
     if wrong := [text for text in as_list(given) if not isinstance(text, str) or "=" not in text]:
         raise OptionError(f"a {what} is written like {example}, not {wrong[0]!r}")
-    return [(name.strip(), value, True) for name, _, value in (text.partition("=") for text in given)]
+    return [
+        (name.strip(), value, True) for name, _, value in (text.partition("=") for text in given)
+    ]
 
 
 def _condition(name: str, wanted: Any, is_text: bool) -> Condition:
     if is_text:
-        low, dots, high = "".join(each for each in wanted if unicodedata.category(each) != "Sc").partition("..")
+        low, dots, high = "".join(
+            each for each in wanted if unicodedata.category(each) != "Sc"
+        ).partition("..")
         is_range = dots and (low + high).replace(".", "").replace("-", "").strip().isdecimal()
         wanted = {"min": low or None, "max": high or None} if is_range else wanted.split("|")
     if not isinstance(wanted, Mapping):
         values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
-        return Condition(name, tuple((as_id(value) or "").encode(errors="replace").decode() for value in values))
+        return Condition(
+            name, tuple((as_id(value) or "").encode(errors="replace").decode() for value in values)
+        )
     try:
         least, most = (wanted.get(end) for end in ("min", "max"))
-        bounds = float(-math.inf if least is None else least), float(math.inf if most is None else most)
+        bounds = (
+            float(-math.inf if least is None else least),
+            float(math.inf if most is None else most),
+        )
     except (TypeError, ValueError):
         bounds = math.nan, math.nan
     if not bounds[0] <= bounds[1] or wanted.keys() - {"min", "max"}:
-        raise OptionError(f"the range of {name!r} takes a number as min, a larger one as max, or both; not {wanted}")
+        raise OptionError(
+            f"the range of {name!r} takes a number as min, a larger one as max, or both; not {wanted}"
+        )
     return Condition(name, None, *bounds)
 
 
@@ -257,7 +297,9 @@ def _factor(item: str, given: Any) -> float:
     with suppress(TypeError, ValueError):
         if item != "" and 0 < (factor := float(given)) < math.inf:
             return factor
-    raise OptionError(f"a boost is an item and a number above 0, as film-9=2; not {item!r} and {given!r}")
+    raise OptionError(
+        f"a boost is an item and a number above 0, as film-9=2; not {item!r} and {given!r}"
+    )
 
 
 def _cap(name: str, most: Any) -> int:

@@ -23,7 +23,13 @@ from connectionmind.support.compiled import Array, Record, compiled, inner
 PATHS_WEIGHED = 8
 MOST_HOPS = 4
 HOP = np.dtype(
-    [("source", np.int32), ("relation", np.int32), ("target", np.int32), ("weight", f32), ("time", np.int64)],
+    [
+        ("source", np.int32),
+        ("relation", np.int32),
+        ("target", np.int32),
+        ("weight", f32),
+        ("time", np.int64),
+    ],
     align=True,
 )
 """The fields of a Step."""
@@ -68,7 +74,11 @@ class Paths(NamedTuple):
 def paths_of(walk: Walk, places: Array) -> Paths:
     """For these candidates of the walk."""
     edges = messages_into(walk.messages, places, len(walk.items))
-    gains = np.asarray(walk.environment.ranker.support(walk, edges), np.float64) if len(edges) else np.empty(0)
+    gains = (
+        np.asarray(walk.environment.ranker.support(walk, edges), np.float64)
+        if len(edges)
+        else np.empty(0)
+    )
     if gains.shape != edges.shape:
         raise ModelError("the student's support did not give a number for every edge")
     user = np.int32(walk.user)
@@ -96,7 +106,10 @@ def supports_of(walk: Walk, places: Array) -> list[Support]:
 def nearest_support(graph: Graph, user: int, item: int) -> Support:
     """The shortest paths, for an item that has none from the walk."""
     paths = shortest_paths(graph, user, item, 4 * PATHS_WEIGHED)
-    is_open = [not off_limits(graph, user, np.array([step.target for step in path])).any() for path in paths]
+    is_open = [
+        not off_limits(graph, user, np.array([step.target for step in path])).any()
+        for path in paths
+    ]
     return Support(list(compress(paths, is_open)), [])
 
 
@@ -151,10 +164,14 @@ def strongest_paths(
         if (gains[number] > 0 or stands_in) and weighed[row] < PATHS_WEIGHED:
             weighed[row] += 1
             message = messages[edges[number]]
-            length = _set_path(hops[row, counts[row]], graph, steps, lists[message.source], message.offset)
+            length = _set_path(
+                hops[row, counts[row]], graph, steps, lists[message.source], message.offset
+            )
             if length:
                 lengths[row, counts[row]] = length
-                shares[row, counts[row]] = np.rint(1e4 * gains[number] / totals[row]) / 1e4 if gains[number] > 0 else 0
+                shares[row, counts[row]] = (
+                    np.rint(1e4 * gains[number] / totals[row]) / 1e4 if gains[number] > 0 else 0
+                )
                 counts[row] += 1
     return hops, lengths, shares
 

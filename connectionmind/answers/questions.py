@@ -46,11 +46,17 @@ class Questions:
         request, told = self._explained(self.answerer, state, options, self.route, item)
         if not told.is_listed:
             told = replace(told, standing=told.standing + self._remedy(request, told))
-        asked = {"k": int(self.k), "route": self.route if self.route != "auto" else None, **options.given}
+        asked = {
+            "k": int(self.k),
+            "route": self.route if self.route != "auto" else None,
+            **options.given,
+        }
         if since is not None:
             asked["since"] = str(since)
             told = self._compared(request, told, since)
-        return replace(told, asked={name: value for name, value in asked.items() if value is not None})
+        return replace(
+            told, asked={name: value for name, value in asked.items() if value is not None}
+        )
 
     def replay(self) -> Replay:
         state = self.kept.live.current()
@@ -60,9 +66,9 @@ class Questions:
         replayed = replay(request.having(walk=walk), self.k, by)
         replayed.route = by
         replayed.fallback = fallback
-        is_routed = options.context or self.answerer.router.wants_policy(request.node, "auto", state.model) == (
-            by == "policy"
-        )
+        is_routed = options.context or self.answerer.router.wants_policy(
+            request.node, "auto", state.model
+        ) == (by == "policy")
         has_usual_budget = walk.environment.budget == state.environment.budget
         replayed.is_served = bool(is_routed) and has_usual_budget and not options.without
         return replayed
@@ -78,16 +84,24 @@ class Questions:
         ((walk, by, fallback),) = answerer.finish([request], route)
         request = request.having(walk=walk)
         told = explanation(request, item, self.k, by)
-        return request, replace(told, fallback=fallback, titles=titles_on(walk.graph, told.paths + told.unused_paths))
+        return request, replace(
+            told, fallback=fallback, titles=titles_on(walk.graph, told.paths + told.unused_paths)
+        )
 
     def _remedy(self, request: Request, told: Explanation) -> str:
         route: Route = "policy" if told.route == "policy" else "student"
         budget = request.environment.budget.expansions
-        remedy = remedy_in_words(request.options, route, budget, partial(self._rank_with, request.state, told.item))
+        remedy = remedy_in_words(
+            request.options, route, budget, partial(self._rank_with, request.state, told.item)
+        )
         was_tried = told.route == "student" or (
             route == "policy" and self.answerer.has_instant_policy(request.state.model)
         )
-        if remedy or not was_tried or bar_to(request, request.state.graph.nodes.number(f"item:{told.item}")):
+        if (
+            remedy
+            or not was_tried
+            or bar_to(request, request.state.graph.nodes.number(f"item:{told.item}"))
+        ):
             return remedy
         return " No doubling of the budget brings it in."
 
@@ -116,4 +130,6 @@ class Questions:
             then, earlier = self._explained(answerer, state, request.options, route, told.item)
         except UnknownIdError as error:
             return replace(told, change=f"It cannot be compared {when}: {error.cause}.")
-        return replace(told, earlier=earlier, change=change_in_words(when, then, earlier, request, told))
+        return replace(
+            told, earlier=earlier, change=change_in_words(when, then, earlier, request, told)
+        )

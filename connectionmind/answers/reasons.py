@@ -10,7 +10,7 @@ from connectionmind.graphs.nodes import Column, Remembered
 from connectionmind.graphs.privacy import FEWEST_PEOPLE
 from connectionmind.graphs.schema import Relation, is_reversed
 from connectionmind.support.arrays import NONE
-from connectionmind.support.wording import Sentences, Wording
+from connectionmind.support.wording import ShapeSentences, Wording
 
 LONGEST_REASON = 160
 Clause = list[int]
@@ -69,7 +69,13 @@ class Phrasebook:
         if other_first != NONE and name != names[other_first]:
             both = self._two_names % {"first": name, "second": names[other_first]}
             for sentence in of_one[:1] if shape == BY_SIMILAR_USER else of_two[:1]:
-                text = sentence.format % {"first": both, "shared": both, "second": "", "last": "", "relation": ""}
+                text = sentence.format % {
+                    "first": both,
+                    "shared": both,
+                    "second": "",
+                    "last": "",
+                    "relation": "",
+                }
                 if len(text) <= LONGEST_REASON:
                     return text, (first, other_first) if sentence.needs else (), both_paths
 
@@ -85,16 +91,26 @@ class Phrasebook:
         is_of_several = other_path != NONE and not described and of_two
         for sentence in also if follows_on != NONE else of_two if is_of_several else of_one:
             # An item is not described by a label where the sentence names one too.
-            if all(map(words.__getitem__, sentence.needs)) and (name or not sentence.names_two_nodes):
+            if all(map(words.__getitem__, sentence.needs)) and (
+                name or not sentence.names_two_nodes
+            ):
                 text = sentence.format % words
                 if len(text) <= LONGEST_REASON:
                     named = tuple([nodes[need] for need in sentence.nodes])
-                    return text, named, both_paths if is_of_several or shape == BY_SIMILAR_USER else (path,)
+                    return (
+                        text,
+                        named,
+                        both_paths if is_of_several or shape == BY_SIMILAR_USER else (path,),
+                    )
         return None
 
     def _joined(self, first: Said, second: Said) -> Said | None:
         text = self._two_sentences % {"first": first[0], "second": second[0]}
-        return (text, first[1] + second[1], first[2] + second[2]) if len(text) <= LONGEST_REASON else None
+        return (
+            (text, first[1] + second[1], first[2] + second[2])
+            if len(text) <= LONGEST_REASON
+            else None
+        )
 
 
 def _name(wording: Wording, names: Column, titles: Column, node: int) -> str | None:
@@ -110,8 +126,10 @@ def _description(wording: Wording, names: Column, titles: Column, label: int) ->
     return wording.say(word, name=shortened(name_of(names[label], titles[label])))
 
 
-def _sentences(wording: Wording, hop_names: dict[int, str], shape: int) -> Sentences:
+def _sentences(wording: Wording, hop_names: dict[int, str], shape: int) -> ShapeSentences:
     relations = relations_in(shape)
     steps = tuple("~" * is_reversed(code) + hop_names[code] for code in relations)
-    general = tuple("*" if code >= Relation.OTHER else step for code, step in zip(relations, steps, strict=True))
+    general = tuple(
+        "*" if code >= Relation.OTHER else step for code, step in zip(relations, steps, strict=True)
+    )
     return wording.sentences(steps, general)

@@ -36,7 +36,9 @@ def _remedies(options: Options, route: Route, budget: int) -> Iterator[Remedy]:
     if options.without:
         yield Remedy("Without the what-if", replace(options, without=()), route)
     if options.arranges:
-        yield Remedy("By score alone", replace(options, diversity=0, new_share=0, pin=(), boost=()), route)
+        yield Remedy(
+            "By score alone", replace(options, diversity=0, new_share=0, pin=(), boost=()), route
+        )
     if options.context:
         return
     while budget < MOST_EXPANSIONS:

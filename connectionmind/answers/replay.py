@@ -74,10 +74,16 @@ class Replay(Tabular, list[list[Decision]]):
         return f"The {self.route}'s walk"
 
     def _rows(self) -> list[tuple[Any, ...]]:
-        return [(number, *astuple(decision)) for number, decisions in enumerate(self, 1) for decision in decisions]
+        return [
+            (number, *astuple(decision))
+            for number, decisions in enumerate(self, 1)
+            for decision in decisions
+        ]
 
     def _labels(self) -> list[str]:
-        return [f"read {sum(each.kept for each in lists)} of {len(lists)} lists" for lists in self[:-1]]
+        return [
+            f"read {sum(each.kept for each in lists)} of {len(lists)} lists" for lists in self[:-1]
+        ]
 
 
 def replay(request: Request, k: int, by: str) -> Replay:
@@ -118,8 +124,14 @@ def replay(request: Request, k: int, by: str) -> Replay:
     return rounds
 
 
-def _decisions(walk: Walk, offered: Frontier, chosen: Array, logits: Array | None) -> list[Decision]:
-    names, relations, is_read = walk.graph.nodes.names, walk.graph.relations, np.isin(np.arange(offered.size), chosen)
+def _decisions(
+    walk: Walk, offered: Frontier, chosen: Array, logits: Array | None
+) -> list[Decision]:
+    names, relations, is_read = (
+        walk.graph.nodes.names,
+        walk.graph.relations,
+        np.isin(np.arange(offered.size), chosen),
+    )
     odds = is_read * 1.0 if logits is None else np.exp(logits - logits.max(initial=-1e9))
     sources, shares = (
         walk.steps["source"][offered.actions["step"]],

@@ -32,7 +32,12 @@ class Request:
 
     @classmethod
     def of(
-        cls, state: State, user: str | None, options: Options, history: Sequence[str] = (), allow_unknown: bool = False
+        cls,
+        state: State,
+        user: str | None,
+        options: Options,
+        history: Sequence[str] = (),
+        allow_unknown: bool = False,
     ) -> Request:
         """For the user; or for a visitor with this history, if there is no such user."""
         environment = state.environment
@@ -42,7 +47,11 @@ class Request:
             unknown = []
         else:
             node = graph.nodes.visitor
-            unknown = [f"item:{item}" for item in dict.fromkeys(history) if f"item:{item}" not in graph.nodes]
+            unknown = [
+                f"item:{item}"
+                for item in dict.fromkeys(history)
+                if f"item:{item}" not in graph.nodes
+            ]
             unknown += [] if user is None else [f"user:{user}"]
             graph = graph.with_visitor(graph.nodes.known("item", history))
         if options.without:
@@ -76,11 +85,15 @@ class Request:
             return restrictions
         visits = self.state.model.visits
         as_trained = visits.items[visits.rows_of(self.walk.user)]
-        return replace(restrictions, owned=self.state.model.repeats.owned(self.history().items, as_trained))
+        return replace(
+            restrictions, owned=self.state.model.repeats.owned(self.history().items, as_trained)
+        )
 
     def history(self) -> History:
         user = self.walk.user
-        return self.state.model.visits.history(self.walk.graph, user, tuple(self.state.visits.get(user, ())))
+        return self.state.model.visits.history(
+            self.walk.graph, user, tuple(self.state.visits.get(user, ()))
+        )
 
     def walk_from(self, items: Sequence[int]) -> Walk:
         """A finished walk that starts from these items alone."""

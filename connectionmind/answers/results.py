@@ -16,7 +16,16 @@ if TYPE_CHECKING:
 STRANGER = "user:?"
 CITED = ("paths", "path_shares", "shareable", "titles")
 IF_KNOWN = ("matches", "category", "km")
-NOTES = ("id", "fallback", "note", "unknown", "actions", "bad_actions", "model_version", "model_trained")
+NOTES = (
+    "id",
+    "fallback",
+    "note",
+    "unknown",
+    "actions",
+    "bad_actions",
+    "model_version",
+    "model_trained",
+)
 
 
 class Hop(NamedTuple):
@@ -67,9 +76,13 @@ def path_for_end_user(path: list[Hop]) -> list[Hop]:
     shown = []
     source = user
     for hop in path:
-        target = STRANGER if hop.target.startswith("user:") and hop.target not in named else hop.target
+        target = (
+            STRANGER if hop.target.startswith("user:") and hop.target not in named else hop.target
+        )
         is_their_own = hop.source == user and user.startswith("user:") and target == hop.target
-        shown.append(hop if is_their_own else Hop(source, hop.relation, target, None, None, hop.reversed))
+        shown.append(
+            hop if is_their_own else Hop(source, hop.relation, target, None, None, hop.reversed)
+        )
         source = target
     return shown
 
@@ -141,7 +154,9 @@ class Recommendation:
         paths = shared(self.paths, self.shareable)
         titles = {name: title for name in nodes_on(paths) if (title := self.titles.get(name))}
         shares = list(compress(self.path_shares, self.shareable))
-        return self.having(paths=paths, path_shares=shares, shareable=(True,) * len(paths), titles=titles)
+        return self.having(
+            paths=paths, path_shares=shares, shareable=(True,) * len(paths), titles=titles
+        )
 
     def to_dict(self) -> dict[str, Any]:
         known = {
@@ -215,7 +230,11 @@ class Answer(Sequence[Recommendation]):
     @overload
     def __getitem__(self, place: slice) -> Answer: ...
     def __getitem__(self, place: int | slice) -> Recommendation | Answer:
-        return replace(self, items=self.items[place]) if isinstance(place, slice) else self.items[place]
+        return (
+            replace(self, items=self.items[place])
+            if isinstance(place, slice)
+            else self.items[place]
+        )
 
     def __repr__(self) -> str:
         return short_repr(self._heading, [entry.title or entry.item for entry in self])
@@ -232,17 +251,29 @@ class Answer(Sequence[Recommendation]):
 
     def to_dict(self) -> dict[str, Any]:
         notes = {name: value for name in NOTES if (value := getattr(self, name))}
-        return {"user": self.user, "route": self.route, **notes, "items": [item.to_dict() for item in self.items]}
+        return {
+            "user": self.user,
+            "route": self.route,
+            **notes,
+            "items": [item.to_dict() for item in self.items],
+        }
 
     def to_frame(self) -> pl.DataFrame:
         """A row for each item. `.to_pandas()` takes it on from there."""
         import polars as pl
 
-        rows = [{"user": self.user, "rank": rank, **entry.to_dict()} for rank, entry in enumerate(self, 1)]
+        rows = [
+            {"user": self.user, "rank": rank, **entry.to_dict()}
+            for rank, entry in enumerate(self, 1)
+        ]
         paths = [[[hop._asdict() for hop in path] for path in entry.paths] for entry in self]
-        hop = pl.Struct(dict.fromkeys(Hop._fields, pl.String) | {"weight": pl.Float64, "reversed": pl.Boolean})
+        hop = pl.Struct(
+            dict.fromkeys(Hop._fields, pl.String) | {"weight": pl.Float64, "reversed": pl.Boolean}
+        )
         schema = None if rows else ["user", "rank", "item", "title", "score", "reason"]
-        frame = pl.DataFrame([row | {"paths": None} for row in rows], schema, infer_schema_length=None)
+        frame = pl.DataFrame(
+            [row | {"paths": None} for row in rows], schema, infer_schema_length=None
+        )
         return frame.with_columns(paths=pl.Series(paths, dtype=pl.List(pl.List(hop))))
 
 
@@ -278,7 +309,14 @@ class Stop:
 
 @dataclass(frozen=True, repr=False)
 class Itinerary(Tabular):
-    _COLUMNS: ClassVar = {"time": str, "category": str, "item": str, "title": str, "km": float, "reason": str}
+    _COLUMNS: ClassVar = {
+        "time": str,
+        "category": str,
+        "item": str,
+        "title": str,
+        "km": float,
+        "reason": str,
+    }
 
     user: str
     at: str
@@ -291,10 +329,14 @@ class Itinerary(Tabular):
     """Of here."""
 
     def for_end_user(self) -> Itinerary:
-        return replace(self, steps=[replace(step, venue=step.venue.for_end_user()) for step in self.steps])
+        return replace(
+            self, steps=[replace(step, venue=step.venue.for_end_user()) for step in self.steps]
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"steps": [vars(step) | {"venue": step.venue.to_dict()} for step in self.steps]}
+        return vars(self) | {
+            "steps": [vars(step) | {"venue": step.venue.to_dict()} for step in self.steps]
+        }
 
     @property
     def _heading(self) -> str:
@@ -302,7 +344,14 @@ class Itinerary(Tabular):
 
     def _rows(self) -> list[tuple[Any, ...]]:
         return [
-            (step.time, step.category, step.venue.item, step.venue.title, step.km, step.venue.reason)
+            (
+                step.time,
+                step.category,
+                step.venue.item,
+                step.venue.title,
+                step.km,
+                step.venue.reason,
+            )
             for step in self.steps
         ]
 

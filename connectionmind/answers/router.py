@@ -42,7 +42,9 @@ class PolicyUnavailable(ModelError):
 def require_route(answer: Answer, route: Route) -> None:
     """A score or a file that was asked of the policy by name must not hold the student's answers."""
     if route == "policy" and answer.fallback:
-        raise PolicyUnavailable(f"user {answer.user} was asked of the policy, but {answer.fallback}")
+        raise PolicyUnavailable(
+            f"user {answer.user} was asked of the policy, but {answer.fallback}"
+        )
 
 
 class Finished(NamedTuple):
@@ -54,7 +56,11 @@ class Finished(NamedTuple):
 
 class Router:
     def __init__(
-        self, asked_share: float | None, deadline: float, has_chat_model: bool = False, control_share: float = 0
+        self,
+        asked_share: float | None,
+        deadline: float,
+        has_chat_model: bool = False,
+        control_share: float = 0,
     ) -> None:
         if not 0 <= control_share <= 1:
             raise OptionError(f"the control's share must be from 0 to 1, not {control_share}")
@@ -78,7 +84,9 @@ class Router:
         if self._has_chat_model or not model.is_policy_validated:
             return HEAVY_SHARE
         # Release 0.3.0 recorded only whether its policy was as good as the rule.
-        return model.report.get("policy_share", HEAVY_SHARE * model.report.get("policy_learned", True))
+        return model.report.get(
+            "policy_share", HEAVY_SHARE * model.report.get("policy_learned", True)
+        )
 
     def wants_policy(self, user: int, route: Route, model: Model) -> bool:
         if route not in ROUTES:
@@ -106,7 +114,11 @@ class Router:
         return int(digest[:8], 16) / 16**8 < self.control_share
 
     def finish(
-        self, walks: Sequence[Walk], route: Route, model: Model, policy: Callable[[Model], AnyPolicy]
+        self,
+        walks: Sequence[Walk],
+        route: Route,
+        model: Model,
+        policy: Callable[[Model], AnyPolicy],
     ) -> list[Finished]:
         """Each fresh walk taken to its end, by the model whose turn it is. `policy` is called only if it is needed."""
         environments = [walk.environment for walk in walks]
@@ -123,7 +135,9 @@ class Router:
             if walk not in heavy:
                 return Finished(play(student, [walk])[0], "student")
             if fallback:  # from the start again: the policy may still be at work on this walk
-                return Finished(play(student, [Walk(environment, walk.start)])[0], "student", fallback)
+                return Finished(
+                    play(student, [Walk(environment, walk.start)])[0], "student", fallback
+                )
             return Finished(walk, "policy")
 
         return list(map(finished, walks, environments))
@@ -145,8 +159,12 @@ class Router:
             if not call.cancel():
                 self._overdue = call
             raise PolicyUnavailable(f"the policy took over {self.deadline:g} s") from None
-        except Exception as error:  # whatever a model or its server does, the user still gets an answer
-            log.warning("The policy failed: %s", error if isinstance(error, EndpointError) else repr(error))
+        except (
+            Exception
+        ) as error:  # whatever a model or its server does, the user still gets an answer
+            log.warning(
+                "The policy failed: %s", error if isinstance(error, EndpointError) else repr(error)
+            )
             what = error.cause if isinstance(error, EndpointError) else "gave no usable answer"
             raise PolicyUnavailable(f"the policy {what}") from error
 
@@ -160,7 +178,9 @@ class Router:
                 calls.append((own, call))
                 walks += own
                 latest = max(latest, until)
-        awaited_until.set(latest)  # or a stalled request would keep the policy busy, and the process from ending
+        awaited_until.set(
+            latest
+        )  # or a stalled request would keep the policy busy, and the process from ending
         try:
             play(policy, walks)
         except Exception as error:

@@ -12,7 +12,14 @@ MOST_SHELVES = 20
 
 
 class Shelves(Tabular, dict[str, Answer]):
-    _COLUMNS: ClassVar = {"shelf": str, "rank": int, "item": str, "title": str, "score": float, "reason": str}
+    _COLUMNS: ClassVar = {
+        "shelf": str,
+        "rank": int,
+        "item": str,
+        "title": str,
+        "score": float,
+        "reason": str,
+    }
 
     def for_end_user(self) -> "Shelves":
         return Shelves({name: answer.for_end_user() for name, answer in self.items()})
@@ -36,16 +43,22 @@ class Shelves(Tabular, dict[str, Answer]):
 
 
 def filled_shelves(
-    shelves: Mapping[str, Mapping[str, Any]], common: Mapping[str, Any], answer: Callable[[int, dict[str, Any]], Answer]
+    shelves: Mapping[str, Mapping[str, Any]],
+    common: Mapping[str, Any],
+    answer: Callable[[int, dict[str, Any]], Answer],
 ) -> Shelves:
     """In order, each from the items that the earlier ones left. An item that a later shelf pins is kept for it."""
     if not isinstance(shelves, Mapping) or not 0 < len(shelves) <= MOST_SHELVES:
-        raise OptionError(f'shelves are 1 to {MOST_SHELVES} names with their options, as {{"For you": {{"k": 10}}}}')
+        raise OptionError(
+            f'shelves are 1 to {MOST_SHELVES} names with their options, as {{"For you": {{"k": 10}}}}'
+        )
     asked = {name: {**common, **own} for name, own in shelves.items()}
     lengths = {name: given.pop("k", 10) for name, given in asked.items()}
     options = {name: Options(**given) for name, given in asked.items()}
     if any(each.offset for each in options.values()):
-        raise OptionError("shelves take no offset; for more of one, ask recommend to exclude what is on the screen")
+        raise OptionError(
+            "shelves take no offset; for more of one, ask recommend to exclude what is on the screen"
+        )
     # Of two shelves that pin one item, the first gets it.
     pinned_on = {item: name for name in reversed(options) for item in options[name].pins}
     everywhere = Options(exclude=common.get("exclude", ())).excluded_ids

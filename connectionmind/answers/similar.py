@@ -31,7 +31,10 @@ class Likeness:
     """
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        return [np.where(walk.frontier.kind == Kind.USER, -np.inf, walk.frontier.prior) for walk in walks]
+        return [
+            np.where(walk.frontier.kind == Kind.USER, -np.inf, walk.frontier.prior)
+            for walk in walks
+        ]
 
     def scores(self, walk: Walk) -> Array:
         return np.bincount(walk.messages["target"], self._pulls(walk), len(walk.items))
@@ -43,12 +46,17 @@ class Likeness:
         if "pulls" not in walk.known:
             relations = walk.actions_read["relation"]
             of_list = (
-                np.array([PULLS.get(code, 1.0) for code in relations.tolist()]) / np.bincount(relations)[relations]
+                np.array([PULLS.get(code, 1.0) for code in relations.tolist()])
+                / np.bincount(relations)[relations]
             )
             edges = walk.edges_into_items
-            is_one_persons = among(edges.relation, np.array(BY_WITNESSES)) & (edges.weight < FEWEST_PEOPLE)
+            is_one_persons = among(edges.relation, np.array(BY_WITNESSES)) & (
+                edges.weight < FEWEST_PEOPLE
+            )
             # The closest description may well share a single word, so it counts by its own cosine.
-            closeness = np.where(edges.relation == R.SEMANTIC, edges.weight, np.sqrt(walk.messages["strength"]))
+            closeness = np.where(
+                edges.relation == R.SEMANTIC, edges.weight, np.sqrt(walk.messages["strength"])
+            )
             walk.known["pulls"] = of_list[walk.messages["source"]] * closeness * ~is_one_persons
         return walk.known["pulls"]
 
@@ -57,9 +65,14 @@ def walk_from(environment: Environment, items: Sequence[int]) -> Walk:
     """A finished walk of a visitor who likes these items, the first most."""
     likeness = Likeness()
     graph = environment.graph.with_visitor(items[::-1])
-    return play(likeness, [environment.having(graph=graph, ranker=likeness, budget=BUDGET).reset(graph.nodes.visitor)])[
-        0
-    ]
+    return play(
+        likeness,
+        [
+            environment.having(graph=graph, ranker=likeness, budget=BUDGET).reset(
+                graph.nodes.visitor
+            )
+        ],
+    )[0]
 
 
 def leading(walk: Walk, count: int) -> Array:
@@ -71,20 +84,30 @@ def paths_from(walk: Walk, items: Array, opening: Callable[[int], Step]) -> list
     """The items' paths in such a walk, each with the request's own hop to the starting item in the visitor's place."""
     starts = set(walk.start.seen.tolist())
     return [
-        Support([], []) if item in starts else Support([(opening(path[0].target), *path[1:]) for path in paths], shares)
-        for item, (paths, shares) in zip(items.tolist(), supports_of(walk, walk.reach(items)), strict=True)
+        Support([], [])
+        if item in starts
+        else Support([(opening(path[0].target), *path[1:]) for path in paths], shares)
+        for item, (paths, shares) in zip(
+            items.tolist(), supports_of(walk, walk.reach(items)), strict=True
+        )
     ]
 
 
-def related(walk: Walk, restrictions: Restrictions, k: int, viewer: Walk | None = None) -> list[Recommendation]:
+def related(
+    walk: Walk, restrictions: Restrictions, k: int, viewer: Walk | None = None
+) -> list[Recommendation]:
     """Of a walk from one item. Paths start from the item; or, with the walk of a user who views it, from that user."""
     asking, item = viewer or walk, int(walk.start.seen[0])
     restrictions = replace(restrictions, excluded=(*restrictions.excluded, item))
-    places = np.flatnonzero((walk.scores > 0) & restrictions.allows(asking.graph, asking.user, walk.items))
+    places = np.flatnonzero(
+        (walk.scores > 0) & restrictions.allows(asking.graph, asking.user, walk.items)
+    )
     items, scores = walk.items[places], walk.scores[places] / walk.scores[places].sum()
     best = restrictions.best(items, scores, k)
     # Each path's first hop, from the visitor to the item, becomes the request's own.
     paths = paths_of(walk, places[best])
     paths.hops[:, :, 0] = asking.user, VIEWING, item, np.nan, NO_TIME
-    listed = cited(asking, items[best], scores[best], paths, "likeness", hops_skipped=0 if viewer else 1)
+    listed = cited(
+        asking, items[best], scores[best], paths, "likeness", hops_skipped=0 if viewer else 1
+    )
     return listed + rest_of_list(asking, restrictions, items[best], k)

@@ -57,14 +57,15 @@ def cause_of_gap(walk: Walk, item: int, better: int, ratio: float) -> str:
     ours, theirs = path_supports(walk, [item, better])
     if theirs.total - ours.total > math.log(max(ratio, 1)) / 2:
         return f"Most of the gap comes from that one's paths, above all those through {main_source(theirs, ours)}."
-    return (
-        "Most of the gap would remain without any path: it lies in popularity, and in the fit with the whole history."
-    )
+    return "Most of the gap would remain without any path: it lies in popularity, and in the fit with the whole history."
 
 
 def main_source(more: PathSupport, less: PathSupport) -> str:
     """The one in which the first leads most."""
-    return max([*more.by_source, *less.by_source], key=lambda source: more.by_source[source] - less.by_source[source])
+    return max(
+        [*more.by_source, *less.by_source],
+        key=lambda source: more.by_source[source] - less.by_source[source],
+    )
 
 
 def _source_of(walk: Walk, entry: np.void) -> str:

@@ -17,7 +17,9 @@ def open_to_all(graph: Graph) -> Array:
     is_private = (graph.kinds == Kind.ITEM) & (graph.flags & PRIVATE > 0)
     is_open = (graph.kinds != Kind.USER) & ~is_private
     tags = graph.of_kind(Kind.TAG)
-    givers = np.bincount(graph.neighbours(tags, Relation.USES_TAG, FEWEST_PEOPLE)[0], minlength=len(tags))
+    givers = np.bincount(
+        graph.neighbours(tags, Relation.USES_TAG, FEWEST_PEOPLE)[0], minlength=len(tags)
+    )
     is_open[tags[(givers > 0) & (givers < FEWEST_PEOPLE)]] = False
     return is_open
 
@@ -38,7 +40,9 @@ def sound_paths(graph: Graph, trails: Trails, results: Array, is_named: bool) ->
         return np.zeros(0, bool)
     origin = int(trails.stops[0, 0])
     user = origin if is_named and graph.kinds[origin] == Kind.USER else graph.nodes.visitor
-    is_sound = ~off_limits(graph, user, trails.stops.ravel()).reshape(trails.stops.shape).any(axis=1)
+    is_sound = ~off_limits(graph, user, trails.stops.ravel()).reshape(trails.stops.shape).any(
+        axis=1
+    )
     for layer, places in zip(trails.layers, trails.taken.T, strict=True):
         hops = np.zeros(len(layer.target), HOP)
         for field in ("source", "relation", "target", "weight"):
@@ -51,6 +55,8 @@ def sound_paths(graph: Graph, trails: Trails, results: Array, is_named: bool) ->
     for stops, is_stranger in zip(trails.stops.T, on_the_way.T, strict=True):
         witnesses = np.where(is_stranger, stops, witnesses)
     needs_company = is_sound & (witnesses != NONE)
-    pairs = np.unique(results[needs_company].astype(np.int64) * len(graph.kinds) + witnesses[needs_company])
+    pairs = np.unique(
+        results[needs_company].astype(np.int64) * len(graph.kinds) + witnesses[needs_company]
+    )
     people = np.bincount(pairs // len(graph.kinds), minlength=len(graph.kinds))
     return is_sound & ((witnesses == NONE) | (people[results] >= FEWEST_PEOPLE))

@@ -41,8 +41,13 @@ class Tabular:
 
     def _repr_html_(self) -> str:
         rows = self._rows()
-        lines = [_row_html("th", list(self._COLUMNS)), *(_row_html("td", row) for row in rows[:ROWS_SHOWN])]
-        rest = f"<p>… and {len(rows) - ROWS_SHOWN:,} more rows.</p>" if len(rows) > ROWS_SHOWN else ""
+        lines = [
+            _row_html("th", list(self._COLUMNS)),
+            *(_row_html("td", row) for row in rows[:ROWS_SHOWN]),
+        ]
+        rest = (
+            f"<p>… and {len(rows) - ROWS_SHOWN:,} more rows.</p>" if len(rows) > ROWS_SHOWN else ""
+        )
         return f"<p>{escape(self._heading)}</p><table>{''.join(lines)}</table>{rest}"
 
 

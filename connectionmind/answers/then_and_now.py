@@ -16,7 +16,9 @@ LEAST_CHANGE = 0.1
 """In what paths add to a logit. Less is not worth a sentence."""
 
 
-def change_in_words(when: str, then: Request, earlier: Explanation, now: Request, told: Explanation) -> str:
+def change_in_words(
+    when: str, then: Request, earlier: Explanation, now: Request, told: Explanation
+) -> str:
     """`when` is like "under the previous model". The requests have finished walks."""
     sentences = [_movement(when, earlier.rank, told.rank)]
     if earlier.rank == told.rank:
@@ -31,7 +33,9 @@ def change_in_words(when: str, then: Request, earlier: Explanation, now: Request
     if name in gained:
         return f"{sentences[0]} The user has chosen it since."
     if gained:
-        sentences.append(f"The user has since liked {counted(len(gained), 'more item')}, {_such_as(now, gained)}.")
+        sentences.append(
+            f"The user has since liked {counted(len(gained), 'more item')}, {_such_as(now, gained)}."
+        )
     (support_then,) = path_supports(then.walk, nodes[:1])
     (support_now,) = path_supports(now.walk, nodes[1:])
     if support_then.total - support_now.total > LEAST_CHANGE:
@@ -42,14 +46,18 @@ def change_in_words(when: str, then: Request, earlier: Explanation, now: Request
         sentences.append(
             f"Its paths support it more, above all those through {main_source(support_now, support_then)}."
         )
-    users = [request.walk.graph.degree(node) for request, node in zip((then, now), nodes, strict=True)]
+    users = [
+        request.walk.graph.degree(node) for request, node in zip((then, now), nodes, strict=True)
+    ]
     if users[0] != users[1]:
         sentences.append(f"It had {counted(users[0], 'user')}, and has {users[1]:,}.")
 
     if earlier.rank and told.rank and earlier.rank < told.rank <= MOST_COMPARED:
         above_then = set(_above(then, earlier))
         passed = [item for item in _above(now, told) if item not in above_then]
-        sentences.append(f"It was passed by {counted(len(passed), 'item')}, {_such_as(now, passed)}.")
+        sentences.append(
+            f"It was passed by {counted(len(passed), 'item')}, {_such_as(now, passed)}."
+        )
     return " ".join(sentences)
 
 
@@ -72,7 +80,9 @@ def _likes(request: Request) -> list[str]:
 
 def _above(request: Request, told: Explanation) -> list[str]:
     assert told.rank
-    return [f"item:{entry.item}" for entry in items_for(request, told.rank, told.route)[: told.rank - 1]]
+    return [
+        f"item:{entry.item}" for entry in items_for(request, told.rank, told.route)[: told.rank - 1]
+    ]
 
 
 def _such_as(request: Request, items: Sequence[str]) -> str:

@@ -24,7 +24,10 @@ from connectionmind.support.plurals import counted
 
 RANKS_SEARCHED = 200
 """For a viewed item or a query, whose rankers order only as many as they are asked for."""
-PLACED = {"pin": "The request pins it there.", "new": "It has one of the places that are kept for new items."}
+PLACED = {
+    "pin": "The request pins it there.",
+    "new": "It has one of the places that are kept for new items.",
+}
 
 
 class Placing(NamedTuple):
@@ -65,7 +68,9 @@ def explanation(request: Request, item: str, k: int, by: str) -> Explanation:
     sentences = [placing.verdict, *placing.causes]
     by_evidence = None
     if placing.rank and request.options.is_by_score:
-        by_evidence = ranks_by_evidence(walk, request.with_repeats(request.restrictions())).get(node)
+        by_evidence = ranks_by_evidence(walk, request.with_repeats(request.restrictions())).get(
+            node
+        )
     if placing.rank and by_evidence:
         sentences.append(move_in_words(placing.rank, by_evidence, by))
     told = replace(
@@ -78,7 +83,11 @@ def explanation(request: Request, item: str, k: int, by: str) -> Explanation:
     )
     if entry := placing.entry:
         told = replace(
-            told, reason=entry.reason, paths=entry.paths, path_shares=entry.path_shares, shareable=entry.shareable
+            told,
+            reason=entry.reason,
+            paths=entry.paths,
+            path_shares=entry.path_shares,
+            shareable=entry.shareable,
         )
     return told if told.paths else _with_unused_paths(told, walk, node)
 
@@ -115,8 +124,18 @@ def _below(request: Request, node: int, listed: Sequence[Recommendation], by: st
     ranks = np.flatnonzero(walk.items[places] == node)
     if not len(ranks):
         if restrictions.caps and node in walk.items:
-            (entry,) = cited(walk, np.array([node]), np.zeros(1), paths_of(walk, walk.reach(np.array([node]))), by)
-            return Placing(None, entry, f"No: the cap on {' and '.join(restrictions.caps)} is filled by better items.")
+            (entry,) = cited(
+                walk,
+                np.array([node]),
+                np.zeros(1),
+                paths_of(walk, walk.reach(np.array([node]))),
+                by,
+            )
+            return Placing(
+                None,
+                entry,
+                f"No: the cap on {' and '.join(restrictions.caps)} is filled by better items.",
+            )
         lists = counted(len(walk.actions_read), "list")
         width = walk.environment.budget.width
         return Placing(
@@ -132,14 +151,25 @@ def _below(request: Request, node: int, listed: Sequence[Recommendation], by: st
     last = walk.graph.nodes.number(f"item:{listed[-1].item}")
     ratio = chances[min(len(listed), len(chances)) - 1] / max(chances[own[0]], 1e-12)
     causes = [_gap_to(listed, ratio), cause_of_gap(walk, node, last, ratio)]
-    return Placing(rank, entry, f"No: it is number {rank:,}, and the list has {len(listed)}.", causes)
+    return Placing(
+        rank, entry, f"No: it is number {rank:,}, and the list has {len(listed)}.", causes
+    )
 
 
-def _below_in_longer_list(request: Request, item: str, listed: Sequence[Recommendation], by: str) -> Placing:
+def _below_in_longer_list(
+    request: Request, item: str, listed: Sequence[Recommendation], by: str
+) -> Placing:
     # A longer list draws on more candidates and may order them otherwise, so the list itself keeps its places.
     taken = {entry.item for entry in listed}
     from_the_top = request.having(options=replace(request.options, offset=0))
-    longer = [*listed, *(entry for entry in items_for(from_the_top, RANKS_SEARCHED, by) if entry.item not in taken)]
+    longer = [
+        *listed,
+        *(
+            entry
+            for entry in items_for(from_the_top, RANKS_SEARCHED, by)
+            if entry.item not in taken
+        ),
+    ]
     if rank := rank_in(longer, item):
         entry = longer[rank - 1]
         causes = _on_matching(entry)
@@ -149,14 +179,22 @@ def _below_in_longer_list(request: Request, item: str, listed: Sequence[Recommen
             causes.append("Its score alone does not decide, since the request rearranges the list.")
         elif listed[-1].score > entry.score > 0:
             causes.append(_gap_to(listed, listed[-1].score / entry.score))
-        return Placing(rank, entry, f"No: it is number {rank}, and the list has {len(listed)}.", causes)
+        return Placing(
+            rank, entry, f"No: it is number {rank}, and the list has {len(listed)}.", causes
+        )
 
-    alone = items_for(request.having(options=replace(from_the_top.options, only=[item], cap=())), 1, by)
+    alone = items_for(
+        request.having(options=replace(from_the_top.options, only=[item], cap=())), 1, by
+    )
     if not alone and request.options.query is not None:
         return Placing(None, None, "No: the user already has it, and it does not match the search.")
     if not alone:
-        return Placing(None, None, "No: no shared users, words or labels link it closely to the viewed item.")
-    return Placing(None, None, f"No: it is not among the first {len(longer)}.", _on_matching(alone[0]))
+        return Placing(
+            None, None, "No: no shared users, words or labels link it closely to the viewed item."
+        )
+    return Placing(
+        None, None, f"No: it is not among the first {len(longer)}.", _on_matching(alone[0])
+    )
 
 
 def _on_matching(entry: Recommendation) -> list[str]:
@@ -174,6 +212,8 @@ def _gap_to(listed: Sequence[Recommendation], ratio: float) -> str:
 def _with_unused_paths(told: Explanation, walk: Walk, node: int) -> Explanation:
     support = nearest_support(walk.graph, walk.user, node)
     if not support.paths:
-        return replace(told, standing=f"{told.standing} No path of up to {MAX_HOPS} hops joins it to the user.")
+        return replace(
+            told, standing=f"{told.standing} No path of up to {MAX_HOPS} hops joins it to the user."
+        )
     (entry,) = cited(walk, np.array([node]), np.zeros(1), Paths.of([support]), told.route)
     return replace(told, unused_paths=entry.paths, unused_shareable=entry.shareable)

@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except ModuleNotFoundError as error:
         # The install for serving leaves out what only training and the optional stages need.
-        print(f"connectionmind: this needs {error.name}; in the project's folder, run: pip install .", file=sys.stderr)
+        print(
+            f"connectionmind: this needs {error.name}; in the project's folder, run: pip install .",
+            file=sys.stderr,
+        )
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -20,11 +20,18 @@ def bench_recommendations(arguments: Namespace) -> None:
         raise OptionError("a chat model takes both --backend URL and --backend-model NAME")
     own, dataset = dict(map(_own_baseline, arguments.baseline)), open_dataset(arguments)
     if arguments.test:
-        parts = Split(dataset, read_test(arguments.test, dataset, read_options(arguments)).liked_pairs())
+        parts = Split(
+            dataset, read_test(arguments.test, dataset, read_options(arguments)).liked_pairs()
+        )
     else:
         parts = split_dataset(dataset)
     chat = (arguments.backend, arguments.backend_model) if arguments.backend else None
-    how = {"baselines": own, "rectools": arguments.rectools, "chat": chat, "policy": arguments.policy}
+    how = {
+        "baselines": own,
+        "rectools": arguments.rectools,
+        "chat": chat,
+        "policy": arguments.policy,
+    }
     run_benchmark(parts, arguments.out, arguments.settings, arguments.seeds, arguments.skip, **how)
     print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
 
@@ -32,7 +39,9 @@ def bench_recommendations(arguments: Namespace) -> None:
 def _own_baseline(named: str) -> tuple[str, Any]:
     file, _, name = named.rpartition(":")
     if not callable(baseline := runpy.run_path(file).get(name) if Path(file).is_file() else None):
-        raise OptionError(f"--baseline {named}: expected a Python file and a function in it, as mine.py:my_baseline")
+        raise OptionError(
+            f"--baseline {named}: expected a Python file and a function in it, as mine.py:my_baseline"
+        )
     return name, baseline
 
 
@@ -51,8 +60,16 @@ def bench_stage(arguments: Namespace) -> None:
         raise OptionError(f"--task {arguments.task} needs --test FILE")
     else:
         benchmark = StageBenchmark(
-            open_dataset(arguments), arguments.test, read_options(arguments), arguments.out, settings
+            open_dataset(arguments),
+            arguments.test,
+            read_options(arguments),
+            arguments.out,
+            settings,
         )
-        tasks = {"viewing": viewing.run, "query": queries.run, "plans": lambda given: plans.on_check_ins(given, judge)}
+        tasks = {
+            "viewing": viewing.run,
+            "query": queries.run,
+            "plans": lambda given: plans.on_check_ins(given, judge),
+        }
         results = tasks[arguments.task](benchmark)
     print(write_results(results, arguments.out / f"{arguments.task}.json"))

@@ -20,9 +20,15 @@ def check_data(arguments: Namespace) -> None:
     for name, table in dataset.tables.items():
         if table.height:
             source = dataset.sources.get(name)
-            lines += ["", f"{name}, from {source.file}" if source else f"{name}, from the other tables"]
+            lines += [
+                "",
+                f"{name}, from {source.file}" if source else f"{name}, from the other tables",
+            ]
             if source:
-                lines.append("  read: " + " ".join(f"{ours}={theirs}" for ours, theirs in source.columns.items()))
+                lines.append(
+                    "  read: "
+                    + " ".join(f"{ours}={theirs}" for ours, theirs in source.columns.items())
+                )
             lines += _first_rows(table)
     print("\n".join(map(printable, lines)))
 
@@ -43,7 +49,9 @@ def _first_rows(table: pl.DataFrame) -> list[str]:
     if "strength" in shown:
         strength = pl.col("strength")
         shown = shown.with_columns(
-            strength=pl.when(strength == DISLIKE).then(pl.lit("dislike")).otherwise(strength.cast(pl.String))
+            strength=pl.when(strength == DISLIKE)
+            .then(pl.lit("dislike"))
+            .otherwise(strength.cast(pl.String))
         )
     cells = shown.select(pl.all().cast(pl.String).fill_null("").str.head(WIDEST_CELL))
     rows = [cells.columns, *cells.rows()]

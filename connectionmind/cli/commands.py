@@ -54,14 +54,21 @@ def split(arguments: Namespace) -> None:
     train_folder, test_file = arguments.out / "train", arguments.out / "test.csv"
     if taken := [path for path in (train_folder, test_file) if path.exists()]:
         raise DataError(f"{taken[0]}: already exists; choose another --out, or remove it")
-    how = {name: getattr(arguments, name) for name in ("test_share", "seed", "protocol", "cutoff", "core")}
+    how = {
+        name: getattr(arguments, name)
+        for name in ("test_share", "seed", "protocol", "cutoff", "core")
+    }
     parts = split_dataset(open_dataset(arguments), **how)
     if parts.test.is_empty():
-        cause = f"from {arguments.cutoff} on" if arguments.cutoff else "the data is too small to split:"
+        cause = (
+            f"from {arguments.cutoff} on" if arguments.cutoff else "the data is too small to split:"
+        )
         raise DataError(f"{cause} no user has a new item to hold out")
     parts.train.write_csv(train_folder)
     write_csv(parts.test, test_file)
-    print(f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item")
+    print(
+        f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item"
+    )
     if (unscorable := parts.test.join(parts.train.interactions, on="user", how="anti")).height:
         print(
             f"{unscorable['user'].n_unique():,} of its {parts.test['user'].n_unique():,} users, with "
@@ -80,7 +87,9 @@ def train(arguments: Namespace) -> None:
     from connectionmind.recommender import Recommender
     from connectionmind.storage.versions import check_not_smaller
 
-    if not arguments.allow_smaller:  # saving checks too, but only after the minutes that training takes
+    if (
+        not arguments.allow_smaller
+    ):  # saving checks too, but only after the minutes that training takes
         check_not_smaller(arguments.out, dataset, dataset.interactions.height)
 
     # Several processes must all run the same stages, so they never resume.
@@ -109,7 +118,11 @@ def rollback(arguments: Namespace) -> None:
     from connectionmind.storage import versions
 
     manifest = versions.rollback(arguments.model)
-    trained = f" that was trained at {manifest['trained']}" if "trained" in manifest else " of an earlier release"
+    trained = (
+        f" that was trained at {manifest['trained']}"
+        if "trained" in manifest
+        else " of an earlier release"
+    )
     print(f"{arguments.model} is again the model{trained}. Another rollback undoes this one.")
 
 
@@ -131,13 +144,20 @@ def upgrade(arguments: Namespace) -> None:
     from connectionmind.storage import migrations
 
     if migrations.upgrade(arguments.model):
-        print(f"Upgraded {arguments.model}. Its earlier parts stay until you delete them and manifest.format-*.json.")
+        print(
+            f"Upgraded {arguments.model}. Its earlier parts stay until you delete them and manifest.format-*.json."
+        )
     else:
         print(f"{arguments.model} is up to date.")
 
 
 def recommend(arguments: Namespace) -> None:
-    from connectionmind.serving.batch.job import USERS_PER_CHUNK, check_output, in_this_process, write_answers
+    from connectionmind.serving.batch.job import (
+        USERS_PER_CHUNK,
+        check_output,
+        in_this_process,
+        write_answers,
+    )
 
     if arguments.out and arguments.history:
         raise OptionError("--out is for users; print a history's answer with --json")
@@ -162,7 +182,9 @@ def recommend(arguments: Namespace) -> None:
         from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
         from connectionmind.serving.batch.on_ray import RayScorer
 
-        ray = arguments.ray and RayScorer(arguments.ray, arguments.student_actors, arguments.policy_actors)
+        ray = arguments.ray and RayScorer(
+            arguments.ray, arguments.student_actors, arguments.policy_actors
+        )
         workers = arguments.workers or usual_workers(len(users), job)
         scorer = ray or (CoreScorer(workers) if workers > 1 else in_this_process)
         log.info(
@@ -171,20 +193,29 @@ def recommend(arguments: Namespace) -> None:
             arguments.out,
         )
         return
-    for start in track(range(0, len(users), USERS_PER_CHUNK), "chunks of users", len(users) // USERS_PER_CHUNK + 1):
+    for start in track(
+        range(0, len(users), USERS_PER_CHUNK), "chunks of users", len(users) // USERS_PER_CHUNK + 1
+    ):
         for answer in job.answers(model, users[start : start + USERS_PER_CHUNK]):
             _show(answer, arguments)
 
 
 def similar(arguments: Namespace) -> None:
     _show(
-        open_model(arguments).similar(arguments.item, arguments.k, where=arguments.where, cap=arguments.cap), arguments
+        open_model(arguments).similar(
+            arguments.item, arguments.k, where=arguments.where, cap=arguments.cap
+        ),
+        arguments,
     )
 
 
 def users_for(arguments: Namespace) -> None:
     answers = open_model(arguments).users_for(arguments.item, arguments.k)
-    print("\n".join(json.dumps(answer.to_dict()) for answer in answers) if arguments.json else audience_text(answers))
+    print(
+        "\n".join(json.dumps(answer.to_dict()) for answer in answers)
+        if arguments.json
+        else audience_text(answers)
+    )
 
 
 def match(arguments: Namespace) -> None:
@@ -192,7 +223,11 @@ def match(arguments: Namespace) -> None:
     how = {name: getattr(arguments, name) for name in ("end", "as_of", "limit", "offset", "order")}
     found = model.match(arguments.start, arguments.pattern, **how)
     titles = model.graph.nodes.title_of
-    print(json.dumps(found.to_dict()) if arguments.json else matches_text(found, titles, arguments.offset))
+    print(
+        json.dumps(found.to_dict())
+        if arguments.json
+        else matches_text(found, titles, arguments.offset)
+    )
 
 
 def post(arguments: Namespace) -> None:
@@ -200,7 +235,9 @@ def post(arguments: Namespace) -> None:
 
     changes = read_changes(arguments.changes)
     posted = open_model(arguments).post(*changes, skip_removed=arguments.skip_removed)
-    print(f"Stored {posted:,} changes; {len(changes) - posted - len(posted.skipped):,} were there already.")
+    print(
+        f"Stored {posted:,} changes; {len(changes) - posted - len(posted.skipped):,} were there already."
+    )
     if posted.skipped:
         numbers = ", ".join(str(place + 1) for place in posted.skipped)
         print(f"Skipped, for naming a deleted user or a withdrawn item: change number {numbers}.")
@@ -222,7 +259,11 @@ def report(arguments: Namespace) -> None:
 
 def refresh(arguments: Namespace) -> None:
     count = open_model(arguments).refresh()
-    print(f"Folded {count:,} changes into {arguments.model}." if count else f"{arguments.model} is up to date.")
+    print(
+        f"Folded {count:,} changes into {arguments.model}."
+        if count
+        else f"{arguments.model} is up to date."
+    )
 
 
 def _job(arguments: Namespace) -> Job:
@@ -234,12 +275,17 @@ def _job(arguments: Namespace) -> Job:
 def _show(answer: Any, arguments: Namespace) -> None:
     titles = answer.titles.get if getattr(arguments, "paths", False) else None
     first_rank = getattr(arguments, "offset", 0) + 1
-    print(json.dumps(answer.to_dict()) if arguments.json else answer_text(answer, titles, first_rank))
+    print(
+        json.dumps(answer.to_dict()) if arguments.json else answer_text(answer, titles, first_rank)
+    )
 
 
 def explain(arguments: Namespace) -> None:
     model = open_model(arguments)
-    how = _job(arguments).options | {"since": arguments.since, "allow_unknown": arguments.allow_unknown}
+    how = _job(arguments).options | {
+        "since": arguments.since,
+        "allow_unknown": arguments.allow_unknown,
+    }
     explanation = model.explain(arguments.user, arguments.item, **how)
     explanation = explanation.for_end_user() if arguments.end_user else explanation
     if arguments.out:
@@ -260,7 +306,9 @@ def plan(arguments: Namespace) -> None:
         from connectionmind.tasks.plans.examples import read_context
 
         if arguments.at or arguments.near:
-            raise OptionError("--at and --near go with --user; a context file holds its own time and place")
+            raise OptionError(
+                "--at and --near go with --user; a context file holds its own time and place"
+            )
         context = read_context(arguments.context)
         planned = open_planner(arguments).plan(context)
         print(json.dumps(planned._asdict()) if arguments.json else calls_text(planned.calls))
@@ -268,7 +316,11 @@ def plan(arguments: Namespace) -> None:
     model = open_model(arguments)
     itinerary = model.plan(arguments.user, arguments.at, arguments.near)
     itinerary = itinerary.for_end_user() if arguments.end_user else itinerary
-    print(json.dumps(itinerary.to_dict()) if arguments.json else itinerary_text(itinerary, model.graph.nodes.title_of))
+    print(
+        json.dumps(itinerary.to_dict())
+        if arguments.json
+        else itinerary_text(itinerary, model.graph.nodes.title_of)
+    )
 
 
 def train_planner(arguments: Namespace) -> None:
@@ -287,7 +339,9 @@ def train_planner(arguments: Namespace) -> None:
 
     planner = Planner.train(examples, library, settings=settings.plans, seed=arguments.seed)
     planner.save(arguments.out)
-    print(*training_summary.limits({"plans": planner.report}), f"Saved to {arguments.out}", sep="\n")
+    print(
+        *training_summary.limits({"plans": planner.report}), f"Saved to {arguments.out}", sep="\n"
+    )
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -297,7 +351,9 @@ def evaluate(arguments: Namespace) -> None:
         name: getattr(arguments, name)
         for name in ("route", "k", "repeats", "budget", "diversity", "new_share", "per_user")
     }
-    scores = scoring.evaluate(open_model(arguments), arguments.test, options=read_options(arguments), **how)
+    scores = scoring.evaluate(
+        open_model(arguments), arguments.test, options=read_options(arguments), **how
+    )
     print(json.dumps(scores, indent=2))
 
 

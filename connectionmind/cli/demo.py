@@ -22,15 +22,21 @@ DEMO_SETTINGS = Settings(
     teacher_examples=600,
     query=QuerySettings(encoder_steps=30, ranking_cases=2000),
 )
-PREMIERE = NewItem(item="premiere", title="The Silent Starship", text="Science fiction, space, slow")
+PREMIERE = NewItem(
+    item="premiere", title="The Silent Starship", text="Science fiction, space, slow"
+)
 PREMIERE_QUERY = "starship"
 
 
 def _show_premiere(model: Recommender) -> None:
     model.post(PREMIERE)
-    print(f"\nNobody has watched {PREMIERE.title}, and it has no tag or category: only its text links it to the graph.")
+    print(
+        f"\nNobody has watched {PREMIERE.title}, and it has no tag or category: only its text links it to the graph."
+    )
     neighbour = model.neighbours(f"item:{PREMIERE.item}")[1][0].target
-    fan = next(hop.target for hop in model.neighbours(neighbour)[1] if hop.relation == "interacted").partition(":")[2]
+    fan = next(
+        hop.target for hop in model.neighbours(neighbour)[1] if hop.relation == "interacted"
+    ).partition(":")[2]
     titles = model.graph.nodes.title_of
     print(explanation_text(model.explain(fan, PREMIERE.item, "student"), titles))
     print(
@@ -41,7 +47,10 @@ def _show_premiere(model: Recommender) -> None:
 def run_demo(out: Path | None, stages: Sequence[str]) -> None:
     if out:
         check_destination(out)
-    print("The data is generated: a film club whose members, films and viewings are all made up.", flush=True)
+    print(
+        "The data is generated: a film club whose members, films and viewings are all made up.",
+        flush=True,
+    )
     split = split_dataset(generate_demo())
     model = Recommender.train(split.train, settings=DEMO_SETTINGS, stages=stages)
     print(f"\n{report_text(model.report)}")
@@ -49,13 +58,17 @@ def run_demo(out: Path | None, stages: Sequence[str]) -> None:
     graph = model.graph
     by_activity = model.model.activity_ranks.argsort()
     for user in (by_activity[0], by_activity[len(by_activity) // 2]):
-        print(f"\n{answer_text(model.recommend(graph.nodes.own_id(user), k=3), graph.nodes.title_of)}")
+        print(
+            f"\n{answer_text(model.recommend(graph.nodes.own_id(user), k=3), graph.nodes.title_of)}"
+        )
 
     popular = []
     for user, wanted in scorable(graph, split.test).relevant.items():
         seen = graph.seen_items(graph.nodes.number(f"user:{user}"))
         popular.append(
-            ranking_metrics([graph.nodes.own_id(item) for item in graph.popular if item not in seen], wanted)
+            ranking_metrics(
+                [graph.nodes.own_id(item) for item in graph.popular if item not in seen], wanted
+            )
         )
     results = {
         "popularity": mean_metrics(popular),
@@ -63,13 +76,17 @@ def run_demo(out: Path | None, stages: Sequence[str]) -> None:
         "policy": evaluate(model, split.test, "policy"),
         "routed (default)": evaluate(model, split.test),
     }
-    print(f"\nOn the last fifth of the generated log, which training never saw:\n  {'':18}NDCG@10  Recall@10")
+    print(
+        f"\nOn the last fifth of the generated log, which training never saw:\n  {'':18}NDCG@10  Recall@10"
+    )
     for name, scores in results.items():
         print(f"  {name:18}{scores['ndcg@10']:7.4f}{scores['recall@10']:11.4f}")
     user = graph.nodes.own_id(by_activity[0])
     if "viewing" in stages:
         film = graph.nodes.own_id(graph.popular[0])
-        print(f"\nWhile viewing {film}:\n{answer_text(model.recommend(user, k=3, viewing=film), graph.nodes.title_of)}")
+        print(
+            f"\nWhile viewing {film}:\n{answer_text(model.recommend(user, k=3, viewing=film), graph.nodes.title_of)}"
+        )
     if "query" in stages:
         _show_premiere(model)
     if out:

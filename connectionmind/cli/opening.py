@@ -31,7 +31,15 @@ def open_model(arguments: Namespace) -> Recommender:
 
     if "deadline" in arguments and arguments.deadline is None and not arguments.backend_model:
         arguments.deadline = arguments.usual_deadline
-    options = ("policy_share", "control_share", "deadline", "backend", "backend_model", "plan_backend", "wording")
+    options = (
+        "policy_share",
+        "control_share",
+        "deadline",
+        "backend",
+        "backend_model",
+        "plan_backend",
+        "wording",
+    )
     return Recommender.load(
         arguments.model, **{name: getattr(arguments, name) for name in options if name in arguments}
     )

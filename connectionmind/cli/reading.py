@@ -18,7 +18,10 @@ DATA_HELP = (
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     add_reading(parser).add_argument(
-        "--bbox", type=bounding_box, metavar="S,W,N,E", help="keep the Foursquare venues inside these degrees"
+        "--bbox",
+        type=bounding_box,
+        metavar="S,W,N,E",
+        help="keep the Foursquare venues inside these degrees",
     )
 
 
@@ -41,7 +44,9 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="of a database, as interactions=orders",
     )
     reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
-    reading.add_argument("--order", metavar="COLUMN", help="a column that orders rows of the same time")
+    reading.add_argument(
+        "--order", metavar="COLUMN", help="a column that orders rows of the same time"
+    )
     reading.add_argument(
         "--split",
         type=pair,
@@ -60,19 +65,34 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="as view=0.2, skip=0, hide=-1 or shown=neutral",
     )
     reading.add_argument(
-        "--trait", action="append", default=[], metavar="COLUMN", help="a column of users that may steer answers"
+        "--trait",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a column of users that may steer answers",
     )
-    reading.add_argument("--min-rating", type=float, metavar="N", help="the lowest rating that is a liking")
     reading.add_argument(
-        "--unrated", type=ratings, metavar="N,N", help='the ratings that mean "not rated", as 0 or 0,99, or none'
+        "--min-rating", type=float, metavar="N", help="the lowest rating that is a liking"
+    )
+    reading.add_argument(
+        "--unrated",
+        type=ratings,
+        metavar="N,N",
+        help='the ratings that mean "not rated", as 0 or 0,99, or none',
     )
     reading.add_argument("--encoding", metavar="NAME", help="of text files, as gbk or cp1251")
-    reading.add_argument("--separator", type=character, metavar="CHARACTER", help="of text files, as ';' or tab")
-    reading.add_argument("--quoting", metavar="STYLE", help="of text files: doubled, backslash or none")
+    reading.add_argument(
+        "--separator", type=character, metavar="CHARACTER", help="of text files, as ';' or tab"
+    )
+    reading.add_argument(
+        "--quoting", metavar="STYLE", help="of text files: doubled, backslash or none"
+    )
     return reading
 
 
-def read_options(arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None) -> ReadOptions:
+def read_options(
+    arguments: Namespace, bounding_box: tuple[float, float, float, float] | None = None
+) -> ReadOptions:
     from connectionmind.datasets import ReadOptions
 
     return ReadOptions(

@@ -71,35 +71,54 @@ def assemble(raw: Mapping[str, RawTable], options: ReadOptions, strict: bool) ->
         columns["interactions"] |= details
     frames, twins = with_twins_merged(frames)
     if twins:
-        log = log.noting(f"ids merged with another from which they differ in ways that do not show: {twins:,}")
+        log = log.noting(
+            f"ids merged with another from which they differ in ways that do not show: {twins:,}"
+        )
     side_tables = {name: frames[name] for name in raw if name != "interactions"}
     frames = move_built_in_edges(frames)
     traits = trait_edges(frames["users"], _trait_columns(frames["users"], options, strict))
     frames["edges"] = pl.concat([frames["edges"], *traits.values()], how="diagonal")
-    frames["users"] = frames["users"].select("user", "title")  # no address or the like enters a model
+    frames["users"] = frames["users"].select(
+        "user", "title"
+    )  # no address or the like enters a model
     further = {
-        "items": ("kept for filters", [name.removeprefix(MARK) for name in further_names(frames["items"])]),
+        "items": (
+            "kept for filters",
+            [name.removeprefix(MARK) for name in further_names(frames["items"])],
+        ),
         "users": ("made relations", list(traits)),
     }
     if frames["interactions"].is_empty():
         raise DataError(f"{log.origin}: the table is empty; no row has both a user and an item")
     if strict:
         _check_options_took_effect(options, raw, columns, frames["interactions"])
-    log_ids = {name: frames["interactions"][name].unique() for name in ("user", "item") if side_tables}
-    raw |= {name: coverage(name, table, raw[name], log_ids, strict) for name, table in side_tables.items()}
+    log_ids = {
+        name: frames["interactions"][name].unique() for name in ("user", "item") if side_tables
+    }
+    raw |= {
+        name: coverage(name, table, raw[name], log_ids, strict)
+        for name, table in side_tables.items()
+    }
     meanings = _meanings_of(frames["interactions"], log, columns["interactions"], options)
     rows, assumed = _with_plain_ratings(frames["interactions"], meanings)
     frames["interactions"] = rows.with_columns(meanings.strengths(rows)).drop_nulls("strength")
     if frames["interactions"].is_empty():
-        raise DataError(f"{log.origin}: every row is of a neutral kind; if they are likings, say so with --kind KIND=1")
+        raise DataError(
+            f"{log.origin}: every row is of a neutral kind; if they are likings, say so with --kind KIND=1"
+        )
     if neutral := rows.height - frames["interactions"].height:
         dropped["interactions: the kind is neutral"] = neutral
     raw["interactions"] = replace(log, notes=(*log.notes, *assumed))
-    sources = {name: _source(given, columns[name], *further.get(name, ("", []))) for name, given in raw.items()}
+    sources = {
+        name: _source(given, columns[name], *further.get(name, ("", [])))
+        for name, given in raw.items()
+    }
     return Assembled(frames, dropped, sources, meanings)
 
 
-def _meanings_of(log: pl.DataFrame, raw: RawTable, columns: Mapping[str, str], options: ReadOptions) -> Meanings:
+def _meanings_of(
+    log: pl.DataFrame, raw: RawTable, columns: Mapping[str, str], options: ReadOptions
+) -> Meanings:
     try:
         scale = scale_of(log["rating"], options)
     except DataError as error:
@@ -124,7 +143,9 @@ def _with_plain_ratings(log: pl.DataFrame, meanings: Meanings) -> tuple[pl.DataF
         log = log.with_columns(rating.replace(marks, None))
     if meanings.min_rating is None and log["rating"].count():
         notes.append("the ratings fit no scale, and are read as counts")
-        log = log.with_columns(weight=pl.col("weight").fill_null(rating), rating=pl.lit(None, pl.Float64))
+        log = log.with_columns(
+            weight=pl.col("weight").fill_null(rating), rating=pl.lit(None, pl.Float64)
+        )
     return log, notes
 
 
@@ -133,38 +154,60 @@ def _trait_columns(users: pl.DataFrame, options: ReadOptions, strict: bool) -> l
     columns = [name.removeprefix(MARK) for name in further_names(users)]
     missing = [name for name in options.traits if plain_name(name) not in map(plain_name, columns)]
     if missing and strict:
-        raise OptionError(f"--trait {missing[0]}: the users table has no such column among {columns}")
+        raise OptionError(
+            f"--trait {missing[0]}: the users table has no such column among {columns}"
+        )
     return [name for name in columns if plain_name(name) in map(plain_name, options.traits)]
 
 
 def _source(raw: RawTable, columns: Mapping[str, str], use: str, further: list[str]) -> Source:
     """`further` are the columns that are none of ours, and have this `use`."""
-    others = (cells.name for cells in raw.cells if cells.name not in columns.values() and cells.count())
-    unused = [name for name in others if RECBOLE_TYPE.sub("", name).removeprefix(MARK) not in further]
-    notes = [f"columns {what}: {', '.join(names)}" for what, names in ((use, further), ("not used", unused)) if names]
+    others = (
+        cells.name for cells in raw.cells if cells.name not in columns.values() and cells.count()
+    )
+    unused = [
+        name for name in others if RECBOLE_TYPE.sub("", name).removeprefix(MARK) not in further
+    ]
+    notes = [
+        f"columns {what}: {', '.join(names)}"
+        for what, names in ((use, further), ("not used", unused))
+        if names
+    ]
     return Source(Path(raw.origin).name, columns, (*raw.notes, *notes))
 
 
 def _check_options_took_effect(
-    options: ReadOptions, raw: Mapping[str, RawTable], columns: Mapping[str, Mapping[str, str]], log: pl.DataFrame
+    options: ReadOptions,
+    raw: Mapping[str, RawTable],
+    columns: Mapping[str, Mapping[str, str]],
+    log: pl.DataFrame,
 ) -> None:
     ours = {column for table in TABLES.values() for column in table.dtypes}
     matched = {
         table.option_for(column, options)
         for name, given in raw.items()
-        for table in (TABLES[name], *([ITEM_DETAILS] if name == "interactions" and "items" not in raw else []))
+        for table in (
+            TABLES[name],
+            *([ITEM_DETAILS] if name == "interactions" and "items" not in raw else []),
+        )
         for column in asked_columns(given, table, options)
     }
     for key, theirs in options.columns.items():
         if key.rpartition(".")[2] not in ours:
-            raise OptionError(f"--column {key}={theirs}: {key!r} is not one of our columns: {', '.join(sorted(ours))}")
+            raise OptionError(
+                f"--column {key}={theirs}: {key!r} is not one of our columns: {', '.join(sorted(ours))}"
+            )
         if key not in matched:
-            raise OptionError(f"--column {key}={theirs}: no table with a {key!r} has a column {theirs!r}")
+            raise OptionError(
+                f"--column {key}={theirs}: no table with a {key!r} has a column {theirs!r}"
+            )
     names = {plain_name(name) for given in raw.values() for name in given.cells.columns}
     if absent_lists := [name for name in options.lists if plain_name(name) not in names]:
         raise OptionError(f"--split: no table has a column {absent_lists[0]!r}")
     if options.order and "order" not in columns["interactions"]:
-        raise OptionError(f"--order: the log needs a time column, and beside it an unused one named {options.order!r}")
+        raise OptionError(
+            f"--order: the log needs a time column, and beside it an unused one named {options.order!r}"
+        )
     needs = {
         "--kind": (bool(options.kinds), "kind"),
         "--min-rating": (options.min_rating is not None, "rating"),
@@ -178,7 +221,11 @@ def _check_options_took_effect(
                 f"name yours with --column {column}=NAME"
             )
     kinds = log["kind"].drop_nulls().unique().str.to_lowercase().sort().to_list()
-    if unknown := [kind for kind in options.kinds if plain_name(kind) not in map(plain_name, kinds)]:
-        raise OptionError(f"--kind: no row is of the kind {unknown[0]!r}; the kinds are {kinds[:20]}")
+    if unknown := [
+        kind for kind in options.kinds if plain_name(kind) not in map(plain_name, kinds)
+    ]:
+        raise OptionError(
+            f"--kind: no row is of the kind {unknown[0]!r}; the kinds are {kinds[:20]}"
+        )
     if absent := [mark for mark in options.unrated or () if not (log["rating"] == mark).any()]:
         raise OptionError(f"--unrated: no row has the rating {absent[0]:g}")

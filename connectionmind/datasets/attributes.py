@@ -25,7 +25,11 @@ def further_columns(raw: RawTable, used: set[str]) -> dict[str, pl.Series]:
         cells = bracketed_lists(cells)
         if isinstance(dtype := cells.dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
             cells = cells.cast(pl.List(pl.String)).list.join("|")
-        if cells.name not in used and not cells.dtype.is_nested() and (text := as_text(cells)).count():
+        if (
+            cells.name not in used
+            and not cells.dtype.is_nested()
+            and (text := as_text(cells)).count()
+        ):
             columns[MARK + RECBOLE_TYPE.sub("", cells.name).removeprefix(MARK)] = text
     return columns
 
@@ -44,7 +48,9 @@ def trait_edges(users: pl.DataFrame, columns: list[str]) -> dict[str, pl.DataFra
     for column in columns:
         rows = users.select("user", value=pl.col(MARK + column).str.split("|"))
         rows = rows.explode("value", empty_as_null=True, keep_nulls=True).drop_nulls()
-        rows = rows.with_columns(_spelled_alike(rows["value"].str.strip_chars())).unique(maintain_order=True)
+        rows = rows.with_columns(_spelled_alike(rows["value"].str.strip_chars())).unique(
+            maintain_order=True
+        )
         rows = rows.with_columns(_in_ranges(rows["value"]))
         if (rows := rows.filter(pl.len().over("value") >= FEWEST_SHARING)).height:
             edges[column] = rows.select(
@@ -62,7 +68,9 @@ def trait_of(column: str, value: str, known: list[str]) -> str:
     ranges = {own_id: RANGE.fullmatch(own_id.removeprefix(f"{column}: ")) for own_id in known}
     try:
         gaps = {
-            own_id: max(float(m[1]) - float(value), float(value) - float(m[2])) for own_id, m in ranges.items() if m
+            own_id: max(float(m[1]) - float(value), float(value) - float(m[2]))
+            for own_id, m in ranges.items()
+            if m
         }
     except ValueError:
         gaps = {}
@@ -90,5 +98,12 @@ def _in_ranges(values: pl.Series) -> pl.Series:
     if numbers.null_count() or numbers.n_unique() <= MOST_NUMBERS or are_ids:
         return values
     part = (pl.col("number").rank("min") - 1) * RANGES // pl.len()
-    ends = (pl.col("value").sort_by("number").first().over(part), pl.col("value").sort_by("number").last().over(part))
-    return pl.DataFrame({"value": values, "number": numbers}).select(value=pl.format("{} to {}", *ends)).to_series()
+    ends = (
+        pl.col("value").sort_by("number").first().over(part),
+        pl.col("value").sort_by("number").last().over(part),
+    )
+    return (
+        pl.DataFrame({"value": values, "number": numbers})
+        .select(value=pl.format("{} to {}", *ends))
+        .to_series()
+    )

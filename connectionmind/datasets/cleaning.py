@@ -12,7 +12,14 @@ from connectionmind.datasets.joins import TYPED_COLUMNS
 from connectionmind.datasets.lists import without_lists
 from connectionmind.datasets.meanings import VERDICT_WORDS
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import KEYS, LONGEST_ID, NUMBER_COLUMNS, ReadOptions, Table, plain_name
+from connectionmind.datasets.schema import (
+    KEYS,
+    LONGEST_ID,
+    NUMBER_COLUMNS,
+    ReadOptions,
+    Table,
+    plain_name,
+)
 from connectionmind.datasets.ties import note_on_ties, places
 from connectionmind.datasets.values import as_names, as_numbers, as_text, as_times, as_values
 
@@ -36,7 +43,9 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
     found = choose_columns(raw, table, options)
     raw = without_lists(raw, found, table, options)
     if "time" in found and (clock := clock_column(raw, found["time"])):
-        joined = pl.concat_str(found["time"], clock, separator=" ").fill_null(pl.col(found["time"]).cast(pl.String))
+        joined = pl.concat_str(found["time"], clock, separator=" ").fill_null(
+            pl.col(found["time"]).cast(pl.String)
+        )
         raw, found = replace(raw, cells=raw.cells.with_columns(joined)), found | {"clock": clock}
     frame = pl.DataFrame(
         {
@@ -53,12 +62,20 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
     rules = {"an id is missing": pl.all_horizontal(pl.col(*table.required).is_not_null())}
     for column in (column for column in table.required if frame[column].dtype == pl.String):
         too_long = frame[column].str.len_chars() > LONGEST_ID
-        raw.refuse(too_long, frame[column].str.head(30), f"the {column} {{}}... has over {LONGEST_ID:,} characters")
+        raw.refuse(
+            too_long,
+            frame[column].str.head(30),
+            f"the {column} {{}}... has over {LONGEST_ID:,} characters",
+        )
     if table.name == "friends":
         rules["a user is their own friend"] = pl.col("user") != pl.col("friend")
     if table.name == "items":
         for column, limit in (("latitude", 90), ("longitude", 180)):
-            raw.refuse(frame[column].abs() > limit, frame[column], f"{column} {{}} is beyond {limit} degrees")
+            raw.refuse(
+                frame[column].abs() > limit,
+                frame[column],
+                f"{column} {{}} is beyond {limit} degrees",
+            )
         frame = _row_for_each_category(frame)
     if table.name == "edges":
         frame = with_built_in_types(frame)
@@ -79,11 +96,15 @@ def clean_table(raw: RawTable, table: Table, options: ReadOptions) -> CleanTable
 
 def _without_totals(raw: RawTable) -> tuple[RawTable, int]:
     """A report's first or last row may sum up the others: it opens with such a word, and has only figures besides."""
-    cells = raw.cells.select(~pl.selectors.nested() & ~pl.selectors.object() & ~pl.selectors.binary())
+    cells = raw.cells.select(
+        ~pl.selectors.nested() & ~pl.selectors.object() & ~pl.selectors.binary()
+    )
     ends = {*range(min(1, cells.height)), *range(max(0, cells.height - LAST_ROWS), cells.height)}
     totals = []
     for row in ends:
-        filled = as_text(pl.Series([str(cell) for cell in cells.row(row) if cell is not None], dtype=pl.String))
+        filled = as_text(
+            pl.Series([str(cell) for cell in cells.row(row) if cell is not None], dtype=pl.String)
+        )
         filled = filled.drop_nulls()
         is_label = filled.str.contains(TOTAL)
         if is_label.head(1).any() and (is_label | filled.str.contains(r"^\P{L}")).all():
@@ -92,11 +113,17 @@ def _without_totals(raw: RawTable) -> tuple[RawTable, int]:
         # The word is somebody's name if it stands in other rows too.
         others = cells.filter(~pl.int_range(pl.len()).is_in(totals)).select(pl.col(pl.String))
         labels = {row: next(cell for cell in cells.row(row) if cell) for row in totals}
-        totals = [row for row in totals if not any((column == str(labels[row])).any() for column in others)]
+        totals = [
+            row
+            for row in totals
+            if not any((column == str(labels[row])).any() for column in others)
+        ]
     if not totals:
         return raw, 0
     # Emptied and not removed, so that each row keeps its line.
-    emptied = raw.cells.select(pl.when(~pl.int_range(pl.len()).is_in(totals)).then(pl.all()).name.keep())
+    emptied = raw.cells.select(
+        pl.when(~pl.int_range(pl.len()).is_in(totals)).then(pl.all()).name.keep()
+    )
     return replace(raw, cells=emptied), len(totals)
 
 
@@ -105,13 +132,18 @@ def _in_order(
 ) -> tuple[pl.DataFrame, RawTable, dict[str, str]]:
     """Sorted as the options say, or else with a note if the times leave much of the order open."""
     unused = raw.cells.drop(found.values())
-    name = next((name for name in unused.columns if plain_name(name) == plain_name(options.order or "")), None)
+    name = next(
+        (name for name in unused.columns if plain_name(name) == plain_name(options.order or "")),
+        None,
+    )
     if name is None or "time" not in found:
         note = note_on_ties(log, unused)
         return log, raw.noting(note) if note else raw, found
     text = as_values(unused[name])
     order = places(text)
-    raw.refuse(text.is_not_null() & order.is_null(), text, f"{name} {{}} is neither a number nor a time")
+    raw.refuse(
+        text.is_not_null() & order.is_null(), text, f"{name} {{}} is neither a number nor a time"
+    )
     rows = log.select(pl.arg_sort_by("time", order, maintain_order=True)).to_series()
     return log[rows], raw.with_rows(raw.cells[rows]), found | {"order": name}
 
@@ -126,7 +158,9 @@ def _typed(cells: pl.Series, column: str, raw: RawTable, options: ReadOptions) -
             cells = cells.cast(pl.String).replace(words, verdicts.fill_null(words))
     if column in NUMBER_COLUMNS:
         return as_numbers(cells, raw, is_amount=column == "weight")
-    return as_names(cells) if column in ("user", "item", "friend", *TYPED_COLUMNS) else as_text(cells)
+    return (
+        as_names(cells) if column in ("user", "item", "friend", *TYPED_COLUMNS) else as_text(cells)
+    )
 
 
 def _row_for_each_category(items: pl.DataFrame) -> pl.DataFrame:

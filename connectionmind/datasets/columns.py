@@ -22,11 +22,27 @@ from connectionmind.errors import DataError
 
 SAMPLE_ROWS, DAY = 500, 86_400_000
 DATE_NAMES = {"date", "datetime", "timestamp"}
-TIME_NAMES = DATE_NAMES | {"time", "ts", "dt", "dat", "at", "day", "when", "epoch", "unix", "unixtime", "utc"}
+TIME_NAMES = DATE_NAMES | {
+    "time",
+    "ts",
+    "dt",
+    "dat",
+    "at",
+    "day",
+    "when",
+    "epoch",
+    "unix",
+    "unixtime",
+    "utc",
+}
 # The dates of a person or an item, not of the event.
-OTHER_DATES = re.compile(r"birth|^dob$|sign[_ -]?up|regist|joined|since|release|publi(sh|cat)|launch|expir", re.I)
+OTHER_DATES = re.compile(
+    r"birth|^dob$|sign[_ -]?up|regist|joined|since|release|publi(sh|cat)|launch|expir", re.I
+)
 # What befell the order or the record afterwards.
-LATER_DATES = re.compile(r"updat|modif|edited|ship|deliver|fulfil|cancel|refund|return|export|load|sync", re.I)
+LATER_DATES = re.compile(
+    r"updat|modif|edited|ship|deliver|fulfil|cancel|refund|return|export|load|sync", re.I
+)
 VERDICT_NAMES = {
     "rating", "ratings", "star", "stars", "score", "overall", "grade", "label", "verdict", "feedback", "sentiment",
     "like", "liked", "click", "clicked", "vote", "voted", "thumbs", "recommend", "recommended", "target",
@@ -53,7 +69,9 @@ def choose_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[st
         if column not in table.dtypes or column in asked or (column in found and column != "time"):
             continue
         taken = [name for other, name in found.items() if other != column]
-        rest = [cells for cells in raw.cells if cells.name not in taken and not cells.dtype.is_nested()]
+        rest = [
+            cells for cells in raw.cells if cells.name not in taken and not cells.dtype.is_nested()
+        ]
         if len(candidates := find(rest, options)) > 1:
             key = table.option_key(column)
             raise DataError(
@@ -66,7 +84,9 @@ def choose_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[st
 
 
 def has_required_columns(raw: RawTable, table: Table, options: ReadOptions) -> bool:
-    return (table.match(raw.cells.columns, options) | asked_columns(raw, table, options)).keys() >= set(table.required)
+    return (
+        table.match(raw.cells.columns, options) | asked_columns(raw, table, options)
+    ).keys() >= set(table.required)
 
 
 def asked_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[str, str]:
@@ -78,7 +98,11 @@ def asked_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[str
         if not (key := table.option_for(column, options)):
             continue
         wanted = options.columns[key]
-        if (wanted.isdecimal() or not wanted) and table.is_side_table and key in TABLES["interactions"].dtypes:
+        if (
+            (wanted.isdecimal() or not wanted)
+            and table.is_side_table
+            and key in TABLES["interactions"].dtypes
+        ):
             continue  # a place in the log says nothing of the other files
         if plain_name(wanted) in by_name:
             asked[column] = by_name[plain_name(wanted)]
@@ -91,20 +115,33 @@ def asked_columns(raw: RawTable, table: Table, options: ReadOptions) -> dict[str
 
 def clock_column(raw: RawTable, date: str) -> str | None:
     """The time of day that goes with a column of bare dates."""
-    clock = next((cells for cells in raw.cells if plain_name(cells.name) == "time" and cells.name != date), None)
+    clock = next(
+        (cells for cells in raw.cells if plain_name(cells.name) == "time" and cells.name != date),
+        None,
+    )
     if clock is None or not _most(_sample(clock).str.contains(r"^\d\d?:\d\d")):
         return None
-    return clock.name if _sample(raw.cells[date]).str.contains(r"^[^:]*\d[-/., ][^:]*\d$").all() else None
+    return (
+        clock.name
+        if _sample(raw.cells[date]).str.contains(r"^[^:]*\d[-/., ][^:]*\d$").all()
+        else None
+    )
 
 
-def missing_column(raw: RawTable, table: Table, column: str, wanted: str | None = None) -> DataError:
+def missing_column(
+    raw: RawTable, table: Table, column: str, wanted: str | None = None
+) -> DataError:
     if raw.has_header or raw.cells.is_empty():
         return DataError(
             f"{raw.origin}, header: no {wanted or column!r} column among {raw.cells.columns}; "
             f"name yours with --column {table.option_key(column)}=NAME"
         )
-    example = " ".join(f"--column {table.option_key(name)}={place}" for place, name in enumerate(table.required, 1))
-    lists = f"; for a user and then their items, give --column item={LISTED_ITEMS}" * (table.name == "interactions")
+    example = " ".join(
+        f"--column {table.option_key(name)}={place}" for place, name in enumerate(table.required, 1)
+    )
+    lists = f"; for a user and then their items, give --column item={LISTED_ITEMS}" * (
+        table.name == "interactions"
+    )
     return DataError(
         f"{raw.origin}: no header line names the {column}, and the first row is {list(raw.cells.row(0))[:10]}; "
         f"name the columns by place, from 1 to {raw.cells.width}, such as {example}, "
@@ -113,7 +150,10 @@ def missing_column(raw: RawTable, table: Table, column: str, wanted: str | None 
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", RECBOLE_TYPE.sub("", name))]
+    return [
+        word.lower()
+        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", RECBOLE_TYPE.sub("", name))
+    ]
 
 
 def _spread(cells: pl.Series) -> pl.Series:
@@ -135,12 +175,20 @@ def _times(rest: list[pl.Series], options: ReadOptions) -> list[str]:
     possible = [cells for cells in rest if not OTHER_DATES.search(cells.name)]
     dated = {cells.name: _spread(cells) for cells in possible if _holds_dates(cells, options)}
     if len(dated) < 2:
-        return list(dated) or known[:1] or [cells.name for cells in possible if _is_named_as_date(cells)]
+        return (
+            list(dated)
+            or known[:1]
+            or [cells.name for cells in possible if _is_named_as_date(cells)]
+        )
     if (known := [name for name in known if name in dated]) and plain_name(known[0]) == "time":
         return known[:1]
     names = [name for name in dated if not (known and LATER_DATES.search(name))]
-    times = pl.DataFrame({name: readable_times(dated[name], options.time_format)[0] for name in names})
-    gap = times.select((pl.max_horizontal(pl.all()) - pl.min_horizontal(pl.all())).max()).item() or 0
+    times = pl.DataFrame(
+        {name: readable_times(dated[name], options.time_format)[0] for name in names}
+    )
+    gap = (
+        times.select((pl.max_horizontal(pl.all()) - pl.min_horizontal(pl.all())).max()).item() or 0
+    )
     if gap >= 1.5 * DAY:
         return names  # a bare `Date` may be the day of the entry, and the event's stand beside it
     # One moment written twice, as a day and as an instant.
@@ -161,7 +209,11 @@ def _holds_dates(cells: pl.Series, options: ReadOptions) -> bool:
     long = sample.str.len_chars() >= 8
     if words & TIME_NAMES:
         return _most((times >= FIRST_DATE) & (long | bool(words & DATE_NAMES)))
-    return _most(long) and not cells.name.lower().endswith("id") and bool(times.is_between(*EPOCH_YEARS).all())
+    return (
+        _most(long)
+        and not cells.name.lower().endswith("id")
+        and bool(times.is_between(*EPOCH_YEARS).all())
+    )
 
 
 def _is_named_as_date(cells: pl.Series) -> bool:
@@ -169,7 +221,9 @@ def _is_named_as_date(cells: pl.Series) -> bool:
     words, sample = set(_words(cells.name)), _sample(cells)
     if "timestamp" in words:
         return not words & OTHER_NUMBERS
-    return bool(words & TIME_NAMES) and _most(sample.str.contains(r"\D(19|20)\d\d|(19|20)\d\d\D|\d[/.-]\d+[/.-]\d"))
+    return bool(words & TIME_NAMES) and _most(
+        sample.str.contains(r"\D(19|20)\d\d|(19|20)\d\d\D|\d[/.-]\d+[/.-]\d")
+    )
 
 
 def _verdicts(rest: list[pl.Series], _: ReadOptions) -> list[str]:
@@ -197,9 +251,13 @@ def _holds_stars(cells: pl.Series) -> bool:
 
 def _kinds(rest: list[pl.Series], _: ReadOptions) -> list[str]:
     """Columns of a few words, of which one says that an item was disliked."""
-    texts = (cells.unique() for cells in rest if cells.dtype in (pl.String, pl.Categorical, pl.Enum))
+    texts = (
+        cells.unique() for cells in rest if cells.dtype in (pl.String, pl.Categorical, pl.Enum)
+    )
     return [
-        words.name for words in texts if len(words) <= 20 and as_values(words).str.to_lowercase().is_in(DISLIKES).any()
+        words.name
+        for words in texts
+        if len(words) <= 20 and as_values(words).str.to_lowercase().is_in(DISLIKES).any()
     ]
 
 

@@ -47,7 +47,9 @@ def read_database(source: str | Path, options: ReadOptions) -> RawTables:
         chosen = _chosen(present, options)
         tables = {ours: _read_table(connection, theirs) for ours, theirs in chosen.items()}
     if unused := [name for name in present if name not in chosen.values()]:
-        tables["interactions"] = tables["interactions"].noting(f"tables not used: {', '.join(unused)}")
+        tables["interactions"] = tables["interactions"].noting(
+            f"tables not used: {', '.join(unused)}"
+        )
     return tables
 
 
@@ -65,10 +67,16 @@ def _url_of(source: str | Path) -> URL:
     except (sqlalchemy.exc.ArgumentError, ValueError):
         url = None
     if url is None:
-        raise DataError(f"the database's URL cannot be read; write it like {EXAMPLE}, with %40 for @ and %2F for /")
+        raise DataError(
+            f"the database's URL cannot be read; write it like {EXAMPLE}, with %40 for @ and %2F for /"
+        )
     if url.get_backend_name() == "sqlite":
         return _read_only(Path(url.database or ""))
-    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+    return (
+        url.set(drivername="postgresql+psycopg")
+        if url.drivername in ("postgres", "postgresql")
+        else url
+    )
 
 
 def _read_only(path: Path) -> URL:
@@ -87,7 +95,9 @@ def _connected(url: URL) -> Iterator[Connection]:
 
     try:
         isolation = "REPEATABLE READ" if url.get_backend_name() == "postgresql" else None
-        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, isolation_level=isolation)
+        engine = sqlalchemy.create_engine(
+            url, poolclass=sqlalchemy.NullPool, isolation_level=isolation
+        )
         with engine.connect() as connection:
             yield connection
         return
@@ -97,7 +107,12 @@ def _connected(url: URL) -> Iterator[Connection]:
         cause = f"its kind is not known; a URL is like {EXAMPLE}"
     except sqlalchemy.exc.SQLAlchemyError as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
-    in_query = (each for key, values in url.normalized_query.items() if PASSWORD_KEY.search(key) for each in values)
+    in_query = (
+        each
+        for key, values in url.normalized_query.items()
+        if PASSWORD_KEY.search(key)
+        for each in values
+    )
     for password in filter(None, [url.password, *in_query]):
         cause = cause.replace(password, "***")
     # Outside the handlers, so that no traceback carries the driver's own error.
@@ -108,7 +123,11 @@ def _chosen(present: list[str], options: ReadOptions) -> dict[str, str]:
     """Our tables' names, each with the database's."""
     by_case = {name.lower(): name for name in present}
     named = {ours: by_case.get(theirs.lower(), theirs) for ours, theirs in options.tables.items()}
-    chosen = {ours: by_case[ours] for ours in TABLES if ours in by_case and by_case[ours] not in named.values()}
+    chosen = {
+        ours: by_case[ours]
+        for ours in TABLES
+        if ours in by_case and by_case[ours] not in named.values()
+    }
     chosen |= named
     if "interactions" not in chosen and len(others := set(present) - set(chosen.values())) == 1:
         chosen["interactions"] = others.pop()
@@ -127,7 +146,9 @@ def _read_table(connection: Connection, name: str) -> RawTable:
     inspector = sqlalchemy.inspect(connection)
     schema, _, bare = ("", "", name) if inspector.has_table(name) else name.rpartition(".")
     if not inspector.has_table(bare, schema or None):
-        raise DataError(f"the database has no table {name!r}, but {', '.join(inspector.get_table_names())}")
+        raise DataError(
+            f"the database has no table {name!r}, but {', '.join(inspector.get_table_names())}"
+        )
     # The columns get no types: SQLite's cells need not be of those that its tables declare.
     columns = [column["name"] for column in inspector.get_columns(bare, schema or None)]
     key = inspector.get_pk_constraint(bare, schema or None)["constrained_columns"]
@@ -135,12 +156,19 @@ def _read_table(connection: Connection, name: str) -> RawTable:
     query = sqlalchemy.select(table).order_by(*(table.c[column] for column in key))
 
     origin = f"the table {name}"
-    if (count := connection.scalar(sqlalchemy.select(sqlalchemy.func.count()).select_from(table)) or 0) > MOST_ROWS:
+    if (
+        count := connection.scalar(sqlalchemy.select(sqlalchemy.func.count()).select_from(table))
+        or 0
+    ) > MOST_ROWS:
         raise DataError(f"{origin}: {count:,} rows, and a table may have {MOST_ROWS:,}")
     parts = [pl.DataFrame(schema=dict.fromkeys(columns, pl.Null))]
     for rows in connection.execution_options(yield_per=ROWS_AT_ONCE).execute(query).partitions():
         cells = map(from_objects, zip(*rows, strict=True))
-        parts.append(pl.DataFrame({name: _null_if_empty(each) for name, each in zip(columns, cells, strict=True)}))
+        parts.append(
+            pl.DataFrame(
+                {name: _null_if_empty(each) for name, each in zip(columns, cells, strict=True)}
+            )
+        )
     return RawTable(pl.concat(parts, how="vertical_relaxed").cast({pl.Null: pl.String}), origin)
 
 

@@ -35,7 +35,9 @@ class SplitRecord(BaseModel):
 
     def write(self, folder: Path) -> None:
         if self != SplitRecord():
-            (folder / SPLIT_RECORD).write_text(self.model_dump_json(exclude_defaults=True), encoding="utf-8")
+            (folder / SPLIT_RECORD).write_text(
+                self.model_dump_json(exclude_defaults=True), encoding="utf-8"
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +50,12 @@ class Dataset:
     tags: pl.DataFrame
     edges: pl.DataFrame
     queries: pl.DataFrame
-    users: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=TABLES["users"].dtypes), kw_only=True)
-    entities: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=TABLES["entities"].dtypes), kw_only=True)
+    users: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(schema=TABLES["users"].dtypes), kw_only=True
+    )
+    entities: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(schema=TABLES["entities"].dtypes), kw_only=True
+    )
     dropped: Mapping[str, int] = field(default_factory=dict)
     sources: Mapping[str, Source] = field(default_factory=dict)
     unused_files: tuple[str, ...] = ()
@@ -74,12 +80,18 @@ class Dataset:
         entities: Any = None,
     ) -> Dataset:
         """From polars or pandas frames, or anything else that `polars.DataFrame` takes."""
-        given = zip(TABLES, (interactions, friends, items, tags, edges, queries, users, entities), strict=True)
+        given = zip(
+            TABLES,
+            (interactions, friends, items, tags, edges, queries, users, entities),
+            strict=True,
+        )
         raw = {name: raw_frame(frame, name) for name, frame in given if frame is not None}
         return cls.from_raw(raw, options or ReadOptions())
 
     @classmethod
-    def from_raw(cls, raw: Mapping[str, RawTable], options: ReadOptions, strict: bool = True) -> Dataset:
+    def from_raw(
+        cls, raw: Mapping[str, RawTable], options: ReadOptions, strict: bool = True
+    ) -> Dataset:
         tables, dropped, sources, meanings = assemble(raw, options, strict)
         return cls.of_tables(tables, dropped=dropped, sources=sources, meanings=meanings)
 
@@ -110,7 +122,10 @@ class Dataset:
     def as_of(self, time: int) -> Dataset:
         """What was known just before `time`. Rows without a time count as always known."""
         known = (pl.col("time") < time).fill_null(True)
-        tables = {name: frame.filter(known) if "time" in frame else frame for name, frame in self.tables.items()}
+        tables = {
+            name: frame.filter(known) if "time" in frame else frame
+            for name, frame in self.tables.items()
+        }
         earlier = self.with_tables(tables)
         later_pairs = unmet(self.interactions.filter(~known), earlier.interactions)
         return earlier.without_traces(later_pairs, among=pl.col("time").is_null())
@@ -130,22 +145,38 @@ class Dataset:
         """The data without any row that names one of these."""
         gone, tables = {"user": list(users), "item": list(items)}, {}
         for name, table in self.tables.items():
-            tests = [pl.col(c).is_in(gone[kind]) for kind in gone for c in ID_COLUMNS[kind] if c in table.columns]
+            tests = [
+                pl.col(c).is_in(gone[kind])
+                for kind in gone
+                for c in ID_COLUMNS[kind]
+                if c in table.columns
+            ]
             for end in (end for end in TYPED_COLUMNS if end in table):
-                tests += [(pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids) for kind, ids in gone.items()]
+                tests += [
+                    (pl.col(f"{end}_type") == kind) & pl.col(end).is_in(ids)
+                    for kind, ids in gone.items()
+                ]
             tables[name] = table.filter(~pl.any_horizontal(tests).fill_null(False))
         return self.with_tables(tables)
 
     def without_traces(self, pairs: pl.DataFrame, among: pl.Expr) -> Dataset:
         """A tag, a search or an edge such as `reviewed` between a user and an item would give the pair away."""
         links = [
-            (pl.col(f"{user}_type") == "user") & (pl.col(f"{item}_type") == "item") & _is_among(pairs, user, item)
+            (pl.col(f"{user}_type") == "user")
+            & (pl.col(f"{item}_type") == "item")
+            & _is_among(pairs, user, item)
             for user, item in (("source", "target"), ("target", "source"))
         ]
         tags, queries = (
-            table.filter(~(among & _is_among(pairs, "user", "item"))) for table in (self.tags, self.queries)
+            table.filter(~(among & _is_among(pairs, "user", "item")))
+            for table in (self.tags, self.queries)
         )
-        return replace(self, tags=tags, queries=queries, edges=self.edges.filter(~(among & pl.any_horizontal(links))))
+        return replace(
+            self,
+            tags=tags,
+            queries=queries,
+            edges=self.edges.filter(~(among & pl.any_horizontal(links))),
+        )
 
     def write_csv(self, folder: Path) -> None:
         """Files that read back with the same meaning under default options."""
@@ -155,12 +186,17 @@ class Dataset:
             weight = pl.when(~is_dislike).then("strength")
             kind = pl.when(is_dislike).then(pl.lit("dislike"))
             tables["interactions"] = log.with_columns(weight=weight, rating=None, kind=kind)
-        if list_mark(self.items["category"], "category"):  # a bar says that only bars separate these
+        if list_mark(
+            self.items["category"], "category"
+        ):  # a bar says that only bars separate these
             tables["items"] = self.items.with_columns(pl.col("category") + "|")
         folder.mkdir(parents=True, exist_ok=True)
         for name, frame in tables.items():
             if not frame.is_empty():
-                write_csv(frame.select(*TABLES[name].dtypes, *further_names(frame)), folder / f"{name}.csv")
+                write_csv(
+                    frame.select(*TABLES[name].dtypes, *further_names(frame)),
+                    folder / f"{name}.csv",
+                )
         SplitRecord(predict=self.predict, meanings=self.meanings).write(folder)
 
     def write_parquet(self, folder: Path) -> None:
@@ -181,7 +217,11 @@ class Dataset:
         record = SplitRecord.model_validate_json(
             path.read_bytes() if (path := folder / SPLIT_RECORD).exists() else "{}"
         )
-        exported = pl.read_parquet(path, glob=False) if (path := folder / EXPORTED_ITEMS).exists() else None
+        exported = (
+            pl.read_parquet(path, glob=False)
+            if (path := folder / EXPORTED_ITEMS).exists()
+            else None
+        )
         return cls.of_tables(tables, meanings=record.meanings, exported_items=exported)
 
     def summary(self) -> str:
@@ -190,7 +230,9 @@ class Dataset:
     def findings(self) -> list[str]:
         """What the data holds, and all that was assumed or left out in reading it."""
         users, items = (self.interactions[column].n_unique() for column in ("user", "item"))
-        parts = [f"{self.interactions.height:,} interactions of {users:,} users with {items:,} items"]
+        parts = [
+            f"{self.interactions.height:,} interactions of {users:,} users with {items:,} items"
+        ]
         parts.append("timed" if self.has_times else "not timed")
         others = list(self.tables.items())[1:]
         parts += [f"{frame.height:,} rows of {name}" for name, frame in others if frame.height]
@@ -201,8 +243,12 @@ class Dataset:
             parts.append(f"ratings from {lowest.min():g} up are likings")
         parts += self._kinds_found()
         parts += [f"dropped {count:,} from {reason}" for reason, count in self.dropped.items()]
-        parts += [f"{source.file}: {note}" for source in self.sources.values() for note in source.notes]
-        return parts + ([f"files not used: {', '.join(self.unused_files)}"] if self.unused_files else [])
+        parts += [
+            f"{source.file}: {note}" for source in self.sources.values() for note in source.notes
+        ]
+        return parts + (
+            [f"files not used: {', '.join(self.unused_files)}"] if self.unused_files else []
+        )
 
     def _kinds_found(self) -> list[str]:
         kinds = self.interactions.select(pl.col("kind").drop_nulls().unique().sort())
@@ -215,13 +261,21 @@ class Dataset:
             "returns": (strength < 0) & (strength != DISLIKE),
             "dislikes": strength == DISLIKE,
         }
-        named = {meaning: kinds["kind"].filter(chosen).head(10) for meaning, chosen in by_meaning.items()}
-        return [f"kinds taken as {meaning}: {', '.join(map(repr, of))}" for meaning, of in named.items() if len(of)]
+        named = {
+            meaning: kinds["kind"].filter(chosen).head(10) for meaning, chosen in by_meaning.items()
+        }
+        return [
+            f"kinds taken as {meaning}: {', '.join(map(repr, of))}"
+            for meaning, of in named.items()
+            if len(of)
+        ]
 
 
 def _keeps_its_strengths(log: pl.DataFrame) -> bool:
     try:
-        by_default = Meanings.of(log["kind"].drop_nulls().unique(), {}, scale_of(log["rating"], ReadOptions()))
+        by_default = Meanings.of(
+            log["kind"].drop_nulls().unique(), {}, scale_of(log["rating"], ReadOptions())
+        )
     except DataError:
         return False
     return by_default.strengths(log).equals(log["strength"])
@@ -235,7 +289,9 @@ def unmet(rows: pl.DataFrame, log: pl.DataFrame) -> pl.DataFrame:
 
 
 def write_csv(frame: pl.DataFrame, path: Path) -> None:
-    frame = frame.select(column for column in frame if frame.is_empty() or column.null_count() < frame.height)
+    frame = frame.select(
+        column for column in frame if frame.is_empty() or column.null_count() < frame.height
+    )
     if "time" in frame.columns:
         frame = frame.with_columns(pl.from_epoch("time", "ms"))
     frame.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S%.f")

@@ -23,7 +23,9 @@ def in_format(text: pl.Series, pattern: str) -> pl.Series:
 def in_iso(text: pl.Series) -> pl.Series:
     """The cells that are in the ISO format of the column's first."""
     first = text.drop_nulls().head(1)
-    pattern = next((pattern for pattern in ISO_FORMATS if in_format(first, pattern).count()), ISO_FORMATS[0])
+    pattern = next(
+        (pattern for pattern in ISO_FORMATS if in_format(first, pattern).count()), ISO_FORMATS[0]
+    )
     return in_format(text, pattern)
 
 
@@ -35,7 +37,9 @@ def in_any_spelling(text: pl.Series) -> tuple[pl.Series, pl.Series]:
 
     numbers = text.str.extract_groups(DAY_AND_MONTH).struct.unnest()
     first, second, year = (part.cast(pl.Int64, strict=False) for part in numbers)
-    text = text.set((year < 1000).fill_null(False), None)  # in 12/01/10, any of the three may be the year
+    text = text.set(
+        (year < 1000).fill_null(False), None
+    )  # in 12/01/10, any of the three may be the year
     is_day_first = (first > 12).sum() > (second > 12).sum()
     month = second if is_day_first else first
     unclear = (first != second) & text.is_not_null() & (not ((first > 12) | (second > 12)).any())
@@ -43,13 +47,17 @@ def in_any_spelling(text: pl.Series) -> tuple[pl.Series, pl.Series]:
 
     # dateutil takes 30 µs a call, so it is asked once for each hour, and the minutes and seconds are added.
     _, minutes, seconds = text.str.extract_groups(CLOCK).struct.unnest()
-    seconds = 60 * minutes.cast(pl.Float64) + seconds.str.replace(",", ".").cast(pl.Float64).fill_null(0)
+    seconds = 60 * minutes.cast(pl.Float64) + seconds.str.replace(",", ".").cast(
+        pl.Float64
+    ).fill_null(0)
     hours = text.str.replace(CLOCK, "${hour}:00")
     distinct = hours.drop_nulls().unique()
     swaps = distinct.str.contains(DAY_AND_MONTH) & is_day_first
     read = pl.Series(values=map(_instant, distinct, swaps), dtype=pl.Int64)
     times = hours.replace_strict(distinct, read, default=None, return_dtype=pl.Int64)
-    return times + (1000 * seconds.fill_null(0) + 1e-6).cast(pl.Int64), unclear.fill_null(False) & times.is_not_null()
+    return times + (1000 * seconds.fill_null(0) + 1e-6).cast(pl.Int64), unclear.fill_null(
+        False
+    ) & times.is_not_null()
 
 
 def _instant(text: str, is_day_first: bool) -> int | None:

@@ -28,15 +28,23 @@ def read_delimited(text: bytes, origin: str, table: Table, options: ReadOptions)
     separator, quoting = _dialect(text, origin, options)
 
     place = options.columns.get("item")
-    if table.name == "interactions" and (place == LISTED_ITEMS if place else separator == " " and _are_lists(text)):
-        words = pl.read_lines(text).to_series().str.extract_all(f'[^\\s"\\x{{{ord(separator):x}}}]+')
+    if table.name == "interactions" and (
+        place == LISTED_ITEMS if place else separator == " " and _are_lists(text)
+    ):
+        words = (
+            pl.read_lines(text).to_series().str.extract_all(f'[^\\s"\\x{{{ord(separator):x}}}]+')
+        )
         cells = pl.DataFrame({"user": words.list.first(), place or "item": words.list.slice(1)})
-        return RawTable(cells, origin, first_line=1).noting("each line is read as a user and then their items")
+        return RawTable(cells, origin, first_line=1).noting(
+            "each line is read as a user and then their items"
+        )
 
     cells = _parse(_in_standard_form(text, separator.encode(), quoting), separator, quoting, origin)
     grid = RawTable(cells, origin, first_line=1, separator=separator)
     if b'"' in text and cells.height < text.count(b"\n") + (not text.endswith(b"\n")):
-        grid = grid.noting("some quoted cells span several lines; if they should not, give --quoting none")
+        grid = grid.noting(
+            "some quoted cells span several lines; if they should not, give --quoting none"
+        )
     return under_header(grid, table, options)
 
 
@@ -53,7 +61,9 @@ def _dialect(text: bytes, origin: str, options: ReadOptions) -> tuple[str, str]:
 
     # CleverCSV takes some 20 s for a million rows, so it is shown the first lines, and the first with quotation marks.
     offsets = [0] + [text.find(mark + b'"') for mark in (b"", b"\\") if mark in text]
-    lines = dict.fromkeys(line.rstrip(b"\n") for at in offsets if at >= 0 for line in _lines_from(text, at))
+    lines = dict.fromkeys(
+        line.rstrip(b"\n") for at in offsets if at >= 0 for line in _lines_from(text, at)
+    )
     sample = b"\n".join(filter(None, lines)).decode().replace("'", "")  # an apostrophe never quotes
     found = clevercsv.Detector().detect(sample, delimiters=options.separator or SEPARATORS)
     if not found and not options.separator:
@@ -61,7 +71,11 @@ def _dialect(text: bytes, origin: str, options: ReadOptions) -> tuple[str, str]:
     separator = options.separator or found.delimiter or ","
     if options.quoting:
         return separator, options.quoting
-    if found and found.quotechar != '"' and (separator == "\t" or not _opens_a_quote(text, separator)):
+    if (
+        found
+        and found.quotechar != '"'
+        and (separator == "\t" or not _opens_a_quote(text, separator))
+    ):
         return separator, "none"
     return separator, "backslash" if found and found.escapechar == "\\" else "doubled"
 
@@ -86,7 +100,9 @@ def _parse(text: bytes, separator: str, quoting: str, origin: str) -> pl.DataFra
     """A row for each line, the header and whatever stands above it included."""
 
     def cells_in(line: bytes) -> int:
-        unquoted = line if quoting == "none" or line.count(b'"') % 2 else b"".join(line.split(b'"')[::2])
+        unquoted = (
+            line if quoting == "none" or line.count(b'"') % 2 else b"".join(line.split(b'"')[::2])
+        )
         return unquoted.count(separator.encode()) + 1
 
     width = max(map(cells_in, _lines_from(text)))

@@ -48,7 +48,9 @@ def generate_demo(users: int = 400, seed: int = 0) -> Dataset:
     activity = random.lognormal(0, 0.5, users)
     viewers = random.choice(users, 18 * users, p=activity / activity.sum())
     rows = []
-    for user, time in zip(viewers, np.sort(random.integers(0, 365 * DAY // 1000, len(viewers))), strict=True):
+    for user, time in zip(
+        viewers, np.sort(random.integers(0, 365 * DAY // 1000, len(viewers))), strict=True
+    ):
         heard_of = [film for friend in sorted(friends[user]) for film in watched[friend][-5:]]
         if heard_of and random.random() < 0.3:
             film = int(random.choice(heard_of))
@@ -58,7 +60,12 @@ def generate_demo(users: int = 400, seed: int = 0) -> Dataset:
             watched[user].append(film)
             rows.append((f"member-{user + 1}", films["item"][film], START + 1000 * int(time)))
 
-    pairs = [(f"member-{a + 1}", f"member-{b + 1}") for a in range(users) for b in sorted(friends[a]) if a < b]
+    pairs = [
+        (f"member-{a + 1}", f"member-{b + 1}")
+        for a in range(users)
+        for b in sorted(friends[a])
+        if a < b
+    ]
     return Dataset.from_frames(
         interactions=pl.DataFrame(rows, schema=["user", "item", "time"], orient="row"),
         friends=pl.DataFrame(pairs, schema=["user", "friend"], orient="row"),

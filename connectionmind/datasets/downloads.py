@@ -27,7 +27,9 @@ def fetch(name: str) -> Path:
         url = f"{os.environ.get('CONNECTIONMIND_HETREC_URL', HETREC_URL)}/{file}"
         log.info("Downloading %s (HetRec 2011, for non-commercial use)", url)
         try:
-            pooch.retrieve(url, known_hash=None, fname=file, path=cache, downloader=_download_whole_zip)
+            pooch.retrieve(
+                url, known_hash=None, fname=file, path=cache, downloader=_download_whole_zip
+            )
         except (OSError, zipfile.BadZipFile) as error:
             raise DataError(f"{url}: the download failed: {error}") from error
     return cache / file

@@ -21,12 +21,20 @@ def migrated(dataset: Dataset) -> Dataset:
     scale = _scale_behind(unreturned)
     shown = Meanings(_kinds_behind(unreturned, scale), scale.min_rating, scale.unrated)
     strength = pl.when(pl.col("strength") < 0).then(DISLIKE).otherwise("strength")
-    return replace(dataset, interactions=log.with_columns(strength=strength), meanings=shown.over(dataset.meanings))
+    return replace(
+        dataset,
+        interactions=log.with_columns(strength=strength),
+        meanings=shown.over(dataset.meanings),
+    )
 
 
 def _scale_behind(log: pl.DataFrame) -> Scale:
     """By what most rows of each rating were taken for, so that a few misread posts move nothing."""
-    verdicts = log.drop_nulls("rating").group_by("rating").agg(is_liked=(pl.col("strength") >= 0).mean() > 0.5)
+    verdicts = (
+        log.drop_nulls("rating")
+        .group_by("rating")
+        .agg(is_liked=(pl.col("strength") >= 0).mean() > 0.5)
+    )
     liked = verdicts.filter("is_liked")["rating"].to_numpy()
     disliked = verdicts.filter(~pl.col("is_liked"))["rating"].to_numpy()
     # A posted 0 or -1 that stood for "not rated" is among the likings, and is no part of the scale.
@@ -44,7 +52,13 @@ def _kinds_behind(log: pl.DataFrame, scale: Scale) -> dict[str, float | None]:
     is_not_rated_low = (pl.col("rating") >= pl.lit(scale.min_rating, pl.Float64)).fill_null(True)
     factor = pl.col("strength") / pl.col("weight").fill_null(1)
     # The greatest, because returns have been taken off some.
-    factors = log.drop_nulls("kind").filter(is_not_rated_low).group_by("kind").agg(factor.max()).sort("kind")
+    factors = (
+        log.drop_nulls("kind")
+        .filter(is_not_rated_low)
+        .group_by("kind")
+        .agg(factor.max())
+        .sort("kind")
+    )
     kinds = {plain_name(kind): factor for kind, factor in factors.rows()}
     # Any kind that no option named counted 1. From now on a common one means what it commonly does.
     return {

@@ -28,9 +28,15 @@ def with_built_in_types(edges: pl.DataFrame) -> pl.DataFrame:
 
 def check_edges(edges: pl.DataFrame, raw: RawTable) -> None:
     relations = edges["relation"]
-    proper = pl.any_horizontal(_runs(name, *ends) | _runs(name, *ends[::-1]) for name, (_, *ends) in RECORDED.items())
+    proper = pl.any_horizontal(
+        _runs(name, *ends) | _runs(name, *ends[::-1]) for name, (_, *ends) in RECORDED.items()
+    )
     misused = relations.is_in(BUILT_IN_RELATIONS) & ~edges.select(proper).to_series()
-    raw.refuse(misused, relations, "the relation {} is built in, and is computed or joins other types; rename it")
+    raw.refuse(
+        misused,
+        relations,
+        "the relation {} is built in, and is computed or joins other types; rename it",
+    )
     if relations.n_unique() > MOST_OWN_RELATIONS:
         raise DataError(
             f"{raw.origin}: {relations.n_unique():,} different relations, and the limit is {MOST_OWN_RELATIONS:,}"

@@ -48,7 +48,9 @@ def reading(path: Path, *failures: type[Exception]) -> Iterator[None]:
 
 def check_size(path: Path, unpacked_bytes: int) -> None:
     if unpacked_bytes > MOST_BYTES:
-        raise DataError(f"{path}: over {MOST_BYTES / 1e9:g} GB unpacked; save it as Parquet, or train on a part")
+        raise DataError(
+            f"{path}: over {MOST_BYTES / 1e9:g} GB unpacked; save it as Parquet, or train on a part"
+        )
 
 
 def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
@@ -64,7 +66,9 @@ def read_table_file(path: Path, table: Table, options: ReadOptions) -> RawTable:
             raise DataError(f"{path}: the file is empty")
         is_json = suffix in JSON_SUFFIXES
         raw = _read_json(text, path) if is_json else read_delimited(text, str(path), table, options)
-    return raw if encoding.lower().startswith(("utf", "ascii")) else raw.noting(f"read as {encoding}")
+    return (
+        raw if encoding.lower().startswith(("utf", "ascii")) else raw.noting(f"read as {encoding}")
+    )
 
 
 def read_columns(
@@ -85,7 +89,9 @@ def read_columns(
         )
     if cells.width < len(columns):
         raise DataError(f"{path}, line 1: {cells.width} columns where {len(columns)} are expected")
-    names = columns if isinstance(columns, dict) else dict(zip(cells.columns, columns, strict=False))
+    names = (
+        columns if isinstance(columns, dict) else dict(zip(cells.columns, columns, strict=False))
+    )
     if missing := [name for name in names if name not in cells]:
         raise DataError(f"{path}, header: no {missing[0]!r} column among {cells.columns}")
     return RawTable(cells.rename(names), str(path), first_line=1 + has_header)
@@ -123,10 +129,16 @@ def _encoding_of(data: bytes) -> str:
     sample = lines.readline() + b"".join(islice(telling, SAMPLE_LINES))
     offered = ENCODINGS + OTHER_ENCODINGS
     guesses = chardet.detect_all(
-        sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=offered, compat_names=False
+        sample,
+        ignore_threshold=True,
+        max_bytes=len(sample) + 1,
+        include_encodings=offered,
+        compat_names=False,
     )
     # The code pages share their dashes and quotation marks, so text that has only those is a tie.
-    best = max(guesses, key=lambda guess: (round(guess["confidence"], 4), guess["encoding"] in ENCODINGS))["encoding"]
+    best = max(
+        guesses, key=lambda guess: (round(guess["confidence"], 4), guess["encoding"] in ENCODINGS)
+    )["encoding"]
     if best == "cp1252":
         beyond_ascii = len(sample) - len(sample.decode("ascii", "ignore"))
         return best if 3 * sum(map(len, NOT_WESTERN.findall(sample))) < beyond_ascii else "utf-8"
@@ -148,7 +160,9 @@ def _read_json(text: bytes, path: Path) -> RawTable:
         try:
             records += json.loads(line.decode() if is_array else f"[{line.decode()}]")
         except json.JSONDecodeError as error:
-            raise DataError(f"{path}, line {number + error.lineno}: not JSON: {error.msg}") from error
+            raise DataError(
+                f"{path}, line {number + error.lineno}: not JSON: {error.msg}"
+            ) from error
     if not all(isinstance(record, dict) for record in records):
         raise DataError(f"{path}: each row must be a JSON object")
     return RawTable(from_records(records), str(path))
@@ -180,17 +194,31 @@ def _read_workbook(path: Path, table: Table, options: ReadOptions) -> RawTable:
         check_size(path, sum(member.file_size for member in archive.infolist()))
     with reading(path, fastexcel.FastExcelError):
         workbook = fastexcel.read_excel(path)
-        shown = [name for name in workbook.sheet_names if workbook.load_sheet(name, n_rows=0).visible == "visible"]
+        shown = [
+            name
+            for name in workbook.sheet_names
+            if workbook.load_sheet(name, n_rows=0).visible == "visible"
+        ]
         grids = pl.read_excel(
             path, sheet_name=shown, has_header=False, infer_schema_length=0, drop_empty_rows=False,
             drop_empty_cols=False, raise_if_empty=False,
         )  # fmt: skip
     sheets = {
-        name: under_header(RawTable(grid, str(path)), table, options) for name, grid in grids.items() if grid.height
+        name: under_header(RawTable(grid, str(path)), table, options)
+        for name, grid in grids.items()
+        if grid.height
     }
     hidden = [name for name in workbook.sheet_names if name not in shown]
     if not sheets:
-        raise DataError(f"{path}: {'every sheet that is not hidden' if hidden else 'the file'} is empty")
-    best = max(sheets, key=lambda name: (name.lower() == table.name, table.fits(sheets[name].cells.columns, options)))
+        raise DataError(
+            f"{path}: {'every sheet that is not hidden' if hidden else 'the file'} is empty"
+        )
+    best = max(
+        sheets,
+        key=lambda name: (
+            name.lower() == table.name,
+            table.fits(sheets[name].cells.columns, options),
+        ),
+    )
     others = [name for name in sheets if name != best] + [f"{name} (hidden)" for name in hidden]
     return replace(sheets[best], notes=(f"sheets not used: {', '.join(others)}",) if others else ())

@@ -21,7 +21,9 @@ class Folder:
     def find(self, *patterns: str) -> list[str]:
         """The entries that match any of the patterns, in any case."""
         return [
-            name for name in self.entries if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+            name
+            for name in self.entries
+            if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
         ]
 
     def holds_parquet(self, name: str) -> bool:
@@ -43,21 +45,39 @@ class ZipFolder(Folder):
     """Unpacks an entry only when it is taken, so that the limit on size counts nothing that is never read."""
 
     def __init__(self, archive: zipfile.ZipFile, scratch: Path) -> None:
-        files = [member for member in archive.infolist() if not member.is_dir() and not _is_hidden(member.filename)]
+        files = [
+            member
+            for member in archive.infolist()
+            if not member.is_dir() and not _is_hidden(member.filename)
+        ]
         paths = [member.filename.split("/") for member in files]
         # Most archives hold one folder, with the data in it.
-        root = paths[0][:1] if paths and all(len(path) > 1 and path[0] == paths[0][0] for path in paths) else []
-        self._members = [(path[len(root)], member) for path, member in zip(paths, files, strict=True)]
+        root = (
+            paths[0][:1]
+            if paths and all(len(path) > 1 and path[0] == paths[0][0] for path in paths)
+            else []
+        )
+        self._members = [
+            (path[len(root)], member) for path, member in zip(paths, files, strict=True)
+        ]
         self._archive, self._scratch = archive, scratch
         super().__init__(scratch.joinpath(*root), [entry for entry, _ in self._members])
 
     def holds_parquet(self, name: str) -> bool:
-        return any(entry == name and member.filename.endswith(".parquet") for entry, member in self._members)
+        return any(
+            entry == name and member.filename.endswith(".parquet")
+            for entry, member in self._members
+        )
 
     def take(self, name: str) -> Path:
         path = super().take(name)
-        check_size(self._scratch, sum(member.file_size for entry, member in self._members if entry in self._taken))
-        self._archive.extractall(self._scratch, [member for entry, member in self._members if entry == name])
+        check_size(
+            self._scratch,
+            sum(member.file_size for entry, member in self._members if entry in self._taken),
+        )
+        self._archive.extractall(
+            self._scratch, [member for entry, member in self._members if entry == name]
+        )
         return path
 
 
@@ -78,4 +98,6 @@ def opened(path: Path) -> Iterator[Folder]:
 
 def _is_hidden(name: str) -> bool:
     """Also a name that would lead out of the folder."""
-    return name.startswith(("/", "__MACOSX")) or any(part.startswith(".") for part in name.split("/"))
+    return name.startswith(("/", "__MACOSX")) or any(
+        part.startswith(".") for part in name.split("/")
+    )

@@ -23,12 +23,16 @@ def raw_frame(frame: Any, name: str) -> RawTable:
     elif library == "pyarrow":
         frame = {column: _from_arrow(frame[column]) for column in frame.column_names}
     cells = pl.DataFrame(frame, strict=False)
-    return RawTable(cells.with_columns(as_text(column) for column in cells if column.dtype == pl.Object), name)
+    return RawTable(
+        cells.with_columns(as_text(column) for column in cells if column.dtype == pl.Object), name
+    )
 
 
 def from_records(records: Sequence[dict[str, Any]]) -> pl.DataFrame:
     names = dict.fromkeys(name for record in records for name in record)
-    return pl.DataFrame({name: from_objects([record.get(name) for record in records]) for name in names})
+    return pl.DataFrame(
+        {name: from_objects([record.get(name) for record in records]) for name in names}
+    )
 
 
 def from_objects(cells: Sequence[Any]) -> pl.Series:
@@ -52,7 +56,9 @@ def _from_arrow(cells: Any) -> pl.Series:
 
     if getattr(cells.type, "tz", None):
         cells = cells.cast(pyarrow.timestamp(cells.type.unit, "UTC"))
-    return pl.Series(cells.cast(getattr(cells.type, "storage_type", cells.type)))  # a UUID is stored as bytes
+    return pl.Series(
+        cells.cast(getattr(cells.type, "storage_type", cells.type))
+    )  # a UUID is stored as bytes
 
 
 def _from_pandas(cells: Any) -> pl.Series:

@@ -14,20 +14,44 @@ LIKINGS = (
 )  # fmt: skip
 MERELY_SEEN = ("seen", "skip", "skipped", "dismiss", "dismissed")
 DISLIKES = ("dislike", "disliked", "downvote", "thumbs_down")
-REJECTIONS = ("block", "blocked", "hide", "hidden", "mute", "muted", "ban", "report", "reported", "not_interested")
+REJECTIONS = (
+    "block",
+    "blocked",
+    "hide",
+    "hidden",
+    "mute",
+    "muted",
+    "ban",
+    "report",
+    "reported",
+    "not_interested",
+)
 RETURNS = (
     "return", "returned", "refund", "refunded", "cancel", "canceled", "cancelled",
     "remove_from_cart", "removed_from_cart", "remove_from_wishlist",
     "unlike", "unfavorite", "unfavourite", "unsave", "unstar", "unfollow", "unsubscribe", "uninstall",
 )  # fmt: skip
 """These take an earlier liking back, and no more than that."""
-NEUTRAL = ("impression", "impressions", "shown", "displayed", "served", "exposure", "view_item_list")
+NEUTRAL = (
+    "impression",
+    "impressions",
+    "shown",
+    "displayed",
+    "served",
+    "exposure",
+    "view_item_list",
+)
 """The product did these, and the user did nothing."""
 
 RETURN_KINDS = frozenset(map(plain_name, RETURNS))
 COMMON_KINDS: dict[str, float | None] = {
     plain_name(kind): factor
-    for kinds, factor in ((LIKINGS, 1.0), (MERELY_SEEN, 0.0), (DISLIKES + REJECTIONS + RETURNS, -1.0), (NEUTRAL, None))
+    for kinds, factor in (
+        (LIKINGS, 1.0),
+        (MERELY_SEEN, 0.0),
+        (DISLIKES + REJECTIONS + RETURNS, -1.0),
+        (NEUTRAL, None),
+    )
     for kind in kinds
 }
 """What a row's weight is multiplied by. A neutral kind has None."""

@@ -24,7 +24,9 @@ ROUNDING = 1e-6
 """A return of 0.3 leaves nothing of 0.1 + 0.2, whatever floating point makes of that sum."""
 ROWS_REMEMBERED = 1000
 KINDS_NAMED = 10
-VERDICT_WORDS = dict.fromkeys(["true", "yes", "like", "liked", "positive", "up", "upvote", "thumbs_up"], "1")
+VERDICT_WORDS = dict.fromkeys(
+    ["true", "yes", "like", "liked", "positive", "up", "upvote", "thumbs_up"], "1"
+)
 VERDICT_WORDS |= dict.fromkeys(["false", "no", "negative", "down", *DISLIKES], "0")
 
 
@@ -41,7 +43,9 @@ class Meanings:
     """Whether the times were given with a zone or as epochs. Otherwise they are what some local clock showed."""
 
     @classmethod
-    def of(cls, kinds: Iterable[str], factors: Mapping[str, float | None], scale: Scale) -> Meanings:
+    def of(
+        cls, kinds: Iterable[str], factors: Mapping[str, float | None], scale: Scale
+    ) -> Meanings:
         """For a log that has these `kinds`. `factors` are those that the options give."""
         named = {plain_name(kind): factor for kind, factor in factors.items()}
         known = COMMON_KINDS | named
@@ -68,7 +72,9 @@ class Meanings:
         returns = [kind for kind, plain in kinds.items() if plain in RETURN_KINDS]
 
         weight = pl.col("weight").fill_null(1.0)
-        factor = pl.col("kind").replace_strict(pl.Series(list(kinds), dtype=pl.String), factors, default=1.0)
+        factor = pl.col("kind").replace_strict(
+            pl.Series(list(kinds), dtype=pl.String), factors, default=1.0
+        )
         amount = (weight * factor).abs()
         is_rated = ~pl.col("rating").is_in(list(map(float, self.unrated)))
         is_rated_low = is_rated & (pl.col("rating") < pl.lit(self.min_rating, pl.Float64))
@@ -84,11 +90,15 @@ class Meanings:
         )
         return rows.select(strength=strength).to_series()
 
-    def strengths_of_rows(self, rows: Sequence[tuple[float, float | None, str | None]]) -> list[float | None]:
+    def strengths_of_rows(
+        self, rows: Sequence[tuple[float, float | None, str | None]]
+    ) -> list[float | None]:
         schema = {"weight": pl.Float64, "rating": pl.Float64, "kind": pl.String}
         return self.strengths(pl.DataFrame(rows, schema, orient="row")).to_list()
 
-    def strength_of_one(self, weight: float, rating: float | None, kind: str | None) -> float | None:
+    def strength_of_one(
+        self, weight: float, rating: float | None, kind: str | None
+    ) -> float | None:
         """Remembered, because for one row polars takes as long as all the rest of a post."""
         row = weight, rating, kind
         if row in self._remembered:

@@ -34,7 +34,12 @@ def refuse_bounding_box(path: Path, options: ReadOptions) -> None:
 
 def _with_tag_names(given: RawTable, folder: Folder, columns: dict[str, str]) -> RawTable:
     names = read_columns(folder.take("tags.dat"), columns, encoding="latin-1").cells
-    return replace(given, cells=given.cells.join(names, on="tag_id", how="left", maintain_order="left").drop("tag_id"))
+    return replace(
+        given,
+        cells=given.cells.join(names, on="tag_id", how="left", maintain_order="left").drop(
+            "tag_id"
+        ),
+    )
 
 
 def _lastfm(folder: Folder) -> RawTables:
@@ -42,7 +47,9 @@ def _lastfm(folder: Folder) -> RawTables:
     tags = read_columns(folder.take("user_taggedartists.dat"), pair | {"tagID": "tag_id"})
     return {
         "interactions": read_columns(folder.take(LISTENING), pair | {"weight": "weight"}),
-        "friends": read_columns(folder.take("user_friends.dat"), {"userID": "user", "friendID": "friend"}),
+        "friends": read_columns(
+            folder.take("user_friends.dat"), {"userID": "user", "friendID": "friend"}
+        ),
         "items": read_columns(folder.take("artists.dat"), {"id": "item", "name": "title"}),
         "tags": _with_tag_names(tags, folder, {"tagID": "tag_id", "tagValue": "tag"}),
     }
@@ -54,11 +61,17 @@ def _delicious(folder: Folder) -> RawTables:
     tags = read_columns(folder.take(TAGGING), event | {"bookmarkID": "item", "tagID": "tag_id"})
     tables = {
         "tags": _with_tag_names(tags, folder, {"id": "tag_id", "value": "tag"}),
-        "interactions": tags.with_rows(tags.cells.select("user", "item", "time").unique(maintain_order=True)),
-        "friends": read_columns(folder.take("user_contacts-timestamps.dat"), event | {"contactID": "friend"}),
+        "interactions": tags.with_rows(
+            tags.cells.select("user", "item", "time").unique(maintain_order=True)
+        ),
+        "friends": read_columns(
+            folder.take("user_contacts-timestamps.dat"), event | {"contactID": "friend"}
+        ),
     }
     if "bookmarks.dat" in folder.entries:
-        tables["items"] = read_columns(folder.take("bookmarks.dat"), {"id": "item", "title": "title"}, "latin-1")
+        tables["items"] = read_columns(
+            folder.take("bookmarks.dat"), {"id": "item", "title": "title"}, "latin-1"
+        )
     return tables
 
 
@@ -87,7 +100,9 @@ def _www2019(folder: Folder, options: ReadOptions) -> RawTables:
     return {
         "interactions": visits.with_rows(checkins),
         "items": RawTable(places, str(venue_file)),
-        "friends": friends.with_rows(friends.cells.filter(pl.col("user").is_in(users) & pl.col("friend").is_in(users))),
+        "friends": friends.with_rows(
+            friends.cells.filter(pl.col("user").is_in(users) & pl.col("friend").is_in(users))
+        ),
     }
 
 
@@ -99,7 +114,9 @@ def read_cities(folder: Folder, options: ReadOptions) -> RawTables | None:
     logs, venues = {}, []
     for file in files:
         visits = read_columns(folder.take(file), columns, encoding="latin-1")
-        listed = visits.cells.drop("user", "offset", "utc").unique("item", keep="first", maintain_order=True)
+        listed = visits.cells.drop("user", "offset", "utc").unique(
+            "item", keep="first", maintain_order=True
+        )
         checkins, places = _checkins(visits, listed, options)
         if checkins.height:
             logs[file] = checkins
@@ -108,21 +125,33 @@ def read_cities(folder: Folder, options: ReadOptions) -> RawTables | None:
         raise _outside_the_box(str(folder.path / files[0]), options)
     origin = str(folder.path / " and ".join(logs))
     if len(logs) > 1:  # each city numbers its users from 1
-        logs = {file: log.with_columns(user=f"{Path(file).stem[-3:]}-" + pl.col("user")) for file, log in logs.items()}
-    return {"interactions": RawTable(pl.concat(logs.values()), origin), "items": RawTable(pl.concat(venues), origin)}
+        logs = {
+            file: log.with_columns(user=f"{Path(file).stem[-3:]}-" + pl.col("user"))
+            for file, log in logs.items()
+        }
+    return {
+        "interactions": RawTable(pl.concat(logs.values()), origin),
+        "items": RawTable(pl.concat(venues), origin),
+    }
 
 
 def _outside_the_box(origin: str, options: ReadOptions) -> DataError:
-    return DataError(f"{origin}: no check-in lies inside south,west,north,east {options.bounding_box}")
+    return DataError(
+        f"{origin}: no check-in lies inside south,west,north,east {options.bounding_box}"
+    )
 
 
-def _checkins(visits: RawTable, places: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _checkins(
+    visits: RawTable, places: pl.DataFrame, options: ReadOptions
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Check-ins in local time, and their venues, inside the bounding box."""
     utc = visits.cells["utc"].str.to_datetime("%a %b %d %H:%M:%S %z %Y", strict=False)
     offset = visits.cells["offset"].cast(pl.Int64, strict=False)
     # The published worldwide file has a few garbled lines; they stay as check-ins without a time.
     visits.refuse(
-        utc.is_null() & (utc.is_null().sum() > len(utc) / 1000), visits.cells["utc"], "cannot read the time {}"
+        utc.is_null() & (utc.is_null().sum() > len(utc) / 1000),
+        visits.cells["utc"],
+        "cannot read the time {}",
     )
     local = pl.from_epoch(utc.dt.epoch("ms") + 60_000 * offset.fill_null(0), "ms")
     checkins = visits.cells.select("user", "item", time=local)

@@ -25,7 +25,9 @@ def scale_of(ratings: pl.Series, options: ReadOptions) -> Scale:
     given = ratings.drop_nulls().to_numpy()
     if not len(given):
         return Scale(options.min_rating, tuple(options.unrated or ()))
-    unrated = _marks_of_unrated(given, options) if options.unrated is None else list(options.unrated)
+    unrated = (
+        _marks_of_unrated(given, options) if options.unrated is None else list(options.unrated)
+    )
     given = given[~np.isin(given, unrated)]
     if options.unrated is None:
         unrated += [mark for mark in marks_beyond(given) if mark not in unrated]

@@ -34,7 +34,9 @@ class RawTable:
         if self.first_line is None:
             return None
         texts = self.cells.head(row).select(pl.col(pl.String))
-        return self.first_line + row + sum(int(cells.str.count_matches("\n").sum()) for cells in texts)
+        return (
+            self.first_line + row + sum(int(cells.str.count_matches("\n").sum()) for cells in texts)
+        )
 
     def error_at(self, row: int, cause: str) -> DataError:
         place = f"line {line}" if (line := self.line_of(row)) else f"row {row + 1}"

@@ -78,20 +78,32 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if unknown := self.tables.keys() - TABLES.keys():
-            raise OptionError(f"there is no table {min(unknown)!r}; the tables are {', '.join(TABLES)}")
+            raise OptionError(
+                f"there is no table {min(unknown)!r}; the tables are {', '.join(TABLES)}"
+            )
         if isinstance(self.traits, str):
             raise OptionError(f"traits are a list of columns, not the single text {self.traits!r}")
-        if wrong := [kind for kind, factor in self.kinds.items() if factor is not None and not math.isfinite(factor)]:
+        if wrong := [
+            kind
+            for kind, factor in self.kinds.items()
+            if factor is not None and not math.isfinite(factor)
+        ]:
             raise OptionError(f"the strength of the kind {wrong[0]!r} must be a finite number")
-        object.__setattr__(self, "columns", {ours: str(theirs) for ours, theirs in self.columns.items()})
+        object.__setattr__(
+            self, "columns", {ours: str(theirs) for ours, theirs in self.columns.items()}
+        )
         if self.separator is not None and len(self.separator.encode()) != 1:
             raise OptionError(f"the separator must be one ASCII character, not {self.separator!r}")
         if self.quoting not in (None, "doubled", "backslash", "none"):
-            raise OptionError(f"the quoting must be doubled, backslash or none, not {self.quoting!r}")
+            raise OptionError(
+                f"the quoting must be doubled, backslash or none, not {self.quoting!r}"
+            )
         try:
             "a".encode(self.encoding or "utf-8")
         except LookupError as error:
-            raise OptionError(f"unknown encoding {self.encoding!r}; name one such as gbk or cp1251") from error
+            raise OptionError(
+                f"unknown encoding {self.encoding!r}; name one such as gbk or cp1251"
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -103,7 +115,11 @@ class Table:
     @property
     def dtypes(self) -> dict[str, type[pl.DataType]]:
         return {
-            column: pl.Int64 if column == "time" else pl.Float64 if column in NUMBER_COLUMNS else pl.String
+            column: pl.Int64
+            if column == "time"
+            else pl.Float64
+            if column in NUMBER_COLUMNS
+            else pl.String
             for column in self.required + self.optional
         }
 
@@ -117,7 +133,9 @@ class Table:
 
     def option_for(self, column: str, options: ReadOptions) -> str | None:
         """The key in `options.columns` that speaks of this table's column."""
-        return next((key for key in (f"{self.name}.{column}", column) if key in options.columns), None)
+        return next(
+            (key for key in (f"{self.name}.{column}", column) if key in options.columns), None
+        )
 
     def wanted(self, column: str, options: ReadOptions) -> str:
         """The name or place that the options give for this table's column, if any."""
@@ -128,11 +146,17 @@ class Table:
         given = {plain_name(name): name for name in reversed(list(header))}
         found = {}
         for column in self.dtypes:
-            names = [column, *OTHER_NAMES.get(column, ()), *(["id"] if (self.name, column) in KEYS else [])]
+            names = [
+                column,
+                *OTHER_NAMES.get(column, ()),
+                *(["id"] if (self.name, column) in KEYS else []),
+            ]
             # A place is never looked for in the text, or a row of ids would pass for the header.
             if not (wanted := self.wanted(column, options)).isdecimal():
                 names.insert(0, wanted)
-            if present := [given[name] for name in map(plain_name, names) if name and name in given]:
+            if present := [
+                given[name] for name in map(plain_name, names) if name and name in given
+            ]:
                 found[column] = present[0]
         return found
 
@@ -149,9 +173,17 @@ TABLES = {
     for table in (
         Table("interactions", ("user", "item"), ("time", "weight", "rating", "kind")),
         Table("friends", ("user", "friend"), ("time",)),
-        Table("items", ("item",), ("title", "text", "category", "category_path", "latitude", "longitude")),
+        Table(
+            "items",
+            ("item",),
+            ("title", "text", "category", "category_path", "latitude", "longitude"),
+        ),
         Table("tags", ("item", "tag"), ("user", "time")),
-        Table("edges", ("source_type", "source", "relation", "target_type", "target"), ("time", "weight")),
+        Table(
+            "edges",
+            ("source_type", "source", "relation", "target_type", "target"),
+            ("time", "weight"),
+        ),
         Table("queries", ("user", "query", "item"), ("time",)),
         Table("users", ("user",), ("title",)),
         Table("entities", ("entity_type", "entity", "title"), ()),

@@ -23,7 +23,9 @@ PARQUET_FOLDER = ("part-*.parquet", "*=*", "_*")
 """What Spark leaves in a table's folder: parts, partitions and markers."""
 
 
-def read_dataset(source: str | Path, options: ReadOptions | None = None, *, strict: bool = True) -> Dataset:
+def read_dataset(
+    source: str | Path, options: ReadOptions | None = None, *, strict: bool = True
+) -> Dataset:
     """Read a folder of tables, one interactions file, a database, a publisher's folder or zip, or a public set.
 
     If `strict`, an option that matches nothing is an error.
@@ -38,7 +40,9 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, *, stri
         from connectionmind.datasets import downloads
 
         if str(source) not in downloads.NAMES:
-            raise DataError(f"{source}: no such file or folder, and not one of {', '.join(downloads.NAMES)}")
+            raise DataError(
+                f"{source}: no such file or folder, and not one of {', '.join(downloads.NAMES)}"
+            )
         path = downloads.fetch(str(source))
     if path.is_file() and path.suffix.lower() != ".zip":
         return Dataset.from_raw(_read_file(path, options), options, strict)
@@ -46,10 +50,14 @@ def read_dataset(source: str | Path, options: ReadOptions | None = None, *, stri
         tables = read_publisher(folder, options) or _read_folder(folder, options)
         dataset, record = Dataset.from_raw(tables, options, strict), _split_record(folder)
         meanings = dataset.meanings.over(record.meanings)
-        return replace(dataset, unused_files=folder.unused(), predict=record.predict, meanings=meanings)
+        return replace(
+            dataset, unused_files=folder.unused(), predict=record.predict, meanings=meanings
+        )
 
 
-def read_interactions(path: str | Path, options: ReadOptions | None = None, *, strict: bool = False) -> pl.DataFrame:
+def read_interactions(
+    path: str | Path, options: ReadOptions | None = None, *, strict: bool = False
+) -> pl.DataFrame:
     """The (user, item) pairs that a file of interactions records as liked.
 
     A test file is read with the options of the training data, so by default it need not have all that they name.
@@ -84,8 +92,14 @@ def _read_folder(folder: Folder, options: ReadOptions) -> RawTables:
         for part in folder.entries:
             folder.take(part)
         return {"interactions": read_table_file(folder.path, TABLES["interactions"], options)}
-    side_files = {name: _file_of(folder, name, name) for name, table in TABLES.items() if table.is_side_table}
-    log = own_log or _file_of(folder, "interactions", *OTHER_LOG_NAMES) or _only_file(folder, side_files.values())
+    side_files = {
+        name: _file_of(folder, name, name) for name, table in TABLES.items() if table.is_side_table
+    }
+    log = (
+        own_log
+        or _file_of(folder, "interactions", *OTHER_LOG_NAMES)
+        or _only_file(folder, side_files.values())
+    )
     tables = {"interactions": read_table_file(folder.take(log), TABLES["interactions"], options)}
     if not own_log and not side_files["items"]:
         side_files["items"] = _file_of(folder, "items", "movies")
@@ -116,5 +130,7 @@ def _file_of(folder: Folder, table: str, *stems: str) -> str | None:
     files = folder.find(*(stem + suffix for stem in stems for suffix in SUFFIXES))
     files = files or [name for name in folder.find(*stems) if folder.holds_parquet(name)]
     if len(files) > 1:
-        raise DataError(f"{folder.path}: both {files[0]} and {files[1]} claim the {table} table; keep one")
+        raise DataError(
+            f"{folder.path}: both {files[0]} and {files[1]} claim the {table} table; keep one"
+        )
     return files[0] if files else None

@@ -13,7 +13,12 @@ from connectionmind.datasets.values import read_time
 from connectionmind.errors import DataError, OptionError
 
 Protocol = Literal["cutoff", "leave-one-out", "per-user", "random"]
-PREDICTED: dict[str, Predict] = {"cutoff": "later", "leave-one-out": "next", "per-user": "rest", "random": "any"}
+PREDICTED: dict[str, Predict] = {
+    "cutoff": "later",
+    "leave-one-out": "next",
+    "per-user": "rest",
+    "random": "any",
+}
 """The labels that ask each protocol's question."""
 TEST_SHARE = 0.2
 LEAST_DATE = 10**11
@@ -46,11 +51,15 @@ def split_dataset(
 
     A fifth is held out unless `test_share` or `cutoff` says otherwise. `core` applies `k_core` first.
     """
-    protocol = protocol or ("cutoff" if cutoff or has_dates(dataset) else "per-user" if dataset.has_times else "random")
+    protocol = protocol or (
+        "cutoff" if cutoff or has_dates(dataset) else "per-user" if dataset.has_times else "random"
+    )
     _check(dataset, protocol, test_share, cutoff)
     dataset, share = k_core(dataset, core) if core else dataset, test_share or TEST_SHARE
     if protocol == "cutoff":
-        split = split_at(dataset, read_time(cutoff)) if cutoff else split_by_time(dataset, 1 - share)
+        split = (
+            split_at(dataset, read_time(cutoff)) if cutoff else split_by_time(dataset, 1 - share)
+        )
     elif protocol == "per-user":
         split = split_last(dataset, (share * pl.len().over("user")).round().clip(1))
     elif protocol == "random":
@@ -59,7 +68,10 @@ def split_dataset(
         split = split_last(dataset) if dataset.has_times else _one_at_random(dataset, seed)
     if split.train.interactions.is_empty():
         raise OptionError(f"nothing in the log precedes the cutoff {cutoff}")
-    return replace(split, train=replace(split.train, predict=PREDICTED[protocol] if split.train.has_times else None))
+    return replace(
+        split,
+        train=replace(split.train, predict=PREDICTED[protocol] if split.train.has_times else None),
+    )
 
 
 def _check(dataset: Dataset, protocol: str, test_share: float | None, cutoff: object) -> None:
@@ -74,14 +86,19 @@ def _check(dataset: Dataset, protocol: str, test_share: float | None, cutoff: ob
     if protocol == "cutoff" and not has_dates(dataset):
         raise OptionError("a cutoff needs a time column of dates")
     if protocol == "per-user" and not dataset.has_times:
-        raise OptionError("a split in time order needs a time column; without one, use the random protocol")
+        raise OptionError(
+            "a split in time order needs a time column; without one, use the random protocol"
+        )
 
 
 def k_core(dataset: Dataset, k: int) -> Dataset:
     """Users with under `k` liked items and items with under `k` users are dropped, again and again until none is."""
     pairs, before = dataset.liked_pairs(), None
     while pairs.height != before:
-        before, pairs = pairs.height, pairs.filter(pl.len().over("user") >= k, pl.len().over("item") >= k)
+        before, pairs = (
+            pairs.height,
+            pairs.filter(pl.len().over("user") >= k, pl.len().over("item") >= k),
+        )
     if pairs.is_empty():
         raise DataError(f"the log has no {k}-core: too few users and items have {k} likings each")
     gone = {name: set(dataset.ids(name)) - set(pairs[name].unique()) for name in ("user", "item")}
@@ -92,7 +109,9 @@ def split_at(dataset: Dataset, cutoff: int, horizon: int | None = None) -> Split
     """Hide everything from the instant `cutoff` on, and test on what precedes `horizon`."""
     train, later = dataset.as_of(cutoff), dataset.interactions.filter(pl.col("time") >= cutoff)
     later = later if horizon is None else later.filter(pl.col("time") < horizon)
-    return Split(train, replace(dataset, interactions=unmet(later, train.interactions)).liked_pairs())
+    return Split(
+        train, replace(dataset, interactions=unmet(later, train.interactions)).liked_pairs()
+    )
 
 
 def split_by_time(dataset: Dataset, start: float, end: float = 1.0) -> Split:
@@ -105,7 +124,11 @@ def split_by_time(dataset: Dataset, start: float, end: float = 1.0) -> Split:
 
 def _one_at_random(dataset: Dataset, seed: int) -> Split:
     pairs = dataset.liked_pairs().sort("user", "item").filter(pl.len().over("user") > 1)
-    test = pairs[np.random.default_rng(seed).permutation(pairs.height)].unique("user", keep="first").sort("user")
+    test = (
+        pairs[np.random.default_rng(seed).permutation(pairs.height)]
+        .unique("user", keep="first")
+        .sort("user")
+    )
     return Split(dataset.without(test), test)
 
 
@@ -116,13 +139,21 @@ def split_per_user(dataset: Dataset, start: float, end: float, seed: int) -> Spl
     """
     pairs = dataset.liked_pairs().sort("user", "item")
     random = np.random.default_rng(seed)
-    draws = pl.DataFrame({"order": random.random(pairs.height), "offset": random.random(pairs.height)})
+    draws = pl.DataFrame(
+        {"order": random.random(pairs.height), "offset": random.random(pairs.height)}
+    )
     count = pl.len().over("user")
     # The random offset gives a user with three items the right chance of a place in a 20% fold.
-    place = (pl.col("order").rank("ordinal").over("user") - pl.col("offset").first().over("user")) / count
+    place = (
+        pl.col("order").rank("ordinal").over("user") - pl.col("offset").first().over("user")
+    ) / count
     hidden = pairs.hstack(draws).filter((place > start) & (place <= end) & (count > 1))
-    all_hidden = hidden.group_by("user").len().join(pairs.group_by("user").len(), on=["user", "len"])
-    hidden = hidden.filter(~(pl.col("user").is_in(all_hidden["user"].implode()) & pl.col("user").is_first_distinct()))
+    all_hidden = (
+        hidden.group_by("user").len().join(pairs.group_by("user").len(), on=["user", "len"])
+    )
+    hidden = hidden.filter(
+        ~(pl.col("user").is_in(all_hidden["user"].implode()) & pl.col("user").is_first_distinct())
+    )
     test = hidden.select("user", "item")
     return Split(dataset.without(test), test)
 
@@ -132,22 +163,37 @@ def split_last(dataset: Dataset, count: pl.Expr | int = 1, skipped: int = 0) -> 
 
     Whatever that user did from the first hidden row on is hidden too.
     """
-    log = dataset.interactions.with_row_index("row").sort("time", maintain_order=True).with_row_index("turn")
+    log = (
+        dataset.interactions.with_row_index("row")
+        .sort("time", maintain_order=True)
+        .with_row_index("turn")
+    )
     firsts = log.drop_nulls("time").unique(["user", "item"], keep="first", maintain_order=True)
-    firsts = firsts.join(dataset.liked_pairs(), on=["user", "item"], how="semi", maintain_order="left")
+    firsts = firsts.join(
+        dataset.liked_pairs(), on=["user", "item"], how="semi", maintain_order="left"
+    )
     place = pl.int_range(pl.len()).over("user")
     from_end = pl.len().over("user") - 1 - place
-    hidden = firsts.with_columns(from_end=from_end).filter((from_end < skipped + count) & (place > 0))
+    hidden = firsts.with_columns(from_end=from_end).filter(
+        (from_end < skipped + count) & (place > 0)
+    )
     ends = hidden.group_by("user").agg(last_turn=pl.col("turn").min(), end=pl.col("time").min())
-    known = log.join(ends, on="user", how="left").filter((pl.col("turn") < pl.col("last_turn")).fill_null(True))
+    known = log.join(ends, on="user", how="left").filter(
+        (pl.col("turn") < pl.col("last_turn")).fill_null(True)
+    )
 
     def before_end(table: pl.DataFrame, *users: pl.Expr) -> pl.DataFrame:
         for user in users:
-            end = user.replace_strict(ends["user"], ends["end"], default=None, return_dtype=pl.Int64)
+            end = user.replace_strict(
+                ends["user"], ends["end"], default=None, return_dtype=pl.Int64
+            )
             table = table.filter((pl.col("time") < end).fill_null(True))
         return table
 
-    user, linked = pl.col("user"), [pl.when(pl.col(f"{end}_type") == "user").then(end) for end in ("source", "target")]
+    user, linked = (
+        pl.col("user"),
+        [pl.when(pl.col(f"{end}_type") == "user").then(end) for end in ("source", "target")],
+    )
     earlier = replace(
         dataset,
         interactions=known.sort("row").select(dataset.interactions.columns),
@@ -156,7 +202,9 @@ def split_last(dataset: Dataset, count: pl.Expr | int = 1, skipped: int = 0) -> 
         edges=before_end(dataset.edges, *linked),
         queries=before_end(dataset.queries, user),
     )
-    later_pairs = unmet(log.join(ends, on="user").filter(pl.col("turn") >= pl.col("last_turn")), known)
+    later_pairs = unmet(
+        log.join(ends, on="user").filter(pl.col("turn") >= pl.col("last_turn")), known
+    )
     return Split(
         earlier.without_traces(later_pairs, among=pl.col("time").is_null()),
         hidden.filter(pl.col("from_end") >= skipped).select("user", "item"),

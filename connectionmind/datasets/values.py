@@ -25,10 +25,23 @@ SET_TIMES = (milliseconds(datetime(1900, 1, 2)), milliseconds(datetime(9999, 1, 
 LARGEST_OFFSET = 14 * 3_600_000
 DATABASE_NULLS = ("", "NULL", "\\N")
 # These are names too, such as Namibia's code, so they stand for a gap only among numbers and times.
-NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "undefined", "invalid date")
+NULL_WORDS = (
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "undefined",
+    "invalid date",
+)
 GAP_WORDS = r"null|nil|none|nan|n/?a|undefined|unknown|missing|blank|empty|deleted|(not?|un)[ _-]?(set|available)"
 PLACEHOLDER = (
-    r"^([(<\[]\s*((?i:" + GAP_WORDS + r"|other)|(?i:not? [a-z ]+))\s*[)>\]]"  # (not set), <NA>, [deleted]
+    r"^([(<\[]\s*((?i:"
+    + GAP_WORDS
+    + r"|other)|(?i:not? [a-z ]+))\s*[)>\]]"  # (not set), <NA>, [deleted]
     r"|(?i:null|undefined|n/a)|\[object Object\]|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)|0{8}(-0{4}){3}-0{12})$"
 )
 # Each may be a film's title too, so it is a placeholder only among ids with digits. NA is a code as well.
@@ -37,11 +50,16 @@ PLACEHOLDER_AMONG_CODES = r"(?i)^(" + GAP_WORDS + r"|guest|anonymous|[-\u2013\u2
 
 def as_ids(ids: Iterable[object]) -> list[str]:
     """Ids as a table's are read: 104.0 is "104". Missing ones are left out."""
-    return [text for given in ids if (text := given.strip() if type(given) is str else as_id(given))]
+    return [
+        text for given in ids if (text := given.strip() if type(given) is str else as_id(given))
+    ]
 
 
 def as_id(given: object) -> str | None:
-    if given is None or type(given).__name__ in ("NAType", "NaTType"):  # pandas' own, without importing it
+    if given is None or type(given).__name__ in (
+        "NAType",
+        "NaTType",
+    ):  # pandas' own, without importing it
         return None
     if isinstance(given, bytes):
         is_uuid = len(given) == 16 and not (given.isascii() and given.decode().isprintable())
@@ -110,7 +128,9 @@ def as_values(cells: pl.Series) -> pl.Series:
 
 
 def _without_null_words(text: pl.Series) -> pl.Series:
-    return text.set(text.str.contains(f"(?i)^({'|'.join(NULL_WORDS)})$") | text.str.contains(PLACEHOLDER), None)
+    return text.set(
+        text.str.contains(f"(?i)^({'|'.join(NULL_WORDS)})$") | text.str.contains(PLACEHOLDER), None
+    )
 
 
 def as_numbers(cells: pl.Series, raw: RawTable, is_amount: bool = False) -> pl.Series:
@@ -130,11 +150,17 @@ def _with_decimal_points(text: pl.Series, raw: RawTable, is_amount: bool) -> pl.
     telling = text.filter(~unclear)
     if telling.str.contains(r"^-?[\d.]*,\d+$|^-?\d+(\.\d{3}){2,}$").any():
         grouped = text.str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").fill_null(False)
-        return text.str.replace_all(".", "", literal=True).zip_with(grouped, text).str.replace(",", ".", literal=True)
+        return (
+            text.str.replace_all(".", "", literal=True)
+            .zip_with(grouped, text)
+            .str.replace(",", ".", literal=True)
+        )
     if not telling.str.contains(r"\.|(,\d{3}){2}").any():
         # Semicolons come from places where a point groups thousands. Coordinates have no thousands.
         marks = "[.,]" if raw.separator == ";" and is_amount else ","
-        cause = f"{text.name} {{}} may hold a decimal mark or a thousands separator; save plain numbers"
+        cause = (
+            f"{text.name} {{}} may hold a decimal mark or a thousands separator; save plain numbers"
+        )
         raw.refuse(unclear & text.str.contains(marks), text, cause)
     return text.str.replace_all(r",(\d{3})\b", "$1")
 
@@ -156,7 +182,11 @@ def _without_unset(times: pl.Series) -> pl.Series:
     # The first of January 1970 is a zero, in whatever zone it was printed. But positions are written so too.
     is_zero = times.abs() <= LARGEST_OFFSET
     is_date = times.filter(~is_zero).abs() >= FIRST_DATE
-    return times.set(is_zero & (times % 900_000 == 0), None) if is_date.any() and is_date.all() else times
+    return (
+        times.set(is_zero & (times % 900_000 == 0), None)
+        if is_date.any() and is_date.all()
+        else times
+    )
 
 
 def readable_times(cells: pl.Series, time_format: str | None) -> tuple[pl.Series, pl.Series]:

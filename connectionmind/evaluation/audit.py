@@ -18,12 +18,16 @@ class Audit:
         """A `semantic` hop needs a shared word, unless the model has an encoder, which no table can check."""
         self._with_encoder, self._words = with_encoder, defaultdict[str, set[str]](set)
         for item, *texts in dataset.items.select("item", "title", "text", "category").rows():
-            self._words[f"item:{item}"].update(re.findall(r"\w\w+", " ".join(filter(None, texts)).lower()))
+            self._words[f"item:{item}"].update(
+                re.findall(r"\w\w+", " ".join(filter(None, texts)).lower())
+            )
         self.recorded: set[tuple[str, str, str]] = set()
         self.directed: set[tuple[str, str, str]] = set()
         self._partners: dict[str, set[str]] = defaultdict(set)
         self._places: dict[str, tuple[float, float]] = {}
-        self._described = {f"item:{item}" for item in (*dataset.items["item"], *dataset.tags["item"])}
+        self._described = {
+            f"item:{item}" for item in (*dataset.items["item"], *dataset.tags["item"])
+        }
         log = dataset.interactions
         totals = log.group_by("user", "item").agg(pl.col("strength").sum())
         liked = set(totals.filter(pl.col("strength") > 0).select("user", "item").rows())
@@ -31,7 +35,13 @@ class Audit:
             self._add(f"user:{user}", "interacted", f"item:{item}")
             self._partners[f"user:{user}"].add(item)
             self._partners[f"item:{item}"].add(user)
-        for user, items in log.drop_nulls("time").sort("time", maintain_order=True).group_by("user").agg("item").rows():
+        for user, items in (
+            log.drop_nulls("time")
+            .sort("time", maintain_order=True)
+            .group_by("user")
+            .agg("item")
+            .rows()
+        ):
             for place, after in enumerate(items):
                 for before in items[max(place - NEXT_WITHIN, 0) : place]:
                     if {(user, before), (user, after)} <= liked:
@@ -43,7 +53,9 @@ class Audit:
             if user is not None:
                 self._add(f"user:{user}", "uses_tag", f"tag:{tag}")
                 self.directed.add((f"user:{user}", "gave_tag", f"item:{item}"))
-        for item, category, north, east in dataset.items.select("item", "category", "latitude", "longitude").rows():
+        for item, category, north, east in dataset.items.select(
+            "item", "category", "latitude", "longitude"
+        ).rows():
             if category is not None:
                 self._add(f"item:{item}", "in_category", f"category:{category}")
             if north is not None and east is not None:
@@ -62,18 +74,33 @@ class Audit:
         if relation == "nearby" and source in self._places and target in self._places:
             (north, east), (other_north, other_east) = self._places[source], self._places[target]
             degrees_east = (east - other_east + 180) % 360 - 180
-            return 111.2 * math.hypot(north - other_north, degrees_east * math.cos(math.radians(north))) <= 2
-        return (source, relation, target) in self.recorded or (source, relation, target) in self.directed
+            return (
+                111.2
+                * math.hypot(north - other_north, degrees_east * math.cos(math.radians(north)))
+                <= 2
+            )
+        return (source, relation, target) in self.recorded or (
+            source,
+            relation,
+            target,
+        ) in self.directed
 
     def is_true(
-        self, user: str, item: str, path: Sequence[Hop], viewing: str | None = None, searched: bool = False
+        self,
+        user: str,
+        item: str,
+        path: Sequence[Hop],
+        viewing: str | None = None,
+        searched: bool = False,
     ) -> bool:
         """The path leads from the user to the item without a gap or a loop, and the tables support every hop.
 
         Its first hop may be the request's own: to the item that is being viewed, or to what a search matched.
         """
         relation, target = path[0].relation, path[0].target
-        requested = (relation, target) == ("viewing", f"item:{viewing}") or (relation == "query" and searched)
+        requested = (relation, target) == ("viewing", f"item:{viewing}") or (
+            relation == "query" and searched
+        )
         stops = [f"user:{user}", *(hop.target for hop in path)]
         joined = [hop.source for hop in path] == stops[:-1] and stops[-1] == f"item:{item}"
         return (

@@ -59,21 +59,31 @@ def item_knn(graph: Graph) -> Trials:
     """
     likes = binary_likes(graph)
     own = graph.follow(graph.of_kind(Kind.USER), Relation.INTERACTED)[1]
-    steps_back, users_of = places_in_groups(own.source, own.time.astype(float)), likes.getnnz(axis=0) + 2.0
+    steps_back, users_of = (
+        places_in_groups(own.source, own.time.astype(float)),
+        likes.getnnz(axis=0) + 2.0,
+    )
 
     @lru_cache(1)
     def similarities(neighbours: int, asymmetry: float) -> sparse.csr_matrix:
-        left, right = (likes @ sparse.diags(users_of**-power) for power in (asymmetry, 1 - asymmetry))
+        left, right = (
+            likes @ sparse.diags(users_of**-power) for power in (asymmetry, 1 - asymmetry)
+        )
         item, other, _, values = strongest_products(left.T.tocsr(), right.tocsr(), neighbours)
         return sparse.csr_matrix((values, (item, other)), (likes.shape[1],) * 2)
 
     def fit(neighbours: int, asymmetry: float, fade: float) -> Scorer:
         similar, pulls = similarities(neighbours, asymmetry), (1.0 + steps_back) ** -fade
-        history = sparse.csr_matrix((pulls, (own.source, own.target - graph.first_item)), likes.shape)
+        history = sparse.csr_matrix(
+            (pulls, (own.source, own.target - graph.first_item)), likes.shape
+        )
         return lambda users: (history[users] @ similar).toarray()
 
     for values in product((50, 250), (0.5, 0.75, 1), (0, 0.5, 1) if graph.is_ordered else (0,)):
-        yield dict(zip(("neighbours", "asymmetry", "fade"), values, strict=True)), partial(fit, *values)
+        yield (
+            dict(zip(("neighbours", "asymmetry", "fade"), values, strict=True)),
+            partial(fit, *values),
+        )
 
 
 def rp3beta(graph: Graph) -> Trials:
@@ -101,13 +111,21 @@ def ease(graph: Graph) -> Trials:
 
     def over_users(penalty: float) -> Scorer:
         # With K = (XXᵀ + λI)⁻¹, the item inverse P has XP = KX and diag(P) = (1 - diag(XᵀKX)) / λ.
-        inverse, by_item = np.linalg.inv((likes @ likes.T).toarray() + penalty * np.eye(user_count)), likes.T.tocsr()
+        inverse, by_item = (
+            np.linalg.inv((likes @ likes.T).toarray() + penalty * np.eye(user_count)),
+            likes.T.tocsr(),
+        )
         blocks = (by_item[start : start + 2000] for start in range(0, item_count, 2000))
-        diagonal = 1 - np.concatenate([block.multiply(block @ inverse).sum(axis=1).A1 for block in blocks])
+        diagonal = 1 - np.concatenate(
+            [block.multiply(block @ inverse).sum(axis=1).A1 for block in blocks]
+        )
         return lambda users: -(by_item @ inverse[users].T).T * penalty / diagonal
 
     for penalty in (3, 10, 30, 100, 300, 1000) if min(likes.shape) <= LARGEST_DENSE_SIDE else ():
-        yield {"regularisation": penalty}, partial(over_items if item_count < user_count else over_users, penalty)
+        yield (
+            {"regularisation": penalty},
+            partial(over_items if item_count < user_count else over_users, penalty),
+        )
 
 
 def als(graph: Graph) -> Trials:
@@ -122,8 +140,18 @@ def als(graph: Graph) -> Trials:
             model.fit(likes, show_progress=False)
         return lambda users: model.user_factors[users] @ model.item_factors.T
 
-    for values in [(128, 100, 20), (128, 60, 20), (128, 30, 10), (128, 10, 40), (32, 100, 5), (32, 10, 3)]:
-        yield dict(zip(("factors", "regularisation", "alpha"), values, strict=True)), partial(fit, *values)
+    for values in [
+        (128, 100, 20),
+        (128, 60, 20),
+        (128, 30, 10),
+        (128, 10, 40),
+        (32, 100, 5),
+        (32, 10, 3),
+    ]:
+        yield (
+            dict(zip(("factors", "regularisation", "alpha"), values, strict=True)),
+            partial(fit, *values),
+        )
 
 
 def lightgcn(graph: Graph) -> Trials:
@@ -138,10 +166,15 @@ def lightgcn(graph: Graph) -> Trials:
     links = (scale @ links @ scale).astype(np.float32).sorted_indices()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        adjacency = torch.sparse_csr_tensor(links.indptr, links.indices, links.data, links.shape, check_invariants=True)
+        adjacency = torch.sparse_csr_tensor(
+            links.indptr, links.indices, links.data, links.shape, check_invariants=True
+        )
     torch.manual_seed(0)
     model = LightGCN(user_count + item_count, 64, 3, normalize=False)
-    optimizer, random = torch.optim.Adam(model.parameters(), 0.02, fused=True), np.random.default_rng(0)
+    optimizer, random = (
+        torch.optim.Adam(model.parameters(), 0.02, fused=True),
+        np.random.default_rng(0),
+    )
     # A step's cost is in spreading over the whole graph, so its batch may as well grow with the graph.
     trained, batch = 0, max(likes.nnz // 8, 1024)
 
@@ -149,10 +182,16 @@ def lightgcn(graph: Graph) -> Trials:
         nonlocal trained
         for _ in range(steps - trained):
             pairs = random.integers(likes.nnz, size=batch)
-            ends = likes.row[pairs], user_count + likes.col[pairs], user_count + random.integers(item_count, size=batch)
+            ends = (
+                likes.row[pairs],
+                user_count + likes.col[pairs],
+                user_count + random.integers(item_count, size=batch),
+            )
             nodes = torch.from_numpy(np.concatenate(ends))
             user, liked, other = model.get_embedding(adjacency).index_select(0, nodes).chunk(3)
-            model.recommendation_loss((user * liked).sum(1), (user * other).sum(1), nodes, 1e-4).backward()
+            model.recommendation_loss(
+                (user * liked).sum(1), (user * other).sum(1), nodes, 1e-4
+            ).backward()
             optimizer.step()
             optimizer.zero_grad()
         trained = steps

@@ -41,7 +41,9 @@ class _Run:
         assert worker.stdin and worker.stdout
         print(epochs, file=worker.stdin, flush=True)
         if not worker.stdout.readline():
-            raise ModelError(f"SASRec stopped; {self._python} must have RecTools: pip install 'rectools[torch]'")
+            raise ModelError(
+                f"SASRec stopped; {self._python} must have RecTools: pip install 'rectools[torch]'"
+            )
         user, item, rank = np.load(Path(self._scratch.name) / "ranked.npy")
         shape = len(self._graph.of_kind(Kind.USER)), len(self._graph.of_kind(Kind.ITEM))
         scores = sparse.csr_matrix((1 / rank, (user, item)), shape)
@@ -51,11 +53,21 @@ class _Run:
         graph, self._scratch = self._graph, tempfile.TemporaryDirectory()
         likes = graph.follow(graph.of_kind(Kind.USER), Relation.INTERACTED)[1]
         steps_back = places_in_groups(likes.source, likes.time.astype(float)).astype(np.int64)
-        np.save(Path(self._scratch.name) / "log.npy", [likes.source, likes.target - graph.first_item, steps_back])
+        np.save(
+            Path(self._scratch.name) / "log.npy",
+            [likes.source, likes.target - graph.first_item, steps_back],
+        )
         usual = np.quantile(np.unique(likes.source, return_counts=True)[1], HISTORIES_WHOLE)
-        settings = {"dropout_rate": self._dropout, "session_max_len": int(np.clip(usual, 2, LONGEST_HISTORY))}
+        settings = {
+            "dropout_rate": self._dropout,
+            "session_max_len": int(np.clip(usual, 2, LONGEST_HISTORY)),
+        }
         # -I keeps this package's folder and PYTHONPATH from shadowing the other environment's libraries.
-        command = [os.fspath(self._python), "-I", os.fspath(Path(__file__).with_name("sasrec_worker.py"))]
+        command = [
+            os.fspath(self._python),
+            "-I",
+            os.fspath(Path(__file__).with_name("sasrec_worker.py")),
+        ]
         worker = subprocess.Popen(
             [*command, self._scratch.name, json.dumps(settings)],
             stdin=subprocess.PIPE,

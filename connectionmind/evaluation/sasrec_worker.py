@@ -33,15 +33,27 @@ def main(folder: Path, settings: dict[str, Any]) -> None:
     torch.manual_seed(0)
     user, item, steps_back = np.load(folder / "log.npy")
     time = pd.to_datetime(steps_back.max() - steps_back, unit="s")
-    dataset = Dataset.construct(pd.DataFrame({"user_id": user, "item_id": item, "weight": 1.0, "datetime": time}))
+    dataset = Dataset.construct(
+        pd.DataFrame({"user_id": user, "item_id": item, "weight": 1.0, "datetime": time})
+    )
     # About a hundred steps to an epoch, so that a log of few users still learns between two checks.
     users = np.unique(user)
-    sizes = {"n_blocks": 2, "n_heads": 1, "n_factors": 64, "batch_size": int(np.clip(len(users) // 100, 16, 128))}
-    model, trained = SASRecModel(**sizes, lr=3e-3, lightning_module_type=WithoutPadding, **settings), 0
+    sizes = {
+        "n_blocks": 2,
+        "n_heads": 1,
+        "n_factors": 64,
+        "batch_size": int(np.clip(len(users) // 100, 16, 128)),
+    }
+    model, trained = (
+        SASRecModel(**sizes, lr=3e-3, lightning_module_type=WithoutPadding, **settings),
+        0,
+    )
     for epochs in map(int, sys.stdin):
         with redirect_stdout(sys.stderr):
             model.fit_partial(dataset, epochs - trained, epochs - trained)
-            ranked = model.recommend(users, dataset, RANKED, filter_viewed=True, on_unsupported_targets="ignore")
+            ranked = model.recommend(
+                users, dataset, RANKED, filter_viewed=True, on_unsupported_targets="ignore"
+            )
         np.save(folder / "ranked.npy", ranked[["user_id", "item_id", "rank"]].to_numpy(np.int64).T)
         print(trained := epochs, flush=True)
 

@@ -30,14 +30,18 @@ class Scorable(NamedTuple):
 def scorable(graph: Graph, test: pl.DataFrame, repeats: bool = False) -> Scorable:
     """Of the liked pairs in `test`, those of users with history, and not those that answers leave out as met."""
     nodes, relevant = graph.nodes, dict[str, set[str]]()
-    left_out = dict.fromkeys(["users_without_history", "their_pairs", "pairs_in_training", "users_with_only_those"], 0)
+    left_out = dict.fromkeys(
+        ["users_without_history", "their_pairs", "pairs_in_training", "users_with_only_those"], 0
+    )
     for user, items in relevant_items(test.select(pl.col("user", "item").cast(pl.String))).items():
         known = nodes.known("user", [user])
         if not known or not len(graph.seen_items(known[0])):
             left_out["users_without_history"] += 1
             left_out["their_pairs"] += len(items)
             continue
-        new = items - set(map(nodes.own_id, graph.seen_items(known[0], with_liked=not repeats).tolist()))
+        new = items - set(
+            map(nodes.own_id, graph.seen_items(known[0], with_liked=not repeats).tolist())
+        )
         left_out["pairs_in_training"] += len(items) - len(new)
         left_out["users_with_only_those"] += not new
         relevant |= {user: new} if new else {}
@@ -57,7 +61,9 @@ def read_test(test: Any, train: Dataset, options: ReadOptions | None = None) -> 
     if isinstance(test, str | Path):
         held_out = read_dataset(test, options, strict=False)
     else:
-        held_out = Dataset.from_raw({"interactions": raw_frame(test, "test")}, options, strict=False)
+        held_out = Dataset.from_raw(
+            {"interactions": raw_frame(test, "test")}, options, strict=False
+        )
     # A few test rows do not show their scale: a lone 1 may be one star or a thumb up.
     if options.min_rating is None and held_out.interactions["rating"].count():
         raise DataError(
@@ -89,7 +95,11 @@ def evaluate(
         raise OptionError(f"k must be one or more numbers from 1 up, not {k}")
     if per_user and (Path(per_user).suffix != ".csv" or not Path(per_user).parent.is_dir()):
         raise OptionError(f"{per_user}: not a .csv file in an existing folder")
-    if per_user and isinstance(test, str | Path) and Path(per_user).resolve() == Path(test).resolve():
+    if (
+        per_user
+        and isinstance(test, str | Path)
+        and Path(per_user).resolve() == Path(test).resolve()
+    ):
         raise OptionError(f"{per_user}: the scores would replace the test file")
     held_out = read_test(test, model.model.dataset, options)
     if (pairs := held_out.liked_pairs()).is_empty():
@@ -99,15 +109,25 @@ def evaluate(
     graph = model.graph
     relevant, left_out, unknown = scorable(graph, pairs, repeats)
     catalogue = int(graph.has(graph.of_kind(Kind.ITEM)).sum())
-    left_out["pairs_not_liked"] = held_out.interactions.select("user", "item").n_unique() - pairs.height
+    left_out["pairs_not_liked"] = (
+        held_out.interactions.select("user", "item").n_unique() - pairs.height
+    )
     left_out["unreadable_rows"] = sum(held_out.dropped.values())
 
     scores, routes, fallbacks, best_ranks, with_path = [], [], Counter[str](), dict[str, int](), []
     actions = bad_actions = 0
     answers = model.recommend_many(
-        relevant, max(*cutoffs, 10), route, repeats=repeats, budget=budget, diversity=diversity, new_share=new_share
+        relevant,
+        max(*cutoffs, 10),
+        route,
+        repeats=repeats,
+        budget=budget,
+        diversity=diversity,
+        new_share=new_share,
     )
-    for answer, wanted in zip(track(answers, "users", len(relevant)), relevant.values(), strict=True):
+    for answer, wanted in zip(
+        track(answers, "users", len(relevant)), relevant.values(), strict=True
+    ):
         scores.append(ranking_metrics([entry.item for entry in answer.items], wanted, cutoffs))
         actions, bad_actions = actions + answer.actions, bad_actions + answer.bad_actions
         routes.append(answer.route)
@@ -116,9 +136,13 @@ def evaluate(
         for rank, entry in enumerate(answer.items):
             best_ranks[entry.item] = min(rank, best_ranks.get(entry.item, rank))
     if per_user:
-        users = pl.DataFrame({"user": list(relevant), "route": routes, "test_items": map(len, relevant.values())})
+        users = pl.DataFrame(
+            {"user": list(relevant), "route": routes, "test_items": map(len, relevant.values())}
+        )
         without_formulas(users.hstack(pl.DataFrame(scores))).write_csv(per_user)
-    coverage = {f"coverage@{k}": sum(rank < k for rank in best_ranks.values()) / catalogue for k in cutoffs}
+    coverage = {
+        f"coverage@{k}": sum(rank < k for rank in best_ranks.values()) / catalogue for k in cutoffs
+    }
     return {
         "users": len(relevant),
         "pairs": sum(map(len, relevant.values())),

@@ -30,8 +30,13 @@ def write_training_report(model: Recommender, path: Path) -> None:
     report = model.report
     curves = dict(report["curves"])
     for stage in TASKS:
-        curves |= {f"{stage}: {name}": curve for name, curve in report.get(stage, {}).get("curves", {}).items()}
-    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+        curves |= {
+            f"{stage}: {name}": curve
+            for name, curve in report.get(stage, {}).get("curves", {}).items()
+        }
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
     page = templates.get_template("training_report.html.jinja").render(
         report=report,
         trained=model.model.trained,
@@ -50,12 +55,20 @@ def write_training_report(model: Recommender, path: Path) -> None:
 def _curves_of(points: Sequence[Mapping[str, Any]]) -> list[Curve]:
     curves = []
     for name in dict.fromkeys(name for point in points for name in point if name != "step"):
-        steps, values = np.array([(point["step"], point[name]) for point in points if name in point], float).T
+        steps, values = np.array(
+            [(point["step"], point[name]) for point in points if name in point], float
+        ).T
         if len(steps) > 1 and np.isfinite(values).all():
             xs = WIDTH * (steps - steps[0]) / np.ptp(steps)
-            ys = HEIGHT * (values.max() - values) / np.ptp(values) if np.ptp(values) else np.full(len(xs), HEIGHT / 2)
+            ys = (
+                HEIGHT * (values.max() - values) / np.ptp(values)
+                if np.ptp(values)
+                else np.full(len(xs), HEIGHT / 2)
+            )
             line = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
-            curves.append(Curve(name.replace("_", " "), line, values[0], values[-1], int(steps[-1])))
+            curves.append(
+                Curve(name.replace("_", " "), line, values[0], values[-1], int(steps[-1]))
+            )
     return curves
 
 
@@ -64,5 +77,9 @@ def _samples(model: Recommender) -> dict[str, Answer]:
     users = model.users()
     degrees = model.graph.degrees(model.graph.nodes.known("user", users))
     by_activity = np.argsort(-degrees, kind="stable")[: np.count_nonzero(degrees)]
-    chosen = {label: users[by_activity[int(share * len(by_activity))]] for label, share in SAMPLES.items()}
-    return {label: model.recommend(user, SAMPLE_ITEMS).for_end_user() for label, user in chosen.items()}
+    chosen = {
+        label: users[by_activity[int(share * len(by_activity))]] for label, share in SAMPLES.items()
+    }
+    return {
+        label: model.recommend(user, SAMPLE_ITEMS).for_end_user() for label, user in chosen.items()
+    }

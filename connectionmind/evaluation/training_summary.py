@@ -24,9 +24,13 @@ def protocol(report: Mapping[str, Any]) -> list[str]:
     ]
     if examples["validation"] < FEW_EXAMPLES:
         sentences.append("That is few, so the scores are rough.")
-    sentences.append("Compare these scores only with each other: validation has less data than the saved model.")
+    sentences.append(
+        "Compare these scores only with each other: validation has less data than the saved model."
+    )
     if predict == "later":
-        sentences.append("A random split, as in many published figures, can score many times higher than a cutoff.")
+        sentences.append(
+            "A random split, as in many published figures, can score many times higher than a cutoff."
+        )
     return sentences
 
 
@@ -57,5 +61,8 @@ def checkpoints(report: Mapping[str, Any]) -> dict[str, tuple[float, str]]:
         if roles or name not in report.get("compared", {}):
             rows[name] = score, f"kept as the {' and the '.join(roles)}" if roles else ""
     for stage in ("viewing", "query"):
-        rows |= {name: (score, "") for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()}
+        rows |= {
+            name: (score, "")
+            for name, score in report.get(stage, {}).get("validation_ndcg@10", {}).items()
+        }
     return rows

@@ -5,4 +5,13 @@ from connectionmind.exploration.frontier import ACTION_FEATURES, Frontier
 from connectionmind.exploration.profile import UserProfile
 from connectionmind.exploration.rounds import Budget
 
-__all__ = ["ACTION_FEATURES", "Budget", "Environment", "Frontier", "Ranker", "Turn", "UserProfile", "Walk"]
+__all__ = [
+    "ACTION_FEATURES",
+    "Budget",
+    "Environment",
+    "Frontier",
+    "Ranker",
+    "Turn",
+    "UserProfile",
+    "Walk",
+]

@@ -13,7 +13,13 @@ import numpy as np
 from connectionmind.errors import ModelError, OptionError
 from connectionmind.exploration.evidence import MESSAGE, Evidence, read_lists, with_fit
 from connectionmind.exploration.factors import Factors
-from connectionmind.exploration.features import COUNTS, FEATURES, BuiltIn, Feature, built_in_features
+from connectionmind.exploration.features import (
+    COUNTS,
+    FEATURES,
+    BuiltIn,
+    Feature,
+    built_in_features,
+)
 from connectionmind.exploration.frontier import ACTION, FEATURE_COUNT, Frontier, add_earlier_rounds
 from connectionmind.exploration.profile import ItemTables, UserProfile, summarise
 from connectionmind.exploration.rounds import Budget, go_on, next_round
@@ -80,20 +86,31 @@ class Environment:
     def having(self, **changes: Any) -> Environment:
         """With another ranker, budget, wording or vectors, or another snapshot of the same stored graph."""
         changed = replace(self, **changes)
-        vars(changed).update(tables=self.tables, has_built_in_features_only=self.has_built_in_features_only)
+        vars(changed).update(
+            tables=self.tables, has_built_in_features_only=self.has_built_in_features_only
+        )
         return changed
 
     def start(self, user: int) -> Start:
         graph = self.graph.compiled
-        steps, history, actions, own_lists, own_venues, seen, popular = start(graph, self.graph.checked_user(user))
+        steps, history, actions, own_lists, own_venues, seen, popular = start(
+            graph, self.graph.checked_user(user)
+        )
         profile = UserProfile(
-            self.graph, self.tables, user, steps[:history], *summarise(graph, self.tables, steps[:history])
+            self.graph,
+            self.tables,
+            user,
+            steps[:history],
+            *summarise(graph, self.tables, steps[:history]),
         )
         return Start(profile, steps, actions, own_lists, seen, popular, own_venues)
 
     def reset(self, user: str | int) -> Walk:
         """A new walk, from a user's id or graph number."""
-        return Walk(self, self.start(self.graph.nodes.number(f"user:{user}") if isinstance(user, str) else user))
+        return Walk(
+            self,
+            self.start(self.graph.nodes.number(f"user:{user}") if isinstance(user, str) else user),
+        )
 
     def describe(self, profile: UserProfile, items: Array) -> Array:
         """[items, item features]"""
@@ -101,7 +118,9 @@ class Environment:
         if self.has_built_in_features_only:
             return built_in
         columns = [
-            built_in[:, feature.first : feature.end] if isinstance(feature, BuiltIn) else feature(profile, items)
+            built_in[:, feature.first : feature.end]
+            if isinstance(feature, BuiltIn)
+            else feature(profile, items)
             for feature in self.features.values()
         ]
         features = np.ascontiguousarray(np.column_stack(columns), np.float32)
@@ -116,7 +135,12 @@ class Environment:
         factors = self.factors.whitened, float(self.factors.confidence)
         return struct(
             ItemTables(
-                graph.first_item, *factors, self.terms.slots, self.terms.weights, leading, np.zeros(SLOTS, np.uint16)
+                graph.first_item,
+                *factors,
+                self.terms.slots,
+                self.terms.weights,
+                leading,
+                np.zeros(SLOTS, np.uint16),
             )
         )
 
@@ -178,7 +202,11 @@ class Walk:
         self._waiting = start.actions
         self._spent = 0
         if len(start.own_lists):
-            self._read(Frontier(start.own_lists, np.zeros((len(start.own_lists), FEATURE_COUNT), np.float32)))
+            self._read(
+                Frontier(
+                    start.own_lists, np.zeros((len(start.own_lists), FEATURE_COUNT), np.float32)
+                )
+            )
         self._offer()
 
     @property
@@ -196,7 +224,9 @@ class Walk:
         distinct = set(places.tolist())
         is_within = not distinct or (min(distinct) >= 0 and max(distinct) < self.frontier.size)
         if len(places) > self.allowed or len(distinct) < len(places) or not is_within:
-            raise OptionError(f"this round takes up to {self.allowed} different lists of {self.frontier.size}")
+            raise OptionError(
+                f"this round takes up to {self.allowed} different lists of {self.frontier.size}"
+            )
         self.rounds.append(Round(self.frontier, places, logits))
         if not distinct:
             self.allowed = 0
@@ -265,7 +295,9 @@ class Walk:
             source = self.messages["source"].astype(np.int64)
             target = self.messages["target"].astype(np.int32)
             features = self.environment.describe(self.profile, self.items)
-            self.known["evidence"] = Evidence(self.lists, source, target, self.messages["strength"].copy(), features)
+            self.known["evidence"] = Evidence(
+                self.lists, source, target, self.messages["strength"].copy(), features
+            )
         return self.known["evidence"]
 
     @property
@@ -309,14 +341,23 @@ class Walk:
         rest = np.flatnonzero(is_left)
         rest = rest[strongest(self.scores[rest], k - len(best))]
         # One that the shortlist missed may score above those before it, and a list's scores must fall.
-        odds_of_rest = np.minimum(np.exp(self.scores[rest] - highest, dtype=np.float64), odds[best[-1]])
-        return Ranking(np.append(places[best], rest), np.append(odds[best], odds_of_rest) / odds.sum())
+        odds_of_rest = np.minimum(
+            np.exp(self.scores[rest] - highest, dtype=np.float64), odds[best[-1]]
+        )
+        return Ranking(
+            np.append(places[best], rest), np.append(odds[best], odds_of_rest) / odds.sum()
+        )
 
     def chance(self, place: int, allowed: Array) -> float:
         """The probability of one candidate, as `ranking` would give it."""
         scores = self._shortlisted(allowed)[1]
         (own,) = self._shortlisted(np.arange(len(allowed)) == place)[1]
-        return min(float(np.exp(own - scores.max()) / np.exp(scores - scores.max(), dtype=np.float64).sum()), 1.0)
+        return min(
+            float(
+                np.exp(own - scores.max()) / np.exp(scores - scores.max(), dtype=np.float64).sum()
+            ),
+            1.0,
+        )
 
     def _shortlisted(self, allowed: Array) -> tuple[Array, Array]:
         """Places and scores. The candidates that were put forward lie just above the best other one."""
@@ -350,7 +391,9 @@ class Walk:
     def _edges_read(self) -> Edges:
         widths = np.full(self._lists.size, self.environment.budget.width)
         edges = self.graph.read(self._lists.node, self._lists.relation, widths)[1]
-        return edges.take((edges.target != self.user) & ~off_limits(self.graph, self.user, edges.target))
+        return edges.take(
+            (edges.target != self.user) & ~off_limits(self.graph, self.user, edges.target)
+        )
 
     def _go_on_from(self, read: Array) -> None:
         places, scores = self._shortlisted(self.is_new)
@@ -370,7 +413,14 @@ class Walk:
         budget = self.environment.budget
         history = len(self.profile.history)
         self._offered, actions, features, self.allowed = next_round(
-            self.graph.compiled, self.steps, history, self._waiting, budget, self._spent, len(self.rounds), True
+            self.graph.compiled,
+            self.steps,
+            history,
+            self._waiting,
+            budget,
+            self._spent,
+            len(self.rounds),
+            True,
         )
         self.frontier = Frontier(actions, features)
         if self.rounds and self.allowed:

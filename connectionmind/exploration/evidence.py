@@ -8,7 +8,16 @@ from connectionmind.exploration.frontier import ACTION_FEATURES, FEATURE_COUNT, 
 from connectionmind.graphs.privacy import is_off_limits
 from connectionmind.graphs.schema import IS_ITEM
 from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
-from connectionmind.support.arrays import NONE, arcsinh, f32, i64, new_table, place_in, slot_of, table_with
+from connectionmind.support.arrays import (
+    NONE,
+    arcsinh,
+    f32,
+    i64,
+    new_table,
+    place_in,
+    slot_of,
+    table_with,
+)
 from connectionmind.support.compiled import Array, compiled, inner
 
 LIST_FEATURES = (*ACTION_FEATURES, "fit", "ridge_of_users", "ridge")
@@ -170,7 +179,10 @@ def ridge(starts: Array, targets: Array, hits: Array, chosen: Array, candidates:
         curvature = 0.0
         for row in range(len(chosen)):
             if chosen[row]:
-                product[row] = _sum_over(spread, targets, starts[row], starts[row + 1]) + penalty * direction[row]
+                product[row] = (
+                    _sum_over(spread, targets, starts[row], starts[row + 1])
+                    + penalty * direction[row]
+                )
                 curvature += direction[row] * product[row]
 
         step = error / curvature

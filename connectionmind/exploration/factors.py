@@ -52,7 +52,9 @@ class Factors:
     @classmethod
     def fit(cls, graph: Graph, settings: FactorSettings, seed: int) -> Factors:
         items = np.pad(_item_factors(graph, settings, seed), ((0, 1), (0, 0))).astype(np.float64)
-        values, vectors = np.linalg.eigh(items.T @ items + settings.regularisation * np.eye(settings.width))
+        values, vectors = np.linalg.eigh(
+            items.T @ items + settings.regularisation * np.eye(settings.width)
+        )
         return cls((items @ (vectors / np.sqrt(values))).astype(np.float32), settings.confidence)
 
     def of(self, rows: Array) -> Array:
@@ -137,6 +139,8 @@ def _item_factors(graph: Graph, settings: FactorSettings, seed: int) -> Array:
     likes.data = 1 + settings.confidence * likes.data
     release_freed(likes.nnz)
     with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(settings.width, settings.regularisation, iterations=6, random_state=seed)
+        model = AlternatingLeastSquares(
+            settings.width, settings.regularisation, iterations=6, random_state=seed
+        )
         model.fit(likes, show_progress=False)
     return model.item_factors

@@ -53,12 +53,20 @@ FEATURES: dict[str, Feature] = {
 def built_in_features(profile: UserProfile, items: Array) -> Array:
     """[items, COLUMNS]"""
     graph, tables, _, history, vectors, slots, term_weights = profile
-    return describe(graph.compiled, tables, history, vectors, slots, term_weights, graph.checked(items))
+    return describe(
+        graph.compiled, tables, history, vectors, slots, term_weights, graph.checked(items)
+    )
 
 
 @compiled
 def describe(
-    graph: Snapshot, tables: ItemTables, history: Array, vectors: Array, slots: Array, term_weights: Array, items: Array
+    graph: Snapshot,
+    tables: ItemTables,
+    history: Array,
+    vectors: Array,
+    slots: Array,
+    term_weights: Array,
+    items: Array,
 ) -> Array:
     features = np.empty((len(items), COLUMNS), f32)
     rows = rows_of(graph, tables, items)
@@ -88,7 +96,16 @@ def describe(
         features[number, FACTORS + 1] = arcsinh(features[number, FACTORS + 1])
 
     # Of words, tags and other attributes with the whole history, and with its latest items.
-    add_overlaps(features, OVERLAP, tables.term_slots, tables.term_weights, rows, slots, term_weights, tables.workspace)
+    add_overlaps(
+        features,
+        OVERLAP,
+        tables.term_slots,
+        tables.term_weights,
+        rows,
+        slots,
+        term_weights,
+        tables.workspace,
+    )
     _add_distances(features, graph.places, history, items)
     return features
 
@@ -108,7 +125,9 @@ def _add_distances(features: Array, places: Array, history: Array, items: Array)
             x, y, z = places[items[number], 0], places[items[number], 1], places[items[number], 2]
             nearness = f32(0)
             for place in range(count):
-                km = np.sqrt((own[0, place] - x) ** 2 + (own[1, place] - y) ** 2 + (own[2, place] - z) ** 2) + f32(0.1)
+                km = np.sqrt(
+                    (own[0, place] - x) ** 2 + (own[1, place] - y) ** 2 + (own[2, place] - z) ** 2
+                ) + f32(0.1)
                 nearest = min(nearest, km)
                 nearness += f32(1) / (km + f32(0.2))
             typical = min(typical, f32(count) / nearness)

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from connectionmind.graphs.schema import NO_TIME
-from connectionmind.graphs.snapshot import INTERACTED, SEEN, Snapshot, degree_of, lists_of, record_of
+from connectionmind.graphs.snapshot import (
+    INTERACTED,
+    SEEN,
+    Snapshot,
+    degree_of,
+    lists_of,
+    record_of,
+)
 from connectionmind.support.arrays import f32, log, strongest_few
 from connectionmind.support.compiled import Array, Record, compiled, inner
 
@@ -19,9 +26,18 @@ STEP = np.dtype(
         ("target", np.int32),
         ("weight", f32),
         ("strength", f32),
-        ("affinity", f32),  # a user's cosine, an attribute's share of the history, or a found item's probability
-        ("parent", np.int32),  # the step by which its source was reached; NONE for the user's own edges
-        ("position", np.int32),  # among the nodes that were reached in the same manner, from 0 for the best
+        (
+            "affinity",
+            f32,
+        ),  # a user's cosine, an attribute's share of the history, or a found item's probability
+        (
+            "parent",
+            np.int32,
+        ),  # the step by which its source was reached; NONE for the user's own edges
+        (
+            "position",
+            np.int32,
+        ),  # among the nodes that were reached in the same manner, from 0 for the best
         ("relation", np.int16),
         ("hops", np.int16),
     ],
@@ -39,7 +55,10 @@ ACTION = np.dtype(
         ("relation", np.int16),
         ("arrival", np.int16),  # the relation of that step
         ("hops", np.int16),
-        ("is_detour", np.bool_),  # a list of users or attributes, from which only a later round can reach an item
+        (
+            "is_detour",
+            np.bool_,
+        ),  # a list of users or attributes, from which only a later round can reach an item
         ("unused", np.uint8),
     ],
     align=True,
@@ -54,9 +73,20 @@ ACTION_FEATURES = (
 )  # fmt: skip
 """All lie from 0 to 1."""
 FEATURE_COUNT = len(ACTION_FEATURES)
-POSITION, STRENGTH, AFFINITY, AGE, DEGREE, HOPS, LENGTH, BEST, LISTS_ITEMS, HISTORY, RELATION_READ, RELATION_FIT = (
-    range(FEATURE_COUNT)
-)
+(
+    POSITION,
+    STRENGTH,
+    AFFINITY,
+    AGE,
+    DEGREE,
+    HOPS,
+    LENGTH,
+    BEST,
+    LISTS_ITEMS,
+    HISTORY,
+    RELATION_READ,
+    RELATION_FIT,
+) = range(FEATURE_COUNT)
 FIT = FEATURE_COUNT
 """The first column that a list gains once it has been read."""
 LOG_COUNT_RANGE = 6
@@ -109,7 +139,10 @@ class Frontier(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence[Frontier]) -> Frontier:
-        return cls(joined([part.actions for part in parts]), np.concatenate([part.features for part in parts]))
+        return cls(
+            joined([part.actions for part in parts]),
+            np.concatenate([part.features for part in parts]),
+        )
 
 
 def joined(records: Sequence[Array]) -> Array:
@@ -150,7 +183,11 @@ def actions_of(graph: Snapshot, steps: Array, opened: Array) -> Array:
         lists = lists_of(graph, step.target)
         for place in range(len(lists)):
             entry = lists[place]
-            if entry.relation == SEEN or relations_off[entry.relation] or (is_own_item and not entry.holds_items):
+            if (
+                entry.relation == SEEN
+                or relations_off[entry.relation]
+                or (is_own_item and not entry.holds_items)
+            ):
                 continue
             action = actions[count]
             action.node = step.target
@@ -186,7 +223,9 @@ def offer(
     places = strongest_few(priors[:count], most)
 
     actions = np.empty(len(places), ACTION)
-    amounts = np.zeros((FEATURE_COUNT, len(places)), f32)  # a feature to a row, so that the logarithms use vectors
+    amounts = np.zeros(
+        (FEATURE_COUNT, len(places)), f32
+    )  # a feature to a row, so that the logarithms use vectors
     for number in range(len(places)):
         places[number] = useful[places[number]]
         actions[number] = action = waiting[places[number]]
@@ -223,7 +262,9 @@ def _age(step: Record, latest: Record, span: float) -> float:
 
 
 @compiled
-def add_earlier_rounds(actions: Array, features: Array, lists: Array, list_features: Array, relations: int) -> None:
+def add_earlier_rounds(
+    actions: Array, features: Array, lists: Array, list_features: Array, relations: int
+) -> None:
     """Fill in the two features that tell of the `lists` which were read so far."""
     counts = np.zeros(relations, f32)
     fits = np.zeros(relations, f32)

@@ -41,7 +41,9 @@ def steps_onward(
 
     totals = np.zeros(room)
     merits = np.zeros(room)
-    arrivals = np.empty((room, 2), np.int64)  # for each node the chosen list and the edge of its step
+    arrivals = np.empty(
+        (room, 2), np.int64
+    )  # for each node the chosen list and the edge of its step
     found = np.empty(width, np.uint64)
     flags = graph.flags
     for number in range(len(chosen)):
@@ -65,7 +67,9 @@ def steps_onward(
             if place >= known:
                 amount = of_list / rank
                 totals[place] += amount
-                merit = amount + 2 * (most_hops - action.hops)  # an amount is at most 1, so fewer hops always win
+                merit = amount + 2 * (
+                    most_hops - action.hops
+                )  # an amount is at most 1, so fewer hops always win
                 if merit > merits[place]:
                     merits[place] = merit
                     arrivals[place, 0] = number
@@ -79,7 +83,9 @@ def steps_onward(
     for position in range(len(leading)):
         place = i64(table[slot_of(table, leading[position]), 1])
         if place != NONE and merits[place] > 0:
-            _set_step(more, filled, graph, chosen, arrivals[place], position, np.float64(odds[position]))
+            _set_step(
+                more, filled, graph, chosen, arrivals[place], position, np.float64(odds[position])
+            )
             filled += 1
     for position in range(len(closest)):
         place = first_other + closest[position]
@@ -90,11 +96,23 @@ def steps_onward(
 
 @inner
 def _set_step(
-    steps: Array, number: int, graph: Snapshot, chosen: Array, arrival: Array, position: int, affinity: float
+    steps: Array,
+    number: int,
+    graph: Snapshot,
+    chosen: Array,
+    arrival: Array,
+    position: int,
+    affinity: float,
 ) -> None:
     action = chosen[arrival[0]]
     step = steps[number]
-    set_edge(step, graph, action.node, list_of(graph, action.node, action.relation), np.uint64(arrival[1]))
+    set_edge(
+        step,
+        graph,
+        action.node,
+        list_of(graph, action.node, action.relation),
+        np.uint64(arrival[1]),
+    )
     step.affinity = affinity
     step.parent = action.step
     step.position = position

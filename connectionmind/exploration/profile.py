@@ -50,7 +50,9 @@ def rows_of(graph: Snapshot, tables: ItemTables, items: Array) -> Array:
     rows = np.empty(len(items), np.int64)
     last = len(tables.factors) - 1
     for number in range(len(items)):
-        rows[number] = max(min(record_of(graph, items[number]).stand_in - tables.first_item, last), 0)
+        rows[number] = max(
+            min(record_of(graph, items[number]).stand_in - tables.first_item, last), 0
+        )
     return rows
 
 
@@ -78,5 +80,7 @@ def summarise(graph: Snapshot, tables: ItemTables, history: Array) -> tuple[Arra
         share = latest[number] / total
         for factor in range(own.shape[1]):
             vectors[1, factor] += share * own[number, factor]
-    slots, weights = term_profiles(tables.term_slots, tables.term_weights, rows, strengths, latest, tables.workspace)
+    slots, weights = term_profiles(
+        tables.term_slots, tables.term_weights, rows, strengths, latest, tables.workspace
+    )
     return vectors, slots, weights

@@ -80,7 +80,9 @@ def go_on(
         chosen[number] = waiting[read[number]]
         is_read[read[number]] = True
 
-    more_steps = steps_onward(graph, user, steps, chosen, budget.width, _most_hops(budget), leading, odds, most)
+    more_steps = steps_onward(
+        graph, user, steps, chosen, budget.width, _most_hops(budget), leading, odds, most
+    )
     found = actions_of(graph, more_steps, np.arange(len(steps), len(more_steps)))
     still_waiting = np.empty(len(found) + len(waiting), ACTION)
     for number in range(len(found)):

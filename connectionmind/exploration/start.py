@@ -18,7 +18,16 @@ from connectionmind.graphs.snapshot import (
     seen_by,
     similar_users,
 )
-from connectionmind.support.arrays import NONE, f32, i64, new_table, place_in, slot_of, strongest_few, table_of
+from connectionmind.support.arrays import (
+    NONE,
+    f32,
+    i64,
+    new_table,
+    place_in,
+    slot_of,
+    strongest_few,
+    table_of,
+)
 from connectionmind.support.compiled import Array, Record, compiled, inner
 
 LIKES_READ = i64(2000)
@@ -95,7 +104,9 @@ def start(graph: Snapshot, user: np.int32) -> tuple:
     flags = graph.flags
     for number in range(count):
         opened[open_count] = number
-        open_count += not is_off_limits(steps[number].target, flags[steps[number].target], own_venues)
+        open_count += not is_off_limits(
+            steps[number].target, flags[steps[number].target], own_venues
+        )
     actions = actions_of(graph, steps, opened[:open_count])
 
     seen = seen_by(graph, user, True)
@@ -138,7 +149,9 @@ def set_hop(hop: Record, graph: Snapshot, source: np.int32, entry: Record, edge:
 
 
 @inner
-def set_edge(step: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
+def set_edge(
+    step: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64
+) -> None:
     """`set_hop`, with the strength that only a step has."""
     set_hop(step, graph, source, entry, edge)
     step.strength = part_of(graph, entry.part).strength[edge]
@@ -157,7 +170,9 @@ def _add_history(graph: Snapshot, user: np.int32, steps: Array) -> int:
     for position in range(len(newest)):
         step = steps[position]
         set_edge(step, graph, user, entry, likes[newest[position]])
-        step.affinity = step.strength / (1 + position) ** RECENCY_DECAY if graph.is_ordered else step.strength
+        step.affinity = (
+            step.strength / (1 + position) ** RECENCY_DECAY if graph.is_ordered else step.strength
+        )
         step.parent = NONE
         step.position = position
         step.hops = 1
@@ -165,7 +180,9 @@ def _add_history(graph: Snapshot, user: np.int32, steps: Array) -> int:
 
 
 @inner
-def _add_own_edges(graph: Snapshot, user: np.int32, steps: Array, count: int, others: Array, cosines: Array) -> int:
+def _add_own_edges(
+    graph: Snapshot, user: np.int32, steps: Array, count: int, others: Array, cosines: Array
+) -> int:
     """Friends, tags and the user's own relations. Within each, the people most like the user come first."""
     similar = table_of(others)
     found = np.empty(MOST_OWN_EDGES, np.uint64)
@@ -197,7 +214,9 @@ def _own_lists(graph: Snapshot, user: np.int32, own_steps: Array) -> Array:
     count = 0
     for number in range(len(own_steps)):
         step = own_steps[number]
-        if graph.flags[step.target] & IS_ITEM and (count == 0 or actions[count - 1].relation != step.relation):
+        if graph.flags[step.target] & IS_ITEM and (
+            count == 0 or actions[count - 1].relation != step.relation
+        ):
             actions[count].node = user
             actions[count].step = NONE
             actions[count].relation = actions[count].arrival = step.relation
@@ -206,7 +225,9 @@ def _own_lists(graph: Snapshot, user: np.int32, own_steps: Array) -> Array:
 
 
 @inner
-def _add_attributes(graph: Snapshot, steps: Array, count: int, history: int, own: Array, own_venues: Array) -> int:
+def _add_attributes(
+    graph: Snapshot, steps: Array, count: int, history: int, own: Array, own_venues: Array
+) -> int:
     """The tags, categories and entities that mark the user's latest items most, but for those in the table `own`.
 
     Each is reached from the latest item that has it.
@@ -219,7 +240,9 @@ def _add_attributes(graph: Snapshot, steps: Array, count: int, history: int, own
     table = new_table(room)
     labels = np.empty(room, np.int32)
     shares = np.zeros(room)
-    arrivals = np.empty((room, 3), np.int64)  # for each label the step, the list and the edge that first led to it
+    arrivals = np.empty(
+        (room, 3), np.int64
+    )  # for each label the step, the list and the edge that first led to it
     found = np.empty(MOST_LABELS, np.uint64)
     kinds, flags = graph.kinds, graph.flags
     label_count = i64(0)

@@ -21,7 +21,9 @@ FAMILY_COUNT = len(FAMILIES)
 PER_FAMILY = 16
 SLOTS = 2**16
 """Terms are hashed into this many. A rare collision moves a feature a little, and can make no path."""
-LABELS = fan_out({Kind.ITEM: dict.fromkeys([Relation.TAGGED, Relation.IN_CATEGORY, Relation.OTHER], UNCAPPED)})
+LABELS = fan_out(
+    {Kind.ITEM: dict.fromkeys([Relation.TAGGED, Relation.IN_CATEGORY, Relation.OTHER], UNCAPPED)}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,10 @@ class Terms:
         labels = labels.take(graph.kinds[labels.target] > Kind.ITEM)
         rarity = np.log1p(len(items) / graph.degrees(labels.target))
         rows = np.concatenate([found.row, labels.source]) - items[0]
-        families = np.append(np.full(found.nnz, WORDS), np.where(labels.relation == Relation.TAGGED, TAGS, ATTRIBUTES))
+        families = np.append(
+            np.full(found.nnz, WORDS),
+            np.where(labels.relation == Relation.TAGGED, TAGS, ATTRIBUTES),
+        )
         terms = np.append(graph.nodes.visitor + found.col, labels.target)
         values = np.append(found.data, np.sqrt(labels.weight) * rarity)
         places = places_in_groups(rows * len(FAMILIES) + families, values)

@@ -42,7 +42,9 @@ class ItemVectors:
     def with_posted(self, items: Array, vectors: Array) -> ItemVectors:
         """These vectors replace any that the items had."""
         all_vectors = np.concatenate([vectors, self.posted.reshape(-1, vectors.shape[1])])
-        distinct, first_rows = np.unique(np.concatenate([items, self.posted_items]), return_index=True)
+        distinct, first_rows = np.unique(
+            np.concatenate([items, self.posted_items]), return_index=True
+        )
         return replace(self, posted_items=as_nodes(distinct), posted=all_vectors[first_rows])
 
 

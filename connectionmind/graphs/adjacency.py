@@ -41,7 +41,12 @@ class Edges(NamedTuple):
     ) -> Edges:
         values = (source, relation, target, weight, strength, time)
         dtypes = (np.int32, np.int16, np.int32, np.float32, np.float32, np.int64)
-        return cls(*(np.full(len(target), value, dtype) for value, dtype in zip(values, dtypes, strict=True)))
+        return cls(
+            *(
+                np.full(len(target), value, dtype)
+                for value, dtype in zip(values, dtypes, strict=True)
+            )
+        )
 
     @classmethod
     def in_records(cls, records: Array) -> Edges:
@@ -61,7 +66,9 @@ class Edges(NamedTuple):
         return self.source.astype(np.int64) << 32 | self.target
 
     def reversed(self) -> Edges:
-        return self._replace(source=self.target, relation=inverse(self.relation), target=self.source)
+        return self._replace(
+            source=self.target, relation=inverse(self.relation), target=self.source
+        )
 
     def both_ways(self) -> Edges:
         return Edges.join([self, self.reversed()])
@@ -85,14 +92,20 @@ class Adjacency(NamedTuple):
     @classmethod
     def from_edges(cls, parts: Sequence[Edges], kinds: Array, stats: Array) -> Adjacency:
         """Sorted for some nodes at a time: joining and sorting all at once takes four times the result's memory."""
-        ends = np.sum([np.bincount(part.source, minlength=len(kinds)) for part in parts], axis=0).cumsum()
+        ends = np.sum(
+            [np.bincount(part.source, minlength=len(kinds)) for part in parts], axis=0
+        ).cumsum()
         total = int(ends[-1])
         columns = [np.empty(total, column.dtype) for column in NO_EDGES[2:]]
-        firsts = np.unique(ends.searchsorted(np.arange(0, total, max(SORTED_AT_ONCE, total // 64)), "right")).tolist()
+        firsts = np.unique(
+            ends.searchsorted(np.arange(0, total, max(SORTED_AT_ONCE, total // 64)), "right")
+        ).tolist()
         lists = [np.empty(0, LIST)]
         list_counts = np.zeros(len(kinds), np.int64)
         for first, last in pairwise([*firsts, len(kinds)]):
-            edges = Edges.join([part.take((first <= part.source) & (part.source < last)) for part in parts])
+            edges = Edges.join(
+                [part.take((first <= part.source) & (part.source < last)) for part in parts]
+            )
             edges = edges.take(_list_order(edges))
             start = int(ends[last - 1]) - len(edges.target)
             for column, values in zip(columns, edges[2:], strict=True):
@@ -111,7 +124,9 @@ def list_keys(nodes: Array, relations: Array) -> Array:
 def lists_in(edges: Edges, kinds: Array, start: int) -> tuple[Array, Array]:
     """The nodes and the LIST records of edges that are in the order of lists, and will lie from `start` on."""
     is_first = np.ones(len(edges.target), bool)
-    is_first[1:] = (edges.source[1:] != edges.source[:-1]) | (edges.relation[1:] != edges.relation[:-1])
+    is_first[1:] = (edges.source[1:] != edges.source[:-1]) | (
+        edges.relation[1:] != edges.relation[:-1]
+    )
     firsts = np.flatnonzero(is_first)
     lists = np.zeros(len(firsts), LIST)
     lists["start"] = start + firsts
@@ -136,5 +151,7 @@ def _list_order(edges: Edges) -> Array:
     # Ties go by a hash of both ends, so that the same nodes do not lead every list.
     mixed = edges.source.astype(np.uint32) * np.uint32(0x85EBCA6B) ^ edges.target.astype(np.uint32)
     row = list_keys(edges.source, edges.relation)
-    keys = pl.DataFrame({"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)})
+    keys = pl.DataFrame(
+        {"row": row, "weakness": -edges.strength, "hash": mixed * np.uint32(0x9E3779B1)}
+    )
     return keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series().to_numpy()

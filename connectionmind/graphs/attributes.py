@@ -55,7 +55,9 @@ class Attributes:
                 for name, value in details.attributes.items():
                     later._posted[name.lower()][item] = value
         outdated = {"category", "tag", *names}
-        later._current = {name: values for name, values in self._current.copy().items() if name not in outdated}
+        later._current = {
+            name: values for name, values in self._current.copy().items() if name not in outdated
+        }
         return later
 
     @property
@@ -63,14 +65,20 @@ class Attributes:
         types = [name for name in self._graph.types[Kind.OTHER :] if name != TRAIT]
         columns = (name.removeprefix(MARK) for name in further_names(self._items()))
         kinds = self._graph.kinds
-        labels = [name for name in ("category", "tag") if (kinds == self._graph.types.index(name)).any()]
-        return sorted({name.lower(): name for name in (*labels, *self._posted, *types, *columns)}.values())
+        labels = [
+            name for name in ("category", "tag") if (kinds == self._graph.types.index(name)).any()
+        ]
+        return sorted(
+            {name.lower(): name for name in (*labels, *self._posted, *types, *columns)}.values()
+        )
 
     def passing(self, condition: Condition) -> Array:
         """[nodes] a mask."""
         if condition.values is None:
             if not self._values(condition.name)["number"].count():
-                raise OptionError(f"no item's {condition.name!r} is a number, so it takes values and no range")
+                raise OptionError(
+                    f"no item's {condition.name!r} is a number, so it takes values and no range"
+                )
             test = pl.col("number").is_between(condition.least, condition.most)
         else:
             test = _has_any(condition.values)
@@ -86,10 +94,14 @@ class Attributes:
         numbers = set(found["number"].drop_nulls().unique())
         wanted = _wanted(asked)
         rows = zip(asked, wanted, wanted.cast(pl.Float64, strict=False), strict=True)
-        return [value for value, text, number in rows if text not in texts and number not in numbers]
+        return [
+            value for value, text, number in rows if text not in texts and number not in numbers
+        ]
 
     def of(self, name: str, items: Array) -> dict[int, list[str]]:
-        rows = self._values(name).filter(pl.col("item").is_in(pl.Series(items, dtype=pl.Int32).implode()))
+        rows = self._values(name).filter(
+            pl.col("item").is_in(pl.Series(items, dtype=pl.Int32).implode())
+        )
         return dict(rows.group_by("item").agg(pl.col("value").unique()).rows())
 
     def _values(self, asked: str) -> pl.DataFrame:
@@ -101,7 +113,9 @@ class Attributes:
                 )
             posted = pl.DataFrame(list(self._posted.get(key, {}).items()), SCHEMA, orient="row")
             is_column = MARK + name in self._items().columns
-            stored = self._items().select("item", value=MARK + name) if is_column else self._linked(name)
+            stored = (
+                self._items().select("item", value=MARK + name) if is_column else self._linked(name)
+            )
             rows = pl.concat([stored.join(posted, on="item", how="anti"), posted]).drop_nulls()
             rows = rows.with_columns(pl.col("value").str.to_lowercase().str.split("|"))
             rows = rows.explode("value", empty_as_null=True, keep_nulls=True)
@@ -117,9 +131,13 @@ class Attributes:
         owners, lists = graph.lists(nodes)
         is_of_items = lists["holds_items"] & (lists["relation"] != Relation.USES_TAG)
         owners = owners[is_of_items]
-        list_of_edge, edges = graph.read(nodes[owners], lists["relation"][is_of_items], lists["length"][is_of_items])
+        list_of_edge, edges = graph.read(
+            nodes[owners], lists["relation"][is_of_items], lists["length"][is_of_items]
+        )
         labels = pl.Series(list(map(graph.nodes.label, nodes.tolist())), dtype=pl.String)
-        return pl.DataFrame({"item": edges.target, "value": labels.gather(owners[list_of_edge])}, SCHEMA)
+        return pl.DataFrame(
+            {"item": edges.target, "value": labels.gather(owners[list_of_edge])}, SCHEMA
+        )
 
 
 def _wanted(values: Sequence[str]) -> pl.Series:
@@ -130,7 +148,9 @@ def _has_any(values: Sequence[str]) -> pl.Expr:
     wanted = _wanted(values)
     numbers = wanted.cast(pl.Float64, strict=False).drop_nulls()
     is_short = pl.col("number").abs() < 2**53  # beyond that, two codes may be one float
-    return pl.col("value").is_in(wanted.implode()) | (pl.col("number").is_in(numbers.implode()) & is_short)
+    return pl.col("value").is_in(wanted.implode()) | (
+        pl.col("number").is_in(numbers.implode()) & is_short
+    )
 
 
 def _numbered_columns(nodes: Nodes, items: Callable[[], pl.DataFrame]) -> pl.DataFrame:
@@ -141,5 +161,7 @@ def _as_number(value: pl.Expr) -> pl.Expr:
     """Prices come as 12.5, $1,299.00 or 12,50 €."""
     bare = value.str.replace_all(r"[\p{Sc}\s]", "")
     has_decimal_comma = bare.str.contains(r",\d\d?$")
-    digits = pl.when(has_decimal_comma).then(bare.str.replace_all(".", "", literal=True).str.replace(",", "."))
+    digits = pl.when(has_decimal_comma).then(
+        bare.str.replace_all(".", "", literal=True).str.replace(",", ".")
+    )
     return digits.otherwise(bare.str.replace_all(",", "")).cast(pl.Float64, strict=False)

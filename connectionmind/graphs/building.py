@@ -9,7 +9,14 @@ from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import is_liked
 from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges, list_keys
-from connectionmind.graphs.derived import Log, co_item_edges, nearby_edges, next_edges, places_in_groups, to_places
+from connectionmind.graphs.derived import (
+    Log,
+    co_item_edges,
+    nearby_edges,
+    next_edges,
+    places_in_groups,
+    to_places,
+)
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.name_codes import STAND_IN_ID_LENGTH
 from connectionmind.graphs.nodes import BUILT_IN_TYPES, Nodes
@@ -46,20 +53,38 @@ def build_graph(
     relations = codes_of.relations if codes_of else relation_names(own_relations)
     visitor = pl.DataFrame({"kind": [Kind.USER.value]}, {"kind": pl.Int32})
     table = pl.concat([table.select("kind", "latitude", "longitude"), visitor], how="diagonal")
-    kinds = table["kind"].to_numpy(writable=True)  # numba would compile everything again for a read-only array
+    kinds = table["kind"].to_numpy(
+        writable=True
+    )  # numba would compile everything again for a read-only array
     places = to_places(table["latitude"].to_numpy(), table["longitude"].to_numpy())
-    clock = Clock.of(dataset.interactions["time"].drop_nulls().to_numpy()) if has_dates(dataset) else None
+    clock = (
+        Clock.of(dataset.interactions["time"].drop_nulls().to_numpy())
+        if has_dates(dataset)
+        else None
+    )
 
     likes, seen, stats, moves = _from_log(dataset, nodes, clock)
     if semantic is None:
         from connectionmind.graphs.words import Words
 
         semantic = Words(dataset, nodes).edges()
-    recorded = [likes, likes.reversed(), seen, _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats)]
-    derived = [co_item_edges(likes, stats[:, Stat.DEGREE].astype(np.float64)), nearby_edges(places), *moves, semantic]
+    recorded = [
+        likes,
+        likes.reversed(),
+        seen,
+        _most_used_first(_side_edges(dataset, nodes, relations), kinds, stats),
+    ]
+    derived = [
+        co_item_edges(likes, stats[:, Stat.DEGREE].astype(np.float64)),
+        nearby_edges(places),
+        *moves,
+        semantic,
+    ]
     release_freed(dataset.interactions.height)
     for part in recorded:
-        stats[kinds > Kind.ITEM, Stat.DEGREE] += np.bincount(part.source, minlength=len(kinds))[kinds > Kind.ITEM]
+        stats[kinds > Kind.ITEM, Stat.DEGREE] += np.bincount(part.source, minlength=len(kinds))[
+            kinds > Kind.ITEM
+        ]
     adjacency = Adjacency.from_edges(recorded + derived, kinds, stats)
     graph = Graph.of(nodes, types, relations, kinds, places, adjacency, dataset.has_times, clock)
     mark_private(graph)
@@ -71,13 +96,17 @@ def build_nodes(dataset: Dataset) -> Nodes:
     return Nodes(_node_table(dataset)[0].select("name", "title"))
 
 
-def _from_log(dataset: Dataset, nodes: Nodes, clock: Clock | None) -> tuple[Edges, Edges, Array, list[Edges]]:
+def _from_log(
+    dataset: Dataset, nodes: Nodes, clock: Clock | None
+) -> tuple[Edges, Edges, Array, list[Edges]]:
     """The likes, the other pairs, the nodes' statistics, and the `next` edges."""
     log, pairs = _merge_events(dataset, nodes)
     release_freed(dataset.interactions.height)
     liked, seen = pairs.filter("liked"), _edges(pairs.filter(~pl.col("liked")), Relation.SEEN)
     likes = _edges(liked, Relation.INTERACTED)
-    steps_back = places_in_groups(likes.source, liked["turn"].to_numpy()) if dataset.has_times else 0
+    steps_back = (
+        places_in_groups(likes.source, liked["turn"].to_numpy()) if dataset.has_times else 0
+    )
     likes = likes._replace(strength=like_strengths(likes.source, likes.weight, steps_back))
     stats = node_stats(likes, liked["first_time"].fill_null(NO_TIME).to_numpy(), clock, len(nodes))
     stats[:, Stat.DISLIKES] = np.bincount(seen.target, minlength=len(nodes))
@@ -86,14 +115,18 @@ def _from_log(dataset: Dataset, nodes: Nodes, clock: Clock | None) -> tuple[Edge
 
 def _merge_events(dataset: Dataset, nodes: Nodes) -> tuple[Log, pl.DataFrame]:
     """The log, and one row for each user and item. A pair's weight is its rows' summed strength."""
-    events = _between(dataset.interactions.select("user", "item", "time", "strength"), nodes, "user", "item")
+    events = _between(
+        dataset.interactions.select("user", "item", "time", "strength"), nodes, "user", "item"
+    )
     strength, ends, pairs, logs = pl.col("strength"), ["source", "target"], [], []
     for part in _in_parts(events):
         # Rows with equal times keep the file's order.
         in_turn = part.sort("source", "time", maintain_order=True).with_row_index("turn")
         merged = in_turn.group_by(ends).agg(
             pl.col("time", "turn").max(),
-            weight=pl.when(is_liked()).then(strength.sum()).otherwise(strength.sum().clip(upper_bound=0)),
+            weight=pl.when(is_liked())
+            .then(strength.sum())
+            .otherwise(strength.sum().clip(upper_bound=0)),
             first_time=pl.col("time").min(),
             liked=is_liked(),
         )
@@ -105,7 +138,10 @@ def _merge_events(dataset: Dataset, nodes: Nodes) -> tuple[Log, pl.DataFrame]:
 
 def _in_parts(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Whole users, in order. Grouping a long log at once would take ten times its size."""
-    parts, users = events.height // ROWS_AT_ONCE + 1, events.select(pl.col("source").max()).item() or 0
+    parts, users = (
+        events.height // ROWS_AT_ONCE + 1,
+        events.select(pl.col("source").max()).item() or 0,
+    )
     part = pl.col("source") // (users // parts + 1)
     return (events.filter(part == number) for number in range(parts))
 
@@ -113,23 +149,34 @@ def _in_parts(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def _node_table(dataset: Dataset, types: list[str] | None = None) -> tuple[pl.DataFrame, list[str]]:
     """Every node, sorted by type and id so that row order in the files changes nothing; and the types."""
     mentions = [
-        frame.lazy().select(id=column).unique().select(type=pl.lit("user" if column == "friend" else column), id="id")
+        frame.lazy()
+        .select(id=column)
+        .unique()
+        .select(type=pl.lit("user" if column == "friend" else column), id="id")
         for frame in dataset.tables.values()
         for column in ("user", "friend", "item", "tag", "category")
         if column in frame.columns
     ]
-    mentions += [dataset.edges.lazy().select(type=f"{end}_type", id=end) for end in ("source", "target")]
+    mentions += [
+        dataset.edges.lazy().select(type=f"{end}_type", id=end) for end in ("source", "target")
+    ]
     described = pl.col("title", "category", "latitude", "longitude").drop_nulls().first()
     # An item without a title is easier to tell by its category than by a long id.
     stand_in = pl.format("{} #{}", "category", pl.col("item").str.tail(STAND_IN_ID_LENGTH))
-    details = dataset.items.group_by("item").agg(described).with_columns(pl.col("title").fill_null(stand_in))
+    details = (
+        dataset.items.group_by("item")
+        .agg(described)
+        .with_columns(pl.col("title").fill_null(stand_in))
+    )
     named = pl.concat(mentions).drop_nulls().unique().collect(engine="streaming")
     types = types or [*BUILT_IN_TYPES, *sorted(set(named["type"].unique()) - set(BUILT_IN_TYPES))]
     table = named.select(
         kind=pl.col("type").replace_strict(types, range(len(types)), return_dtype=pl.Int32),
         name=pl.format("{}:{}", "type", "id"),
     ).join(details.with_columns(name="item:" + pl.col("item")), on="name", how="left")
-    entities = dataset.entities.filter(~pl.col("entity_type").str.to_lowercase().is_in(["user", "item"]))
+    entities = dataset.entities.filter(
+        ~pl.col("entity_type").str.to_lowercase().is_in(["user", "item"])
+    )
     titles = pl.concat(
         [
             dataset.users.select(name="user:" + pl.col("user"), given="title"),
@@ -137,13 +184,17 @@ def _node_table(dataset: Dataset, types: list[str] | None = None) -> tuple[pl.Da
         ]
     )
     table = table.join(titles.drop_nulls().unique("name", keep="first"), on="name", how="left")
-    return table.with_columns(pl.col("title").fill_null(pl.col("given"))).sort("kind", "name"), types
+    return table.with_columns(pl.col("title").fill_null(pl.col("given"))).sort(
+        "kind", "name"
+    ), types
 
 
 def _between(frame: pl.DataFrame, nodes: Nodes, source: str, target: str) -> pl.DataFrame:
     """The frame with the node numbers of two of its id columns, as `source` and `target`."""
     for end, column in (("source", source), ("target", target)):
-        node_type = pl.col(f"{end}_type") if column == end else "user" if column == "friend" else column
+        node_type = (
+            pl.col(f"{end}_type") if column == end else "user" if column == "friend" else column
+        )
         frame = nodes.numbered(frame, column, node_type).rename({column: end})
     return frame
 
@@ -154,14 +205,18 @@ def _side_edges(dataset: Dataset, nodes: Nodes, relations: list[str]) -> Edges:
     friends = _between(dataset.friends, nodes, "user", "friend")
     ends = "source", "target"
     frames: dict[int, pl.DataFrame] = {
-        Relation.FRIEND: friends.with_columns(source=pl.min_horizontal(ends), target=pl.max_horizontal(ends)),
+        Relation.FRIEND: friends.with_columns(
+            source=pl.min_horizontal(ends), target=pl.max_horizontal(ends)
+        ),
         Relation.TAGGED: _between(tags, nodes, "item", "tag"),
         Relation.USES_TAG: _between(tags, nodes, "user", "tag"),
         Relation.IN_CATEGORY: _between(dataset.items, nodes, "item", "category").with_columns(
             time=pl.lit(None, pl.Int64)
         ),
     }
-    for (name,), rows in _between(dataset.edges, nodes, *ends).group_by("relation", maintain_order=True):
+    for (name,), rows in _between(dataset.edges, nodes, *ends).group_by(
+        "relation", maintain_order=True
+    ):
         frames[relations.index(name)] = rows
     edges = []
     for relation, frame in frames.items():
@@ -169,7 +224,9 @@ def _side_edges(dataset: Dataset, nodes: Nodes, relations: list[str]) -> Edges:
             weight = pl.lit(1.0)
         else:
             weight = pl.col("weight").fill_null(1).sum() if "weight" in frame.columns else pl.len()
-        recorded = _edges(frame.group_by(ends).agg(pl.col("time").max(), weight=weight).sort(ends), relation)
+        recorded = _edges(
+            frame.group_by(ends).agg(pl.col("time").max(), weight=weight).sort(ends), relation
+        )
         edges.append(recorded._replace(strength=np.log2(1 + recorded.weight)).both_ways())
     return Edges.join(edges)
 
@@ -178,7 +235,9 @@ def _most_used_first(edges: Edges, kinds: Array, stats: Array) -> Edges:
     """From a tag, category or entity, an item's strength is its share of the use that all their items have of late."""
     listed = np.flatnonzero((kinds[edges.source] > Kind.ITEM) & (kinds[edges.target] == Kind.ITEM))
     items = edges.target[listed]
-    lists = np.unique(list_keys(edges.source[listed], edges.relation[listed]), return_inverse=True)[1]
+    lists = np.unique(list_keys(edges.source[listed], edges.relation[listed]), return_inverse=True)[
+        1
+    ]
     use = edges.strength[listed] * (stats[items, Stat.RECENT].astype(np.float64) + 0.1)
     lent = np.bincount(lists, use * (places_in_groups(lists, use) == LISTED_AS_PLACE))[lists]
     is_unused = stats[items, Stat.DEGREE] == 0
@@ -190,4 +249,10 @@ def _most_used_first(edges: Edges, kinds: Array, stats: Array) -> Edges:
 
 def _edges(frame: pl.DataFrame, relation: int) -> Edges:
     source, target, weight = (frame[column].to_numpy() for column in ("source", "target", "weight"))
-    return Edges.of(source, relation, target, within_range(weight), time=frame["time"].fill_null(NO_TIME).to_numpy())
+    return Edges.of(
+        source,
+        relation,
+        target,
+        within_range(weight),
+        time=frame["time"].fill_null(NO_TIME).to_numpy(),
+    )

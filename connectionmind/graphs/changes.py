@@ -50,10 +50,18 @@ def _as_text(value: Any) -> Any:
     """As a table's cell holds it."""
     if isinstance(value, list):
         return "|".join(str(_as_text(each)) for each in value)
-    return str(value).lower() if isinstance(value, bool) else as_id(value) if isinstance(value, int | float) else value
+    return (
+        str(value).lower()
+        if isinstance(value, bool)
+        else as_id(value)
+        if isinstance(value, int | float)
+        else value
+    )
 
 
-Values = Annotated[dict[Id, Annotated[Title | None, BeforeValidator(_as_text)]], Field(max_length=100)]
+Values = Annotated[
+    dict[Id, Annotated[Title | None, BeforeValidator(_as_text)]], Field(max_length=100)
+]
 
 
 class _Change(BaseModel):
@@ -65,7 +73,9 @@ class Interaction(_Change):
     user: Id
     item: Id
     time: OptionalTime = Field(None, description="When it happened; by default, when it is stored.")
-    weight: float = Field(1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a return.")
+    weight: float = Field(
+        1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a return."
+    )
     kind: Id | None = Field(default=None, description="Means what it does in the training data.")
     rating: float | None = Field(default=None, description="On the training data's scale.")
     id: Id | None = Field(None, description="A retry is known by this, or else by its time.")
@@ -87,8 +97,12 @@ class Friendship(_Change):
 class NewUser(_Change):
     type: Literal["user"] = "user"
     user: Id
-    title: Title | None = Field(default=None, description="The name under which their friends know them.")
-    attributes: Values = Field(default={}, description="By the columns of the training data's users table.")
+    title: Title | None = Field(
+        default=None, description="The name under which their friends know them."
+    )
+    attributes: Values = Field(
+        default={}, description="By the columns of the training data's users table."
+    )
 
 
 class NewItem(_Change):
@@ -99,11 +113,15 @@ class NewItem(_Change):
     title: Title | None = None
     text: Annotated[str, StringConstraints(max_length=20_000)] | None = None
     category: Id | None = Field(default=None, description="Several are written as Western|Fantasy.")
-    keep_categories: bool = Field(default=False, description="Add the category to those that the item has.")
+    keep_categories: bool = Field(
+        default=False, description="Add the category to those that the item has."
+    )
     tags: Annotated[list[Id], Field(max_length=100)] = []
     latitude: float | None = Field(default=None, ge=-90, le=90)
     longitude: float | None = Field(default=None, ge=-180, le=180)
-    attributes: Values = Field(default={}, description="Any others, for filters. Each replaces its earlier value.")
+    attributes: Values = Field(
+        default={}, description="Any others, for filters. Each replaces its earlier value."
+    )
 
     @model_validator(mode="after")
     def _has_whole_place(self) -> "NewItem":
@@ -135,7 +153,8 @@ class WithdrawItem(_Change):
 
 
 Change = Annotated[
-    Interaction | Friendship | NewUser | NewItem | Availability | DeleteUser | WithdrawItem, Field(discriminator="type")
+    Interaction | Friendship | NewUser | NewItem | Availability | DeleteUser | WithdrawItem,
+    Field(discriminator="type"),
 ]
 CHANGE: TypeAdapter[Change] = TypeAdapter(Change)
 
@@ -179,13 +198,19 @@ def read_changes(path: Path) -> list[Change]:
             changes += [CHANGE.validate_json(line)] if line.strip() else []
         except ValidationError as error:
             cause = error.errors()[0]
-            raise DataError(f"{path}, line {number}: {' '.join(map(str, cause['loc'][1:]))} {cause['msg']}") from error
+            raise DataError(
+                f"{path}, line {number}: {' '.join(map(str, cause['loc'][1:]))} {cause['msg']}"
+            ) from error
     return changes
 
 
 def nodes_named(change: Change | Record) -> list[str]:
     fields = {"user": "user", "friend": "user", "item": "item"}
-    return [f"{node_type}:{getattr(change, field)}" for field, node_type in fields.items() if hasattr(change, field)]
+    return [
+        f"{node_type}:{getattr(change, field)}"
+        for field, node_type in fields.items()
+        if hasattr(change, field)
+    ]
 
 
 def is_removal(change: Change) -> bool:
@@ -222,4 +247,7 @@ def read_anew(entries: Sequence[Entry], meanings: Meanings) -> list[Entry]:
         if isinstance(entry.change, Interaction) and is_open_to_reading(entry.change)
     }
     strengths = dict(zip(posts, strengths_of(list(posts.values()), meanings), strict=True))
-    return [entry._replace(strength=strengths[entry.key]) if entry.key in posts else entry for entry in entries]
+    return [
+        entry._replace(strength=strengths[entry.key]) if entry.key in posts else entry
+        for entry in entries
+    ]

@@ -44,7 +44,9 @@ def co_item_edges(likes: Edges, degree: Array) -> Edges:
     to_users.data = np.repeat(degree / np.maximum(searched, 1) * (degree + 2) ** -0.7, searched)
     to_users.data *= degree[to_users.indices] ** -0.5
     to_items.data = (degree[to_items.indices] + 2) ** -0.3
-    source, target, shared, strength = strongest_products(to_users, to_items, PER_ITEM, MIN_SHARED_USERS)
+    source, target, shared, strength = strongest_products(
+        to_users, to_items, PER_ITEM, MIN_SHARED_USERS
+    )
     return Edges.of(source, Relation.CO_ITEM, target, shared, strength)
 
 
@@ -64,17 +66,27 @@ def next_edges(log: Log, degree: Array) -> list[Edges]:
 
 
 @compiled
-def _moves(log: Log, rows: Array, starts: Array, direction: int, degree: Array) -> tuple[Array, ...]:
+def _moves(
+    log: Log, rows: Array, starts: Array, direction: int, degree: Array
+) -> tuple[Array, ...]:
     """An item's rows of the log are rows[starts[item] : starts[item + 1]]. Gives Edges' columns, but the relation.
 
     Compiled, because a table of all moves would be five times as long as the log.
     """
     size, room = len(degree), np.minimum(NEXT_WITHIN_STEPS * np.diff(starts), PER_ITEM).sum()
-    source, target, time = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int64)
+    source, target, time = (
+        np.empty(room, np.int32),
+        np.empty(room, np.int32),
+        np.empty(room, np.int64),
+    )
     weight, strength, filled = np.empty(room, np.float32), np.empty(room, np.float32), 0
     pull, latest, people = np.zeros(size), np.zeros(size, np.int64), np.zeros(size, np.int32)
     # A user who made a move several times counts once, with their shortest.
-    last_user, their_pull, touched = np.zeros(size, np.int32), np.zeros(size), np.empty(size, np.int32)
+    last_user, their_pull, touched = (
+        np.zeros(size, np.int32),
+        np.zeros(size),
+        np.empty(size, np.int32),
+    )
     for item in np.flatnonzero(np.diff(starts)):
         found = 0
         for row in rows[starts[item] : starts[item + 1]]:
@@ -91,7 +103,11 @@ def _moves(log: Log, rows: Array, starts: Array, direction: int, degree: Array) 
                 if not people[to] or last_user[to] != user:
                     people[to], last_user[to], their_pull[to] = people[to] + 1, user, 0
                 gain = max(NEXT_FADE ** (steps - 1) - their_pull[to], 0)
-                pull[to], their_pull[to], latest[to] = pull[to] + gain, their_pull[to] + gain, max(latest[to], when)
+                pull[to], their_pull[to], latest[to] = (
+                    pull[to] + gain,
+                    their_pull[to] + gain,
+                    max(latest[to], when),
+                )
         reached = np.sort(touched[:found])
         strengths = pull[reached] * (degree[item] + 2) ** -0.7 * (degree[reached] + 2) ** -0.15
         for place in strongest_few(strengths.astype(np.float32).astype(np.float64), PER_ITEM):
@@ -131,29 +147,42 @@ def places_in_groups(groups: Array, values: Array) -> Array:
     return pl.DataFrame({"group": groups, "value": values}).select(rank - 1).to_series().to_numpy()
 
 
-def strongest_in_rows(rows: Array, columns: Array, values: Array, shape: tuple[int, int], most: int) -> csr_matrix:
+def strongest_in_rows(
+    rows: Array, columns: Array, values: Array, shape: tuple[int, int], most: int
+) -> csr_matrix:
     from scipy.sparse import csr_matrix
 
     kept = places_in_groups(rows, values) < most
     return csr_matrix((values[kept], (rows[kept], columns[kept])), shape)
 
 
-def strongest_products(left: csr_matrix, right: csr_matrix, most: int, fewest_terms: int = 1) -> tuple[Array, ...]:
+def strongest_products(
+    left: csr_matrix, right: csr_matrix, most: int, fewest_terms: int = 1
+) -> tuple[Array, ...]:
     """The largest entries off the diagonal in each row of left @ right: row, column, number of terms, and value.
 
     Compiled, because the whole product, which scipy would make first, does not fit in memory for a large log.
     """
-    rows = [(matrix.indptr, matrix.indices, matrix.data.astype(np.float64)) for matrix in (left, right)]
+    rows = [
+        (matrix.indptr, matrix.indices, matrix.data.astype(np.float64)) for matrix in (left, right)
+    ]
     return _strongest_products(rows[0], rows[1], right.shape[1], most, fewest_terms)
 
 
 @compiled
-def _strongest_products(left: tuple, right: tuple, width: int, most: int, fewest_terms: int) -> tuple[Array, ...]:
+def _strongest_products(
+    left: tuple, right: tuple, width: int, most: int, fewest_terms: int
+) -> tuple[Array, ...]:
     (left_starts, middles, left_values), (right_starts, ends, right_values) = left, right
     room = np.count_nonzero(np.diff(left_starts)) * most
     rows, columns = np.empty(room, np.int32), np.empty(room, np.int32)
     counts, values = np.empty(room, np.int32), np.empty(room, np.float32)
-    sums, terms, touched, filled = np.zeros(width), np.zeros(width, np.int32), np.empty(width + 1, np.int32), 0
+    sums, terms, touched, filled = (
+        np.zeros(width),
+        np.zeros(width, np.int32),
+        np.empty(width + 1, np.int32),
+        0,
+    )
     for row in range(len(left_starts) - 1):
         found = 0
         for first in range(left_starts[row], left_starts[row + 1]):
@@ -165,7 +194,12 @@ def _strongest_products(left: tuple, right: tuple, width: int, most: int, fewest
         reached = touched[:found]
         allowed = reached[(terms[reached] >= fewest_terms) & (reached != row)]
         for column in allowed[strongest_few(sums[allowed], most)]:
-            rows[filled], columns[filled], counts[filled], values[filled] = row, column, terms[column], sums[column]
+            rows[filled], columns[filled], counts[filled], values[filled] = (
+                row,
+                column,
+                terms[column],
+                sums[column],
+            )
             filled += 1
         sums[reached], terms[reached] = 0, 0
     return rows[:filled], columns[:filled], counts[:filled], values[:filled]

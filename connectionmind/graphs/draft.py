@@ -116,7 +116,9 @@ class Draft:
         self._make_room(versions=len(nodes))
         shared = nodes[self._latest[nodes] < self._published_versions]
         if len(shared):
-            self._posted.nodes[self._versions : self._versions + len(shared)] = self.graph.records(shared)
+            self._posted.nodes[self._versions : self._versions + len(shared)] = self.graph.records(
+                shared
+            )
             self._append_versions(shared)
         return self._posted.nodes
 
@@ -126,7 +128,9 @@ class Draft:
         if not len(touched.target):
             return
         graph = self.graph
-        keys, list_of_edge = np.unique(list_keys(touched.source, touched.relation), return_inverse=True)
+        keys, list_of_edge = np.unique(
+            list_keys(touched.source, touched.relation), return_inverse=True
+        )
         sources = (keys >> 16).astype(np.int32)
         list_of_old, old = graph.read(sources, keys & 0xFFFF, np.full(len(keys), UNCAPPED))
         changed = np.sort(list_of_edge << 32 | touched.target)
@@ -172,7 +176,9 @@ class Draft:
         firsts = owners[order].searchsorted(nodes)
         versions = self._latest[nodes]
         self._posted.nodes["first_list"][versions] = self._lists + firsts
-        self._posted.nodes["list_count"][versions] = owners[order].searchsorted(nodes, "right") - firsts
+        self._posted.nodes["list_count"][versions] = (
+            owners[order].searchsorted(nodes, "right") - firsts
+        )
         self._posted.nodes["part"][versions] = POSTED
         self._lists += len(lists)
 
@@ -233,7 +239,9 @@ class Draft:
             return roomy
 
         columns = (with_room(column[kept_edges], edges, 256 * LEAST_ROOM) for column in old[2:])
-        self._posted = Adjacency(with_room(records, versions), with_room(directory, lists, 8 * LEAST_ROOM), *columns)
+        self._posted = Adjacency(
+            with_room(records, versions), with_room(directory, lists, 8 * LEAST_ROOM), *columns
+        )
         self._latest = np.full(len(self._rows["kinds"]), NONE, np.int32)
         self._latest[nodes] = np.arange(len(nodes))
         self._versions = len(records)

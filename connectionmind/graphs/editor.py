@@ -28,7 +28,16 @@ from connectionmind.graphs.histories import Histories, Post
 from connectionmind.graphs.names import is_stand_in, stand_in_title
 from connectionmind.graphs.privacy import are_private
 from connectionmind.graphs.removals import Removals
-from connectionmind.graphs.schema import NO_TIME, PRIVATE, UNAVAILABLE, UNCAPPED, Kind, Relation, Stat, inverse
+from connectionmind.graphs.schema import (
+    NO_TIME,
+    PRIVATE,
+    UNAVAILABLE,
+    UNCAPPED,
+    Kind,
+    Relation,
+    Stat,
+    inverse,
+)
 from connectionmind.support.arrays import NONE, among, strongest
 from connectionmind.support.compiled import Array
 
@@ -41,7 +50,9 @@ Alike = Callable[[Graph, dict[int, NewItem]], list[tuple[Array, Array]]]
 
 
 class Editor:
-    def __init__(self, stored: Graph, alike: Alike, tags: Callable[[], pl.DataFrame], removed: Removals) -> None:
+    def __init__(
+        self, stored: Graph, alike: Alike, tags: Callable[[], pl.DataFrame], removed: Removals
+    ) -> None:
         """`tags` gives the table that the graph was built from. `removed` holds at least what that graph lacks."""
         self._draft = Draft(stored)
         self._alike = alike
@@ -69,7 +80,9 @@ class Editor:
             elif isinstance(change, Interaction):
                 if entry.strength is not None:
                     user = draft.node(Kind.USER, change.user)
-                    posts.append(Post(user, draft.node(Kind.ITEM, change.item), entry.strength, time))
+                    posts.append(
+                        Post(user, draft.node(Kind.ITEM, change.item), entry.strength, time)
+                    )
             elif isinstance(change, NewItem):
                 item = draft.node(Kind.ITEM, change.item)
                 self._describe(item, change)
@@ -93,7 +106,11 @@ class Editor:
             case NewUser():
                 self._describe_user(draft.node(Kind.USER, change.user), change)
             case Availability():
-                draft.set_flag(np.array([draft.node(Kind.ITEM, change.item)]), UNAVAILABLE, not change.available)
+                draft.set_flag(
+                    np.array([draft.node(Kind.ITEM, change.item)]),
+                    UNAVAILABLE,
+                    not change.available,
+                )
 
     def _edges_of(self, node: int, relation: int) -> Edges:
         return self._draft.graph.follow(np.array([node]), relation)[1]
@@ -105,7 +122,9 @@ class Editor:
         back = int(inverse(np.array(relation)))
         head = graph.follow(np.array([other]), back, POSTED_ITEMS_PLACE)[1]
         forward = Edges.of(node, relation, np.array([other]), time=time)
-        backward = Edges.of(other, back, np.array([node]), strength=head.strength.min(initial=1), time=time)
+        backward = Edges.of(
+            other, back, np.array([node]), strength=head.strength.min(initial=1), time=time
+        )
         self._draft.change(put=Edges.join([forward, backward]))
         if graph.kinds[other] > Kind.ITEM:
             self._recount(np.array([other]))
@@ -130,7 +149,9 @@ class Editor:
         if details.title:
             draft.set_title(user, details.title)
         for column, value in details.attributes.items():
-            if trait_relation(column) not in draft.graph.relations:  # the model was trained again without that column
+            if (
+                trait_relation(column) not in draft.graph.relations
+            ):  # the model was trained again without that column
                 continue
             relation = draft.graph.relations.index(trait_relation(column))
             draft.change(drop=self._edges_of(user, relation).both_ways())
@@ -145,7 +166,9 @@ class Editor:
         for tag in details.tags:
             self._tag(item, self._draft.node(Kind.TAG, tag))
         if details.latitude is not None:
-            self._move(item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0])
+            self._move(
+                item, to_places(np.array([details.latitude]), np.array([details.longitude]))[0]
+            )
         if names or details.latitude is not None:
             self._judge(np.array([item]))
 
@@ -155,12 +178,16 @@ class Editor:
         earlier = self._edges_of(item, Relation.IN_CATEGORY)
         for category in categories:
             self._link(item, Relation.IN_CATEGORY, category)
-        if not keeps_others and len((corrected := earlier.take(~np.isin(earlier.target, categories))).target):
+        if not keeps_others and len(
+            (corrected := earlier.take(~np.isin(earlier.target, categories))).target
+        ):
             draft.change(drop=corrected.both_ways())
             self._recount(corrected.target)
         own_id = draft.graph.nodes.own_id(item)
         title = draft.graph.nodes.titles[item]
-        if not (keeps_others and len(earlier.target)) and (title is None or is_stand_in(title, own_id)):
+        if not (keeps_others and len(earlier.target)) and (
+            title is None or is_stand_in(title, own_id)
+        ):
             draft.set_title(item, stand_in_title(names[0], own_id))
 
     def _tag(self, item: int, tag: int) -> None:
@@ -182,7 +209,9 @@ class Editor:
         weights = {}
         for item, tag in pairs:
             left = {
-                user for user in givers[own_id(item), own_id(tag)] if not user or f"user:{user}" not in self.removed
+                user
+                for user in givers[own_id(item), own_id(tag)]
+                if not user or f"user:{user}" not in self.removed
             }
             left |= {None} if (item, tag) in self._posted_tags else set()
             weights[item, tag] = weights[tag, item] = len(left)
@@ -191,7 +220,10 @@ class Editor:
         edges = graph.follow(ends, Relation.TAGGED)[1]
         edges = edges.take(among(edges.target, ends))
         counted = np.array(
-            [weights.get(pair, -1) for pair in zip(edges.source.tolist(), edges.target.tolist(), strict=True)]
+            [
+                weights.get(pair, -1)
+                for pair in zip(edges.source.tolist(), edges.target.tolist(), strict=True)
+            ]
         )
         edges = edges._replace(weight=counted.astype(np.float32))
         self._draft.change(put=edges.take(counted > 0), drop=edges.take(counted == 0))
@@ -205,11 +237,15 @@ class Editor:
             # Not only their own neighbours: any stored item may have listed one for words that it no longer has.
             everything = draft.graph.of_kind(Kind.ITEM)
             for start in range(0, len(everything), ITEMS_SEARCHED_AT_ONCE):
-                edges = draft.graph.follow(everything[start : start + ITEMS_SEARCHED_AT_ONCE], Relation.SEMANTIC)[1]
+                edges = draft.graph.follow(
+                    everything[start : start + ITEMS_SEARCHED_AT_ONCE], Relation.SEMANTIC
+                )[1]
                 stale.append(edges.take(among(edges.target, items)))
 
         fresh = []
-        for item, (neighbours, cosines) in zip(reworded, self._alike(draft.graph, reworded), strict=True):
+        for item, (neighbours, cosines) in zip(
+            reworded, self._alike(draft.graph, reworded), strict=True
+        ):
             edges = Edges.of(item, Relation.SEMANTIC, neighbours, cosines, cosines)
             fresh.append(edges.take(draft.graph.has(neighbours) & (neighbours != item)))
             if item > draft.graph.nodes.visitor:
@@ -234,9 +270,13 @@ class Editor:
         draft = self._draft
         places = draft.graph.places
         # With a margin, since the stored edges were measured before their places were rounded.
-        were_near = np.flatnonzero(np.linalg.norm(places - places[item], axis=1) <= NEARBY_KM + 0.02)
+        were_near = np.flatnonzero(
+            np.linalg.norm(places - places[item], axis=1) <= NEARBY_KM + 0.02
+        )
         listing = draft.graph.follow(were_near, Relation.NEARBY)[1]
-        stale = Edges.join([listing.take(listing.target == item), self._edges_of(item, Relation.NEARBY)])
+        stale = Edges.join(
+            [listing.take(listing.target == item), self._edges_of(item, Relation.NEARBY)]
+        )
 
         km = np.linalg.norm(places - place, axis=1)
         km[item] = np.nan
@@ -244,7 +284,10 @@ class Editor:
         near = near[draft.graph.has(near)]
         near = near[strongest(-km[near], NEARBY_PER_ITEM)]
         draft.set_place(item, place)
-        draft.change(put=Edges.of(item, Relation.NEARBY, near, km[near], nearness(km[near])).both_ways(), drop=stale)
+        draft.change(
+            put=Edges.of(item, Relation.NEARBY, near, km[near], nearness(km[near])).both_ways(),
+            drop=stale,
+        )
 
     def _remove(self, removal: DeletedUser | WithdrawItem) -> None:
         draft = self._draft
@@ -256,7 +299,9 @@ class Editor:
         if node is None:
             return
         relations = graph.lists(np.array([node]))[1]["relation"]
-        edges = graph.read(np.full(len(relations), node), relations, np.full(len(relations), UNCAPPED))[1]
+        edges = graph.read(
+            np.full(len(relations), node), relations, np.full(len(relations), UNCAPPED)
+        )[1]
         partners = edges.target[edges.relation == Relation.INTERACTED]
         if isinstance(removal, DeletedUser):
             self.histories.retract_support(partners, partners)
@@ -265,8 +310,15 @@ class Editor:
         if isinstance(removal, DeletedUser):
             self._judge(partners)
         if (edges.relation == Relation.USES_TAG).any():
-            given = self._tags().filter(pl.col("user") == graph.nodes.own_id(node)).select("item", "tag").unique()
-            given = graph.nodes.numbered(graph.nodes.numbered(given, "item"), "tag").sort("item", "tag")
+            given = (
+                self._tags()
+                .filter(pl.col("user") == graph.nodes.own_id(node))
+                .select("item", "tag")
+                .unique()
+            )
+            given = graph.nodes.numbered(graph.nodes.numbered(given, "item"), "tag").sort(
+                "item", "tag"
+            )
             if pairs := [pair for pair in given.rows() if draft.graph.has(np.array(pair)).all()]:
                 self._count_tags(pairs)
         if isinstance(removal, WithdrawItem) and (edges.relation == Relation.TAGGED).any():
@@ -284,7 +336,10 @@ class Editor:
             left[ends] += f"item:{item_id}" not in self.removed
         users = np.unique([user for user, _ in left if user is not None])
         edges = graph.follow(users, Relation.USES_TAG)[1]
-        counts = [left.get(ends, NONE) for ends in zip(edges.source.tolist(), edges.target.tolist(), strict=True)]
+        counts = [
+            left.get(ends, NONE)
+            for ends in zip(edges.source.tolist(), edges.target.tolist(), strict=True)
+        ]
         edges = edges._replace(weight=np.array(counts, np.float32))
         put = edges.take(edges.weight > 0).both_ways()
         self._draft.change(put=put, drop=edges.take(edges.weight == 0).both_ways())

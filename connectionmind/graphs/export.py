@@ -33,12 +33,19 @@ def to_networkx(graph: Graph, similar_users: int = 10) -> nx.MultiDiGraph:
     names, (nodes, edges) = graph.nodes.names, _contents(graph, similar_users)
     exported = nx.MultiDiGraph()
     for node in nodes.tolist():
-        exported.add_node(names[node], type=graph.nodes.type_name(node), title=graph.nodes.label(node))
+        exported.add_node(
+            names[node], type=graph.nodes.type_name(node), title=graph.nodes.label(node)
+        )
     for step in steps_of(edges):
         relation = graph.relations[step.relation]
         timed = {} if step.time == NO_TIME else {"time": step.time}
         exported.add_edge(
-            names[step.source], names[step.target], relation, relation=relation, weight=step.weight, **timed
+            names[step.source],
+            names[step.target],
+            relation,
+            relation=relation,
+            weight=step.weight,
+            **timed,
         )
     return exported
 
@@ -55,7 +62,9 @@ def to_hetero_data(graph: Graph, similar_users: int = 10) -> HeteroData:
         within_type[members] = np.arange(len(members))
         data[graph.types[kind]].num_nodes = len(members)
         data[graph.types[kind]].ids = [graph.nodes.own_id(node) for node in members.tolist()]
-    triples = np.stack([graph.kinds[edges.source], edges.relation, graph.kinds[edges.target]], axis=1)
+    triples = np.stack(
+        [graph.kinds[edges.source], edges.relation, graph.kinds[edges.target]], axis=1
+    )
     edge_types, which = np.unique(triples, axis=0, return_inverse=True)
     for code, (source, relation, target) in enumerate(edge_types):
         chosen = edges.take(which == code)

@@ -95,7 +95,9 @@ class Graph:
         stats = stored.nodes["stats"]
         liked = np.flatnonzero(is_item & (stats[:, Stat.DEGREE] > 0)).astype(np.int32)
         trends = stats[liked][:, [Stat.RECENT, Stat.LATEST]]
-        popular = liked[np.argsort(-(trends / trends.max(axis=0, initial=1e-9)).sum(axis=1), kind="stable")]
+        popular = liked[
+            np.argsort(-(trends / trends.max(axis=0, initial=1e-9)).sum(axis=1), kind="stable")
+        ]
         first_item = int(np.count_nonzero(kinds[: nodes.visitor] == Kind.USER))
         visiting = _visiting(nodes.visitor, NO_EDGES, kinds)
         codes = np.append(name_codes(nodes.table), np.int32(0))
@@ -157,7 +159,11 @@ class Graph:
         for part in parts:
             if not isinstance(part, str):
                 ends = self.nodes.number(part[0]), self.nodes.number(part[2])
-                links += [(a, code, b) for code in self.relation_codes(part[1]) for a, b in (ends, ends[::-1])]
+                links += [
+                    (a, code, b)
+                    for code in self.relation_codes(part[1])
+                    for a, b in (ends, ends[::-1])
+                ]
             elif part in self.relations or ":" not in part:
                 relations += self.relation_codes(part)
             else:
@@ -172,7 +178,9 @@ class Graph:
         """The head of each (node, relation) list, and for each edge the list that it is of."""
         nodes = self.checked(nodes)
         relations = np.array(relations, np.int16)
-        owners, *columns = snapshot.read_all(self.compiled, nodes, relations, np.array(widths, np.int64))
+        owners, *columns = snapshot.read_all(
+            self.compiled, nodes, relations, np.array(widths, np.int64)
+        )
         return owners, Edges(nodes.take(owners), relations.take(owners), *columns)
 
     def follow(self, nodes: Array, relation: int, width: int = UNCAPPED) -> tuple[Array, Edges]:
@@ -210,7 +218,9 @@ class Graph:
     def similar_users(self, user: int, cap: int) -> Edges:
         """Derived on demand: stored, these would outnumber all other edges, and go stale with each new row."""
         likes = self.likes(user, SHARED_ITEMS_SEARCHED)
-        found = snapshot.similar_users(self.compiled, self.checked_user(user), likes.target, likes.strength, int(cap))
+        found = snapshot.similar_users(
+            self.compiled, self.checked_user(user), likes.target, likes.strength, int(cap)
+        )
         return Edges.of(user, Relation.SIMILAR_USER, *found)
 
     def semantic_edges(self) -> Edges:
@@ -258,7 +268,8 @@ class Graph:
         if name not in self.relations:
             close = [Suggestion(each) for each in get_close_matches(name, self.relations_in_use, 1)]
             raise UnknownIdError(
-                f"unknown relation {name!r}: the graph has {', '.join(self.relations_in_use)}", lambda: close
+                f"unknown relation {name!r}: the graph has {', '.join(self.relations_in_use)}",
+                lambda: close,
             )
         return [code for code, each in enumerate(self.relations) if each == name]
 
@@ -268,7 +279,11 @@ class Graph:
         used[self.stored.lists["relation"]] = True
         used[Relation.SIMILAR_USER] = True
         used[Relation.SEEN] = False
-        return list(dict.fromkeys(name for name, is_used in zip(self.relations, used, strict=True) if is_used))
+        return list(
+            dict.fromkeys(
+                name for name, is_used in zip(self.relations, used, strict=True) if is_used
+            )
+        )
 
     def checked_user(self, user: int) -> np.int32:
         """Compiled code makes room for no more similar users than the graph has users."""

@@ -12,7 +12,13 @@ from connectionmind.graphs.derived import MIN_SHARED_USERS
 from connectionmind.graphs.draft import Draft
 from connectionmind.graphs.privacy import BY_WITNESSES
 from connectionmind.graphs.schema import NO_TIME, UNCAPPED, Relation, Stat
-from connectionmind.graphs.weights import LATEST, RECENT, like_strengths, next_position, within_range
+from connectionmind.graphs.weights import (
+    LATEST,
+    RECENT,
+    like_strengths,
+    next_position,
+    within_range,
+)
 from connectionmind.support.arrays import among, relabel
 from connectionmind.support.compiled import Array
 
@@ -50,11 +56,15 @@ class Histories:
         if (is_lost := was_liked & ~is_liked).any():
             lost = after.take(is_lost)
             for user in np.unique(lost.source).tolist():
-                self.retract_support(draft.graph.likes(user).target, lost.target[lost.source == user])
+                self.retract_support(
+                    draft.graph.likes(user).target, lost.target[lost.source == user]
+                )
             self.lose(np.append(lost.source, lost.target))
 
         # A user's strengths are relative to each other, so all of them change.
-        likes = Edges.join([after.take(is_liked), records.take(~is_posted & (records.relation == INTERACTED))])
+        likes = Edges.join(
+            [after.take(is_liked), records.take(~is_posted & (records.relation == INTERACTED))]
+        )
         likes = likes._replace(strength=self._strengths(likes))
         changed_likes = likes.take(np.arange(np.count_nonzero(is_liked)))
         put = Edges.join([likes, changed_likes.reversed(), after.take(~is_liked)])
@@ -66,7 +76,9 @@ class Histories:
         """The edge of each posted pair, the latest post's first. `records` are all that its users had `before`."""
         graph = self._draft.graph
         pairs = zip(before.source.tolist(), before.target.tolist(), strict=True)
-        earlier = dict(zip(pairs, zip(before.weight.tolist(), before.time.tolist(), strict=True), strict=True))
+        earlier = dict(
+            zip(pairs, zip(before.weight.tolist(), before.time.tolist(), strict=True), strict=True)
+        )
         latest: dict[int, int] = defaultdict(int)
         if not graph.clock and len(records.source):
             firsts = np.flatnonzero(np.append(True, records.source[1:] != records.source[:-1]))
@@ -84,7 +96,9 @@ class Histories:
             sums[user, item] = _added(total, strength), max(last, time)
         users, items = map(np.array, zip(*reversed(sums), strict=True))
         totals, times = map(np.array, zip(*reversed(sums.values()), strict=True))
-        return Edges.of(users, np.where(totals > 0, INTERACTED, SEEN), items, within_range(totals), 1, times)
+        return Edges.of(
+            users, np.where(totals > 0, INTERACTED, SEEN), items, within_range(totals), 1, times
+        )
 
     def _strengths(self, likes: Edges) -> Array:
         users = relabel(likes.source)[1]
@@ -129,8 +143,12 @@ class Histories:
         None then outlives its last witness. The user may not have been one; losing a true edge is the safe error.
         """
         relations = np.tile(BY_WITNESSES, len(liked))
-        edges = self._draft.graph.read(liked.repeat(len(BY_WITNESSES)), relations, np.full(len(relations), UNCAPPED))[1]
-        edges = edges.take(among(edges.target, liked) & (among(edges.source, lost) | among(edges.target, lost)))
+        edges = self._draft.graph.read(
+            liked.repeat(len(BY_WITNESSES)), relations, np.full(len(relations), UNCAPPED)
+        )[1]
+        edges = edges.take(
+            among(edges.target, liked) & (among(edges.source, lost) | among(edges.target, lost))
+        )
         edges = edges._replace(weight=edges.weight - 1)
         stands = edges.weight >= np.where(edges.relation == Relation.CO_ITEM, MIN_SHARED_USERS, 1)
         self._draft.change(put=edges.take(stands), drop=edges.take(~stands))

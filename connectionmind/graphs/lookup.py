@@ -16,7 +16,11 @@ LEAST_LIKENESS = 75
 def keys_of(texts: pl.Series) -> pl.Series:
     """Their words, folded, with single spaces. A text without any word, such as "!!!", stays as it is."""
     folded = all_folded(texts.fill_null("")).str.strip_chars()
-    words = folded.str.replace_all(APOSTROPHES, "").str.replace_all(BETWEEN_WORDS, " ").str.strip_chars()
+    words = (
+        folded.str.replace_all(APOSTROPHES, "")
+        .str.replace_all(BETWEEN_WORDS, " ")
+        .str.strip_chars()
+    )
     return words.zip_with(words != "", folded)
 
 
@@ -39,9 +43,13 @@ def holding(nodes: pl.LazyFrame, text: str) -> pl.DataFrame:
     labels = pl.col("id", "title")
     # "User 10" and "user:10" name a node, and "ACDC" is "AC/DC".
     is_named = pl.concat_str(pl.col("type").str.to_lowercase(), "id", separator=" ") == key
-    is_squeezed = pl.any_horizontal(labels.str.replace_all(" ", "", literal=True) == key.replace(" ", ""))
+    is_squeezed = pl.any_horizontal(
+        labels.str.replace_all(" ", "", literal=True) == key.replace(" ", "")
+    )
     is_whole = (is_named | is_squeezed) & bool(key)
-    has_words = [pl.any_horizontal(labels.str.contains(word, literal=True)) for word in key.split(" ")]
+    has_words = [
+        pl.any_horizontal(labels.str.contains(word, literal=True)) for word in key.split(" ")
+    ]
     return (
         nodes.filter(is_whole | pl.all_horizontal(has_words))
         .select(
@@ -63,10 +71,16 @@ def closest(nodes: pl.LazyFrame, text: str, count: int) -> list[int]:
     whole = found.filter("is_whole")["node"].to_list()
     if whole or not key or key.isdecimal():  # a number is no misspelling of another
         return whole[:count]
-    labels = nodes.select("node", label=pl.when(pl.col("title") != "").then("title").otherwise("id")).collect()
-    close = process.extract(key, labels["label"].to_list(), scorer=fuzz.ratio, limit=count, score_cutoff=LEAST_LIKENESS)
+    labels = nodes.select(
+        "node", label=pl.when(pl.col("title") != "").then("title").otherwise("id")
+    ).collect()
+    close = process.extract(
+        key, labels["label"].to_list(), scorer=fuzz.ratio, limit=count, score_cutoff=LEAST_LIKENESS
+    )
     misspelt = [labels["node"][place] for _, _, place in close]
-    partly_typed = found.sort("begins", "is_in_order", descending=True, maintain_order=True)["node"].head(count)
+    partly_typed = found.sort("begins", "is_in_order", descending=True, maintain_order=True)[
+        "node"
+    ].head(count)
     return list(dict.fromkeys([*misspelt, *partly_typed]))[:count]
 
 

@@ -23,7 +23,11 @@ def is_stand_in(title: str, own_id: str) -> bool:
 
 
 def display_name(graph: Graph, node: int) -> str | None:
-    return name_of(graph.nodes.names[node], graph.nodes.titles[node]) if graph.name_codes[node] else None
+    return (
+        name_of(graph.nodes.names[node], graph.nodes.titles[node])
+        if graph.name_codes[node]
+        else None
+    )
 
 
 def name_of(node_name: str, title: str | None) -> str:
@@ -43,7 +47,9 @@ def category_of(graph: Graph, item: int) -> str | None:
 def degrees_of(graph: Graph, node: int) -> tuple[float, float]:
     """Its latitude and longitude; NaN without coordinates."""
     x, y, z = graph.places[node].tolist()
-    return round(math.degrees(math.atan2(z, math.hypot(x, y))), 5), round(math.degrees(math.atan2(y, x)), 5)
+    return round(math.degrees(math.atan2(z, math.hypot(x, y))), 5), round(
+        math.degrees(math.atan2(y, x)), 5
+    )
 
 
 def quoted(name: str) -> str:
@@ -58,4 +64,6 @@ def shortened(name: str) -> str:
     head = name[:LONGEST_NAME]
     if details := re.search(r",| [-(/|]|:", head[LONGEST_NAME // 2 :]):
         return head[: LONGEST_NAME // 2 + details.start()]
-    return (head.rpartition(" ")[0] if " " in head[LONGEST_NAME // 2 :] else head[:-1]).rstrip(" ,-&") + "…"
+    return (head.rpartition(" ")[0] if " " in head[LONGEST_NAME // 2 :] else head[:-1]).rstrip(
+        " ,-&"
+    ) + "…"

@@ -122,7 +122,9 @@ class Nodes:
         self.table = table.rechunk()
         self.visitor = self.table.height
         self.directory = Directory(self.table)
-        self.names = Column[str](self.table["name"], self.directory.later_names, self.directory.later_names)
+        self.names = Column[str](
+            self.table["name"], self.directory.later_names, self.directory.later_names
+        )
         self.titles = Column[str | None](self.table["title"], self.directory.later_names, {})
         self.gone: frozenset[int] = frozenset()
         self.phrasebooks: dict[Any, Any] = {}
@@ -164,12 +166,17 @@ class Nodes:
         posted = sorted({*self.titles.edited, *range(self.visitor + 1, len(self))})
         of_posted = searchable(self.texts_of(posted), posted)
         of_stored = self.directory.searchable.lazy().filter(~pl.col("node").is_in(posted))
-        nodes = pl.concat([of_stored, of_posted.lazy()]).filter(~pl.col("node").is_in(list(self.gone)))
+        nodes = pl.concat([of_stored, of_posted.lazy()]).filter(
+            ~pl.col("node").is_in(list(self.gone))
+        )
         return nodes.filter(type=node_type) if node_type else nodes
 
     def texts_of(self, nodes: Sequence[int]) -> pl.DataFrame:
         """Their names and titles, as `table` has them."""
-        texts = {"name": [self.names[node] for node in nodes], "title": [self.titles[node] for node in nodes]}
+        texts = {
+            "name": [self.names[node] for node in nodes],
+            "title": [self.titles[node] for node in nodes],
+        }
         return pl.DataFrame(texts, {"name": pl.String, "title": pl.String})
 
     def suggestions(self, name: str) -> list[Suggestion]:
@@ -178,17 +185,27 @@ class Nodes:
         if node_type in self.directory.types:
             found = closest(self.searchable(node_type), own_id, SUGGESTIONS)
         else:
-            found = closest(self.searchable(), name, SUGGESTIONS) or closest(self.searchable(), own_id, SUGGESTIONS)
+            found = closest(self.searchable(), name, SUGGESTIONS) or closest(
+                self.searchable(), own_id, SUGGESTIONS
+            )
         return [Suggestion(self.names[node], self.titles[node]) for node in found]
 
-    def numbered(self, frame: pl.DataFrame, column: str, node_type: pl.Expr | str | None = None) -> pl.DataFrame:
+    def numbered(
+        self, frame: pl.DataFrame, column: str, node_type: pl.Expr | str | None = None
+    ) -> pl.DataFrame:
         """The rows whose id in `column` was a node when the graph was built, with its number in the id's place."""
         node_type = column if node_type is None else node_type
-        name = pl.format("{}:{}", pl.lit(node_type) if isinstance(node_type, str) else node_type, column)
+        name = pl.format(
+            "{}:{}", pl.lit(node_type) if isinstance(node_type, str) else node_type, column
+        )
         numbers = self.table.lazy().select("name", number=pl.int_range(pl.len(), dtype=pl.Int32))
         found = frame.lazy().with_columns(name=name).join(numbers, on="name", maintain_order="left")
         # Streamed, so that the names of a long log never exist all at once.
-        return found.with_columns(pl.col("number").alias(column)).drop("name", "number").collect(engine="streaming")
+        return (
+            found.with_columns(pl.col("number").alias(column))
+            .drop("name", "number")
+            .collect(engine="streaming")
+        )
 
     def known(self, node_type: str, own_ids: Sequence[str]) -> list[int]:
         """The numbers of those ids that the graph has."""

@@ -37,9 +37,16 @@ def links(graph: Graph) -> list[Link]:
             "edges": lists["length"][numbers],
         }
     )
-    totals = table.filter(pl.col("relation") != Relation.SEEN.value).group_by(pl.exclude("edges")).sum()
+    totals = (
+        table.filter(pl.col("relation") != Relation.SEEN.value).group_by(pl.exclude("edges")).sum()
+    )
     rows = [*totals.rows(), (Kind.USER, Relation.SIMILAR_USER, Kind.USER, None)]
     return [
-        Link(graph.types[source], "~" * is_reversed(relation) + graph.relations[relation], graph.types[target], edges)
+        Link(
+            graph.types[source],
+            "~" * is_reversed(relation) + graph.relations[relation],
+            graph.types[target],
+            edges,
+        )
         for source, relation, target, edges in sorted(rows, key=lambda row: row[:3])
     ]

@@ -28,7 +28,10 @@ Path = tuple[Step, ...]
 def steps_of(edges: Edges) -> list[Step]:
     columns = edges.source, edges.relation, edges.target, edges.weight, edges.time
     # A named tuple's own constructor is Python code, and takes three times as long.
-    return [tuple.__new__(Step, row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return [
+        tuple.__new__(Step, row)
+        for row in zip(*(column.tolist() for column in columns), strict=True)
+    ]
 
 
 def shortest_paths(
@@ -47,7 +50,9 @@ def shortest_paths(
     while len(layers) < MAX_HOPS and source != target:
         edges = into_target.take(np.isin(into_target.source, frontier))
         if not len(edges.target) and len(layers) < MAX_HOPS - 1:
-            edges = graph.stored_edges(frontier, at_ends) if layers else graph.expand(frontier, at_ends)
+            edges = (
+                graph.stored_edges(frontier, at_ends) if layers else graph.expand(frontier, at_ends)
+            )
         edges = _usable(edges, relations)
         layers.append(edges.take(~np.isin(edges.target, visited)))
         frontier = np.unique(layers[-1].target)

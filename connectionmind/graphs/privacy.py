@@ -59,7 +59,11 @@ def _is_in_private_category(graph: Graph, items: Array) -> Array:
     memberships = graph.follow(items, Relation.IN_CATEGORY)[1]
     is_marked = graph.flags[memberships.target] & PRIVATE > 0
     # A posted category has no mark yet, so its name has to tell.
-    named = [category for category in np.unique(memberships.target).tolist() if _has_private_name(graph, category)]
+    named = [
+        category
+        for category in np.unique(memberships.target).tolist()
+        if _has_private_name(graph, category)
+    ]
     is_named = np.isin(memberships.target, named) & _is_venue(graph, memberships.source)
     return np.isin(items, memberships.source[is_marked | is_named])
 
@@ -70,10 +74,15 @@ def _private_categories(graph: Graph) -> Array:
     is_venue = _is_venue(graph, members.target)
     users = graph.degrees(members.target)
     venues, visited, shared = (
-        np.bincount(category, is_venue & (users >= least), len(categories)) for least in (0, 1, SHARED_BY)
+        np.bincount(category, is_venue & (users >= least), len(categories))
+        for least in (0, 1, SHARED_BY)
     )
-    is_named = np.array([_has_private_name(graph, node) for node in categories.tolist()], bool) & (venues > 0)
-    is_unshared = (visited >= FEWEST_VENUES) & (shared * visited.sum() < SHARED_RARELY * shared.sum() * visited)
+    is_named = np.array([_has_private_name(graph, node) for node in categories.tolist()], bool) & (
+        venues > 0
+    )
+    is_unshared = (visited >= FEWEST_VENUES) & (
+        shared * visited.sum() < SHARED_RARELY * shared.sum() * visited
+    )
     return categories[is_named | is_unshared]
 
 
@@ -135,5 +144,7 @@ def offered_to(graph: Snapshot, user: np.int32, items: Array, with_repeats: bool
     for number in range(len(items)):
         item = items[number]
         is_there = flags[item] & (ABSENT | UNAVAILABLE) == 0
-        offered[number] = (not offered[number]) & is_there & (not is_off_limits(item, flags[item], own_venues))
+        offered[number] = (
+            (not offered[number]) & is_there & (not is_off_limits(item, flags[item], own_venues))
+        )
     return offered

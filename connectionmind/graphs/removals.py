@@ -31,4 +31,8 @@ class Removals:
         return Removals(self.user_digests - other.user_digests, self.items - other.items)
 
     def users_among(self, ids: Iterable[str]) -> list[str]:
-        return [user for user in ids if digest_of(user) in self.user_digests] if self.user_digests else []
+        return (
+            [user for user in ids if digest_of(user) in self.user_digests]
+            if self.user_digests
+            else []
+        )

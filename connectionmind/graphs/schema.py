@@ -53,7 +53,9 @@ FIRST_DIRECTED = Relation.NEXT.value
 def relation_names(own_relations: list[str]) -> list[str]:
     """The name of each code. A directed relation's name stands twice."""
     undirected = [relation.name.lower() for relation in Relation if relation < FIRST_DIRECTED]
-    return undirected + [name for name in ("next", *own_relations) for _ in ("as recorded", "reversed")]
+    return undirected + [
+        name for name in ("next", *own_relations) for _ in ("as recorded", "reversed")
+    ]
 
 
 def is_reversed(relation: int) -> bool:
@@ -100,7 +102,10 @@ NODE = np.dtype(
     [
         ("stats", np.float32, (len(Stat),)),
         ("first_list", np.int32),
-        ("stand_in", np.int32),  # whose features it has: its own, unless it is an item that came after training
+        (
+            "stand_in",
+            np.int32,
+        ),  # whose features it has: its own, unless it is an item that came after training
         ("previous", np.int32),  # the posted version that this one replaces
         ("list_count", np.int16),
         ("part", np.uint8),  # the one that holds its lists

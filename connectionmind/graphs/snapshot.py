@@ -76,7 +76,9 @@ def degree_of(graph: Snapshot, node: np.int32) -> np.float32:
 def lists_of(graph: Snapshot, node: np.int32) -> Array:
     """The node's LIST records, whether or not a what-if has switched them off."""
     record = record_of(graph, node)
-    return part_of(graph, record.part).lists[record.first_list : record.first_list + record.list_count]
+    return part_of(graph, record.part).lists[
+        record.first_list : record.first_list + record.list_count
+    ]
 
 
 @inner
@@ -90,7 +92,9 @@ def list_of(graph: Snapshot, node: np.int32, relation: np.int16) -> Record:
 
 
 @inner
-def is_switched_off(graph: Snapshot, source: np.int32, relation: np.int16, target: np.int32) -> bool:
+def is_switched_off(
+    graph: Snapshot, source: np.int32, relation: np.int16, target: np.int32
+) -> bool:
     links = graph.links_off
     for link in range(len(links)):
         if links[link, 0] == source and links[link, 1] == relation and links[link, 2] == target:
@@ -108,7 +112,9 @@ def read(graph: Snapshot, node: np.int32, entry: Record, width: int, found: Arra
     if not graph.relations_off[entry.relation]:
         targets = part_of(graph, entry.part).target
         flags = graph.flags
-        for edge in range(np.uint64(entry.start), np.uint64(entry.start + min(entry.length, width))):
+        for edge in range(
+            np.uint64(entry.start), np.uint64(entry.start + min(entry.length, width))
+        ):
             found[count] = edge
             count += flags[np.uint32(targets[edge])] & ABSENT == 0
         if len(graph.links_off):
@@ -191,7 +197,9 @@ def seen_by(graph: Snapshot, user: np.int32, with_liked: bool) -> Array:
 
 
 @compiled
-def similar_users(graph: Snapshot, user: np.int32, items: Array, strengths: Array, most: int) -> tuple[Array, ...]:
+def similar_users(
+    graph: Snapshot, user: np.int32, items: Array, strengths: Array, most: int
+) -> tuple[Array, ...]:
     """Those who share any of these items with the user, closest first; how many they share; and their cosines.
 
     cosine(other) = Σ strength / (degree(item) + 1)^¼ over the shared items / (|strengths| · √degree(other))
@@ -210,7 +218,11 @@ def similar_users(graph: Snapshot, user: np.int32, items: Array, strengths: Arra
     count = i64(0)
     for number in range(len(items)):
         item = items[number]
-        amount = strengths[number] / np.sqrt(np.sqrt(degree_of(graph, item) + 1.0)) / (np.sqrt(norm) + 1e-9)
+        amount = (
+            strengths[number]
+            / np.sqrt(np.sqrt(degree_of(graph, item) + 1.0))
+            / (np.sqrt(norm) + 1e-9)
+        )
         entry = list_of(graph, item, INTERACTED)
         targets = part_of(graph, entry.part).target
         for edge in read(graph, item, entry, SHARING_USERS_SEARCHED, found):

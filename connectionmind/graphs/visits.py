@@ -38,13 +38,18 @@ class Visits:
 
     @classmethod
     def of(cls, dataset: Dataset, graph: Graph) -> Visits:
-        rows, pair = dataset.interactions.select("user", "item", "time", "strength"), ["user", "item"]
+        rows, pair = (
+            dataset.interactions.select("user", "item", "time", "strength"),
+            ["user", "item"],
+        )
         # Grouping only the pairs that have a return or a dislike saves most of the time.
         doubtful = rows.join(rows.filter(pl.col("strength") < 0), on=pair, how="semi")
         not_liked = doubtful.group_by(pair).agg(liked=is_liked()).filter(~pl.col("liked"))
         log = rows.filter(pl.col("strength") > 0).drop_nulls("time")
         log = log.join(not_liked, on=pair, how="anti", maintain_order="left")
-        log = graph.nodes.numbered(graph.nodes.numbered(log, "user"), "item").sort("user", "time", maintain_order=True)
+        log = graph.nodes.numbered(graph.nodes.numbered(log, "user"), "item").sort(
+            "user", "time", maintain_order=True
+        )
         return cls(*(log[column].to_numpy(writable=True) for column in ("user", "item", "time")))
 
     def before(self, time: int) -> Visits:
@@ -56,7 +61,11 @@ class Visits:
 
     def followed(self, within: float) -> Array:
         """The rows whose user went on to another item within so many milliseconds."""
-        return np.flatnonzero((np.diff(self.users) == 0) & (np.diff(self.items) != 0) & (np.diff(self.times) <= within))
+        return np.flatnonzero(
+            (np.diff(self.users) == 0)
+            & (np.diff(self.items) != 0)
+            & (np.diff(self.times) <= within)
+        )
 
     def history(self, graph: Graph, user: int, posted: Sequence[tuple[int, int]] = ()) -> History:
         """The latest visits to what the user still likes in `graph`, with the items and times `posted` since."""

@@ -55,7 +55,9 @@ def like_strengths(users: Array, weights: Array, steps_back: Array | int) -> Arr
     Damped, because a thousand plays are not a thousand likings.
     """
     damped = weights.astype(np.float64) ** 0.4 / (1 + steps_back) ** 0.25
-    return (damped * np.bincount(users)[users] / np.bincount(users, damped)[users]).astype(np.float32)
+    return (damped * np.bincount(users)[users] / np.bincount(users, damped)[users]).astype(
+        np.float32
+    )
 
 
 def node_stats(likes: Edges, first_times: Array, clock: Clock | None, node_count: int) -> Array:

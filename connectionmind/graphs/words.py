@@ -27,26 +27,40 @@ class Words:
     """Of each item's title, text and first category. Rows are graph numbers."""
 
     def __init__(self, dataset: Dataset, nodes: Nodes) -> None:
-        described = dataset.items.group_by("item").agg(pl.col("title", "text", "category").drop_nulls().first())
+        described = dataset.items.group_by("item").agg(
+            pl.col("title", "text", "category").drop_nulls().first()
+        )
         described = nodes.numbered(described, "item").sort("item")
-        texts = described.select(pl.concat_str("title", "text", "category", separator=" ", ignore_nulls=True))
+        texts = described.select(
+            pl.concat_str("title", "text", "category", separator=" ", ignore_nulls=True)
+        )
         self.matrix, self._vectorizer = csr_matrix((len(nodes.table), 0)), None
-        if described.select(pl.col("title", "text").str.contains(r"\w\w").any()).sum_horizontal().item():
+        if (
+            described.select(pl.col("title", "text").str.contains(r"\w\w").any())
+            .sum_horizontal()
+            .item()
+        ):
             from sklearn.feature_extraction.text import TfidfVectorizer
 
-            self._vectorizer = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(texts.to_series())
+            self._vectorizer = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(
+                texts.to_series()
+            )
             found = self._vectorizer.transform(texts.to_series())
             is_common = found.getnnz(axis=0) > max(COMMONEST_SHARE * found.shape[0], ALWAYS_RARE)
             self._vectorizer.idf_ = self._vectorizer.idf_ * ~is_common
             found = self._vectors(texts.to_series().to_list()).tocoo()
             rows = described["item"].to_numpy()[found.row]
-            self.matrix = csr_matrix((found.data, (rows, found.col)), (len(nodes.table), found.shape[1]))
+            self.matrix = csr_matrix(
+                (found.data, (rows, found.col)), (len(nodes.table), found.shape[1])
+            )
 
     def edges(self) -> Edges:
         words, most = self.matrix.tocoo(), max(COMPARISONS // max(self.matrix.nnz, 1), 2 * PER_ITEM)
         to_items = strongest_in_rows(words.col, words.row, words.data, words.shape[::-1], most)
         source, target, _, cosines = strongest_products(self.matrix, to_items, PER_ITEM)
-        return Edges.of(source, Relation.SEMANTIC, target, cosines, cosines).take(cosines >= LEAST_COSINE)
+        return Edges.of(source, Relation.SEMANTIC, target, cosines, cosines).take(
+            cosines >= LEAST_COSINE
+        )
 
     def closest(self, texts: list[str], outdated: Array) -> list[tuple[Array, Array]]:
         """For each text, the items whose words are most like it, and their cosines; but not the `outdated` items."""
@@ -58,7 +72,10 @@ class Words:
             products = vectors[start : start + TEXTS_AT_ONCE] @ self._by_word
             for first, end in pairwise(products.indptr):
                 is_close = products.data[first:end] >= LEAST_COSINE
-                items, cosines = products.indices[first:end][is_close], products.data[first:end][is_close]
+                items, cosines = (
+                    products.indices[first:end][is_close],
+                    products.data[first:end][is_close],
+                )
                 current = np.flatnonzero(~among(items, outdated))
                 best = current[np.lexsort((items[current], -cosines[current]))[:PER_ITEM]]
                 found.append((items[best].astype(np.int32), cosines[best]))

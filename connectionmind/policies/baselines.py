@@ -33,10 +33,15 @@ class ItemNeighbours:
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
         frontiers = (walk.frontier for walk in walks)
-        return [np.where((f.relation == Relation.CO_ITEM) & (f.hops == 1), f.prior, -np.inf) for f in frontiers]
+        return [
+            np.where((f.relation == Relation.CO_ITEM) & (f.hops == 1), f.prior, -np.inf)
+            for f in frontiers
+        ]
 
     def scores(self, walk: Walk) -> Array:
-        return np.log(np.bincount(walk.messages["target"], self._pulls(walk), len(walk.items)) + 1e-6)
+        return np.log(
+            np.bincount(walk.messages["target"], self._pulls(walk), len(walk.items)) + 1e-6
+        )
 
     def support(self, walk: Walk, edges: Array) -> Array:
         return self._pulls(walk)[edges]
@@ -44,7 +49,12 @@ class ItemNeighbours:
     def _pulls(self, walk: Walk) -> Array:
         lists, source = walk.lists, walk.messages["source"]
         weights = (1 + count_of(lists.features[:, POSITION]) * walk.graph.is_ordered) ** -self.fade
-        return (weights * (lists.relation == Relation.CO_ITEM))[source] * walk.edges_into_items.strength
+        return (weights * (lists.relation == Relation.CO_ITEM))[
+            source
+        ] * walk.edges_into_items.strength
 
 
-BASELINES: dict[str, Trending | ItemNeighbours] = {"trending": Trending(), "item-kNN": ItemNeighbours()}
+BASELINES: dict[str, Trending | ItemNeighbours] = {
+    "trending": Trending(),
+    "item-kNN": ItemNeighbours(),
+}

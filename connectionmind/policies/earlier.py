@@ -33,8 +33,12 @@ class CompactLanguageModel(LlamaForCausalLM):
     def forward(self, names: Tensor, bins: Tensor) -> Tensor:
         """[actions, 3] tokens and [actions, features] bins give [actions, (yes, no)]."""
         ramps = (bins[..., None] * (KNOTS / BINS) - torch.arange(KNOTS)).clamp(0, 1)
-        actions = self.model.embed_tokens(names).sum(dim=1) + self.embed_bins(ramps.flatten(1) - 0.5)
-        return self.lm_head(self.model(inputs_embeds=actions[None], use_cache=False).last_hidden_state[0])
+        actions = self.model.embed_tokens(names).sum(dim=1) + self.embed_bins(
+            ramps.flatten(1) - 0.5
+        )
+        return self.lm_head(
+            self.model(inputs_embeds=actions[None], use_cache=False).last_hidden_state[0]
+        )
 
 
 class CompactPolicy:
@@ -42,7 +46,9 @@ class CompactPolicy:
 
     def __init__(self, folder: Path) -> None:
         # Not mapped: the policy outlives its file when a refresh replaces that, and Windows cannot delete a mapped one.
-        self.model = CompactLanguageModel.from_pretrained(folder, use_safetensors=True, disable_mmap=True).eval()
+        self.model = CompactLanguageModel.from_pretrained(
+            folder, use_safetensors=True, disable_mmap=True
+        ).eval()
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

@@ -32,13 +32,20 @@ class Example:
         """Which actions' lists hold a hidden item; or, if none does, a node whose own lists hold one."""
         width = self.environment.budget.width
         return _on_shortest_paths(
-            self.environment.graph.compiled, frontier.actions, width, as_nodes(self.hidden[self.hidden >= 0])
+            self.environment.graph.compiled,
+            frontier.actions,
+            width,
+            as_nodes(self.hidden[self.hidden >= 0]),
         )
 
     @property
     def is_within_reach(self) -> bool:
         """Whether any list of the start lies on a shortest path."""
-        return bool(self.on_shortest_paths(Frontier(self.environment.start(self.user).actions, np.empty(0))).any())
+        return bool(
+            self.on_shortest_paths(
+                Frontier(self.environment.start(self.user).actions, np.empty(0))
+            ).any()
+        )
 
 
 @compiled

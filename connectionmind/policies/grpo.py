@@ -41,7 +41,9 @@ def train_grpo(
     def roll_out(prompts: list[str], trainer: Any) -> dict[str, list[Any]]:
         # A "prompt" is an example's number; TRL has already repeated each one for its group.
         asked = [examples[int(prompt)] for prompt in prompts]
-        walks = play(sampler() if sampler else policy, [example.reset() for example in asked], random)
+        walks = play(
+            sampler() if sampler else policy, [example.reset() for example in asked], random
+        )
         rollouts[:] = map(policy.draws_of, walks)
         earned = [
             {reward.__name__: reward(walk, example.hidden) for reward in rewards}

@@ -24,7 +24,9 @@ ROUTER = re.compile(r"\.(gate|router)(\.|$)")
 
 def word_tokenizer(vocabulary: Sequence[str], blank: str, end: str) -> PreTrainedTokenizerFast:
     """`blank` pads, and stands for any unknown word."""
-    words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(vocabulary)}, blank))
+    words = Tokenizer(
+        models.WordLevel({word: number for number, word in enumerate(vocabulary)}, blank)
+    )
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(tokenizer_object=words, pad_token=blank, eos_token=end)
 
@@ -45,7 +47,9 @@ def load_causal_lm(source: str | Path, as_saved: bool = False) -> tuple[Any, Any
         )
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
-        raise ModelError(f"{source}: cannot be loaded as a causal language model: {cause}") from error
+        raise ModelError(
+            f"{source}: cannot be loaded as a causal language model: {cause}"
+        ) from error
     return model.to(best_device()), tokenizer
 
 
@@ -63,7 +67,11 @@ def with_lora(model: Any, rank: int, seed: int, new_tokens: Sequence[int] = ()) 
 
     tables = [model.get_input_embeddings()]
     tables += [] if model.config.tie_word_embeddings else [model.get_output_embeddings()]
-    trainable = {name: list(new_tokens) for name, module in model.named_modules() if new_tokens and module in tables}
+    trainable = {
+        name: list(new_tokens)
+        for name, module in model.named_modules()
+        if new_tokens and module in tables
+    }
     torch.manual_seed(seed)
     config = LoraConfig(
         r=rank,
@@ -94,7 +102,9 @@ def merged(model: Any) -> Any:
 
 
 def pad_right(sequences: Sequence[Array], value: int) -> Tensor:
-    padded = np.full((len(sequences), max(map(len, sequences)), *np.shape(sequences[0])[1:]), value, np.int64)
+    padded = np.full(
+        (len(sequences), max(map(len, sequences)), *np.shape(sequences[0])[1:]), value, np.int64
+    )
     for row, sequence in zip(padded, sequences, strict=True):
         row[: len(sequence)] = sequence
     return torch.from_numpy(padded)
@@ -103,7 +113,9 @@ def pad_right(sequences: Sequence[Array], value: int) -> Tensor:
 def logits_at(forward: Callable[..., Any], tokens: Tensor, rows: Array, positions: Array) -> Tensor:
     """[positions, vocabulary]: the logits for what follows tokens[rows, positions], and no others."""
     kept, places = np.unique(positions, return_inverse=True)
-    logits = forward(input_ids=tokens, logits_to_keep=torch.from_numpy(kept).to(tokens.device), use_cache=False).logits
+    logits = forward(
+        input_ids=tokens, logits_to_keep=torch.from_numpy(kept).to(tokens.device), use_cache=False
+    ).logits
     if logits.shape[1] != len(kept):  # an architecture that ignores `logits_to_keep`
         places = positions
     wanted = torch.from_numpy(rows * logits.shape[1] + places).to(tokens.device)

@@ -31,7 +31,9 @@ class LanguagePolicy(ABC):
     """At which GRPO's rollouts are drawn."""
 
     @abstractmethod
-    def demonstrations(self, example: Example, walk: Walk, random: np.random.Generator) -> Iterable[Draws]:
+    def demonstrations(
+        self, example: Example, walk: Walk, random: np.random.Generator
+    ) -> Iterable[Draws]:
         """SFT's labels for the rounds of a walk that did not follow them, and so saw frontiers as serving does."""
 
     @abstractmethod
@@ -39,7 +41,9 @@ class LanguagePolicy(ABC):
         """Of a walk that this policy took."""
 
     @abstractmethod
-    def log_probabilities(self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float) -> Tensor:
+    def log_probabilities(
+        self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float
+    ) -> Tensor:
         """Of every draw of every turn, in order. `forward` is the model's."""
 
     @abstractmethod
@@ -50,7 +54,9 @@ class LanguagePolicy(ABC):
         return {}
 
 
-def log_chances_of_draws(logits: Sequence[Tensor], drawn: Sequence[Array], temperature: float) -> Tensor:
+def log_chances_of_draws(
+    logits: Sequence[Tensor], drawn: Sequence[Array], temperature: float
+) -> Tensor:
     """Of each turn's draws, in order. Each is a softmax over the choices that were still there (Plackett-Luce)."""
     table = pad_sequence(list(logits), batch_first=True, padding_value=ABSENT)
     drawn_at = np.full(table.shape, table.shape[1])

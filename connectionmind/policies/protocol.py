@@ -51,7 +51,10 @@ class RuleWithout:
     relations: tuple[int, ...]
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        return [walk.frontier.prior - 100 * np.isin(walk.frontier.relation, self.relations) for walk in walks]
+        return [
+            walk.frontier.prior - 100 * np.isin(walk.frontier.relation, self.relations)
+            for walk in walks
+        ]
 
 
 def choose(logits: Array, count: int, random: np.random.Generator | None = None) -> Array:
@@ -62,7 +65,9 @@ def choose(logits: Array, count: int, random: np.random.Generator | None = None)
     return places[logits[places] > -np.inf]
 
 
-def play(policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator | None = None) -> Sequence[Walk]:
+def play(
+    policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator | None = None
+) -> Sequence[Walk]:
     """Take the walks to their end side by side, with one call to the policy for each round."""
     if ranker := getattr(policy, "ranks_with", None):
         for walk in walks:
@@ -73,6 +78,8 @@ def play(policy: AnyPolicy, walks: Sequence[Walk], random: np.random.Generator |
     while going := [walk for walk in walks if not walk.is_over]:
         for walk, logits in zip(going, policy.logits(going), strict=True):
             if np.shape(logits) != (walk.frontier.size,) or np.isnan(logits).any():
-                raise ModelError("the policy did not give a number for every action of the frontier")
+                raise ModelError(
+                    "the policy did not give a number for every action of the frontier"
+                )
             walk.step(choose(logits, walk.allowed, random), logits)
     return walks

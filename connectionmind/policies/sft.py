@@ -14,7 +14,11 @@ from connectionmind.support.fitting import Phase
 
 
 def train_sft(
-    policy: LanguagePolicy, rounds: Sequence[Draws], phase: Phase, batch_size: int, accumulation: int
+    policy: LanguagePolicy,
+    rounds: Sequence[Draws],
+    phase: Phase,
+    batch_size: int,
+    accumulation: int,
 ) -> None:
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
         # TRL sees the round's number, then its draws as tokens. `draws_forward` looks the prompt up by that number.

@@ -28,12 +28,26 @@ class _Supervisor(TrainerCallback):
         control.should_training_stop = self.phase.after_step()
         control.should_log |= control.should_training_stop
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **unused: Any) -> None:
-        names = {name: name.split("/")[1] for name in logs if name.startswith("rewards/") and name.endswith("/mean")}
-        self.phase.record({names.get(name, name): logs[name] for name in ("loss", "reward", *names) if name in logs})
+    def on_log(
+        self, args: Any, state: Any, control: Any, logs: dict[str, float], **unused: Any
+    ) -> None:
+        names = {
+            name: name.split("/")[1]
+            for name in logs
+            if name.startswith("rewards/") and name.endswith("/mean")
+        }
+        self.phase.record(
+            {
+                names.get(name, name): logs[name]
+                for name in ("loss", "reward", *names)
+                if name in logs
+            }
+        )
 
 
-def labelled_tokens(forward: Callable[..., Any], input_ids: Tensor, labels: Tensor) -> FusedCausalLMOutput:
+def labelled_tokens(
+    forward: Callable[..., Any], input_ids: Tensor, labels: Tensor
+) -> FusedCausalLMOutput:
     """TRL's own version projects every position onto the vocabulary, which on a CPU is most of a small model's step."""
     is_labelled = labels != IGNORED
     rows, positions = is_labelled.nonzero().T.cpu().numpy()
@@ -48,16 +62,23 @@ def labelled_tokens(forward: Callable[..., Any], input_ids: Tensor, labels: Tens
     )
 
 
-def draws_forward(policy: LanguagePolicy, rounds_of: Callable[[int], Sequence[Draws]], temperature: float) -> Scoring:
+def draws_forward(
+    policy: LanguagePolicy, rounds_of: Callable[[int], Sequence[Draws]], temperature: float
+) -> Scoring:
     """To TRL a sequence is its own number, and then a token for each draw. Its prompts are looked up here."""
 
-    def scored(forward: Callable[..., Any], input_ids: Tensor, labels: Tensor) -> FusedCausalLMOutput:
+    def scored(
+        forward: Callable[..., Any], input_ids: Tensor, labels: Tensor
+    ) -> FusedCausalLMOutput:
         rounds = [each for number in input_ids[:, 0].tolist() for each in rounds_of(number)]
         mask = labels[:, 1:] != IGNORED
         drawn = _spread(mask, policy.log_probabilities(forward, rounds, temperature))
         # TRL only logs these two. The surprise of the draws estimates the entropy, and one above a half was the top.
         return FusedCausalLMOutput(
-            log_probs=drawn, entropy=-drawn.detach(), is_top1=mask & (drawn.exp() > 0.5), label_mask=mask
+            log_probs=drawn,
+            entropy=-drawn.detach(),
+            is_top1=mask & (drawn.exp() > 0.5),
+            label_mask=mask,
         )
 
     return scored
@@ -83,13 +104,19 @@ def run_trainer(
 
     @wraps(plain)  # `generate` checks its arguments against the signature
     def forward(**inputs: Any) -> Any:
-        return scoring(plain, inputs["input_ids"], inputs["labels"]) if inputs.get("fused_lm_head") else plain(**inputs)
+        return (
+            scoring(plain, inputs["input_ids"], inputs["labels"])
+            if inputs.get("fused_lm_head")
+            else plain(**inputs)
+        )
 
     on_gpu = model.device.type == "cuda"
     # transformers renamed this option in 5.23, and vLLM still needs an older release.
     checkpointing = f"{'activation' if hasattr(config_class, 'activation_checkpointing') else 'gradient'}_checkpointing"
     # TRL reports every trainer it builds to the Hugging Face hub; training on private logs should not.
-    quiet_class = type(trainer_class.__name__, (trainer_class,), {"_send_telemetry": lambda self: None})
+    quiet_class = type(
+        trainer_class.__name__, (trainer_class,), {"_send_telemetry": lambda self: None}
+    )
     with tempfile.TemporaryDirectory() as scratch:
         arguments = config_class(
             output_dir=f"{TRACKERS_FOLDER}/{phase.name}" if phase.report_to else scratch,

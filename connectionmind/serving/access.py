@@ -47,19 +47,26 @@ class Tokens:
     end_user: str | None = None
 
     def __post_init__(self) -> None:
-        for variable, token in ((OPERATOR_VARIABLE, self.operator), (END_USER_VARIABLE, self.end_user)):
+        for variable, token in (
+            (OPERATOR_VARIABLE, self.operator),
+            (END_USER_VARIABLE, self.end_user),
+        ):
             if token is not None and len(token) < SHORTEST_TOKEN:
                 raise OptionError(f"{variable} must have at least {SHORTEST_TOKEN} characters")
         if self.end_user is None:
             return
         if self.operator is None:
-            raise OptionError(f"{END_USER_VARIABLE} needs {OPERATOR_VARIABLE} too, or anyone would be the operator")
+            raise OptionError(
+                f"{END_USER_VARIABLE} needs {OPERATOR_VARIABLE} too, or anyone would be the operator"
+            )
         if self.operator == self.end_user:
             raise OptionError(f"{END_USER_VARIABLE} must differ from {OPERATOR_VARIABLE}")
 
     @classmethod
     def from_environment(cls) -> Tokens:
-        return cls(os.environ.get(OPERATOR_VARIABLE) or None, os.environ.get(END_USER_VARIABLE) or None)
+        return cls(
+            os.environ.get(OPERATOR_VARIABLE) or None, os.environ.get(END_USER_VARIABLE) or None
+        )
 
     def role_of(self, authorization: str) -> Role | None:
         """Of whoever sends this header. A service without tokens has only operators."""
@@ -86,4 +93,6 @@ async def check_parameters(request: Request) -> None:
         if name not in END_USER_PARAMETERS:
             raise HTTPException(403, f"the end users' token cannot set {name[:50]!r}")
         if name == "view" and value not in END_USER_VIEWS:
-            raise HTTPException(403, f"the end users' token can only ask for the view {' or '.join(END_USER_VIEWS)}")
+            raise HTTPException(
+                403, f"the end users' token can only ask for the view {' or '.join(END_USER_VIEWS)}"
+            )

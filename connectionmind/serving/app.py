@@ -31,7 +31,12 @@ if TYPE_CHECKING:
     from connectionmind.tasks.plans.planner import Planner
 
 PAGE = Path(__file__).with_name("page")
-PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+PAGE_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
 STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
 
 
@@ -48,13 +53,19 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
     metrics = Metrics(served if isinstance(served, Keeper) else None)
     app.add_middleware(Guard, tokens=tokens or Tokens())
     if not isinstance(served, Keeper):
-        from connectionmind.serving.planning import planner_routes  # only now, since it brings in torch
+        from connectionmind.serving.planning import (
+            planner_routes,  # only now, since it brings in torch
+        )
 
         app.include_router(planner_routes(served), prefix="/api")
         app.get("/health", tags=["operate"])(lambda: {"status": "ok"})
     else:
         health = Health(served)
-        for routes in (read_routes(served, metrics), browsing_routes(served), write_routes(served, metrics, health)):
+        for routes in (
+            read_routes(served, metrics),
+            browsing_routes(served),
+            write_routes(served, metrics, health),
+        ):
             app.include_router(routes, prefix="/api")
         add_page(app)
         add_health(app, served, health)
@@ -71,14 +82,19 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
             return JSONResponse({"detail": str(error)}, status)
         # Suggestions may name other users, so they stay out of the text that a back end might pass on.
         refusal: dict[str, Any] = {"detail": error.cause}
-        if request.state.role == "operator" and (close := await run_in_threadpool(lambda: error.suggestions)):
+        if request.state.role == "operator" and (
+            close := await run_in_threadpool(lambda: error.suggestions)
+        ):
             refusal["suggestions"] = [suggestion._asdict() for suggestion in close]
         return JSONResponse(refusal, status)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_invalid(request: Request, error: RequestValidationError) -> Response:
         # FastAPI's own reply echoes the input, which may be a megabyte long, or a NaN that JSON cannot hold.
-        causes = [{"loc": cause["loc"], "msg": cause["msg"], "type": cause["type"]} for cause in error.errors()[:10]]
+        causes = [
+            {"loc": cause["loc"], "msg": cause["msg"], "type": cause["type"]}
+            for cause in error.errors()[:10]
+        ]
         return Response(json.dumps({"detail": causes}), 422, media_type="application/json")
 
     return app

@@ -24,7 +24,9 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
         """What this model can be asked."""
         model = keeper.model
         return {
-            "stages": [name for name in model.model.tasks if model.report[name].get("learned", True)],
+            "stages": [
+                name for name in model.model.tasks if model.report[name].get("learned", True)
+            ],
             "budget": model.model.environment.budget.expansions,
             "relations": model.graph.relations_in_use,
             "filters": model.filters,
@@ -53,7 +55,9 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
     def match(request: Annotated[schemas.Pattern, Query()]) -> Json:
         """The nodes that a pattern of relations leads to, counted and ranked by their paths."""
         found = (model := keeper.model).match(**request.model_dump())
-        return found.to_dict() | titled(model, nodes_on(path for each in found.matches for path in each.paths))
+        return found.to_dict() | titled(
+            model, nodes_on(path for each in found.matches for path in each.paths)
+        )
 
     @api.on_get("/replay", schemas.ReplayOut)
     def replay(request: Annotated[schemas.Walk, Query()]) -> Json:
@@ -71,7 +75,11 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
 
     @api.on_get("/search", list[Node])
     def search(
-        response: Response, text: Text = "", type: str | None = None, limit: schemas.K = 20, offset: schemas.Offset = 0
+        response: Response,
+        text: Text = "",
+        type: str | None = None,
+        limit: schemas.K = 20,
+        offset: schemas.Offset = 0,
     ) -> list[Node]:
         """Nodes whose id or title holds the text. The header X-Total-Count says how many there are in all."""
         found = keeper.model.search(text, type, limit, offset)

@@ -26,7 +26,8 @@ document.getElementById("evidence").append(...explained({data}));
 
 def write_explanation(explanation: Explanation, path: Path) -> None:
     explanation = replace(
-        explanation, titles={**explanation.titles, f"item:{explanation.item}": explanation.title or ""}
+        explanation,
+        titles={**explanation.titles, f"item:{explanation.item}": explanation.title or ""},
     )
     if path.suffix == ".html":
         path.write_text(_page(explanation), encoding="utf-8")
@@ -39,7 +40,9 @@ def write_explanation(explanation: Explanation, path: Path) -> None:
 def _page(explanation: Explanation) -> str:
     asked = explanation.request_in_words
     return TEMPLATE.format(
-        heading=html.escape(f"{explanation.title or explanation.item}, for user {explanation.user}"),
+        heading=html.escape(
+            f"{explanation.title or explanation.item}, for user {explanation.user}"
+        ),
         asked=html.escape(f"Asked of the {explanation.route}: {asked}.") if asked else "",
         style=(PAGE / "style.css").read_text(encoding="utf-8"),
         script="\n".join((PAGE / name).read_text(encoding="utf-8") for name in SCRIPTS),
@@ -62,7 +65,9 @@ def _write_graphml(explanation: Explanation, path: Path) -> None:
     for number, hop in enumerate(dict.fromkeys(hop for steps in paths for hop in steps)):
         details = {key: value for key, value in hop.to_dict().items() if key in ("weight", "time")}
         ends = (hop.target, hop.source) if hop.reversed else (hop.source, hop.target)
-        graph.add_edge(*ends, f"e{number}", relation=hop.relation, is_used=bool(explanation.paths), **details)
+        graph.add_edge(
+            *ends, f"e{number}", relation=hop.relation, is_used=bool(explanation.paths), **details
+        )
     written = io.BytesIO()
     nx.write_graphml_xml(graph, written)
     # XML cannot hold these even as references, so they are spelled as Python does, in whichever field they stand.

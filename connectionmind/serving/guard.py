@@ -52,23 +52,37 @@ class Guard:
         app = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self.app
         return await app(scope, receive_within_limit, send_with_headers)
 
-    def _refusal(self, path: str, method: str, headers: Headers, role: Role | None) -> tuple[int, str] | None:
+    def _refusal(
+        self, path: str, method: str, headers: Headers, role: Role | None
+    ) -> tuple[int, str] | None:
         host = headers.get("host", "")
         # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
         if self.tokens.operator is None and not _names_loopback(host):
-            return 403, "without a token, the service answers only to localhost or a loopback address"
+            return (
+                403,
+                "without a token, the service answers only to localhost or a loopback address",
+            )
         if path in ("/", "/health") or path.startswith("/page/"):
             return None  # these hold no data
         site, origin = headers.get("sec-fetch-site"), headers.get("origin")
-        if site not in (None, "same-origin", "none") or (not site and origin and origin.partition("://")[2] != host):
+        if site not in (None, "same-origin", "none") or (
+            not site and origin and origin.partition("://")[2] != host
+        ):
             return 403, "requests from other web sites are refused"
         if role is None:
             return 401, "send the header Authorization: Bearer TOKEN"
         if role == "end_user" and f"{method} {path}" not in END_USER_ENDPOINTS:
-            return 403, "the end users' token can only ask for their answers; this needs the operator's"
+            return (
+                403,
+                "the end users' token can only ask for their answers; this needs the operator's",
+            )
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return 413, TOO_LARGE
-        if method == "POST" and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        if (
+            method == "POST"
+            and headers.get("content-type", "").partition(";")[0].strip().lower()
+            != "application/json"
+        ):
             return 415, "send the header Content-Type: application/json"
         return None
 

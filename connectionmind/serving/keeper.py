@@ -25,7 +25,9 @@ class Keeper:
         self.model, self.refusal = model, ""
         """Why the folder's newest model is not the one being served."""
         self._refused = ""
-        self._replaced: weakref.WeakValueDictionary[str, StoredParts] = weakref.WeakValueDictionary()
+        self._replaced: weakref.WeakValueDictionary[str, StoredParts] = (
+            weakref.WeakValueDictionary()
+        )
         self._refreshing: subprocess.Popen[bytes] | None = None
 
     def take_up(self) -> bool:
@@ -39,12 +41,17 @@ class Keeper:
             new = warmed(old.reopened())
             # The old journal is still open, even if the folder was replaced, so this is everyone who was removed.
             if back := len(old.removed - new.removed):
-                raise LookupError(f"it lacks {back} deletions of the model being served; train it with --journal-of")
+                raise LookupError(
+                    f"it lacks {back} deletions of the model being served; train it with --journal-of"
+                )
         except Exception as error:  # whatever is wrong with it, the old model goes on
             if str(error) != self.refusal:
                 log.warning("The model in %s is not taken up: %s", folder, error)
             # A folder that is still being copied is tried again.
-            self.refusal, self._refused = str(error), version if isinstance(error, LookupError) else ""
+            self.refusal, self._refused = (
+                str(error),
+                version if isinstance(error, LookupError) else "",
+            )
             return False
         self.model, self.refusal = new, ""
         self._replaced[old.model_version] = old.model.stored
@@ -61,7 +68,9 @@ class Keeper:
         stored = self.model.model.stored
         if not stored or not os.access(stored.folder, os.W_OK) or self.refusal:
             return
-        if (self._refreshing is None or self._refreshing.poll() is not None) and self.model.is_refresh_due:
+        if (
+            self._refreshing is None or self._refreshing.poll() is not None
+        ) and self.model.is_refresh_due:
             command = [sys.executable, "-m", "connectionmind", "refresh", os.fspath(stored.folder)]
             self._refreshing = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 

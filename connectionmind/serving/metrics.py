@@ -25,7 +25,9 @@ class Metrics:
     def __init__(self, keeper: Keeper | None) -> None:
         self._keeper = keeper
         self.registry = registry = CollectorRegistry()
-        self._answers = Counter("connectionmind_answers", "Answers given.", ["route"], registry=registry)
+        self._answers = Counter(
+            "connectionmind_answers", "Answers given.", ["route"], registry=registry
+        )
         self._seconds = Histogram(
             "connectionmind_answer_seconds",
             "Time to answer one user, batches aside.",
@@ -34,14 +36,21 @@ class Metrics:
             registry=registry,
         )
         self._fallbacks = Counter(
-            "connectionmind_fallbacks", "Answers that the student gave for the policy.", registry=registry
+            "connectionmind_fallbacks",
+            "Answers that the student gave for the policy.",
+            registry=registry,
         )
         self._actions = Counter(
             "connectionmind_actions", "Actions that the policy wrote.", ["valid"], registry=registry
         )
-        self.changes = Counter("connectionmind_changes", "Changes stored.", ["type"], registry=registry)
+        self.changes = Counter(
+            "connectionmind_changes", "Changes stored.", ["type"], registry=registry
+        )
         self.errors = Counter(
-            "connectionmind_errors", "Requests that the model refused or failed.", ["status"], registry=registry
+            "connectionmind_errors",
+            "Requests that the model refused or failed.",
+            ["status"],
+            registry=registry,
         )
 
     def text(self) -> bytes:
@@ -54,8 +63,12 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         if self._keeper:
             model = self._keeper.model
-            yield InfoMetricFamily("connectionmind_model", "The model being served.", {"version": model.model_version})
-            yield GaugeMetricFamily("connectionmind_model_age_seconds", "Since it was trained.", model.model.age)
+            yield InfoMetricFamily(
+                "connectionmind_model", "The model being served.", {"version": model.model_version}
+            )
+            yield GaugeMetricFamily(
+                "connectionmind_model_age_seconds", "Since it was trained.", model.model.age
+            )
             if model.model.stored:
                 yield from _click_metrics(model.click_through())
 

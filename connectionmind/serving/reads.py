@@ -44,7 +44,9 @@ def as_json(content: Json | list[Json]) -> Response:
 
 
 def titled(model: Recommender, names: Iterable[str]) -> Json:
-    return {"titles": {name: title for name in names if (title := model.graph.nodes.title_of(name))}}
+    return {
+        "titles": {name: title for name in names if (title := model.graph.nodes.title_of(name))}
+    }
 
 
 def in_view(result: Result, view: schemas.View) -> Result:
@@ -57,13 +59,19 @@ def cut_to(schema: type[BaseModel], result: Result) -> Json:
 
 
 def answer_in_view(answer: Answer, view: schemas.View) -> Json:
-    return cut_to(schemas.AnswerReasonsOut, answer) if view == "reasons" else in_view(answer, view).to_dict()
+    return (
+        cut_to(schemas.AnswerReasonsOut, answer)
+        if view == "reasons"
+        else in_view(answer, view).to_dict()
+    )
 
 
 def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     api = Routes(tags=["ask"])
 
-    def timed(ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None) -> Response:
+    def timed(
+        ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None
+    ) -> Response:
         model, started = keeper.model, time.perf_counter()
         answer = ask(model)
         seconds = time.perf_counter() - started
@@ -71,14 +79,21 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         if request.view == "reasons":
             return as_json(cut_to(schemas.AnswerReasonsOut, answer))
         answer = in_view(answer, request.view)
-        viewed = titled(model, [f"item:{viewing}"] if viewing and request.view == "operator" else [])["titles"]
-        return as_json(answer.to_dict() | {"titles": answer.titles | viewed, "milliseconds": round(1000 * seconds, 2)})
+        viewed = titled(
+            model, [f"item:{viewing}"] if viewing and request.view == "operator" else []
+        )["titles"]
+        return as_json(
+            answer.to_dict()
+            | {"titles": answer.titles | viewed, "milliseconds": round(1000 * seconds, 2)}
+        )
 
     @api.on_post("/recommend", AnswerInView)
     async def recommend(request: schemas.ForUser) -> Response:
         """One user's ranked items, with reasons and paths."""
         options = request.options()
-        answer = partial(timed, lambda model: model.recommend(request.user, **options), request, request.viewing)
+        answer = partial(
+            timed, lambda model: model.recommend(request.user, **options), request, request.viewing
+        )
         # Handing a plain answer to a thread would take longer than the answer does.
         is_plain = options.keys() <= QUICK_OPTIONS and request.k <= QUICK_K
         if is_plain and keeper.model.is_instant_for(request.user, request.route):
@@ -97,13 +112,19 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         common: Json = {"allow_unknown": request.allow_unknown, "exclude": request.exclude}
         shelves = keeper.model.shelves(request.user, asked, request.route, **common)
         metrics.answered(list(shelves.values()))
-        return as_json({name: answer_in_view(answer, request.view) for name, answer in shelves.items()})
+        return as_json(
+            {name: answer_in_view(answer, request.view) for name, answer in shelves.items()}
+        )
 
     @api.on_post("/recommend/history", AnswerInView)
     def recommend_for_history(request: schemas.ForHistory) -> Response:
         """For someone known only by the items that they like. Nothing is stored."""
         options = request.options()
-        return timed(lambda model: model.recommend_for_history(request.history, **options), request, request.viewing)
+        return timed(
+            lambda model: model.recommend_for_history(request.history, **options),
+            request,
+            request.viewing,
+        )
 
     @api.on_post("/recommend/batch", list[schemas.AnswerOut | schemas.AnswerReasonsOut])
     def recommend_batch(request: schemas.ForUsers) -> Response:
@@ -135,7 +156,9 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
             return cut_to(schemas.ItineraryReasonsOut, itinerary)
         itinerary = in_view(itinerary, request.view)
         names = nodes_on(path for step in itinerary.steps for path in step.venue.paths)
-        names |= {f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set()
+        names |= (
+            {f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set()
+        )
         return itinerary.to_dict() | titled(model, names)
 
     @api.on_get("/plan", ItineraryInView)
@@ -146,7 +169,9 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     def explanation_of(request: schemas.Why) -> Explanation:
         explanation = keeper.model.explain(request.user, request.item, **request.options())
         if request.view == "reasons":
-            return Explanation(**cut_to(schemas.ExplanationReasonOut, explanation), route="", standing="", paths=[])
+            return Explanation(
+                **cut_to(schemas.ExplanationReasonOut, explanation), route="", standing="", paths=[]
+            )
         return in_view(explanation, request.view)
 
     @api.on_get("/explain", schemas.ExplanationOut | schemas.ExplanationReasonOut)
@@ -164,6 +189,8 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
             path = Path(scratch) / f"why.{request.format}"
             write_explanation(explanation_of(request), path)
             headers = {"content-disposition": f"attachment; filename={path.name}"}
-            return Response(path.read_bytes(), media_type="application/octet-stream", headers=headers)
+            return Response(
+                path.read_bytes(), media_type="application/octet-stream", headers=headers
+            )
 
     return api

@@ -20,22 +20,33 @@ MAX_SWITCHED_OFF = 200
 
 View = Annotated[
     Literal["end_user", "reasons", "operator"],
-    Field(description="`end_user` has paths without strangers, `reasons` has no paths, and `operator` has them whole."),
+    Field(
+        description="`end_user` has paths without strangers, `reasons` has no paths, and `operator` has them whole."
+    ),
 ]
 Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
 Without = Annotated[
-    list[str], Field(max_length=MAX_SWITCHED_OFF, description='Nodes ("user:275") or relations to answer without.')
+    list[str],
+    Field(
+        max_length=MAX_SWITCHED_OFF,
+        description='Nodes ("user:275") or relations to answer without.',
+    ),
 ]
 Time = Annotated[Id, Field(examples=["2024-05-17T18:30"])]
 K = Annotated[int, Field(ge=1, le=MAX_K)]
 Offset = Annotated[int, Field(ge=0, le=10**7)]
-Budget = Annotated[int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")]
+Budget = Annotated[
+    int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")
+]
 Few = Field(max_length=20)
 Texts = Annotated[list[Id], Few]
 Placed = Annotated[list[Id], Field(max_length=MAX_K)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Value = str | int | float | bool
-Where = Annotated[dict[Id, Value | Annotated[list[Value], Field(max_length=MAX_IDS)] | dict[str, float | None]], Few]
+Where = Annotated[
+    dict[Id, Value | Annotated[list[Value], Field(max_length=MAX_IDS)] | dict[str, float | None]],
+    Few,
+]
 
 
 class _Request(BaseModel):
@@ -49,10 +60,14 @@ class Listing(_Request):
     only: Ids | None = None
     where: Where | Texts = Field([], examples=[{"brand": ["OPI", "Essie"], "price": {"max": 20}}])
     cap: Annotated[dict[Id, int], Few] | Texts = Field([], examples=[{"brand": 2}])
-    offset: Annotated[int, Field(ge=0, le=MOST_SKIPPED, description="The items that earlier pages have shown.")] = 0
+    offset: Annotated[
+        int, Field(ge=0, le=MOST_SKIPPED, description="The items that earlier pages have shown.")
+    ] = 0
 
     def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"view", "user", "users", "history", "item", "format"}, exclude_defaults=True)
+        return self.model_dump(
+            exclude={"view", "user", "users", "history", "item", "format"}, exclude_defaults=True
+        )
 
 
 class _ByLink(_Request):
@@ -62,19 +77,29 @@ class _ByLink(_Request):
 
 class _InContext(_Request):
     viewing: Id | None = Field(None, description="The item on the user's screen.")
-    related: bool = Field(False, description="New items like the viewed one, and not where the user goes next.")
+    related: bool = Field(
+        False, description="New items like the viewed one, and not where the user goes next."
+    )
     at: Time | None = Field(None, description="When they are viewing it.")
-    query: Annotated[str, Field(max_length=LONGEST_QUERY)] | None = Field(None, description="What the user typed.")
+    query: Annotated[str, Field(max_length=LONGEST_QUERY)] | None = Field(
+        None, description="What the user typed."
+    )
 
 
 class _Arranged(Listing, _InContext):
     repeats: bool = False
-    diversity: Share = Field(0, description="How far an item is moved down for being like one above it.")
-    new_share: Share = Field(0, description="The share of the places that go to items which few have tried.")
+    diversity: Share = Field(
+        0, description="How far an item is moved down for being like one above it."
+    )
+    new_share: Share = Field(
+        0, description="The share of the places that go to items which few have tried."
+    )
     pin: Placed | Annotated[dict[Id, int], Field(max_length=MAX_K)] = Field(
         [], description="Items for the first places, or each with its place."
     )
-    boost: Annotated[dict[Id, float], Field(max_length=MAX_K)] | Placed = Field([], examples=[{"film-9": 2}])
+    boost: Annotated[dict[Id, float], Field(max_length=MAX_K)] | Placed = Field(
+        [], examples=[{"film-9": 2}]
+    )
 
 
 class Ranking(_Arranged):
@@ -85,7 +110,9 @@ class Ranking(_Arranged):
 class ForUser(Ranking):
     user: Id
     without: Without = []
-    allow_unknown: bool = Field(False, description="An unknown user gets trending items, and no 404.")
+    allow_unknown: bool = Field(
+        False, description="An unknown user gets trending items, and no 404."
+    )
 
 
 class ForUserByLink(_ByLink, ForUser):  # type: ignore[misc]
@@ -101,7 +128,10 @@ class Shelf(_Arranged):
 
 class ForShelves(_Request):
     user: Id
-    shelves: Annotated[dict[Id, Shelf], Field(min_length=1, max_length=MOST_SHELVES, description="By name, in order.")]
+    shelves: Annotated[
+        dict[Id, Shelf],
+        Field(min_length=1, max_length=MOST_SHELVES, description="By name, in order."),
+    ]
     view: View = "end_user"
     route: Route = "auto"
     exclude: Ids = Field([], description="From every shelf.")
@@ -126,7 +156,9 @@ class ForItemByLink(_ByLink, ForItem):  # type: ignore[misc]
 
 class Why(ForUserByLink):
     item: Id
-    since: Id | None = Field(None, description='A time, or "previous" for the model before the last training.')
+    since: Id | None = Field(
+        None, description='A time, or "previous" for the model before the last training.'
+    )
 
 
 class Export(Why):
@@ -151,7 +183,9 @@ class Pattern(_Request):
 class Outing(_Request):
     user: Id
     at: Time | None = Field(None, description="On the log's clock; by default now.")
-    near: Id | None = Field(None, description="The venue to start from; by default the user's last.")
+    near: Id | None = Field(
+        None, description="The venue to start from; by default the user's last."
+    )
     view: View = "end_user"
 
 
@@ -193,9 +227,15 @@ class AnswerOut(BaseModel):
     id: str = Field(description="Impressions and clicks are posted with it.")
     user: str | None
     route: Literal["policy", "student", "viewing", "related", "query", "similar", "trending"]
-    fallback: str | None = Field(None, description="Why the student answered in the policy's place.")
-    note: str | None = Field(None, description="What a reader must know first, such as that nothing matches.")
-    unknown: list[str] = Field([], description="The ids of the request that the model does not know.")
+    fallback: str | None = Field(
+        None, description="Why the student answered in the policy's place."
+    )
+    note: str | None = Field(
+        None, description="What a reader must know first, such as that nothing matches."
+    )
+    unknown: list[str] = Field(
+        [], description="The ids of the request that the model does not know."
+    )
     model_version: str
     model_trained: str
     actions: int = Field(0, description="That the policy wrote.")
@@ -219,11 +259,15 @@ class ExplanationOut(Titled):
     reason: str
     paths: list[list[HopOut]]
     path_shares: list[float]
-    unused_paths: list[list[HopOut]] = Field(description="True connections on which the answer does not rest.")
+    unused_paths: list[list[HopOut]] = Field(
+        description="True connections on which the answer does not rest."
+    )
     fallback: str | None
     rank_by_evidence: int | None
     asked: dict[str, Any]
-    change: str | None = Field(description="With `since`: how its rank has changed, and what else has.")
+    change: str | None = Field(
+        description="With `since`: how its rank has changed, and what else has."
+    )
     earlier: "ExplanationOut | None"
 
 
@@ -244,7 +288,9 @@ class ItineraryOut(Titled):
     latitude: float
     longitude: float
     steps: list[StopOut]
-    repair: str | None = Field(description="What was wrong with the model's own plan, if the guard had to mend it.")
+    repair: str | None = Field(
+        description="What was wrong with the model's own plan, if the guard had to mend it."
+    )
 
 
 class ItemReasonOut(BaseModel):
@@ -293,9 +339,13 @@ class ReplayOut(Titled):
     hops: list[list[Decision]]
     route: str
     fallback: str | None
-    is_served: bool = Field(description="Whether the user is given this list: by its model, budget and what-if.")
+    is_served: bool = Field(
+        description="Whether the user is given this list: by its model, budget and what-if."
+    )
     leading: list[list[str]] = Field(description="The top items after each round.")
-    turns: list[dict[str, str | None]] = Field(description="Each prompt, reply and fault of a policy that writes.")
+    turns: list[dict[str, str | None]] = Field(
+        description="Each prompt, reply and fault of a policy that writes."
+    )
 
 
 class MatchOut(BaseModel):
@@ -309,7 +359,9 @@ class MatchesOut(Titled):
     matches: list[MatchOut]
     nodes: int
     paths: int
-    is_complete: bool = Field(description="False if the search was cut off, so that the counts are lower bounds.")
+    is_complete: bool = Field(
+        description="False if the search was cut off, so that the counts are lower bounds."
+    )
     note: str | None = Field(description="Why the pattern, or a part of it, matches nothing.")
     hidden: int
 
@@ -320,7 +372,9 @@ class ModelOut(BaseModel):
     relations: list[str]
     filters: list[str]
     has_dates: bool
-    has_previous: bool = Field(description="Whether its folder holds the model before the last training.")
+    has_previous: bool = Field(
+        description="Whether its folder holds the model before the last training."
+    )
 
 
 class LinkOut(BaseModel):
@@ -340,11 +394,15 @@ class OverviewOut(BaseModel):
 class NeighboursOut(Titled):
     node: Node
     edges: list[HopOut]
-    more: list[str] = Field(description="The relations that have more edges than these; ~ marks a reversed one.")
+    more: list[str] = Field(
+        description="The relations that have more edges than these; ~ marks a reversed one."
+    )
     relations: list[str] = Field(description="All that the graph has edges of.")
 
 
 class Stored(BaseModel):
     stored: int
     duplicates: int = Field(description="Retries of changes that were already stored.")
-    skipped: list[int] = Field(default=[], description="With `skip_removed`: the places, from 0, of those left out.")
+    skipped: list[int] = Field(
+        default=[], description="With `skip_removed`: the places, from 0, of those left out."
+    )

@@ -98,7 +98,10 @@ def run_workers(
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         spawn = multiprocessing.get_context("spawn")
         workers = [
-            spawn.Process(target=_work, args=(open_model, own, tokens, refresh_seconds * (own is listener), count))
+            spawn.Process(
+                target=_work,
+                args=(open_model, own, tokens, refresh_seconds * (own is listener), count),
+            )
             for own in _sharing(listener, count)
         ]
         asked_to_stop = threading.Event()
@@ -125,9 +128,14 @@ def _sharing(listener: socket.socket, count: int) -> list[socket.socket]:
     """Linux spreads connections over sockets of one address. On a single socket, one worker takes a whole burst."""
     if sys.platform != "linux":
         return [listener, *(listener.dup() for _ in range(count - 1))]
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)  # only now, so that a port in use was refused
+    listener.setsockopt(
+        socket.SOL_SOCKET, socket.SO_REUSEPORT, 1
+    )  # only now, so that a port in use was refused
     address, family = listener.getsockname(), listener.family
-    others = [socket.create_server(address, family=family, backlog=1024, reuse_port=True) for _ in range(count - 1)]
+    others = [
+        socket.create_server(address, family=family, backlog=1024, reuse_port=True)
+        for _ in range(count - 1)
+    ]
     for other in others:
         other.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return [listener, *others]

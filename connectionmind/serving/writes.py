@@ -26,7 +26,10 @@ from connectionmind.storage.feedback import Feedback
 
 Several = Body(min_length=1, max_length=MAX_CHANGES)
 SkipRemoved = Annotated[
-    bool, Query(description="Leave out what names a deleted user or a withdrawn item, and store the rest.")
+    bool,
+    Query(
+        description="Leave out what names a deleted user or a withdrawn item, and store the rest."
+    ),
 ]
 
 
@@ -57,19 +60,27 @@ def write_routes(keeper: Keeper, metrics: Metrics, health: Health) -> APIRouter:
         return store(interactions, skip_removed)
 
     @api.on_post("/friendships", Stored)
-    def add_friendships(friendships: Annotated[list[Friendship], Several], skip_removed: SkipRemoved = False) -> Stored:
+    def add_friendships(
+        friendships: Annotated[list[Friendship], Several], skip_removed: SkipRemoved = False
+    ) -> Stored:
         return store(friendships, skip_removed)
 
     @api.on_post("/users", Stored)
-    def add_users(users: Annotated[list[NewUser], Several], skip_removed: SkipRemoved = False) -> Stored:
+    def add_users(
+        users: Annotated[list[NewUser], Several], skip_removed: SkipRemoved = False
+    ) -> Stored:
         return store(users, skip_removed)
 
     @api.on_post("/items", Stored)
-    def add_items(items: Annotated[list[NewItem], Several], skip_removed: SkipRemoved = False) -> Stored:
+    def add_items(
+        items: Annotated[list[NewItem], Several], skip_removed: SkipRemoved = False
+    ) -> Stored:
         return store(items, skip_removed)
 
     @api.on_post("/availability", Stored)
-    def set_availability(items: Annotated[list[Availability], Several], skip_removed: SkipRemoved = False) -> Stored:
+    def set_availability(
+        items: Annotated[list[Availability], Several], skip_removed: SkipRemoved = False
+    ) -> Stored:
         """Switch items off, or on again."""
         return store(items, skip_removed)
 

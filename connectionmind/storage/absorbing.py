@@ -10,7 +10,15 @@ import polars as pl
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.datasets.splits import has_dates
-from connectionmind.graphs.changes import DeletedUser, Entry, Friendship, Interaction, NewItem, read_anew, removals_in
+from connectionmind.graphs.changes import (
+    DeletedUser,
+    Entry,
+    Friendship,
+    Interaction,
+    NewItem,
+    read_anew,
+    removals_in,
+)
 from connectionmind.graphs.weights import next_position
 from connectionmind.storage.item_details import Earlier, with_newer_details, with_posted_details
 
@@ -24,7 +32,9 @@ def absorb(dataset: Dataset, entries: Sequence[Entry]) -> Dataset:
     return _with_rows(dataset, entries, with_posted_details(dataset.items, entries))
 
 
-def absorb_into_export(export: Dataset, entries: Sequence[Entry], earlier: Earlier | None = None) -> Dataset:
+def absorb_into_export(
+    export: Dataset, entries: Sequence[Entry], earlier: Earlier | None = None
+) -> Dataset:
     """Newly read tables, which may hold some of the entries already."""
     exported = already_exported(export, entries)
     missing = [entry for entry in read_anew(entries, export.meanings) if entry.key not in exported]
@@ -33,7 +43,11 @@ def absorb_into_export(export: Dataset, entries: Sequence[Entry], earlier: Earli
 
 def keys_absorbed(entries: Sequence[Entry]) -> frozenset[str]:
     """Of the entries that need not be replayed on top of tables that have absorbed them."""
-    return frozenset(e.key for e in entries if isinstance(e.change, Interaction | Friendship | NewItem | DeletedUser))
+    return frozenset(
+        e.key
+        for e in entries
+        if isinstance(e.change, Interaction | Friendship | NewItem | DeletedUser)
+    )
 
 
 def _with_rows(dataset: Dataset, entries: Sequence[Entry], items: pl.DataFrame) -> Dataset:
@@ -42,7 +56,11 @@ def _with_rows(dataset: Dataset, entries: Sequence[Entry], items: pl.DataFrame) 
     rows: dict[str, list[dict[str, Any]]] = {"interactions": [], "friends": [], "tags": []}
     is_dated = has_dates(dataset)
     has_positions = dataset.has_times and not is_dated
-    ends = dict(dataset.interactions.group_by("user").agg(pl.col("time").max()).rows()) if has_positions else {}
+    ends = (
+        dict(dataset.interactions.group_by("user").agg(pl.col("time").max()).rows())
+        if has_positions
+        else {}
+    )
     for entry in entries:
         change = entry.change
         time = entry.stored if entry.given_time is None and is_dated else entry.given_time
@@ -61,7 +79,9 @@ def _with_rows(dataset: Dataset, entries: Sequence[Entry], items: pl.DataFrame) 
     for name, posted in rows.items():
         table = dataset.tables[name]
         tables[name] = pl.concat([table, pl.DataFrame(posted, schema=table.schema)])
-    if dataset.exported_items is None and any(isinstance(entry.change, NewItem) for entry in entries):
+    if dataset.exported_items is None and any(
+        isinstance(entry.change, NewItem) for entry in entries
+    ):
         dataset = replace(dataset, exported_items=dataset.items)
     dataset = dataset.with_tables(tables)
     removals = removals_in(entries)
@@ -75,14 +95,20 @@ def already_exported(export: Dataset, entries: Sequence[Entry]) -> set[str]:
     With dates, each row stands for one post of its time. Without, a pair's rows stand for posts up to their weight.
     """
     posts = [
-        (entry, entry.change) for entry in read_anew(entries, export.meanings) if isinstance(entry.change, Interaction)
+        (entry, entry.change)
+        for entry in read_anew(entries, export.meanings)
+        if isinstance(entry.change, Interaction)
     ]
-    pairs = pl.DataFrame([(post.user, post.item) for _, post in posts], {"user": str, "item": str}, orient="row")
+    pairs = pl.DataFrame(
+        [(post.user, post.item) for _, post in posts], {"user": str, "item": str}, orient="row"
+    )
     log = export.interactions.join(pairs, on=["user", "item"], how="semi")
     is_dated = has_dates(export)
     times: dict[tuple[str, str, str], list[int]] = defaultdict(list)
     amounts: dict[tuple[str, str, str], float] = defaultdict(float)
-    for user, item, time, weight, strength in log.select("user", "item", "time", "weight", "strength").rows():
+    for user, item, time, weight, strength in log.select(
+        "user", "item", "time", "weight", "strength"
+    ).rows():
         key = user, item, _verdict(strength)
         times[key] += [] if time is None else [time]
         amounts[key] += abs(weight or 1)
@@ -90,7 +116,11 @@ def already_exported(export: Dataset, entries: Sequence[Entry]) -> set[str]:
     for entry, post in posts:
         key = post.user, post.item, _verdict(entry.strength)
         if is_dated:
-            time, within = (entry.stored, SAME_MOMENT) if entry.given_time is None else (entry.given_time, SAME_INSTANT)
+            time, within = (
+                (entry.stored, SAME_MOMENT)
+                if entry.given_time is None
+                else (entry.given_time, SAME_INSTANT)
+            )
             if close := [each for each in times[key] if abs(each - time) < within]:
                 times[key].remove(min(close, key=lambda each: abs(each - time)))
                 exported.add(entry.key)

@@ -32,7 +32,9 @@ def back_up(folder: Path, copy: Path) -> None:
         with writing(folder):  # no save or refresh may replace the parts meanwhile
             manifest = read_manifest(folder)
             for model in filter(None, [manifest, manifest.get(PREVIOUS)]):
-                shutil.copytree(folder / model["parts"], unfinished / model["parts"], dirs_exist_ok=True)
+                shutil.copytree(
+                    folder / model["parts"], unfinished / model["parts"], dirs_exist_ok=True
+                )
             # The count of removals goes before the journal, which may then have more of them but never fewer.
             for name in (MANIFEST, REMOVALS):
                 if (folder / name).exists():
@@ -49,7 +51,10 @@ def _copy_database(source: Path, copy: Path) -> None:
     copy.touch()
     shutil.copymode(source, copy)
     try:
-        with closing(sqlite3.connect(source, timeout=30)) as live, closing(sqlite3.connect(copy)) as backup:
+        with (
+            closing(sqlite3.connect(source, timeout=30)) as live,
+            closing(sqlite3.connect(copy)) as backup,
+        ):
             live.backup(backup)
     except sqlite3.Error as error:
         raise ModelError(f"{source}: {error}") from error

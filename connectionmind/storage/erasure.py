@@ -70,7 +70,9 @@ def purge_previous(folder: Path, journal: Journal, open_model: Opener) -> None:
     if stored := _previous_holding(folder, journal.removals()):
         log.info("Taking the deleted users out of the previous model")
         try:
-            model = None if is_outdated(stored) else folded(open_model(stored), [], journal.entries())
+            model = (
+                None if is_outdated(stored) else folded(open_model(stored), [], journal.entries())
+            )
         except ModelError as error:
             log.warning("The previous model cannot be opened: %s", error)
             model = None
@@ -78,7 +80,9 @@ def purge_previous(folder: Path, journal: Journal, open_model: Opener) -> None:
             manifest = read_manifest(folder)
             if manifest.get(PREVIOUS) == stored.manifest:
                 if model is None:
-                    log.warning("Removing the previous model, which holds the rows of deleted users")
+                    log.warning(
+                        "Removing the previous model, which holds the rows of deleted users"
+                    )
                 rebuilt = {PREVIOUS: write_model(model, folder)} if model else {}
                 publish(folder, without_previous(manifest) | rebuilt)
 
@@ -125,7 +129,9 @@ def _inspect(folder: Path, journal: Journal, user: str) -> tuple[dict[str, str],
     for entry in sorted(filter(is_ours, folder.iterdir())):
         for file in [entry] if entry.is_file() else sorted(filter(Path.is_file, entry.rglob("*"))):
             name = file.relative_to(folder).as_posix()
-            checked[name], holds_user = _inspect_file(file, journal, user, bool(PARTS.fullmatch(entry.name)))
+            checked[name], holds_user = _inspect_file(
+                file, journal, user, bool(PARTS.fullmatch(entry.name))
+            )
             traces += [name] if holds_user else []
     return checked, traces
 
@@ -134,11 +140,15 @@ def _inspect_file(file: Path, journal: Journal, user: str, is_part: bool) -> tup
     """A short id such as 8 stands in any file by chance, so each kind of file is searched where it would hold one."""
     node = f"user:{user}"
     if is_part and file.name == "nodes.parquet":
-        return "no node of theirs", node in pl.read_parquet(file, columns=["name"], glob=False)["name"]
+        return "no node of theirs", node in pl.read_parquet(file, columns=["name"], glob=False)[
+            "name"
+        ]
     if is_part and file.suffix == ".parquet":
         return "no row of theirs", user in Dataset.ids_in(pl.read_parquet(file, glob=False), "user")
     if file.name == FEEDBACK:
-        return "no impression or click of theirs, in its rows or its bytes", FeedbackLog(file.parent).holds(user)
+        return "no impression or click of theirs, in its rows or its bytes", FeedbackLog(
+            file.parent
+        ).holds(user)
     if file.suffix == ".safetensors":
         return "not searched: it holds only numbers, and none for a user who has no node", False
     data = journal.contents() if file.name == JOURNAL else file.read_bytes()
@@ -146,5 +156,8 @@ def _inspect_file(file: Path, journal: Journal, user: str, is_part: bool) -> tup
         spelled = json.dumps(user, ensure_ascii=False)
         in_bytes = any(f'"{field}":{spelled}'.encode() in data for field in ("user", "friend"))
         in_rows = any(node in nodes_named(entry.change) for entry in journal.entries())
-        return "no post of theirs, in its rows or its bytes; a digest of their id keeps them out", in_rows or in_bytes
+        return (
+            "no post of theirs, in its rows or its bytes; a digest of their id keeps them out",
+            in_rows or in_bytes,
+        )
     return "no mention of them", json.dumps(node).encode() in data

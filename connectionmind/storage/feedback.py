@@ -62,14 +62,17 @@ class FeedbackLog:
     def add(self, events: Sequence[Feedback]) -> int:
         """Returns how many were new."""
         rows = [
-            (each.answer, each.position, each.user and digest_of(each.user), each.type == "click") for each in events
+            (each.answer, each.position, each.user and digest_of(each.user), each.type == "click")
+            for each in events
         ]
         self.path.touch()  # SQLite's own choice of permissions does not follow the umask
         with self._database() as database:
             database.execute(SCHEMA)
             stored = database.executemany(UPSERT, rows).rowcount
             oldest_kept = "(SELECT max(number) FROM impressions) - ? + 1"
-            database.execute(f"DELETE FROM impressions WHERE number < {oldest_kept}", (MOST_IMPRESSIONS,))
+            database.execute(
+                f"DELETE FROM impressions WHERE number < {oldest_kept}", (MOST_IMPRESSIONS,)
+            )
         return stored
 
     def forget(self, digests: Collection[str]) -> None:
@@ -77,7 +80,9 @@ class FeedbackLog:
             with self._database() as database:
                 database.execute(SCHEMA)
                 database.execute("CREATE TEMP TABLE gone (person TEXT PRIMARY KEY)")
-                database.executemany("INSERT INTO gone VALUES (?)", [(digest,) for digest in digests])
+                database.executemany(
+                    "INSERT INTO gone VALUES (?)", [(digest,) for digest in digests]
+                )
                 database.execute("DELETE FROM impressions WHERE person IN gone")
 
     def holds(self, user: str) -> bool:
@@ -93,10 +98,16 @@ class FeedbackLog:
             with self._database() as database:
                 if database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
                     rows = database.execute(COUNTS).fetchall()
-        counts = pl.DataFrame(rows, {"group": str, "person": str, "impressions": int, "clicks": int}, orient="row")
-        route, arm, version, trained = (pl.col("group").str.split(".").list.get(place) for place in range(4))
+        counts = pl.DataFrame(
+            rows, {"group": str, "person": str, "impressions": int, "clicks": int}, orient="row"
+        )
+        route, arm, version, trained = (
+            pl.col("group").str.split(".").list.get(place) for place in range(4)
+        )
         trained = trained.str.replace(r"(....)(..)(..)(..)(..)(..)", "$1-$2-${3}T$4:$5:${6}Z")
-        return counts.with_columns(route=route, arm=arm, model_version=version, model_trained=trained).drop("group")
+        return counts.with_columns(
+            route=route, arm=arm, model_version=version, model_trained=trained
+        ).drop("group")
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

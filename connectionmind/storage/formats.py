@@ -57,7 +57,9 @@ NO_LONGER_STORED = "private"
 """A node statistic of format 3."""
 
 
-def save_model(model: Model, folder: Path, before_switching: Callable[[], None], is_upgrade: bool = False) -> None:
+def save_model(
+    model: Model, folder: Path, before_switching: Callable[[], None], is_upgrade: bool = False
+) -> None:
     """A model of another training that the folder held becomes its previous one. Nothing is deleted here."""
     with writing(folder):
         manifest = write_model(model, folder)
@@ -65,7 +67,9 @@ def save_model(model: Model, folder: Path, before_switching: Callable[[], None],
         if (folder / MANIFEST).exists():
             current = read_manifest(folder)
             if is_upgrade:
-                shutil.copyfile(folder / MANIFEST, folder / OLD_MANIFEST.format(current["format_version"]))
+                shutil.copyfile(
+                    folder / MANIFEST, folder / OLD_MANIFEST.format(current["format_version"])
+                )
             if not (is_upgrade or is_same_training(current, manifest)):
                 manifest[PREVIOUS] = without_previous(current)
             elif PREVIOUS in current:
@@ -102,12 +106,17 @@ def _write(model: Model, parts: Path) -> None:
         **BUILT_IN_NAMES,
         "types": graph.types,
         "relations": graph.relations,
-        "features": {name: FEATURES.get(name) is feature for name, feature in environment.features.items()},
+        "features": {
+            name: FEATURES.get(name) is feature for name, feature in environment.features.items()
+        },
         "is_ordered": graph.is_ordered,
         "clock": graph.clock and asdict(graph.clock),
         "confidence": environment.factors.confidence,
         "budget": environment.budget,
-        "student": next((name for name, baseline in BASELINES.items() if baseline == student), type(student).__name__),
+        "student": next(
+            (name for name, baseline in BASELINES.items() if baseline == student),
+            type(student).__name__,
+        ),
         "absorbed": sorted(model.absorbed),
     }
     (parts / "graph.json").write_text(json.dumps(facts), encoding="utf-8")
@@ -122,13 +131,19 @@ def _write(model: Model, parts: Path) -> None:
             model.dataset.write_parquet(parts / part)
         elif part != "policy":
             model.task(part).write_part(parts / part)
-        elif type(policy).__module__.startswith("connectionmind.") and policy and hasattr(policy, "save"):
+        elif (
+            type(policy).__module__.startswith("connectionmind.")
+            and policy
+            and hasattr(policy, "save")
+        ):
             policy.save(parts / part)
 
 
 def _write_student(student: Student, parts: Path) -> None:
     """Nothing of a user's own student, or of a baseline."""
-    if not isinstance(student, GraphStudent | Guided) or not isinstance(student.ranker, GraphRanker):
+    if not isinstance(student, GraphStudent | Guided) or not isinstance(
+        student.ranker, GraphRanker
+    ):
         return
     files = {"ranker": student.ranker.weights, "head": student.head.weights}
     if isinstance(student, Guided) and isinstance(student.reader, FadingReader):
@@ -150,7 +165,9 @@ def _read_student(stored: StoredParts) -> Student:
 
 def absorbed_by(stored: StoredParts) -> frozenset[str]:
     """The keys of the journal entries that its tables hold."""
-    return frozenset(json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))["absorbed"])
+    return frozenset(
+        json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))["absorbed"]
+    )
 
 
 def read_model(
@@ -161,16 +178,24 @@ def read_model(
 ) -> Model:
     """No code is stored, so a user's own `features`, `policy` or `student` must be given again."""
     arrays = map_arrays(stored.checked("graph.safetensors"))
-    facts, report = json.loads(stored.checked("graph.json").read_text(encoding="utf-8")), stored.manifest["report"]
+    facts, report = (
+        json.loads(stored.checked("graph.json").read_text(encoding="utf-8")),
+        stored.manifest["report"],
+    )
     for what, names in BUILT_IN_NAMES.items():
         if [name for name in facts[what] if name != NO_LONGER_STORED] != names:
-            raise ModelError(f"{stored.folder}: it has other {what} than this release: {', '.join(facts[what])}")
+            raise ModelError(
+                f"{stored.folder}: it has other {what} than this release: {', '.join(facts[what])}"
+            )
 
     def lacking(what: str, argument: str) -> ModelError:
-        return ModelError(f"{stored.folder}: it was trained with your own {what}; give that to load as {argument}")
+        return ModelError(
+            f"{stored.folder}: it was trained with your own {what}; give that to load as {argument}"
+        )
 
     chosen = {
-        name: (FEATURES if is_built_in else features).get(name) for name, is_built_in in facts["features"].items()
+        name: (FEATURES if is_built_in else features).get(name)
+        for name, is_built_in in facts["features"].items()
     }
     for name in (name for name, feature in chosen.items() if feature is None):
         raise lacking(f"feature {name!r}", f"features={{{name!r}: ...}}")
@@ -202,8 +227,12 @@ def read_model(
         Terms(arrays["term_slots"], arrays["term_weights"]),
     )
     known = {name: feature for name, feature in chosen.items() if feature}
-    vectors = ItemVectors(graph.first_item, arrays["vectors"]) if "vectors" in arrays else NO_VECTORS
-    environment = Environment(graph, factors, terms, known, student, Budget(*facts["budget"]), vectors=vectors)
+    vectors = (
+        ItemVectors(graph.first_item, arrays["vectors"]) if "vectors" in arrays else NO_VECTORS
+    )
+    environment = Environment(
+        graph, factors, terms, known, student, Budget(*facts["budget"]), vectors=vectors
+    )
     trained = stored.manifest.get("trained") or in_iso((stored.folder / MANIFEST).stat().st_mtime)
     absorbed = frozenset(facts["absorbed"])
     return Model(

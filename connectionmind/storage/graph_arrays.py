@@ -13,7 +13,10 @@ from connectionmind.support.compiled import Array
 
 def graph_arrays(graph: Graph) -> dict[str, Array]:
     """safetensors has no records, so their bytes are stored as integers."""
-    records = {"nodes": graph.stored.nodes.view(np.int64), "lists": graph.stored.lists.view(np.int64)}
+    records = {
+        "nodes": graph.stored.nodes.view(np.int64),
+        "lists": graph.stored.lists.view(np.int64),
+    }
     return graph.stored._asdict() | records | {"kinds": graph.kinds, "places": graph.places}
 
 
@@ -27,8 +30,12 @@ def from_format_3(arrays: Mapping[str, Array]) -> dict[str, Array]:
     relations, weights = arrays["relation"], arrays["weight"]
     weights[(relations == Relation.SEEN) & (weights < 0)] = DISLIKE
     kinds = np.append(arrays["kinds"], np.int32(Kind.USER))
-    sources = np.arange(len(arrays["ends"]), dtype=np.int32).repeat(arrays["ends"] - arrays["starts"])
-    owners, lists = lists_in(Edges(sources, relations, *(arrays[name] for name in Edges._fields[2:])), kinds, 0)
+    sources = np.arange(len(arrays["ends"]), dtype=np.int32).repeat(
+        arrays["ends"] - arrays["starts"]
+    )
+    owners, lists = lists_in(
+        Edges(sources, relations, *(arrays[name] for name in Edges._fields[2:])), kinds, 0
+    )
     stats = np.pad(arrays["stats"][:, : len(Stat)], ((0, 1), (0, 0)))
     return {
         "nodes": node_records(stats, np.bincount(owners, minlength=len(kinds))),

@@ -46,11 +46,15 @@ def with_posted_details(items: pl.DataFrame, entries: Sequence[Entry]) -> pl.Dat
     return _rewritten(items, entries, _posts_by_item(entries))
 
 
-def with_newer_details(export: Dataset, entries: Sequence[Entry], earlier: Earlier | None) -> pl.DataFrame:
+def with_newer_details(
+    export: Dataset, entries: Sequence[Entry], earlier: Earlier | None
+) -> pl.DataFrame:
     """An export's items have no dates. Its value is newer than a post only if it has changed to something else."""
     posts = _posts_by_item(entries)
     exported = _details_of(export.items, posts)
-    last_used = last_exported = _details_of(earlier.dataset.items, posts) if earlier else defaultdict(dict)
+    last_used = last_exported = (
+        _details_of(earlier.dataset.items, posts) if earlier else defaultdict(dict)
+    )
     if earlier and earlier.dataset.exported_items is not None:
         last_exported = _details_of(earlier.dataset.exported_items, posts)
     log_end = export.interactions.select(pl.max("time")).item() if has_dates(export) else None
@@ -69,7 +73,11 @@ def with_newer_details(export: Dataset, entries: Sequence[Entry], earlier: Earli
         return log_end is None or latest.entry.stored < log_end
 
     standing = {
-        item: {column: history for column, history in columns.items() if not export_wins(item, column, history)}
+        item: {
+            column: history
+            for column, history in columns.items()
+            if not export_wins(item, column, history)
+        }
         for item, columns in posts.items()
     }
     return _rewritten(export.items, entries, standing)
@@ -111,7 +119,9 @@ def _details_of(items: pl.DataFrame, wanted: Collection[str]) -> dict[str, Detai
     return details
 
 
-def _rewritten(items: pl.DataFrame, entries: Sequence[Entry], posts: dict[str, dict[str, list[Post]]]) -> pl.DataFrame:
+def _rewritten(
+    items: pl.DataFrame, entries: Sequence[Entry], posts: dict[str, dict[str, list[Post]]]
+) -> pl.DataFrame:
     """Each posted item gets new rows: one for each of its categories."""
     details = _details_of(items, posts)
     names = {name.lower(): name for name in items.columns}
@@ -119,13 +129,18 @@ def _rewritten(items: pl.DataFrame, entries: Sequence[Entry], posts: dict[str, d
         if not isinstance(change := entry.change, NewItem):
             continue
         own = details[change.item]
-        own |= {column: value for column, value in _replaced_by(change).items() if column in posts[change.item]}
+        own |= {
+            column: value
+            for column, value in _replaced_by(change).items()
+            if column in posts[change.item]
+        }
         if change.keep_categories:
             own["category"] = (*own.get("category", ()), *change.categories)
         for name in change.attributes:
             names.setdefault(MARK + name.lower(), MARK + name)
     rows = [
-        {names[column]: value for column, value in own.items()} | {"item": item, "category": category}
+        {names[column]: value for column, value in own.items()}
+        | {"item": item, "category": category}
         for item, own in details.items()
         for category in dict.fromkeys(own.get("category") or [None])
     ]

@@ -18,10 +18,33 @@ from pydantic import ValidationError
 
 from connectionmind.datasets.meanings import Meanings
 from connectionmind.errors import ConflictError, ModelError
-from connectionmind.graphs.changes import Change, DeleteUser, Entry, Interaction, nodes_named, removals_in, strengths_of
+from connectionmind.graphs.changes import (
+    Change,
+    DeleteUser,
+    Entry,
+    Interaction,
+    nodes_named,
+    removals_in,
+    strengths_of,
+)
 from connectionmind.graphs.removals import Removals
-from connectionmind.storage.journal_rows import IS_REMOVAL, Row, entry_of, new_row, removal_key, row_of, upgraded
-from connectionmind.support.folders import JOURNAL, MANIFEST, REMOVALS, WRITES, read_manifest, replace_durably
+from connectionmind.storage.journal_rows import (
+    IS_REMOVAL,
+    Row,
+    entry_of,
+    new_row,
+    removal_key,
+    row_of,
+    upgraded,
+)
+from connectionmind.support.folders import (
+    JOURNAL,
+    MANIFEST,
+    REMOVALS,
+    WRITES,
+    read_manifest,
+    replace_durably,
+)
 
 JOURNAL_VERSION = 3
 FIRST_SEALED_VERSION = 2
@@ -62,17 +85,27 @@ class Journal:
         self._writes_path = self.path and self.path.with_name(WRITES)
         self._writes_in_memory = 0
         if folder and (folder / MANIFEST).exists():
-            self._check(folder, read_manifest(folder).get("format_version", 0) >= FIRST_SEALED_FORMAT)
+            self._check(
+                folder, read_manifest(folder).get("format_version", 0) >= FIRST_SEALED_FORMAT
+            )
 
-    def append(self, changes: Sequence[Change], meanings: Meanings, skip_removed: bool = False) -> Posted:
+    def append(
+        self, changes: Sequence[Change], meanings: Meanings, skip_removed: bool = False
+    ) -> Posted:
         """Store all of the changes or none, durably. Readers learn of them from `announce`."""
         now = time.time_ns() // 1_000_000
-        strengths = iter(strengths_of([change for change in changes if isinstance(change, Interaction)], meanings))
+        strengths = iter(
+            strengths_of(
+                [change for change in changes if isinstance(change, Interaction)], meanings
+            )
+        )
         stored = 0
         skipped = []
         with self._writing() as (database, erased):
             for place, change in enumerate(changes):
-                row = new_row(change, now, next(strengths) if isinstance(change, Interaction) else None)
+                row = new_row(
+                    change, now, next(strengths) if isinstance(change, Interaction) else None
+                )
                 if _is_retry(database, row, change):
                     continue
                 if refusal := _refusal(database, change):
@@ -167,8 +200,13 @@ class Journal:
             added = _select(database, "number > ?", last)
             gone = [row for row in erased if row.number is not None and row.number <= last]
             digest = hex(int(digest, 16) ^ _digest(added + gone))
-            database.execute("UPDATE seal SET digest = ?, last = ?", (digest, added[-1].number if added else last))
-            has_removed = database.execute(f"{COUNT_REMOVALS} AND number > ?", (last,)).fetchone()[0]
+            database.execute(
+                "UPDATE seal SET digest = ?, last = ?",
+                (digest, added[-1].number if added else last),
+            )
+            has_removed = database.execute(f"{COUNT_REMOVALS} AND number > ?", (last,)).fetchone()[
+                0
+            ]
             removals = database.execute(COUNT_REMOVALS).fetchone()[0] if has_removed else 0
         if self.path and removals:
             replace_durably(self.path.with_name(REMOVALS), json.dumps({"removals": removals}))
@@ -182,7 +220,9 @@ class Journal:
         try:
             # Read first, so that a deletion in between can only raise the journal's own count.
             removals = (
-                int(json.loads((folder / REMOVALS).read_text())["removals"]) if (folder / REMOVALS).exists() else 0
+                int(json.loads((folder / REMOVALS).read_text())["removals"])
+                if (folder / REMOVALS).exists()
+                else 0
             )
         except (ValueError, LookupError, TypeError) as error:
             raise ModelError(f"{folder / REMOVALS}: altered since it was written") from error
@@ -192,13 +232,17 @@ class Journal:
                 raise self._damaged("it was emptied or replaced")
             if _version(database) >= FIRST_SEALED_VERSION:
                 digest, last = database.execute("SELECT * FROM seal").fetchone() or ("", 0)
-                if digest != hex(_digest(database.execute("SELECT * FROM changes WHERE number <= ?", (last,)))):
+                if digest != hex(
+                    _digest(database.execute("SELECT * FROM changes WHERE number <= ?", (last,)))
+                ):
                     raise self._damaged("it was altered")
             if database.execute(COUNT_REMOVALS).fetchone()[0] < removals:
                 raise self._damaged("it is older than the last deletion")
 
     def _damaged(self, cause: object) -> ModelError:
-        return ModelError(f"{self.path}: {cause}. It records who was deleted: restore it, or train into a new folder")
+        return ModelError(
+            f"{self.path}: {cause}. It records who was deleted: restore it, or train into a new folder"
+        )
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -208,7 +252,9 @@ class Journal:
                     self._connection = self._connect()
                 with self._connection:
                     yield self._connection
-        except sqlite3.OperationalError as error:  # busy, full or read-only, but also a missing table
+        except (
+            sqlite3.OperationalError
+        ) as error:  # busy, full or read-only, but also a missing table
             raise ModelError(f"{self.path}: {error}") from error
         except (sqlite3.Error, ValidationError) as error:
             raise self._damaged("it was cut or altered") from error
@@ -221,7 +267,9 @@ class Journal:
         connection.execute("PRAGMA secure_delete = ON")
         # Deleting the rollback journal is what commits. Only EXTRA syncs the folder after that.
         connection.execute("PRAGMA synchronous = EXTRA")
-        connection.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
+        connection.execute(
+            "PRAGMA fullfsync = ON"
+        )  # on macOS a plain fsync stops at the drive's cache
         if (version := _version(connection)) > JOURNAL_VERSION:
             raise ModelError(
                 f"{self.path}: journal format {version} is newer than this release; upgrade connectionmind"
@@ -266,6 +314,8 @@ def _refusal(database: sqlite3.Connection, change: Change) -> str | None:
 def _erase(database: sqlite3.Connection, rows: Iterable[Row], removals: Removals) -> list[Row]:
     """Of these rows, those that name a deleted user."""
     deleted = Removals(removals.user_digests)
-    theirs = [row for row in rows if any(name in deleted for name in nodes_named(entry_of(row).change))]
+    theirs = [
+        row for row in rows if any(name in deleted for name in nodes_named(entry_of(row).change))
+    ]
     database.executemany("DELETE FROM changes WHERE number = ?", [(row.number,) for row in theirs])
     return theirs

@@ -41,7 +41,9 @@ class Row(NamedTuple):
 
 
 def new_row(change: Change, now: int, strength: float | None) -> Row:
-    record = DeletedUser(digest=digest_of(change.user)) if isinstance(change, DeleteUser) else change
+    record = (
+        DeletedUser(digest=digest_of(change.user)) if isinstance(change, DeleteUser) else change
+    )
     return row_of(Entry(0, _key(change), now, record, strength))
 
 
@@ -51,7 +53,9 @@ def row_of(entry: Entry) -> Row:
 
 
 def entry_of(row: Row) -> Entry:
-    return Entry(row.number or 0, row.key, row.stored, RECORD.validate_json(row.change), row.strength)
+    return Entry(
+        row.number or 0, row.key, row.stored, RECORD.validate_json(row.change), row.strength
+    )
 
 
 def removal_key(name: str) -> str:

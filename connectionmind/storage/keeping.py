@@ -28,7 +28,9 @@ def open_model(folder: Path, own_parts: Mapping[str, Any]) -> tuple[Model, Journ
     stored = open_parts(folder)
     if migrations.is_outdated(stored):
         if not migrations.can_upgrade(folder):
-            log.warning("%s cannot be written, so its upgrade lasts only as long as this process", folder)
+            log.warning(
+                "%s cannot be written, so its upgrade lasts only as long as this process", folder
+            )
             journal = Journal(folder)
             return migrations.retrained(stored, journal), journal
         migrations.upgrade(folder)
@@ -37,11 +39,15 @@ def open_model(folder: Path, own_parts: Mapping[str, Any]) -> tuple[Model, Journ
 
 
 def _read(stored: StoredParts, own_parts: Mapping[str, Any]) -> Model:
-    return read_model(stored, own_parts.get("features") or {}, own_parts.get("policy"), own_parts.get("student"))
+    return read_model(
+        stored, own_parts.get("features") or {}, own_parts.get("policy"), own_parts.get("student")
+    )
 
 
 class KeptModel:
-    def __init__(self, model: Model, journal: Journal, wording: Wording, own_parts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Model, journal: Journal, wording: Wording, own_parts: Mapping[str, Any]
+    ) -> None:
         self.live = LiveState(model, journal, wording)
         self.own_parts = own_parts
         self._writing = threading.Lock()
@@ -50,7 +56,9 @@ class KeptModel:
         with self._writing:
             posted = self.live.post(changes, skip_removed)
         if self.live.model.stored:
-            self.feedback.forget([digest_of(change.user) for change in changes if isinstance(change, DeleteUser)])
+            self.feedback.forget(
+                [digest_of(change.user) for change in changes if isinstance(change, DeleteUser)]
+            )
         return posted
 
     @property

@@ -42,17 +42,27 @@ class Kinship:
             try:
                 with_items = task_named(name).with_items
                 assert with_items
-                part, neighbours = with_items(self.stages.get(name) or self._model.task(name), graph, texts)
-            except ConnectionMindError as error:  # plain answers must not depend on an optional stage
-                log.warning("A posted item gets no edges from the %s stage in this process: %s", name, error)
+                part, neighbours = with_items(
+                    self.stages.get(name) or self._model.task(name), graph, texts
+                )
+            except (
+                ConnectionMindError
+            ) as error:  # plain answers must not depend on an optional stage
+                log.warning(
+                    "A posted item gets no edges from the %s stage in this process: %s", name, error
+                )
             else:
                 self.stages = self.stages | {name: part}
                 found.append(neighbours)
         return [_merged(*each) for each in zip(*found, strict=True)]
 
     def _texts_of(self, posted: dict[int, NewItem]) -> dict[int, str | None]:
-        table = self._model.dataset.items.filter(pl.col("item").is_in([details.item for details in posted.values()]))
-        stored = dict(table.drop_nulls("text").unique("item", keep="first").select("item", "text").rows())
+        table = self._model.dataset.items.filter(
+            pl.col("item").is_in([details.item for details in posted.values()])
+        )
+        stored = dict(
+            table.drop_nulls("text").unique("item", keep="first").select("item", "text").rows()
+        )
         for item, details in posted.items():
             self._texts[item] = details.text or self._texts.get(item) or stored.get(details.item)
         return {item: self._texts[item] for item in posted}

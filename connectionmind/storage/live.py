@@ -66,7 +66,9 @@ class Past(NamedTuple):
 
 
 class LiveState:
-    def __init__(self, model: Model, journal: Journal, wording: Wording, past: Past | None = None) -> None:
+    def __init__(
+        self, model: Model, journal: Journal, wording: Wording, past: Past | None = None
+    ) -> None:
         self.model = model
         self.journal = journal
         self.wording = wording
@@ -91,7 +93,9 @@ class LiveState:
         """One thread at a time."""
         self._check(changes)
         has_interactions = any(isinstance(change, Interaction) for change in changes)
-        posted = self.journal.append(changes, self.model.meanings if has_interactions else Meanings(), skip_removed)
+        posted = self.journal.append(
+            changes, self.model.meanings if has_interactions else Meanings(), skip_removed
+        )
         # Until the write is announced, readers go on with the state that they have, and so do not wait for this.
         with self._editing:
             writes = self.journal.writes()
@@ -106,10 +110,15 @@ class LiveState:
         """With today's trained parts, on the graph as it stood just before an instant. The last one is kept."""
         if not self.model.environment.graph.clock:
             raise OptionError("an as-of time needs a log with dates")
-        with self._looking_back:  # requests that come together wait for one graph, and do not each build their own
+        with (
+            self._looking_back
+        ):  # requests that come together wait for one graph, and do not each build their own
             if not self._as_of or self._as_of[0] != time:
                 earlier = _on_earlier_graph(self.model, time)
-                self._as_of = time, LiveState(earlier, self.journal, self.wording, Past(time, self.model))
+                self._as_of = (
+                    time,
+                    LiveState(earlier, self.journal, self.wording, Past(time, self.model)),
+                )
             live = self._as_of[1]
         return live.current()
 
@@ -120,12 +129,23 @@ class LiveState:
         """The keys of the entries that the graph shows."""
         self._kinship = Kinship(self._past.present if self._past else model)
         self._editor = Editor(
-            model.environment.graph, self._kinship.alike, partial(_tags_of, model), self.journal.removals()
+            model.environment.graph,
+            self._kinship.alike,
+            partial(_tags_of, model),
+            self.journal.removals(),
         )
         graph = self._editor.apply([])
         environment = replace(model.environment, graph=graph, wording=self.wording)
         attributes = Attributes(graph, partial(_items_of, model))
-        return State(model, environment, attributes, self._editor.removed, self._editor.histories.visits, {}, 0)
+        return State(
+            model,
+            environment,
+            attributes,
+            self._editor.removed,
+            self._editor.histories.visits,
+            {},
+            0,
+        )
 
     def _catch_up(self) -> None:
         # An edit that broke off has changed the draft in part, and doing it again there would count its posts twice.
@@ -140,7 +160,9 @@ class LiveState:
             graph = self._editor.apply(entries)
             items = [entry.change for entry in entries if isinstance(entry.change, NewItem)]
             state = state._replace(
-                environment=state.environment.having(graph=graph, vectors=self._vectors_after(state, graph, items)),
+                environment=state.environment.having(
+                    graph=graph, vectors=self._vectors_after(state, graph, items)
+                ),
                 attributes=state.attributes.after(graph, items),
                 removed=self._editor.removed,
                 stages=self._kinship.stages,
@@ -149,11 +171,15 @@ class LiveState:
         self._state = state._replace(entries_read=last)
         self._is_half_edited = False
 
-    def _vectors_after(self, state: State, graph: Graph, described: Sequence[NewItem]) -> ItemVectors:
+    def _vectors_after(
+        self, state: State, graph: Graph, described: Sequence[NewItem]
+    ) -> ItemVectors:
         """A new item has one at once, from its labels and its title. A stored item keeps its own until a refresh."""
         vectors = state.environment.vectors
         items = [
-            item for item in graph.nodes.known("item", [each.item for each in described]) if item > graph.nodes.visitor
+            item
+            for item in graph.nodes.known("item", [each.item for each in described])
+            if item > graph.nodes.visitor
         ]
         if not items or not (policy := self.model.graph_policy):
             return vectors
@@ -171,7 +197,9 @@ class LiveState:
                 and name not in named
                 and name not in state.removed
             ):
-                state.graph.nodes.number(name)  # a mistyped id would otherwise be barred for good, and delete nothing
+                state.graph.nodes.number(
+                    name
+                )  # a mistyped id would otherwise be barred for good, and delete nothing
             named.update(nodes_named(change))
             if isinstance(change, Interaction):
                 _check_meaning(change, self.model.meanings)
@@ -180,13 +208,19 @@ class LiveState:
                     raise OptionError(
                         f"the model's users table had no column {column!r} that --trait named and that groups its users"
                     )
-            if isinstance(change, NewItem) and (taken := change.attributes.keys() & {"category", "tag", "title"}):
-                raise OptionError(f"an item's {min(taken)} has a field of its own, and is no attribute")
+            if isinstance(change, NewItem) and (
+                taken := change.attributes.keys() & {"category", "tag", "title"}
+            ):
+                raise OptionError(
+                    f"an item's {min(taken)} has a field of its own, and is no attribute"
+                )
 
 
 def _check_meaning(post: Interaction, meanings: Meanings) -> None:
     if post.rating is not None and meanings.min_rating is None:
-        raise OptionError("the model's data has no ratings, so this one has no scale; post a weight instead")
+        raise OptionError(
+            "the model's data has no ratings, so this one has no scale; post a weight instead"
+        )
     if post.kind and not meanings.knows(post.kind):
         raise OptionError(
             f"the kind {post.kind!r} is not a common one, nor in the model's data; "
@@ -198,10 +232,14 @@ def _on_earlier_graph(model: Model, time: int) -> Model:
     """Its nodes keep their numbers, and so their factors, vectors and semantic edges, the encoder's among them."""
     present = model.environment.graph
     dataset = model.dataset.as_of(time)
-    graph = build_graph(dataset, nodes_of=model.dataset, semantic=present.semantic_edges(), codes_of=present)
+    graph = build_graph(
+        dataset, nodes_of=model.dataset, semantic=present.semantic_edges(), codes_of=present
+    )
     # A venue that is private today was so then, though its visits may not have shown it yet.
     graph.flags[:] |= present.flags & PRIVATE
-    return replace(model, environment=replace(model.environment, graph=graph), loaded_dataset=dataset)
+    return replace(
+        model, environment=replace(model.environment, graph=graph), loaded_dataset=dataset
+    )
 
 
 def _is_from(entry: Entry, time: int) -> bool:

@@ -17,6 +17,8 @@ def map_arrays(path: Path) -> dict[str, Array]:
     start = 8 + int(data[:8].view("<u8")[0])
     header = json.loads(data[8:start].tobytes())
     return {
-        name: data[start:][slice(*entry["data_offsets"])].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        name: data[start:][slice(*entry["data_offsets"])]
+        .view(DTYPES[entry["dtype"]])
+        .reshape(entry["shape"])
         for name, entry in header.items()
     }

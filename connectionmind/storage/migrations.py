@@ -50,18 +50,31 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
     from connectionmind.training.pipeline import Training
     from connectionmind.training.rebuilding import attach
 
-    report, facts = stored.manifest["report"], json.loads(stored.checked("graph.json").read_text(encoding="utf-8"))
+    report, facts = (
+        stored.manifest["report"],
+        json.loads(stored.checked("graph.json").read_text(encoding="utf-8")),
+    )
     if facts["absorbed"] and not (stored.folder / JOURNAL).exists():
-        raise ModelError(f"{stored.folder / JOURNAL}: it is missing, and it records who was deleted; restore it")
+        raise ModelError(
+            f"{stored.folder / JOURNAL}: it is missing, and it records who was deleted; restore it"
+        )
     dataset = read_tables(stored)
     dataset = dataset.without_nodes(journal.removals().users_among(dataset.ids("user")), [])
     # A pretrained policy's folder holds its whole weights, so nothing is downloaded.
     policy = str(stored.checked("policy")) if is_pretrained(report["policy"]) else DEFAULT_POLICY
-    settings = replace(Settings.of(None, policy), **{name: report["settings"][name] for name in STILL_MEANT})
+    settings = replace(
+        Settings.of(None, policy), **{name: report["settings"][name] for name in STILL_MEANT}
+    )
     with _showing_progress():
-        log.info("%s is of format %d, and is trained again once", stored.folder, stored.manifest["format_version"])
+        log.info(
+            "%s is of format %d, and is trained again once",
+            stored.folder,
+            stored.manifest["format_version"],
+        )
         model = Training(dataset, Method(policy), settings, report["seed"], Cache(None)).model()
-        model.absorbed = frozenset(facts["absorbed"]).intersection(entry.key for entry in journal.entries())
+        model.absorbed = frozenset(facts["absorbed"]).intersection(
+            entry.key for entry in journal.entries()
+        )
         if is_pretrained(policy):
             model.report["policy"] = report["policy"]
         for name in filter(stored.has, TASKS):
@@ -75,7 +88,10 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
 @contextmanager
 def _showing_progress() -> Iterator[None]:
     """A program that has set up no logging would otherwise seem to hang in `load` for minutes."""
-    handler, level = logging.NullHandler() if log.hasHandlers() else logging.StreamHandler(), log.level
+    handler, level = (
+        logging.NullHandler() if log.hasHandlers() else logging.StreamHandler(),
+        log.level,
+    )
     log.addHandler(handler)
     log.setLevel(level or logging.INFO)
     try:

@@ -6,7 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from connectionmind.errors import ModelError
-from connectionmind.graphs.changes import DeletedUser, Entry, Friendship, Interaction, NewItem, nodes_named, removals_in
+from connectionmind.graphs.changes import (
+    DeletedUser,
+    Entry,
+    Friendship,
+    Interaction,
+    NewItem,
+    nodes_named,
+    removals_in,
+)
 from connectionmind.graphs.schema import Kind
 from connectionmind.storage.absorbing import absorb, keys_absorbed, with_items
 from connectionmind.storage.formats import save_model
@@ -31,7 +39,9 @@ def due(model: Model, journal: Journal) -> list[Entry]:
         if isinstance(change, Interaction) and model.tasks:
             # The optional stages have vectors for each item, so their items are as trained, and others stay replayed.
             return bool(known.known("item", [change.item]))
-        return isinstance(change, Interaction | Friendship) or (isinstance(change, NewItem) and not model.tasks)
+        return isinstance(change, Interaction | Friendship) or (
+            isinstance(change, NewItem) and not model.tasks
+        )
 
     return list(filter(is_due, entries))
 
@@ -44,7 +54,9 @@ def refresh(model: Model, journal: Journal) -> int:
 
     def is_still_current() -> None:
         if read_manifest(folder)["parts"] != parts:
-            raise ModelError(f"{folder}: another model was saved there during the refresh, and stays")
+            raise ModelError(
+                f"{folder}: another model was saved there during the refresh, and stays"
+            )
 
     if entries := due(model, journal):
         log.info("Folding %s changes into the graph", f"{len(entries):,}")

@@ -30,13 +30,17 @@ def train_after(
 ) -> tuple[Model, Journal]:
     """`earlier` is the folder of that model, if there is one. The journal is a copy of its own, in memory."""
     if wrong := set(drop) - (set(TASKS) - set(stages)):
-        raise OptionError(f"{min(wrong)!r} cannot be dropped: it is no optional stage, or was also asked for")
+        raise OptionError(
+            f"{min(wrong)!r} cannot be dropped: it is no optional stage, or was also asked for"
+        )
     report = stored_report(earlier) if earlier else {}
     entries = Journal(earlier).entries() if earlier else []
     if entries:
         log.info("Taking in %s changes that were posted to %s", f"{len(entries):,}", earlier)
     rows = dataset.interactions.height
-    dataset = absorb_into_export(dataset, entries, earlier_of(earlier, entries) if earlier else None)
+    dataset = absorb_into_export(
+        dataset, entries, earlier_of(earlier, entries) if earlier else None
+    )
     tasks = sorted({*stages, *tasks_in(report)} - set(drop))
     settings = optional.with_stored_settings(settings, report)
     model = optional.train_all(dataset, method, settings, seed, minutes, tasks, work)

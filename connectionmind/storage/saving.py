@@ -10,7 +10,12 @@ from connectionmind.storage.live import LiveState
 from connectionmind.storage.refreshing import folded
 from connectionmind.storage.versions import check_not_smaller
 from connectionmind.support.cache import Cache
-from connectionmind.support.folders import MANIFEST, check_destination, is_same_training, read_manifest
+from connectionmind.support.folders import (
+    MANIFEST,
+    check_destination,
+    is_same_training,
+    read_manifest,
+)
 from connectionmind.support.progress import log
 from connectionmind.training.model import Model
 from connectionmind.training.stages import TASKS
@@ -36,13 +41,18 @@ def save(live: LiveState, folder: Path, allow_smaller: bool) -> tuple[Model, Jou
         and not allow_smaller
         and not is_same_training(read_manifest(folder), model.training)
     ):
-        check_not_smaller(folder, model.dataset, model.report.get("rows", model.dataset.interactions.height))
+        check_not_smaller(
+            folder, model.dataset, model.report.get("rows", model.dataset.interactions.height)
+        )
     own = live.journal.entries()
     theirs = journal.entries()
     if unseen := {entry.key for entry in theirs} - live.applied:
         model.absorbed |= already_exported(model.dataset, theirs) & unseen
     nodes = model.environment.graph.nodes
-    if any(nodes.user_with_digest(digest) is not None for digest in removals_in([*own, *theirs]).user_digests):
+    if any(
+        nodes.user_with_digest(digest) is not None
+        for digest in removals_in([*own, *theirs]).user_digests
+    ):
         log.info("Rebuilding the graph without the deleted users")
         model = folded(model, [], [*own, *theirs])
     _train_missing_tasks(model, stored_report(folder))
@@ -51,11 +61,17 @@ def save(live: LiveState, folder: Path, allow_smaller: bool) -> tuple[Model, Jou
 
 
 def _train_missing_tasks(model: Model, report: dict) -> None:
-    if missing := [name for name in tasks_in(report) if name not in (*model.tasks, *model.report.get("dropped", []))]:
+    if missing := [
+        name
+        for name in tasks_in(report)
+        if name not in (*model.tasks, *model.report.get("dropped", []))
+    ]:
         from connectionmind.training.optional import add_task, check_tasks, with_stored_settings
         from connectionmind.training.settings import Settings
 
-        log.warning("Training the stages that the folder has and this model lacks: %s", ", ".join(missing))
+        log.warning(
+            "Training the stages that the folder has and this model lacks: %s", ", ".join(missing)
+        )
         check_tasks(missing, model.dataset)
         settings = with_stored_settings(Settings(), report)
         for name in missing:

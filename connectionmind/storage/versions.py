@@ -31,13 +31,17 @@ def check_not_smaller(folder: Path, dataset: Dataset, rows: int) -> None:
         return
     stored = open_parts(folder)
     journal = Journal(folder)
-    log = pl.read_parquet(stored.checked("tables") / "interactions.parquet", columns=["user"], glob=False)
+    log = pl.read_parquet(
+        stored.checked("tables") / "interactions.parquet", columns=["user"], glob=False
+    )
     earlier_rows = stored.manifest["report"].get("rows")
     if earlier_rows is None:  # a model of an earlier format, whose tables may hold posts too
         earlier_rows = log.height - len(absorbed_by(stored))
 
     # Those who posted come back with the journal, and those who were deleted are meant to be gone.
-    posted = {entry.change.user for entry in journal.entries() if isinstance(entry.change, Interaction)}
+    posted = {
+        entry.change.user for entry in journal.entries() if isinstance(entry.change, Interaction)
+    }
     earlier_users = set(log["user"].unique())
     earlier_users -= set(journal.removals().users_among(earlier_users))
     lost_users = earlier_users - set(dataset.interactions["user"].unique()) - posted
@@ -55,7 +59,9 @@ def check_not_smaller(folder: Path, dataset: Dataset, rows: int) -> None:
 
 def previous_parts(folder: Path, manifest: dict) -> StoredParts:
     if PREVIOUS not in manifest:
-        raise ModelError(f"{folder}: it holds no previous model; one is kept each time that it is trained again")
+        raise ModelError(
+            f"{folder}: it holds no previous model; one is kept each time that it is trained again"
+        )
     return open_parts(folder, manifest=manifest[PREVIOUS])
 
 

@@ -33,14 +33,18 @@ def demonstrations_of(walks: Iterable[Walk]) -> list[Demonstration]:
     return [
         Demonstration(offered, np.isin(np.arange(offered.size), chosen).astype(float))
         if logits is None  # a written action says only which side each list is on
-        else Demonstration(offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2))
+        else Demonstration(
+            offered, 0.5 + 0.5 * np.tanh(SHARPNESS * (logits - logits[chosen].min()) / 2)
+        )
         for walk in walks
         for offered, chosen, logits in walk.rounds
         if len(chosen)
     ]
 
 
-def distil(network: ExpansionNetwork, demonstrations: Sequence[Demonstration], phase: Phase) -> None:
+def distil(
+    network: ExpansionNetwork, demonstrations: Sequence[Demonstration], phase: Phase
+) -> None:
     def loss_of(numbers: Array) -> torch.Tensor:
         frontiers, targets = zip(*(demonstrations[number] for number in numbers), strict=True)
         wanted = torch.from_numpy(np.concatenate(targets)).float()
@@ -66,9 +70,13 @@ class Candidates(NamedTuple):
         return cls(items, scores, popularities(walk.graph.compiled, items), inputs)
 
 
-def item_logits(item_gate: torch.Tensor, candidates: Candidates, affinities: torch.Tensor) -> torch.Tensor:
+def item_logits(
+    item_gate: torch.Tensor, candidates: Candidates, affinities: torch.Tensor
+) -> torch.Tensor:
     """What `Guided` gives. `affinities` are state · vector."""
-    scores, popularity, inputs = (torch.from_numpy(values).to(affinities) for values in candidates[1:])
+    scores, popularity, inputs = (
+        torch.from_numpy(values).to(affinities) for values in candidates[1:]
+    )
     of_ranker, of_affinity, of_popularity = inputs @ item_gate
     return of_ranker.exp() * scores + of_affinity * affinities + of_popularity * popularity
 
@@ -88,7 +96,9 @@ def judgements_of(student: Guided, walks: Iterable[Walk]) -> list[Judgement]:
         places = np.flatnonzero(walk.is_new & walk.has_path)
         if len(places) and len(walk.profile.history):
             candidates = Candidates.of(walk, student.ranker, places)
-            affinities = walk.environment.vectors.of(candidates.items) @ student.reading_of(walk).state
+            affinities = (
+                walk.environment.vectors.of(candidates.items) @ student.reading_of(walk).state
+            )
             chances = torch.from_numpy(walk.scores[places]).softmax(dim=0)
             judgements.append(Judgement(candidates, torch.from_numpy(affinities), chances))
     return judgements
@@ -100,7 +110,8 @@ def distil_scores(item_gate: torch.Tensor, judgements: Sequence[Judgement], phas
     def loss_of(numbers: Array) -> torch.Tensor:
         batch = (judgements[number] for number in numbers)
         losses = [
-            cross_entropy(item_logits(item_gate, each.candidates, each.affinities), each.chances) for each in batch
+            cross_entropy(item_logits(item_gate, each.candidates, each.affinities), each.chances)
+            for each in batch
         ]
         return torch.stack(losses).mean()
 

@@ -93,7 +93,9 @@ def _encoded(encoder: Encoder, actions: Array, features: Array) -> Array:
         arrival = np.uint32(actions[number].arrival)
         kind = np.uint32(actions[number].kind)
         for unit in range(states.shape[1]):
-            states[number, unit] += of_relation[relation, unit] + of_arrival[arrival, unit] + of_kind[kind, unit]
+            states[number, unit] += (
+                of_relation[relation, unit] + of_arrival[arrival, unit] + of_kind[kind, unit]
+            )
     return _rectified(_times(_rectified(states, encoder.bias), encoder.mix), encoder.mix_bias)
 
 
@@ -122,20 +124,29 @@ def gates_of(encoder: Encoder, scorer: Scorer, lists: Array, features: Array) ->
     bias = scorer.gate_bias
     for number in range(len(gates)):
         for channel in range(CHANNELS):
-            gates[number, channel] = np.exp(min(gates[number, channel] + bias[channel], f32(LARGEST_GATE)))
+            gates[number, channel] = np.exp(
+                min(gates[number, channel] + bias[channel], f32(LARGEST_GATE))
+            )
     return gates
 
 
 @inner
 def _add_message(
-    sums: Array, row: np.uint32, gates: Array, source: np.uint32, strength: np.float32, sign: np.float32
+    sums: Array,
+    row: np.uint32,
+    gates: Array,
+    source: np.uint32,
+    strength: np.float32,
+    sign: np.float32,
 ) -> None:
     """sums[row] ± gate · strength^POWERS"""
     root = np.sqrt(strength)
     square = strength * strength
     for channel in range(CHANNELS):
         # Picking the power by multiplying lets all channels go into one vector.
-        raised = HAS_POWER[0, channel] + HAS_POWER[1, channel] * root + HAS_POWER[2, channel] * strength
+        raised = (
+            HAS_POWER[0, channel] + HAS_POWER[1, channel] * root + HAS_POWER[2, channel] * strength
+        )
         raised += (HAS_POWER[3, channel] + HAS_POWER[4, channel] * square) * square
         sums[row, channel] += sign * gates[source, channel] * raised
 
@@ -159,7 +170,9 @@ def messages_into(messages: Array, places: Array, candidates: int) -> Array:
     count = np.uint64(0)
     for number in range(len(messages)):
         numbers[count] = number
-        count += np.uint64(rows[messages[number].target] != NONE)  # keeps it only then, without a branch
+        count += np.uint64(
+            rows[messages[number].target] != NONE
+        )  # keeps it only then, without a branch
     return numbers[:count]
 
 
@@ -170,7 +183,9 @@ def message_sums(gates: Array, messages: Array, places: Array, candidates: int) 
     sums = np.zeros((len(places), CHANNELS), f32)
     for number in messages_into(messages, places, candidates):
         message = messages[np.uint64(number)]
-        _add_message(sums, np.uint32(rows[message.target]), gates, message.source, message.strength, f32(1))
+        _add_message(
+            sums, np.uint32(rows[message.target]), gates, message.source, message.strength, f32(1)
+        )
     return sums
 
 
@@ -186,7 +201,9 @@ def scores_of(scorer: Scorer, sums: Array, features: Array) -> Array:
     for number in range(len(mixed)):
         for unit in range(mixed.shape[1]):
             mixed[number, unit] += from_features[number, unit]
-    hidden = _rectified(_times(_rectified(mixed, scorer.mixed_bias), scorer.hidden), scorer.hidden_bias)
+    hidden = _rectified(
+        _times(_rectified(mixed, scorer.mixed_bias), scorer.hidden), scorer.hidden_bias
+    )
     return _outputs(hidden, scorer.output, scorer.output_bias)
 
 

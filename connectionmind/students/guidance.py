@@ -54,7 +54,9 @@ def popularities(graph: Snapshot, items: Array) -> Array:
 
 
 @compiled
-def lifts_of(graph: Snapshot, vectors: VectorTables, reading: Reading, items: Array, messages: Array) -> Array:
+def lifts_of(
+    graph: Snapshot, vectors: VectorTables, reading: Reading, items: Array, messages: Array
+) -> Array:
     """[candidates] all of each one's logit but the ranker's part. Without a state it is empty."""
     state, gate = reading.state, reading.item_gate
     if not len(state):
@@ -116,7 +118,9 @@ def promises_of(graph: Snapshot, vectors: VectorTables, state: Array, actions: A
 
 
 @compiled
-def add_promises(logits: Array, graph: Snapshot, vectors: VectorTables, reading: Reading, actions: Array) -> None:
+def add_promises(
+    logits: Array, graph: Snapshot, vectors: VectorTables, reading: Reading, actions: Array
+) -> None:
     """logit += gate[relation] · promise"""
     if len(reading.list_gate):
         promises = promises_of(graph, vectors, reading.state, actions)

@@ -15,7 +15,14 @@ from connectionmind.exploration.start import HISTORY
 from connectionmind.exploration.vectors import ItemVectors, VectorTables
 from connectionmind.graphs.schema import UNCAPPED
 from connectionmind.students.forward import Networks
-from connectionmind.students.guidance import NO_READING, OF_RANKER, Reading, add_promises, lifted, lifts_of
+from connectionmind.students.guidance import (
+    NO_READING,
+    OF_RANKER,
+    Reading,
+    add_promises,
+    lifted,
+    lifts_of,
+)
 from connectionmind.students.inference import ExpansionHead, GraphRanker, GraphStudent
 from connectionmind.students.shortlist import CLUES, Shortlist
 from connectionmind.support.arrays import as_nodes
@@ -61,7 +68,9 @@ class Guided:
         of_head = self.head.logits(walks)
         for walk, logits in zip(walks, of_head, strict=True):
             vectors = walk.environment.vectors.compiled
-            add_promises(logits, walk.graph.compiled, vectors, self.reading_of(walk), walk.frontier.actions)
+            add_promises(
+                logits, walk.graph.compiled, vectors, self.reading_of(walk), walk.frontier.actions
+            )
         return of_head
 
     def scores(self, walk: Walk) -> Array:
@@ -88,21 +97,27 @@ class Guided:
             lifts = lifts_of(walk.graph.compiled, vectors, reading, walk.items, walk.messages)
             if self.needs_paths and len(lifts) and not isinstance(self.ranker, GraphRanker):
                 # A user's own scores may be on any scale.
-                lifts[~walk.has_path] -= reading.item_gate[OF_RANKER] * np.ptp(self.ranker.scores(walk))
+                lifts[~walk.has_path] -= reading.item_gate[OF_RANKER] * np.ptp(
+                    self.ranker.scores(walk)
+                )
             walk.known[self, "lifts"] = lifts
         return walk.known[self, "lifts"]
 
     def reading_of(self, walk: Walk) -> Reading:
         return self.reading(walk.environment.vectors, as_nodes(walk.profile.items), walk.states)
 
-    def reading(self, vectors: ItemVectors, history: Array, states: dict[Reader, Array] | None = None) -> Reading:
+    def reading(
+        self, vectors: ItemVectors, history: Array, states: dict[Reader, Array] | None = None
+    ) -> Reading:
         """Of a history's items, newest first. `states` keeps what each reader has made of this history."""
         if not len(history):
             return NO_READING
         states = {} if states is None else states
         if self.reader not in states:
             if vectors.stored.shape[1] != self.reader.width:  # compiled code checks no index
-                raise ModelError("a graph language model works only with the items' vectors of its own model")
+                raise ModelError(
+                    "a graph language model works only with the items' vectors of its own model"
+                )
             states[self.reader] = self.reader(vectors.compiled, history)
         return Reading(states[self.reader], self._item_gates[len(history)], self._list_gate)
 
@@ -117,7 +132,9 @@ class Guided:
     def networks(self) -> Networks:
         ranker, head = self.ranker, self.head
         assert isinstance(ranker, GraphRanker)
-        return struct(Networks(ranker.encoder, ranker.scorer, *self.shortlist, head.encoder, head.head))
+        return struct(
+            Networks(ranker.encoder, ranker.scorer, *self.shortlist, head.encoder, head.head)
+        )
 
     @cached_property
     def reads_by_the_rule(self) -> bool:
@@ -126,9 +143,13 @@ class Guided:
     @cached_property
     def _item_gates(self) -> Array:
         """A Reading's, for each length of a history."""
-        of_ranker, of_affinity, of_popularity = (gate_inputs(np.arange(HISTORY + 1)) @ self.gates["item_gate"]).T
+        of_ranker, of_affinity, of_popularity = (
+            gate_inputs(np.arange(HISTORY + 1)) @ self.gates["item_gate"]
+        ).T
         without_path = np.full(HISTORY + 1, FAR_BEHIND * self.needs_paths)
-        return np.column_stack([np.exp(of_ranker), of_affinity, of_popularity, without_path]).astype(np.float32)
+        return np.column_stack(
+            [np.exp(of_ranker), of_affinity, of_popularity, without_path]
+        ).astype(np.float32)
 
     @cached_property
     def _list_gate(self) -> Array:

@@ -66,9 +66,19 @@ class _Network:
         # The network takes 6·features - 3, which is folded into its first layer here.
         matrix = self._matrix("lines.features")
         bias = self._bias("lines.features") - 3 * matrix.sum(axis=0)
-        relation, arrival, kind = (self.weights[f"lines.{name}.weight"] for name in ("relation", "arrival", "kind"))
+        relation, arrival, kind = (
+            self.weights[f"lines.{name}.weight"] for name in ("relation", "arrival", "kind")
+        )
         return struct(
-            Encoder(6 * matrix, bias, relation, arrival, kind, self._matrix("lines.mix"), self._bias("lines.mix"))
+            Encoder(
+                6 * matrix,
+                bias,
+                relation,
+                arrival,
+                kind,
+                self._matrix("lines.mix"),
+                self._bias("lines.mix"),
+            )
         )
 
 
@@ -84,9 +94,21 @@ class GraphRanker(_Network):
     def shortlisted(self, walk: Walk, allowed: Array) -> tuple[Array, Array]:
         return self.shortlisted_by(self.shortlist, walk, allowed, NO_LIFTS)
 
-    def shortlisted_by(self, given: Shortlist, walk: Walk, allowed: Array, lifts: Array) -> tuple[Array, Array]:
+    def shortlisted_by(
+        self, given: Shortlist, walk: Walk, allowed: Array, lifts: Array
+    ) -> tuple[Array, Array]:
         graph, tables, gates = walk.graph.compiled, walk.profile.tables, self.gates(walk)
-        places = shortlist(graph, tables, given.weights, gates, walk.messages, walk.items, lifts, allowed, given.size)
+        places = shortlist(
+            graph,
+            tables,
+            given.weights,
+            gates,
+            walk.messages,
+            walk.items,
+            lifts,
+            allowed,
+            given.size,
+        )
         walk.known[self, "shortlist"] = scored = self._scored(walk, places)
         return places, scored.scores
 
@@ -190,4 +212,6 @@ class GraphStudent:
     @cached_property
     def networks(self) -> Networks:
         ranker, head = self.ranker, self.head
-        return struct(Networks(ranker.encoder, ranker.scorer, *ranker.shortlist, head.encoder, head.head))
+        return struct(
+            Networks(ranker.encoder, ranker.scorer, *ranker.shortlist, head.encoder, head.head)
+        )

@@ -48,7 +48,9 @@ def sample_of(walk: Walk, hidden: Array, random: np.random.Generator) -> Sample 
     target = (is_kept.cumsum(dtype=np.int32) - 1)[messages["target"]]
     features = walk.environment.describe(walk.profile, walk.items[kept])
     cut = Evidence(walk.lists, source, target, messages["strength"].copy(), features)
-    return Sample(cut, (is_hidden[is_kept] / is_hidden.sum()).astype(np.float32), log_weights[is_kept])
+    return Sample(
+        cut, (is_hidden[is_kept] / is_hidden.sum()).astype(np.float32), log_weights[is_kept]
+    )
 
 
 def train_ranker(network: RankerNetwork, samples: Sequence[Sample], phase: Phase) -> None:

@@ -34,7 +34,9 @@ class Shortlist(NamedTuple):
 
 
 @compiled
-def clues_of(graph: Snapshot, tables: ItemTables, gates: Array, messages: Array, items: Array) -> Array:
+def clues_of(
+    graph: Snapshot, tables: ItemTables, gates: Array, messages: Array, items: Array
+) -> Array:
     """[CLUES, candidates], the logarithms of Σ gate, Σ gate · strength, users, recent users and latest users."""
     of_list = np.zeros(len(gates), f32)
     for number in range(len(gates)):

@@ -35,14 +35,21 @@ class Case(NamedTuple):
 
 def with_shortlist(ranker: R, walks: Iterable[Walk], fewest: int = 0) -> R:
     """Half of the finished walks fit the weights, and the others choose the size. If none will do, it gets none."""
-    cases = [_case(ranker, walk) for walk in walks if len(walk.profile.history) and walk.is_new.sum() > SIZES[0]]
+    cases = [
+        _case(ranker, walk)
+        for walk in walks
+        if len(walk.profile.history) and walk.is_new.sum() > SIZES[0]
+    ]
     if len(cases) < 2:
         return ranker
     weights = _fitted(cases[::2])
     guesses = [(case, np.argsort(-(case.clues @ weights))) for case in cases[1::2]]
     whole = sum(case.expected_dcg(order) for case, order in guesses)
     for size in (size for size in SIZES if size >= fewest):
-        if sum(case.expected_dcg(order[:size]) for case, order in guesses) >= (1 - MOST_LOST) * whole:
+        if (
+            sum(case.expected_dcg(order[:size]) for case, order in guesses)
+            >= (1 - MOST_LOST) * whole
+        ):
             return cast(R, ranker.with_shortlist(Shortlist(weights, size)))
     return ranker
 
@@ -50,7 +57,9 @@ def with_shortlist(ranker: R, walks: Iterable[Walk], fewest: int = 0) -> R:
 def _case(ranker: GraphRanker | Guided, walk: Walk) -> Case:
     plain = ranker.ranker if isinstance(ranker, Guided) else ranker
     assert isinstance(plain, GraphRanker)
-    clues = clues_of(walk.graph.compiled, walk.profile.tables, plain.gates(walk), walk.messages, walk.items)
+    clues = clues_of(
+        walk.graph.compiled, walk.profile.tables, plain.gates(walk), walk.messages, walk.items
+    )
     if isinstance(ranker, Guided):
         clues = np.vstack([clues, ranker.lifts(walk)])
     scores = ranker.scores(walk)[walk.is_new]

@@ -28,7 +28,11 @@ def fingerprint(*details: object) -> str:
     """Differs for other tables or details, and after any edit to this package's source."""
     digest = hashlib.sha256(_source_digest().encode())
     for detail in details:
-        parts = (rows.write_csv() for rows in detail.iter_slices()) if isinstance(detail, pl.DataFrame) else ()
+        parts = (
+            (rows.write_csv() for rows in detail.iter_slices())
+            if isinstance(detail, pl.DataFrame)
+            else ()
+        )
         for text in itertools.chain([repr(detail)], parts):
             digest.update(text.encode())
     return digest.hexdigest()[:16]
@@ -50,7 +54,11 @@ class Cache:
                 (Path(scratch) / name).replace(self.folder / name)
 
     def get(
-        self, name: str, compute: Callable[[], T], write: Callable[[T, Path], object], read: Callable[[Path], T]
+        self,
+        name: str,
+        compute: Callable[[], T],
+        write: Callable[[T, Path], object],
+        read: Callable[[Path], T],
     ) -> T:
         if self.folder and (path := self.folder / name).exists():
             log.info("Reusing %s", path.stem)

@@ -27,10 +27,17 @@ PACKAGE = Path(__file__).parent.parent
 def _cache_folder() -> str:
     """numba notices edits to a loop's own file only, and would keep what the loop took from another."""
     files = sorted(PACKAGE.rglob("*.py"))
-    sources = [source for source in map(Path.read_bytes, files) if b"@compiled" in source or b"@inner" in source]
+    sources = [
+        source
+        for source in map(Path.read_bytes, files)
+        if b"@compiled" in source or b"@inner" in source
+    ]
     layouts = [(PACKAGE / name).read_bytes() for name in ("graphs/schema.py", "support/structs.py")]
     digest = hashlib.sha256(b"".join(sources + layouts)).hexdigest()[:16]
-    folder = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind")) / f"compiled-{digest}"
+    folder = (
+        Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind"))
+        / f"compiled-{digest}"
+    )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -44,7 +51,11 @@ def _cache_folder() -> str:
 CACHE_FOLDER = _cache_folder()
 # Sums may be reordered, which lets them use vector instructions; NaN and infinity keep their meaning.
 # The GIL stays held: in a busy server, winning it back after each short loop takes far longer than the loop.
-OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "no_cfunc_wrapper": True}
+OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,
+}
 
 
 def compiled(function: F) -> F:
@@ -69,7 +80,10 @@ class _Announcer(event.Listener):
 
 @cache
 def _announce() -> None:
-    log.warning("Compiling for this machine. That takes up to a minute, once; it is kept in %s", CACHE_FOLDER)
+    log.warning(
+        "Compiling for this machine. That takes up to a minute, once; it is kept in %s",
+        CACHE_FOLDER,
+    )
 
 
 event.register("numba:compile", _Announcer())

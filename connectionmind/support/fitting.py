@@ -81,7 +81,9 @@ class Checkpoints:
         self.model.train(was_training)
         self.seconds_per_check = time.monotonic() - started
         log.info("  %s: validation NDCG@10 %.4f", name, self.scores[name])
-        self.last = {key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad}
+        self.last = {
+            key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad
+        }
         if self.kept == name:
             self.best = {key: value.clone() for key, value in self.last.items()}
 
@@ -120,7 +122,13 @@ class Phase:
 
         The parameters in `rate_shares` learn at that multiple of the others' rate.
         """
-        self.name, self.checkpoints, self.steps, self.seed, self.report_to = name, checkpoints, steps, seed, report_to
+        self.name, self.checkpoints, self.steps, self.seed, self.report_to = (
+            name,
+            checkpoints,
+            steps,
+            seed,
+            report_to,
+        )
         self.learning_rate, self._checks, self._deadline = learning_rate, checks, deadline
         self._rate_shares = rate_shares or {}
         self._rate = rate or (lambda progress: min((progress + 1 / steps) / WARM_UP, 1 - progress))
@@ -138,7 +146,9 @@ class Phase:
         for parameter in self.checkpoints.model.parameters():
             if parameter.requires_grad:
                 by_share[self._rate_shares.get(parameter, 1)].append(parameter)
-        groups = [{"params": group, "lr": share * self.learning_rate} for share, group in by_share.items()]
+        groups = [
+            {"params": group, "lr": share * self.learning_rate} for share, group in by_share.items()
+        ]
         return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
 
     def _schedule(self, optimizer: torch.optim.Optimizer) -> torch.optim.lr_scheduler.LRScheduler:
@@ -169,9 +179,13 @@ class Phase:
 
     def run(self, loss_of: Callable[[Array], torch.Tensor], examples: int, batch_size: int) -> None:
         """The whole phase, for a model without a trainer of its own. `loss_of` takes a batch of example numbers."""
-        self.descend(map(loss_of, _shuffled_batches(examples, batch_size, self.seed)), [self._adamw()])
+        self.descend(
+            map(loss_of, _shuffled_batches(examples, batch_size, self.seed)), [self._adamw()]
+        )
 
-    def descend(self, batch_losses: Iterator[torch.Tensor], optimizers: Sequence[torch.optim.Optimizer]) -> None:
+    def descend(
+        self, batch_losses: Iterator[torch.Tensor], optimizers: Sequence[torch.optim.Optimizer]
+    ) -> None:
         """`run`, for a model with batches and optimisers of its own."""
         schedules = list(map(self._schedule, optimizers))
         self.checkpoints.model.train()

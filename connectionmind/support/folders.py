@@ -48,7 +48,10 @@ class StoredParts:
         self.folder, self.manifest, self._root = folder, manifest, folder / manifest["parts"]
         self._held, self._lock = ExitStack(), threading.Lock()
         weakref.finalize(self, self._held.close)
-        self._files = {name: self._held.enter_context((self._root / name).open("rb")) for name in manifest["files"]}
+        self._files = {
+            name: self._held.enter_context((self._root / name).open("rb"))
+            for name in manifest["files"]
+        }
 
     def has(self, part: str) -> bool:
         return any(Path(name).parts[0] == part for name in self._files)
@@ -74,7 +77,9 @@ class StoredParts:
             self.checked(part)
 
 
-def open_parts(folder: Path, kind: str = MODEL, manifest: dict[str, Any] | None = None) -> StoredParts:
+def open_parts(
+    folder: Path, kind: str = MODEL, manifest: dict[str, Any] | None = None
+) -> StoredParts:
     """The current ones, or those of the given manifest."""
     manifest = manifest or read_manifest(folder, kind)
     if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
@@ -97,7 +102,9 @@ def check_destination(folder: Path, kind: str = MODEL) -> None:
         try:
             read_manifest(folder, kind)
         except ModelError:
-            raise ModelError(f"{folder}: exists and is not a {_noun(kind)}; choose a new or empty folder") from None
+            raise ModelError(
+                f"{folder}: exists and is not a {_noun(kind)}; choose a new or empty folder"
+            ) from None
 
 
 @contextmanager
@@ -145,7 +152,9 @@ def without_previous(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 def is_same_training(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """Of two manifests. A refresh changes the parts, and neither of these."""
-    return all(json.dumps(first.get(key)) == json.dumps(second.get(key)) for key in ("trained", "report"))
+    return all(
+        json.dumps(first.get(key)) == json.dumps(second.get(key)) for key in ("trained", "report")
+    )
 
 
 def leftovers(folder: Path, kind: str = MODEL) -> list[Path]:
@@ -199,7 +208,9 @@ def read_manifest(folder: Path, *kinds: str) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
-        raise ModelError(f"{folder}: not a {_noun(kinds[0])}; it has no readable {MANIFEST}") from error
+        raise ModelError(
+            f"{folder}: not a {_noun(kinds[0])}; it has no readable {MANIFEST}"
+        ) from error
     found = manifest.get("format") if isinstance(manifest, dict) else None
     if found not in kinds:
         owner = f"a {_noun(found)}" if found in (MODEL, PLANNER) else "something else"
@@ -228,7 +239,16 @@ def is_ours(entry: Path) -> bool:
 
 def _is_remnant(entry: Path) -> bool:
     """What a folder may hold before its first manifest is written."""
-    is_named = entry.name in (UNFINISHED, LOCK, UPGRADING, WORK, JOURNAL, REMOVALS, WRITES, FEEDBACK)
+    is_named = entry.name in (
+        UNFINISHED,
+        LOCK,
+        UPGRADING,
+        WORK,
+        JOURNAL,
+        REMOVALS,
+        WRITES,
+        FEEDBACK,
+    )
     return is_named or bool(PARTS.fullmatch(entry.name) or HALF_WRITTEN.fullmatch(entry.name))
 
 
@@ -238,7 +258,10 @@ def _parts_name(files: object) -> str:
 
 def _fingerprint(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        return {"bytes": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return {
+            "bytes": path.stat().st_size,
+            "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
+        }
 
 
 def _move(source: Path, destination: Path) -> None:

@@ -22,7 +22,11 @@ def best_device() -> torch.device:
 
 def best_dtype() -> torch.dtype:
     """For a pretrained model. float16 is never chosen: without loss scaling its gradients underflow."""
-    return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
+    return (
+        torch.bfloat16
+        if torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+        else torch.float32
+    )
 
 
 @contextmanager

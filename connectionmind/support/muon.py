@@ -18,7 +18,9 @@ COEFFICIENTS = 3.4445, -4.7750, 2.0315
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum for matrices, with each update's singular values brought near 1."""
 
-    def __init__(self, matrices: Iterable[Tensor], learning_rate: float, weight_decay: float) -> None:
+    def __init__(
+        self, matrices: Iterable[Tensor], learning_rate: float, weight_decay: float
+    ) -> None:
         # Matrices of one shape are orthogonalised together.
         by_shape = defaultdict(list)
         for matrix in matrices:
@@ -46,5 +48,7 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     for _ in range(ITERATIONS):
         gram = matrices @ matrices.mT
-        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+        matrices = torch.baddbmm(
+            matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a
+        )
     return matrices

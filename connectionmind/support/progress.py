@@ -32,7 +32,13 @@ class Ticker:
         self._reported = time.monotonic()
         self._bar = None
         if log.isEnabledFor(logging.INFO) and sys.stderr and sys.stderr.isatty():
-            self._bar = tqdm(desc=f"  {job}", total=total, leave=False, delay=SECONDS_BEFORE_A_BAR, dynamic_ncols=True)
+            self._bar = tqdm(
+                desc=f"  {job}",
+                total=total,
+                leave=False,
+                delay=SECONDS_BEFORE_A_BAR,
+                dynamic_ncols=True,
+            )
 
     def at(self, done: int) -> None:
         if self._bar is not None:

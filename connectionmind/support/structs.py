@@ -61,7 +61,9 @@ def _layout(value: Any) -> Any:
 @cache
 def _type_of(names: tuple[str, ...], layouts: tuple) -> "StructType":
     field_types = [
-        types.Array(numba.from_dtype(layout[0]), layout[1], "C") if isinstance(layout, tuple) else layout
+        types.Array(numba.from_dtype(layout[0]), layout[1], "C")
+        if isinstance(layout, tuple)
+        else layout
         for layout in layouts
     ]
     return StructType(dict(zip(names, field_types, strict=True)))
@@ -70,7 +72,9 @@ def _type_of(names: tuple[str, ...], layouts: tuple) -> "StructType":
 class StructType(types.Type):
     def __init__(self, fields: dict[str, types.Type]) -> None:
         self.fields = fields
-        super().__init__(f"Struct({', '.join(f'{name}: {field_type}' for name, field_type in fields.items())})")
+        super().__init__(
+            f"Struct({', '.join(f'{name}: {field_type}' for name, field_type in fields.items())})"
+        )
 
 
 register_model(StructType)(models.OpaqueModel)
@@ -93,13 +97,17 @@ class _FieldTypes(AttributeTemplate):
 
 
 @lower_getattr_generic(StructType)
-def _read_field(context: Any, builder: Any, struct_type: StructType, pointer: Any, name: str) -> Any:
+def _read_field(
+    context: Any, builder: Any, struct_type: StructType, pointer: Any, name: str
+) -> Any:
     words = builder.bitcast(pointer, WORD.as_pointer())
     first = WORDS_PER_FIELD * list(struct_type.fields).index(name)
 
     def word(number: int) -> Any:
         loaded = builder.load(builder.gep(words, [WORD(first + number)]))
-        loaded.set_metadata("invariant.load", builder.module.add_metadata([]))  # so that it is moved out of loops
+        loaded.set_metadata(
+            "invariant.load", builder.module.add_metadata([])
+        )  # so that it is moved out of loops
         return loaded
 
     field_type = struct_type.fields[name]
@@ -116,5 +124,7 @@ def _read_field(context: Any, builder: Any, struct_type: StructType, pointer: An
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
     data = builder.inttoptr(word(0), array.data.type)
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+    context.populate_array(
+        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+    )
     return array._getvalue()

@@ -13,7 +13,9 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True)
 def validated(cls: type[T]) -> type[T]:
-    checked: Any = pydantic.dataclasses.dataclass(cls, frozen=True, config=pydantic.ConfigDict(extra="forbid"))
+    checked: Any = pydantic.dataclasses.dataclass(
+        cls, frozen=True, config=pydantic.ConfigDict(extra="forbid")
+    )
     initialise = checked.__init__
 
     @wraps(initialise)

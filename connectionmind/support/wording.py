@@ -19,10 +19,12 @@ class Sentence(Template):
         self.nodes = [need for need in self.needs if need != "relation"]
         self.names_two_nodes = {"first", "second"} <= set(self.needs)
         # `substitute` scans the text each time, and takes ten times as long as % does.
-        self.format = Template(text.replace("%", "%%")).safe_substitute({need: f"%({need})s" for need in self.needs})
+        self.format = Template(text.replace("%", "%%")).safe_substitute(
+            {need: f"%({need})s" for need in self.needs}
+        )
 
 
-class Sentences(NamedTuple):
+class ShapeSentences(NamedTuple):
     one: list[Sentence]
     two: list[Sentence]
     also: list[Sentence]
@@ -34,7 +36,10 @@ class Wording:
     def __init__(self, file: str | Path | None = None) -> None:
         """The defaults, with the keys of `file` in their place."""
         self.file, tables, own = file, _read(DEFAULTS), _read(Path(file)) if file else {}
-        if unknown := own.keys() - tables.keys() or own.get("words", {}).keys() - tables["words"].keys():
+        if (
+            unknown := own.keys() - tables.keys()
+            or own.get("words", {}).keys() - tables["words"].keys()
+        ):
             raise OptionError(f"{file}: there is no table or word {min(unknown)!r}; see {DEFAULTS}")
         self._words = {name: Sentence(text) for name, text in tables["words"].items()}
         for name, text in own.get("words", {}).items():
@@ -57,15 +62,17 @@ class Wording:
     def word(self, name: str) -> Sentence:
         return self._words[name]
 
-    def sentences(self, steps: tuple[str, ...], general: tuple[str, ...]) -> Sentences:
+    def sentences(self, steps: tuple[str, ...], general: tuple[str, ...]) -> ShapeSentences:
         """Most particular first. `general` has * for each relation of the user's own."""
         one, two, also = self._tables.values()
         wider = (steps[0], "...", steps[-1]), (steps[0], "..."), ("...", steps[-1]), ("...",)
         keys = [key for key in (steps, general, *wider) if key in one]
         of_one = [each for key in keys for each in one[key]]
         # A knowledge graph calls a relation film.film.directed_by.
-        relation = self.say("label", name=steps[-1].removeprefix("~").rpartition(".")[2].replace("_", " "))
-        return Sentences(of_one, two.get(keys[0], []), also.get(keys[0], []), relation)
+        relation = self.say(
+            "label", name=steps[-1].removeprefix("~").rpartition(".")[2].replace("_", " ")
+        )
+        return ShapeSentences(of_one, two.get(keys[0], []), also.get(keys[0], []), relation)
 
     def _checked(self, key: str, texts: object, allowed: set[str]) -> list[Sentence]:
         listed = [texts] if isinstance(texts, str) else texts
@@ -74,7 +81,9 @@ class Wording:
         for sentence in (sentences := list(map(Sentence, listed))):
             if not sentence.is_valid() or set(sentence.needs) - allowed:
                 known = ", ".join(f"${name}" for name in sorted(allowed)) or "nothing"
-                raise OptionError(f"{self.file}: {sentence.template!r} may name {known}; write $$ for a dollar sign")
+                raise OptionError(
+                    f"{self.file}: {sentence.template!r} may name {known}; write $$ for a dollar sign"
+                )
         return sentences
 
 

@@ -30,7 +30,7 @@ class Candidates(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lists:
+class CandidateLists:
     """Padded to [requests, candidates]; the item -1 is padding."""
 
     items: Tensor
@@ -41,7 +41,9 @@ class Lists:
     """Whatever else the ranker reads, with a row for each request."""
 
     @classmethod
-    def of(cls, lists: Sequence[Candidates], request: dict[str, Tensor] | None = None) -> Lists:
+    def of(
+        cls, lists: Sequence[Candidates], request: dict[str, Tensor] | None = None
+    ) -> CandidateLists:
         shape = len(lists), max(1, *(len(each.items) for each in lists))
         items, relevant = np.full(shape, -1), np.zeros(shape, bool)
         features = np.zeros((*shape, lists[0].features.shape[1]), np.float16)
@@ -54,21 +56,39 @@ class Lists:
             )
         counts = torch.tensor([len(each.wanted) for each in lists])
         return cls(
-            torch.from_numpy(items), torch.from_numpy(features), torch.from_numpy(relevant), counts, request or {}
+            torch.from_numpy(items),
+            torch.from_numpy(features),
+            torch.from_numpy(relevant),
+            counts,
+            request or {},
         )
 
     def __len__(self) -> int:
         return len(self.items)
 
-    def rows(self, which: Array | Tensor) -> Lists:
+    def rows(self, which: Array | Tensor) -> CandidateLists:
         request = {name: values[which] for name, values in self.request.items()}
-        return Lists(self.items[which], self.features[which], self.relevant[which], self.wanted_counts[which], request)
+        return CandidateLists(
+            self.items[which],
+            self.features[which],
+            self.relevant[which],
+            self.wanted_counts[which],
+            request,
+        )
 
-    def best(self, scores: Tensor, count: int) -> Lists:
+    def best(self, scores: Tensor, count: int) -> CandidateLists:
         """Each list cut to its `count` highest scores, in order."""
-        order = scores.masked_fill(self.items < 0, ABSENT).argsort(dim=1, descending=True, stable=True)[:, :count]
+        order = scores.masked_fill(self.items < 0, ABSENT).argsort(
+            dim=1, descending=True, stable=True
+        )[:, :count]
         kept = torch.arange(len(self))[:, None], order
-        return Lists(self.items[kept], self.features[kept], self.relevant[kept], self.wanted_counts, self.request)
+        return CandidateLists(
+            self.items[kept],
+            self.features[kept],
+            self.relevant[kept],
+            self.wanted_counts,
+            self.request,
+        )
 
     def ndcg(self, k: int = 10) -> Array:
         """Of each list as it stands."""
@@ -76,7 +96,9 @@ class Lists:
 
     def is_beaten_by(self, score: float) -> bool:
         """Whether an NDCG@10 is clearly above that of these lists in a random order."""
-        chance = self.relevant.sum(dim=1, keepdim=True) / (self.items >= 0).sum(dim=1, keepdim=True).clamp(min=1)
+        chance = self.relevant.sum(dim=1, keepdim=True) / (self.items >= 0).sum(
+            dim=1, keepdim=True
+        ).clamp(min=1)
         hits = (chance * (self.items >= 0)).numpy()
         return bool(score > ABOVE_CHANCE * ndcg(hits, self.wanted_counts.numpy()).mean())
 
@@ -97,32 +119,43 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.ones(width))
 
-    def fit(self, lists: Lists) -> None:
+    def fit(self, lists: CandidateLists) -> None:
         sample = lists.rows(np.arange(0, len(lists), len(lists) // 2000 + 1))
         values = sample.features[sample.items >= 0].float()
         # A feature that never varied has untrained weights, so it stays switched off.
         deviation = values.std(dim=0)
-        self.mean, self.deviation = values.mean(dim=0), torch.where(deviation > 1e-4, deviation + 0.05, torch.inf)
+        self.mean, self.deviation = (
+            values.mean(dim=0),
+            torch.where(deviation > 1e-4, deviation + 0.05, torch.inf),
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         return (features.float() - self.mean) / self.deviation
 
 
 @torch.inference_mode()
-def scores_of(ranker: nn.Module, lists: Lists) -> Tensor:
+def scores_of(ranker: nn.Module, lists: CandidateLists) -> Tensor:
     """[requests, candidates]"""
     batches = np.split(np.arange(len(lists)), range(BATCH_SIZE, len(lists), BATCH_SIZE))
-    return torch.cat([ranker(lists.rows(batch)) for batch in batches]).masked_fill(lists.items < 0, ABSENT)
+    return torch.cat([ranker(lists.rows(batch)) for batch in batches]).masked_fill(
+        lists.items < 0, ABSENT
+    )
 
 
-def listwise_loss(scores: Tensor, lists: Lists) -> Tensor:
+def listwise_loss(scores: Tensor, lists: CandidateLists) -> Tensor:
     """Softmax cross-entropy, with each request's relevant items sharing one unit of weight."""
     log_probabilities = scores.masked_fill(lists.items < 0, ABSENT).log_softmax(dim=1)
     return -((log_probabilities * lists.relevant).sum(dim=1) / lists.relevant.sum(dim=1)).mean()
 
 
 def fit_ranker(
-    name: str, ranker: nn.Module, training: Lists, validation: Lists, steps: int, seed: int, deadline: float = math.inf
+    name: str,
+    ranker: nn.Module,
+    training: CandidateLists,
+    validation: CandidateLists,
+    steps: int,
+    seed: int,
+    deadline: float = math.inf,
 ) -> float:
     """Every training list must hold a relevant item. Returns the validation NDCG@10 of the weights kept."""
 
@@ -131,7 +164,11 @@ def fit_ranker(
         batch = batch.best(torch.rand(batch.items.shape) + batch.relevant, CANDIDATES_SAMPLED)
         return listwise_loss(ranker(batch), batch)
 
-    checkpoints = Checkpoints(ranker, lambda: float(validation.best(scores_of(ranker, validation), 10).ndcg().mean()))
-    phase = Phase(name, checkpoints, steps=steps, learning_rate=4e-3, seed=seed, checks=3, deadline=deadline)
+    checkpoints = Checkpoints(
+        ranker, lambda: float(validation.best(scores_of(ranker, validation), 10).ndcg().mean())
+    )
+    phase = Phase(
+        name, checkpoints, steps=steps, learning_rate=4e-3, seed=seed, checks=3, deadline=deadline
+    )
     phase.run(loss_of, len(training), BATCH_SIZE)
     return checkpoints.scores[checkpoints.kept]

@@ -17,8 +17,8 @@ from connectionmind.support.cache import Cache
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import is_past, share_of
 from connectionmind.support.progress import log, track
-from connectionmind.training.catalogue import Catalogue
 from connectionmind.training.folds import Fold, label_folds, resolved
+from connectionmind.training.graph_source import GraphSource
 from connectionmind.training.settings import Settings
 from connectionmind.training.tuning import tune_factors
 
@@ -40,9 +40,9 @@ class Examples:
 
 
 def build_examples(
-    catalogue: Catalogue, settings: Settings, seed: int, cache: Cache, deadline: float = math.inf
+    source: GraphSource, settings: Settings, seed: int, cache: Cache, deadline: float = math.inf
 ) -> Examples:
-    dataset, budget = catalogue.dataset, Budget(settings.budget, settings.depth or 2, settings.width)
+    dataset, budget = source.dataset, Budget(settings.budget, settings.depth or 2, settings.width)
     users = dataset.interactions["user"].unique().sort()
     count = max(round(VALIDATION_SHARE * len(users)), 1)
     validators = set(users.gather(np.random.default_rng(seed).permutation(len(users))[:count]))
@@ -52,43 +52,66 @@ def build_examples(
     factors, tuning_deadline = None, share_of(deadline, 0.3)
 
     def tuned(fold: Fold) -> FactorSettings:
-        learners = (pair for pair in fold.hidden.items() if fold.graph.nodes.own_id(pair[0]) not in validators)
+        learners = (
+            pair
+            for pair in fold.hidden.items()
+            if fold.graph.nodes.own_id(pair[0]) not in validators
+        )
         sample = dict(islice(learners, TUNING_USERS)) or fold.hidden
         return FactorSettings(
-            **cache.json("tuning", lambda: asdict(tune_factors(fold.graph, sample, seed, tuning_deadline)))
+            **cache.json(
+                "tuning", lambda: asdict(tune_factors(fold.graph, sample, seed, tuning_deadline))
+            )
         )
 
     def out_of_time() -> bool:
         return len(training) >= 4 * FEWEST_EXAMPLES and bool(validation) and is_past(deadline)
 
-    folds = label_folds(dataset, catalogue.semantic, resolved(settings.predict, dataset), settings.folds, seed)
+    folds = label_folds(
+        dataset, source.semantic, resolved(settings.predict, dataset), settings.folds, seed
+    )
     for number, fold in enumerate(folds, 1):
-        log.info("Label fold %d: %s users have hidden interactions", number, f"{len(fold.hidden):,}")
+        log.info(
+            "Label fold %d: %s users have hidden interactions", number, f"{len(fold.hidden):,}"
+        )
         factors = factors or tuned(fold)
-        environment = catalogue.environment(fold.graph, factors, budget)
+        environment = source.environment(fold.graph, factors, budget)
         environments.append((fold, environment))
         for user, hidden in track(fold.hidden.items(), "starts", len(fold.hidden)):
             validates = fold.graph.nodes.own_id(user) in validators
-            examples, room = (validation, settings.validation_examples) if validates else (training, settings.examples)
+            examples, room = (
+                (validation, settings.validation_examples)
+                if validates
+                else (training, settings.examples)
+            )
             if len(examples) < room and len(environment.start(user).actions):
                 examples.append(Example(environment, user, hidden))
             if out_of_time():
                 break
         if out_of_time() or len(training) >= _wanted(settings, [fold for fold, _ in environments]):
             break
-    if training and not validation:  # in a small log, none of those who were drawn may have had anything hidden
+    if (
+        training and not validation
+    ):  # in a small log, none of those who were drawn may have had anything hidden
         user = training[-1].user
         validation = [example for example in training if example.user == user]
         training = [example for example in training if example.user != user]
 
     if (room := min(settings.examples, WITH_NEWCOMERS) - len(training)) > 0 and not out_of_time():
-        training += islice(_of_newcomers(environments, lambda user: user not in validators, seed), room)
+        training += islice(
+            _of_newcomers(environments, lambda user: user not in validators, seed), room
+        )
     if (room := min(FEWEST_VALIDATED, settings.validation_examples) - len(validation)) > 0:
-        validation += islice(_of_newcomers(environments, lambda user: user in validators, seed), room)
+        validation += islice(
+            _of_newcomers(environments, lambda user: user in validators, seed), room
+        )
     if factors is None or len(training) < FEWEST_EXAMPLES or not validation:
         raise too_little_data(f"{len(training)} training examples")
     random = np.random.default_rng(seed)
-    shuffled = ([examples[n] for n in random.permutation(len(examples))] for examples in (training, validation))
+    shuffled = (
+        [examples[n] for n in random.permutation(len(examples))]
+        for examples in (training, validation)
+    )
     return Examples(next(shuffled), next(shuffled), factors, [fold for fold, _ in environments])
 
 
@@ -96,7 +119,9 @@ def _wanted(settings: Settings, folds: Sequence[Fold]) -> int:
     """With fewer examples, another fold is made. Many pay only where each has one label, and a fold takes memory."""
     has_room = sum(len(fold.graph.stored.target) for fold in folds) < MOST_EDGES_HELD
     has_one_label = all(len(items) == 1 for items in folds[0].hidden.values())
-    return settings.examples if has_room and has_one_label else min(settings.examples, ENOUGH_EXAMPLES)
+    return (
+        settings.examples if has_room and has_one_label else min(settings.examples, ENOUGH_EXAMPLES)
+    )
 
 
 def _of_newcomers(
@@ -134,20 +159,28 @@ def walked(
 ) -> Iterator[tuple[Example, Walk]]:
     """The policy's finished walks, on as many of the examples as there is time for, and on a few at least."""
     for start in track(
-        range(0, len(examples), WALKS_AT_ONCE), "batches of walks", math.ceil(len(examples) / WALKS_AT_ONCE)
+        range(0, len(examples), WALKS_AT_ONCE),
+        "batches of walks",
+        math.ceil(len(examples) / WALKS_AT_ONCE),
     ):
         if start > 4 * FEWEST_EXAMPLES and is_past(deadline):
             return
         batch = examples[start : start + WALKS_AT_ONCE]
-        yield from zip(batch, play(policy, [example.reset() for example in batch], random), strict=True)
+        yield from zip(
+            batch, play(policy, [example.reset() for example in batch], random), strict=True
+        )
 
 
 def scores_of(policy: AnyPolicy, examples: Sequence[Example], deadline: float = math.inf) -> Array:
     """Each example's NDCG@10."""
-    return np.array([example.ndcg(walk) for example, walk in walked(policy, examples, deadline=deadline)])
+    return np.array(
+        [example.ndcg(walk) for example, walk in walked(policy, examples, deadline=deadline)]
+    )
 
 
 def changed(examples: Sequence[Example], **changes: Any) -> list[Example]:
     """The examples, with another `ranker` or `budget` in their environments."""
-    environments = {each: each.having(**changes) for each in {example.environment for example in examples}}
+    environments = {
+        each: each.having(**changes) for each in {example.environment for example in examples}
+    }
     return [replace(example, environment=environments[example.environment]) for example in examples]

@@ -9,7 +9,13 @@ import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.schema import Predict
-from connectionmind.datasets.splits import Split, has_dates, split_by_time, split_last, split_per_user
+from connectionmind.datasets.splits import (
+    Split,
+    has_dates,
+    split_by_time,
+    split_last,
+    split_per_user,
+)
 from connectionmind.errors import OptionError
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.building import build_graph
@@ -38,20 +44,30 @@ class Fold:
 
 def resolved(predict: Predict | None, dataset: Dataset) -> Predict:
     """What the labels ask: as told, or as the split that made the data does, or what its times allow."""
-    predict = predict or dataset.predict or ("later" if has_dates(dataset) else "next" if dataset.has_times else "any")
+    predict = (
+        predict
+        or dataset.predict
+        or ("later" if has_dates(dataset) else "next" if dataset.has_times else "any")
+    )
     if not dataset.has_times and predict != "any":
         raise OptionError(f"--predict {predict} needs a time column, of dates or of positions")
     return predict
 
 
-def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int, seed: int) -> Iterator[Fold]:
-    dataset = replace(dataset, interactions=dataset.interactions.select("user", "item", "time", "strength"))
+def label_folds(
+    dataset: Dataset, semantic: Edges, predict: Predict, count: int, seed: int
+) -> Iterator[Fold]:
+    dataset = replace(
+        dataset, interactions=dataset.interactions.select("user", "item", "time", "strength")
+    )
     is_timeless = pl.col("time").is_null() | (predict == "any")
     has_cutoff = predict == "later" and has_dates(dataset)
     is_standing = pl.col("relation").is_in(_standing_relations(dataset)) & is_timeless
 
     def fold_of(number: int, split: Split) -> Fold:
-        edges = pl.concat([split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)])
+        edges = pl.concat(
+            [split.train.edges.filter(~is_standing), dataset.edges.filter(is_standing)]
+        )
         graph = build_graph(replace(split.train, edges=edges), nodes_of=dataset, semantic=semantic)
         release_freed(dataset.interactions.height)
         has_history = pl.col("user").is_in(split.train.interactions["user"].unique().implode())
@@ -64,7 +80,9 @@ def label_folds(dataset: Dataset, semantic: Edges, predict: Predict, count: int,
     return (fold for fold in folds if fold.hidden or fold.newcomers)
 
 
-def _by_user(pairs: pl.DataFrame, graph: Graph, most_users: int, seed: list[int]) -> dict[int, Array]:
+def _by_user(
+    pairs: pl.DataFrame, graph: Graph, most_users: int, seed: list[int]
+) -> dict[int, Array]:
     """In a shuffled order of users."""
     numbered = graph.nodes.numbered(graph.nodes.numbered(pairs, "user"), "item")
     users = numbered.sort("user", "item").group_by("user", maintain_order=True).agg("item")
@@ -84,9 +102,15 @@ def _standing_relations(dataset: Dataset) -> list[str]:
         )
         for user, item in (("source", "target"), ("target", "source"))
     )
-    met = dataset.interactions.select("user", "item", met=True).join(links, on=["user", "item"], how="semi").unique()
+    met = (
+        dataset.interactions.select("user", "item", met=True)
+        .join(links, on=["user", "item"], how="semi")
+        .unique()
+    )
     shares = (
-        links.join(met, on=["user", "item"], how="left").group_by("relation").agg(pl.col("met").is_not_null().mean())
+        links.join(met, on=["user", "item"], how="left")
+        .group_by("relation")
+        .agg(pl.col("met").is_not_null().mean())
     )
     return shares.filter(pl.col("met") < TRACE_SHARE)["relation"].to_list()
 
@@ -104,4 +128,6 @@ def label_splits(dataset: Dataset, predict: Predict, seed: int) -> Iterator[Spli
             yield split_by_time(dataset, start, start + HIDDEN_SHARE)
         else:
             round_number, fold = divmod(number, round(1 / HIDDEN_SHARE))
-            yield split_per_user(dataset, fold * HIDDEN_SHARE, (fold + 1) * HIDDEN_SHARE, seed + round_number)
+            yield split_per_user(
+                dataset, fold * HIDDEN_SHARE, (fold + 1) * HIDDEN_SHARE, seed + round_number
+            )

@@ -42,33 +42,48 @@ READER = Stint("student's reader", 1 / 10, 1)
 
 def catching_up(withheld: float) -> tuple[Stint, Stint]:
     """The model's and the reader's, on all the data. The more of the likes were withheld, the longer they take."""
-    steps, rate = np.interp(withheld, [0.02, 0.12], [1 / 12, 1 / 2]), np.interp(withheld, [0.02, 0.12], [0.2, 1])
-    return Stint("pretraining on all data", steps, rate), Stint("student's reader on all data", steps / 4, rate)
+    steps, rate = (
+        np.interp(withheld, [0.02, 0.12], [1 / 12, 1 / 2]),
+        np.interp(withheld, [0.02, 0.12], [0.2, 1]),
+    )
+    return Stint("pretraining on all data", steps, rate), Stint(
+        "student's reader on all data", steps / 4, rate
+    )
 
 
 class GraphModelTraining:
-    def __init__(self, settings: GraphModelSettings, seed: int, curves: dict[str, list[dict[str, float]]]) -> None:
+    def __init__(
+        self, settings: GraphModelSettings, seed: int, curves: dict[str, list[dict[str, float]]]
+    ) -> None:
         """Each phase adds its curve to `curves`."""
         self._settings = settings
         self._seed = seed
         self._curves = curves
 
     def corpus(self, sentences: Sentences, graph: Graph) -> Corpus:
-        return Corpus(sentences, graph, Vocabulary.of(graph, self._settings.words), self._settings.batch_size)
+        return Corpus(
+            sentences, graph, Vocabulary.of(graph, self._settings.words), self._settings.batch_size
+        )
 
     def new_model(self, corpus: Corpus) -> GraphLanguageModel:
         settings = self._settings
         width = settings.width or _usual(corpus.sentences)["width"]
         words = len(corpus.vocabulary)
-        return GraphLanguageModel.new(corpus.graph, words, width, settings.layers, settings.window, self._seed)
+        return GraphLanguageModel.new(
+            corpus.graph, words, width, settings.layers, settings.window, self._seed
+        )
 
-    def pretrain(self, model: GraphLanguageModel, corpus: Corpus, deadline: float, stint: Stint = PRETRAINING) -> None:
+    def pretrain(
+        self, model: GraphLanguageModel, corpus: Corpus, deadline: float, stint: Stint = PRETRAINING
+    ) -> None:
         if phase := self._phase(stint, model, corpus, deadline):
             pretrain(model, corpus, phase)
             # Sums round differently in each process, and all must go on with one model.
             model.take(of_first_process(weights_of(model)))
 
-    def caught_up(self, policy: GraphPolicy, corpus: Corpus, deadline: float, stint: Stint) -> GraphPolicy:
+    def caught_up(
+        self, policy: GraphPolicy, corpus: Corpus, deadline: float, stint: Stint
+    ) -> GraphPolicy:
         """After a short while on a corpus that also holds what was hidden from it."""
         model = GraphLanguageModel.of(policy.with_vocabulary(corpus.vocabulary))
         self.pretrain(model, corpus, deadline, stint)
@@ -87,21 +102,32 @@ class GraphModelTraining:
         torch.manual_seed(self._seed)
         reader = FadingMeans(teacher.config.hidden_size, teacher.config.max_position_embeddings)
         if earlier:
-            reader.load_state_dict({name: torch.tensor(values) for name, values in earlier.weights.items()})
+            reader.load_state_dict(
+                {name: torch.tensor(values) for name, values in earlier.weights.items()}
+            )
         if phase := self._phase(stint, reader.to(teacher.device), corpus, deadline):
             imitate(reader, teacher, corpus, phase)
         return FadingReader(of_first_process(weights_of(reader)))
 
-    def _phase(self, stint: Stint, model: torch.nn.Module, corpus: Corpus, deadline: float) -> Phase | None:
+    def _phase(
+        self, stint: Stint, model: torch.nn.Module, corpus: Corpus, deadline: float
+    ) -> Phase | None:
         """None if there is nothing to learn from."""
         settings, sentences = self._settings, corpus.sentences
         most = settings.predictions * (UNORDERED_SHARE if sentences.ahead is None else 1)
         epochs = _usual(sentences)["epochs"] if settings.epochs is None else settings.epochs
         predictions = min(epochs * sentences.predictions, most)
-        steps = math.ceil(stint.steps * predictions / min(settings.batch_size, max(sentences.predictions, 1)))
+        steps = math.ceil(
+            stint.steps * predictions / min(settings.batch_size, max(sentences.predictions, 1))
+        )
         if not steps:
             return None
-        log.info("The %s: %s steps, with %s words", stint.name, f"{steps:,}", f"{len(corpus.vocabulary):,}")
+        log.info(
+            "The %s: %s steps, with %s words",
+            stint.name,
+            f"{steps:,}",
+            f"{len(corpus.vocabulary):,}",
+        )
         checkpoints = Checkpoints(model)
         checkpoints.curves = self._curves
         return Phase(
@@ -127,5 +153,11 @@ def with_vectors(policy: GraphPolicy, *groups: Sequence[Example]) -> list[list[E
     # A visitor's environment is a copy of a fold's, and has the same factors.
     folds = {environment.factors: environment.graph for environment in environments}
     vectors = {factors: policy.item_vectors(graph) for factors, graph in folds.items()}
-    changed = {environment: environment.having(vectors=vectors[environment.factors]) for environment in environments}
-    return [[replace(example, environment=changed[example.environment]) for example in examples] for examples in groups]
+    changed = {
+        environment: environment.having(vectors=vectors[environment.factors])
+        for environment in environments
+    }
+    return [
+        [replace(example, environment=changed[example.environment]) for example in examples]
+        for examples in groups
+    ]

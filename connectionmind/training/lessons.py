@@ -43,12 +43,16 @@ def lessons_of(examples: Examples, predict: Predict | None, most_likes: int, see
     used = sum(_likes(fold) >= (1 - MOST_WITHHELD) * _likes(folds[0]) for fold in folds)
     while used > 1 and not _in_folds(examples.validation, folds[used - 1 : used]):
         used -= 1
-    while not (_in_folds(examples.training, folds[:used]) and _in_folds(examples.validation, folds[:used])):
+    while not (
+        _in_folds(examples.training, folds[:used]) and _in_folds(examples.validation, folds[:used])
+    ):
         used += 1
     graph = folds[used - 1].graph
     training = _in_folds(examples.training, folds[:used])
     validation = _in_folds(examples.validation, folds[:used])
-    return Lessons(training, validation, Sentences.of(graph, AHEAD[predict], most_likes, seed), graph)
+    return Lessons(
+        training, validation, Sentences.of(graph, AHEAD[predict], most_likes, seed), graph
+    )
 
 
 def _of_some_users(examples: Examples, most_likes: int, seed: int) -> Lessons:
@@ -63,7 +67,9 @@ def _of_some_users(examples: Examples, most_likes: int, seed: int) -> Lessons:
             break
     training = [example for example in examples.training if example.user in users]
     withheld = _hidden_by_user([*training, *examples.validation])
-    sentences = Sentences.of(first.graph, None, most_likes, seed).changed(added=first.hidden, removed=withheld)
+    sentences = Sentences.of(first.graph, None, most_likes, seed).changed(
+        added=first.hidden, removed=withheld
+    )
     return Lessons(training, examples.validation, sentences, first.graph)
 
 

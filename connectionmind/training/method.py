@@ -32,7 +32,9 @@ class Method:
     ) -> Method:
         """`features` join the built-in ones. Another model's student comes without that model's vectors."""
         policy = DEFAULT_POLICY if policy == EARLIER_DEFAULT_POLICY else policy
-        return cls(policy, student and unguided(student), features=FEATURES | dict(features or {}), **parts)
+        return cls(
+            policy, student and unguided(student), features=FEATURES | dict(features or {}), **parts
+        )
 
     def __post_init__(self) -> None:
         names = {getattr(reward, "__name__", "") for reward in self.rewards} - {""}

@@ -87,7 +87,11 @@ class Model:
     def graph_policy(self) -> GraphPolicy | None:
         """The graph language model, if one was trained."""
         if self.loaded_graph_policy is None and self.stored and self.stored.has(GRAPH_MODEL):
-            ranker = self.student.ranker if isinstance(self.student, GraphStudent | Guided) else self.student
+            ranker = (
+                self.student.ranker
+                if isinstance(self.student, GraphStudent | Guided)
+                else self.student
+            )
             self.loaded_graph_policy = GraphPolicy.load(self.part(GRAPH_MODEL), ranker)
         return self.loaded_graph_policy
 
@@ -141,7 +145,11 @@ class Model:
     @property
     def tasks(self) -> list[str]:
         """The optional tasks that it was trained for."""
-        return [name for name in TASKS if name in self.loaded_tasks or (self.stored and self.stored.has(name))]
+        return [
+            name
+            for name in TASKS
+            if name in self.loaded_tasks or (self.stored and self.stored.has(name))
+        ]
 
     def task(self, name: str, backend: str = "transformers") -> Any:
         """The Cascade of "viewing", the Search of "query" or the Planner of "plans"."""

@@ -36,8 +36,17 @@ def train_all(
         raise OptionError(f"minutes must be above zero, not {minutes}")
     check_tasks(tasks, dataset)
     share = math.inf if minutes is None else 60 * minutes / (1 + len(set(tasks)))
-    run = fingerprint(*dataset.tables.values(), dataset.predict, method.policy, settings, seed, minutes) if work else ""
-    cache, deadline = Cache(work / run if work and method.is_built_in else None), time.monotonic() + share
+    run = (
+        fingerprint(
+            *dataset.tables.values(), dataset.predict, method.policy, settings, seed, minutes
+        )
+        if work
+        else ""
+    )
+    cache, deadline = (
+        Cache(work / run if work and method.is_built_in else None),
+        time.monotonic() + share,
+    )
     model = Training(dataset, method, settings, seed, cache, deadline).model()
     for name in (name for name in TASKS if name in tasks):
         deadline += share
@@ -49,14 +58,20 @@ def check_tasks(names: Collection[str], dataset: Dataset) -> None:
     """Whatever can be refused before the minutes that the other phases take."""
     for name in names:
         if "RANK" in os.environ:
-            raise OptionError("the optional stages train in one process; run train without accelerate launch")
+            raise OptionError(
+                "the optional stages train in one process; run train without accelerate launch"
+            )
         try:
             task_named(name).check(dataset)
         except DataError as error:
-            raise DataError(f"{error}. If the model has this stage already, --drop {name} goes without it") from error
+            raise DataError(
+                f"{error}. If the model has this stage already, --drop {name} goes without it"
+            ) from error
 
 
-def add_task(model: Model, name: str, settings: Any, cache: Cache, deadline: float = math.inf) -> None:
+def add_task(
+    model: Model, name: str, settings: Any, cache: Cache, deadline: float = math.inf
+) -> None:
     log.info("The %s stage", name)
     task, started = task_named(name), time.monotonic()
 
@@ -65,17 +80,29 @@ def add_task(model: Model, name: str, settings: Any, cache: Cache, deadline: flo
         (path / "report.json").write_text(json.dumps(trained.report), encoding="utf-8")
 
     def read(path: Path) -> Trained:
-        return Trained(task.read(path, model, "transformers"), json.loads((path / "report.json").read_text("utf-8")))
+        return Trained(
+            task.read(path, model, "transformers"),
+            json.loads((path / "report.json").read_text("utf-8")),
+        )
 
     with noting_cuts(name, model.report.setdefault("cut_short", [])):
-        part, report = cache.get(name, lambda: task.train(model, settings, model.report["seed"], deadline), write, read)
+        part, report = cache.get(
+            name, lambda: task.train(model, settings, model.report["seed"], deadline), write, read
+        )
     attach(model, name, Trained(part, report | {"settings": asdict(settings)}))
     model.report["seconds"][name] = round(time.monotonic() - started, 1)
 
 
 def with_stored_settings(settings: Settings, report: Mapping[str, Any]) -> Settings:
     """Each optional task that `settings` leaves at its defaults takes those with which `report`'s was trained."""
-    stored = {name: report[name]["settings"] for name in TASKS if "settings" in report.get(name, {})}
+    stored = {
+        name: report[name]["settings"] for name in TASKS if "settings" in report.get(name, {})
+    }
     return replace(
-        settings, **{name: stored[name] for name in stored if getattr(settings, name) == getattr(Settings(), name)}
+        settings,
+        **{
+            name: stored[name]
+            for name in stored
+            if getattr(settings, name) == getattr(Settings(), name)
+        },
     )

@@ -32,7 +32,13 @@ from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import Checkpoints, Phase, is_past, share_of, step_count
 from connectionmind.support.hardware import process_count
 from connectionmind.support.progress import log
-from connectionmind.training.examples import FEWEST_EXAMPLES, changed, scores_of, too_little_data, walked
+from connectionmind.training.examples import (
+    FEWEST_EXAMPLES,
+    changed,
+    scores_of,
+    too_little_data,
+    walked,
+)
 from connectionmind.training.settings import Settings
 
 WARM_UP_SHARE, RANKER_RATE, HEAD_RATE = 0.15, 8e-3, 1e-2
@@ -54,7 +60,10 @@ class Wanderer:
         return [self._logits(walk.frontier, len(walk.graph.relations)) for walk in walks]
 
     def _logits(self, actions: Frontier, relations: int) -> Array:
-        whims, takes_detours = self._random.normal(0, 0.7, (2, relations)), self._random.random() < self._detours
+        whims, takes_detours = (
+            self._random.normal(0, 0.7, (2, relations)),
+            self._random.random() < self._detours,
+        )
         return (
             actions.prior
             + whims[0, actions.relation]
@@ -63,7 +72,9 @@ class Wanderer:
         )
 
 
-def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadline: float) -> Checkpoints:
+def fit_ranker(
+    examples: Sequence[Example], settings: Settings, seed: int, deadline: float
+) -> Checkpoints:
     """Twice over: a second round, and the candidates worth learning from, depend on the ranker itself."""
     random, checkpoints = np.random.default_rng(seed), None
     first = examples[: max(int(WARM_UP_SHARE * len(examples)), 200)]
@@ -71,19 +82,37 @@ def fit_ranker(examples: Sequence[Example], settings: Settings, seed: int, deadl
         end = share_of(deadline, share)
         chosen = first
         if checkpoints:
-            warmed_up = shortlisted(GraphRanker(weights_of(checkpoints.model)), first, end, 2 * ranking.LEADING)
+            warmed_up = shortlisted(
+                GraphRanker(weights_of(checkpoints.model)), first, end, 2 * ranking.LEADING
+            )
             chosen = changed(examples, ranker=warmed_up)
         walks = walked(Wanderer(random), _on_several_budgets(chosen), random, share_of(end, 0.7))
-        samples = [sample for example, walk in walks if (sample := ranking.sample_of(walk, example.hidden, random))]
+        samples = [
+            sample
+            for example, walk in walks
+            if (sample := ranking.sample_of(walk, example.hidden, random))
+        ]
         if not checkpoints:
             if len(samples) < FEWEST_EXAMPLES:
-                raise too_little_data(f"{len(samples)} examples in which a hidden item can be reached")
+                raise too_little_data(
+                    f"{len(samples)} examples in which a hidden item can be reached"
+                )
             torch.manual_seed(seed)
             features = np.concatenate([sample.evidence.features for sample in samples])
             checkpoints = Checkpoints(RankerNetwork(examples[0].environment.graph, features))
         log.info("The %s: %s walks that reach a hidden item", name, f"{len(samples):,}")
-        steps = step_count(settings.ranker_epochs, len(samples), ranking.BATCH_SIZE, settings.fewest_steps)
-        phase = Phase(name, checkpoints, steps=steps, learning_rate=RANKER_RATE, seed=seed, checks=0, deadline=end)
+        steps = step_count(
+            settings.ranker_epochs, len(samples), ranking.BATCH_SIZE, settings.fewest_steps
+        )
+        phase = Phase(
+            name,
+            checkpoints,
+            steps=steps,
+            learning_rate=RANKER_RATE,
+            seed=seed,
+            checks=0,
+            deadline=end,
+        )
         ranking.train_ranker(checkpoints.model, samples, phase)
     assert checkpoints
     return checkpoints
@@ -109,12 +138,16 @@ def best_fixed_rule(examples: Sequence[Example], deadline: float = math.inf) -> 
     best = RuleWithout(())
     walks = walked(best, examples[:RULE_EXAMPLES], deadline=share_of(deadline, 0.15))
     scores, relations = zip(
-        *((example.ndcg(walk), walk.actions_read["relation"]) for example, walk in walks), strict=True
+        *((example.ndcg(walk), walk.actions_read["relation"]) for example, walk in walks),
+        strict=True,
     )
     quality, reads = np.mean(scores), Counter(np.concatenate(relations).tolist())
     for relation, _ in reads.most_common(RELATIONS_TRIED):
         trial = RuleWithout((*best.relations, relation))
-        if not is_past(deadline) and (score := scores_of(trial, examples[: len(scores)]).mean()) > quality:
+        if (
+            not is_past(deadline)
+            and (score := scores_of(trial, examples[: len(scores)]).mean()) > quality
+        ):
             best, quality = trial, score
     return best
 
@@ -130,8 +163,12 @@ def run_sft(
     random = np.random.default_rng(seed)
     if isinstance(policy, PretrainedPolicy):
         policy.guide = best_fixed_rule(examples, share_of(deadline, 0.15))
-    walks = walked(Wanderer(random), examples[: settings.sft_examples], random, share_of(deadline, 0.3))
-    rounds = [each for example, walk in walks for each in policy.demonstrations(example, walk, random)]
+    walks = walked(
+        Wanderer(random), examples[: settings.sft_examples], random, share_of(deadline, 0.3)
+    )
+    rounds = [
+        each for example, walk in walks for each in policy.demonstrations(example, walk, random)
+    ]
     log.info("SFT on shortest paths: %s turns", f"{len(rounds):,}")
     if not rounds:
         return
@@ -194,22 +231,44 @@ def run_grpo(
     )
 
 
-def taught_by(teacher: AnyPolicy, examples: Sequence[Example], deadline: float = math.inf) -> list[Demonstration]:
-    return distillation.demonstrations_of(walk for _, walk in walked(teacher, examples, deadline=deadline))
+def taught_by(
+    teacher: AnyPolicy, examples: Sequence[Example], deadline: float = math.inf
+) -> list[Demonstration]:
+    return distillation.demonstrations_of(
+        walk for _, walk in walked(teacher, examples, deadline=deadline)
+    )
 
 
 def distil(
-    checkpoints: Checkpoints, taught: Sequence[Demonstration], settings: Settings, seed: int, deadline: float = math.inf
+    checkpoints: Checkpoints,
+    taught: Sequence[Demonstration],
+    settings: Settings,
+    seed: int,
+    deadline: float = math.inf,
 ) -> None:
     if taught:
         log.info("Distilling the student from %s frontiers", f"{len(taught):,}")
-        steps = step_count(settings.student_epochs, len(taught), distillation.BATCH_SIZE, settings.fewest_steps)
-        phase = Phase("student", checkpoints, steps=steps, learning_rate=HEAD_RATE, seed=seed, deadline=deadline)
+        steps = step_count(
+            settings.student_epochs, len(taught), distillation.BATCH_SIZE, settings.fewest_steps
+        )
+        phase = Phase(
+            "student",
+            checkpoints,
+            steps=steps,
+            learning_rate=HEAD_RATE,
+            seed=seed,
+            deadline=deadline,
+        )
         distillation.distil(checkpoints.model, taught, phase)
 
 
 def with_scores_of(
-    teacher: Guided, student: Guided, examples: Sequence[Example], settings: Settings, seed: int, deadline: float
+    teacher: Guided,
+    student: Guided,
+    examples: Sequence[Example],
+    settings: Settings,
+    seed: int,
+    deadline: float,
 ) -> Guided:
     """The student, with the item gate under which its scores come nearest to the teacher's."""
     walks = walked(teacher, examples[:GATE_EXAMPLES], deadline=share_of(deadline, 0.5))

@@ -34,14 +34,19 @@ from connectionmind.students.network import weights_of
 from connectionmind.support.cache import Cache
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import Checkpoints, noting_cuts, share_of
-from connectionmind.support.hardware import agreed, describe_hardware, join_processes, of_first_process
+from connectionmind.support.hardware import (
+    agreed,
+    describe_hardware,
+    join_processes,
+    of_first_process,
+)
 from connectionmind.support.memory import release_freed
 from connectionmind.support.progress import log
 from connectionmind.training import phases, resuming
-from connectionmind.training.catalogue import Catalogue
 from connectionmind.training.examples import build_examples, changed, scores_of
 from connectionmind.training.folds import resolved
 from connectionmind.training.graph_model import GraphModelTraining, catching_up, with_vectors
+from connectionmind.training.graph_source import GraphSource
 from connectionmind.training.lessons import AHEAD, lessons_of
 from connectionmind.training.method import Method
 from connectionmind.training.model import Model
@@ -69,7 +74,13 @@ GUIDED_STUDENT = "student with the policy's scores"
 
 class Training:
     def __init__(
-        self, dataset: Dataset, method: Method, settings: Settings, seed: int, cache: Cache, deadline: float = math.inf
+        self,
+        dataset: Dataset,
+        method: Method,
+        settings: Settings,
+        seed: int,
+        cache: Cache,
+        deadline: float = math.inf,
     ) -> None:
         self.method, self.seed, self._cache, self._deadline = method, seed, cache, deadline
         self.settings = replace(settings, predict=resolved(settings.predict, dataset))
@@ -90,10 +101,13 @@ class Training:
         if self._pretrained and settings.vllm_rollouts and settings.grpo_steps:
             self.sampler = VllmRollouts(self._pretrained, seed, settings.vllm_options).current
         with self._timed("examples") as end:
-            self.catalogue = Catalogue(dataset, method.features, seed)
-            self._built = build_examples(self.catalogue, self.settings, seed, cache, end)
+            self.source = GraphSource(dataset, method.features, seed)
+            self._built = build_examples(self.source, self.settings, seed, cache, end)
             self.examples, self.validation = self._built.training, self._built.validation
-            self.factor_settings, self.budget = self._built.factor_settings, self.examples[0].environment.budget
+            self.factor_settings, self.budget = (
+                self._built.factor_settings,
+                self.examples[0].environment.budget,
+            )
 
     def model(self, keep_examples: bool = False) -> Model:
         """The ranker, pretraining, SFT, GRPO, distillation, and then the graph and the pretraining on all the data."""
@@ -106,8 +120,10 @@ class Training:
             kept = dict.fromkeys(kept, baseline)
             self.graph_policy = None
         report: dict[str, Any] = {
-            "data": self.catalogue.dataset.summary(),
-            "policy": self.method.policy if isinstance(self.method.policy, str) else type(policy).__name__,
+            "data": self.source.dataset.summary(),
+            "policy": self.method.policy
+            if isinstance(self.method.policy, str)
+            else type(policy).__name__,
             "seed": self.seed,
             "hardware": describe_hardware(),
             "settings": self.settings.of_plain_training(),
@@ -117,18 +133,25 @@ class Training:
             "validation_ndcg@10": self.scores,
             "kept": kept,
             "graph_model_ranks": self._graph_model_ranks,
-            **routing(policy, student, changed(self.policys_examples, ranker=student), self._of_baselines()),
+            **routing(
+                policy,
+                student,
+                changed(self.policys_examples, ranker=student),
+                self._of_baselines(),
+            ),
             "curves": self.curves,
             "seconds": self.seconds,
             "cut_short": self.cut_short,
         }
-        if not keep_examples:  # they hold the folds' graphs, each nearly as large as the one that is built now
+        if (
+            not keep_examples
+        ):  # they hold the folds' graphs, each nearly as large as the one that is built now
             del self.examples, self.validation, self.lessons, self.compared, self._built
             self._corpus = None
-            release_freed(self.catalogue.dataset.interactions.height)
+            release_freed(self.source.dataset.interactions.height)
         log.info("Building the graph of all the data")
         with self._timed("graph"):
-            whole = self.catalogue.environment(self.catalogue.graph(), self.factor_settings, self.budget)
+            whole = self.source.environment(self.source.graph(), self.factor_settings, self.budget)
         graph_policy = None
         if self.graph_policy:
             graph_policy, student = self._caught_up(self.graph_policy, student, whole)
@@ -140,7 +163,7 @@ class Training:
             report,
             given_policy=None if self.method.policy == DEFAULT_POLICY else policy,
             loaded_graph_policy=graph_policy,
-            loaded_dataset=self.catalogue.dataset,
+            loaded_dataset=self.source.dataset,
         )
         if self._pretrained:
             self._pretrained.ranks_with = model.agents_ranker
@@ -153,7 +176,9 @@ class Training:
 
         def fit() -> dict[str, Any]:
             checkpoints = phases.fit_ranker(self.examples, self.settings, self.seed, end)
-            ranker = phases.shortlisted(GraphRanker(weights_of(checkpoints.model)), self.examples, end)
+            ranker = phases.shortlisted(
+                GraphRanker(weights_of(checkpoints.model)), self.examples, end
+            )
             weights = {name: values.tolist() for name, values in ranker.weights.items()}
             return {"weights": weights, "curves": checkpoints.curves}
 
@@ -161,7 +186,9 @@ class Training:
             # Sums over threads round differently in each process, and all must teach the policy for one ranker.
             fitted = of_first_process(self._cache.json("ranker", fit))
         self.curves |= fitted["curves"]
-        return GraphRanker({name: np.array(values, np.float32) for name, values in fitted["weights"].items()})
+        return GraphRanker(
+            {name: np.array(values, np.float32) for name, values in fitted["weights"].items()}
+        )
 
     def compare_with_rule(self) -> None:
         """Settles the depth and the policy's examples. Scores the fixed rule under the ranker, and the baselines."""
@@ -174,11 +201,17 @@ class Training:
                 shallow = self.budget._replace(depth=1)
                 in_one_round = scores_of(Rule(), changed(self.validation, budget=shallow))
                 roaming = phases.Wanderer(np.random.default_rng(self.seed), detours=1)
-                if not _pays(rule, in_one_round) and not _pays(scores_of(roaming, self.validation), in_one_round):
+                if not _pays(rule, in_one_round) and not _pays(
+                    scores_of(roaming, self.validation), in_one_round
+                ):
                     rule, self.budget = in_one_round, shallow
-            in_one_round_each = self.budget._replace(depth=1, expansions=max(self.budget.expansions, 64))
+            in_one_round_each = self.budget._replace(
+                depth=1, expansions=max(self.budget.expansions, 64)
+            )
             self._by_example = {
-                name: scores_of(baseline, changed(self.validation, ranker=baseline, budget=in_one_round_each))
+                name: scores_of(
+                    baseline, changed(self.validation, ranker=baseline, budget=in_one_round_each)
+                )
                 for name, baseline in BASELINES.items()
             } | {"rule": rule}
         self.examples = changed(self.examples, budget=self.budget)
@@ -187,7 +220,9 @@ class Training:
         self.lessons, self.compared = self.examples, self.validation
         if isinstance(self.method.policy, str):
             built = replace(self._built, training=self.examples, validation=self.validation)
-            lessons = lessons_of(built, self.settings.predict, self.settings.graph_model.predictions, self.seed)
+            lessons = lessons_of(
+                built, self.settings.predict, self.settings.graph_model.predictions, self.seed
+            )
             self.lessons, self.compared = lessons.training, lessons.validation
             self._corpus = self._graph_model.corpus(lessons.sentences, lessons.graph)
             self._likes_read = len(lessons.sentences.items)
@@ -207,8 +242,12 @@ class Training:
             policy.model = merged(policy.model)
             if is_rounded:  # merging has changed the model, and what is saved is what counts
                 checkpoints.check_instead(f"{checkpoints.kept}, merged")
-        if policy is not self.graph_policy and len(few := self.policys_examples) < len(self.compared):
-            self.scores[f"rule, on the policy's {len(few):,} examples"] = float(scores_of(Rule(), few).mean())
+        if policy is not self.graph_policy and len(few := self.policys_examples) < len(
+            self.compared
+        ):
+            self.scores[f"rule, on the policy's {len(few):,} examples"] = float(
+                scores_of(Rule(), few).mean()
+            )
         self.scores |= checkpoints.scores
         self.curves |= checkpoints.curves
         return policy, checkpoints.kept
@@ -225,8 +264,12 @@ class Training:
             learner = self.graph_learner()
             checkpoints = self.taught(learner, usual, "graph-model-")
             self.graph_policy = self._with_shortlist(learner.served().on_the_rules_lists())
-            self.scores["graph model" + ON_THE_RULES_LISTS] = agreed(self.validated(self.graph_policy))
-            self.curves |= {f"graph model's {name}": curve for name, curve in checkpoints.curves.items()}
+            self.scores["graph model" + ON_THE_RULES_LISTS] = agreed(
+                self.validated(self.graph_policy)
+            )
+            self.curves |= {
+                f"graph model's {name}": curve for name, curve in checkpoints.curves.items()
+            }
         self._pretrained.ranks_with = self.graph_policy if self._graph_model_ranks else None
         return self._pretrained
 
@@ -250,8 +293,19 @@ class Training:
             return checkpoints
         self.teach_by_sft(policy, checkpoints, settings, prefix)
         with self._timed("grpo") as end:
-            arguments = policy, checkpoints, self.lessons, self.method.rewards, settings, self.seed, end, self.sampler
-            resuming.run_phase(self._cache, f"{prefix}grpo", checkpoints, partial(phases.run_grpo, *arguments))
+            arguments = (
+                policy,
+                checkpoints,
+                self.lessons,
+                self.method.rewards,
+                settings,
+                self.seed,
+                end,
+                self.sampler,
+            )
+            resuming.run_phase(
+                self._cache, f"{prefix}grpo", checkpoints, partial(phases.run_grpo, *arguments)
+            )
         if not checkpoints.scores:
             checkpoints.check("untrained")
         checkpoints.restore_best()
@@ -261,7 +315,9 @@ class Training:
         self, policy: LanguagePolicy, checkpoints: Checkpoints, settings: Settings, prefix: str = ""
     ) -> None:
         with self._timed("sft") as end:
-            sft = partial(phases.run_sft, policy, checkpoints, self.lessons, settings, self.seed, end)
+            sft = partial(
+                phases.run_sft, policy, checkpoints, self.lessons, settings, self.seed, end
+            )
             resuming.run_phase(self._cache, f"{prefix}sft", checkpoints, sft)
 
     def student(self, teacher: AnyPolicy) -> tuple[Student, str]:
@@ -283,13 +339,25 @@ class Training:
             self.scores |= checkpoints.scores
             self.curves |= checkpoints.curves
             if checkpoints.scores and self._gains(checkpoints.kept, kept):
-                student, kept = GraphStudent(self.ranker, ExpansionHead(weights_of(head))), checkpoints.kept
+                student, kept = (
+                    GraphStudent(self.ranker, ExpansionHead(weights_of(head))),
+                    checkpoints.kept,
+                )
 
             # Where the graph model adds nothing to the ranker, neither can an imitation of it.
             if self.graph_policy and self._corpus and self._graph_model_ranks:
-                reader = self._graph_model.reader(self.graph_policy, self._corpus, share_of(end, 0.6))
-                guided = Guided(self.ranker, student.head, reader, {"item_gate": self.graph_policy.gates["item_gate"]})
-                guided = phases.with_scores_of(self.graph_policy, guided, examples, self.settings, self.seed, end)
+                reader = self._graph_model.reader(
+                    self.graph_policy, self._corpus, share_of(end, 0.6)
+                )
+                guided = Guided(
+                    self.ranker,
+                    student.head,
+                    reader,
+                    {"item_gate": self.graph_policy.gates["item_gate"]},
+                )
+                guided = phases.with_scores_of(
+                    self.graph_policy, guided, examples, self.settings, self.seed, end
+                )
                 guided = phases.shortlisted(guided, self.lessons, end)
                 self.scores[GUIDED_STUDENT] = agreed(
                     float(scores_of(guided, changed(self.compared, ranker=guided)).mean())
@@ -351,7 +419,9 @@ class Training:
         )
         return best if is_better and self.method == Method() else None
 
-    def _caught_up(self, policy: GraphPolicy, student: Student, whole: Environment) -> tuple[GraphPolicy, Student]:
+    def _caught_up(
+        self, policy: GraphPolicy, student: Student, whole: Environment
+    ) -> tuple[GraphPolicy, Student]:
         """The graph model, and any reader of the student's, after a while on the likes that the folds hid."""
         with self._timed("catching up") as end:
             most = self.settings.graph_model.predictions
@@ -361,7 +431,8 @@ class Training:
             policy = self._graph_model.caught_up(policy, corpus, share_of(end, 0.8), of_model)
             if isinstance(student, Guided) and isinstance(student.reader, FadingReader):
                 student = replace(
-                    student, reader=self._graph_model.reader(policy, corpus, end, of_reader, student.reader)
+                    student,
+                    reader=self._graph_model.reader(policy, corpus, end, of_reader, student.reader),
                 )
         return policy, student
 
@@ -388,7 +459,9 @@ class Training:
 
 def _pays(in_two_rounds: Array, in_one_round: Array) -> bool:
     gains_enough = in_two_rounds.mean() >= (1 + LEAST_GAIN) * in_one_round.mean()
-    return gains_enough and (len(in_one_round) < FEWEST_COMPARED or _beats(in_two_rounds, in_one_round))
+    return gains_enough and (
+        len(in_one_round) < FEWEST_COMPARED or _beats(in_two_rounds, in_one_round)
+    )
 
 
 def _beats(ours: Array, theirs: Array) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.exploration.factors import FactorSettings
 from connectionmind.graphs.activity import activity_ranks
-from connectionmind.training.catalogue import Catalogue
+from connectionmind.training.graph_source import GraphSource
 from connectionmind.training.model import Model
 from connectionmind.training.stages import Trained, task_named
 
@@ -18,9 +18,9 @@ def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
     The graph language model loses the words that went with them.
     """
     old, factors = model.environment, FactorSettings(**model.report["tuned"]["factors"])
-    catalogue = Catalogue(dataset, old.features, model.report["seed"])
-    graph = catalogue.graph(codes_of=old.graph)
-    environment = replace(catalogue.environment(graph, factors, old.budget), ranker=old.ranker)
+    source = GraphSource(dataset, old.features, model.report["seed"])
+    graph = source.graph(codes_of=old.graph)
+    environment = replace(source.environment(graph, factors, old.budget), ranker=old.ranker)
     if graph_policy := model.graph_policy:
         graph_policy = graph_policy.with_vocabulary(graph_policy.vocabulary.still_in(graph))
         environment = replace(environment, vectors=graph_policy.item_vectors(graph))
@@ -38,7 +38,13 @@ def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
     )
     for name in model.tasks:
         model.task(name).write_part(scratch / name)
-        attach(fresh, name, Trained(task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]))
+        attach(
+            fresh,
+            name,
+            Trained(
+                task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]
+            ),
+        )
     return fresh
 
 

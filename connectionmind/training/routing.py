@@ -48,12 +48,22 @@ def routing(
     # A tenth of the examples are seldom enough to be sure of a gain, so all of them may vouch for it.
     is_better = (_is_clear(heavy) or _is_clear(everyone)) and (heavy["their_gain"] or 0) > 0
     by_example = {**others, "the student": of_student.scores, "the policy": of_policy.scores}
-    compared = {name: [float(scores.mean()), _standard_error(scores, witnesses)] for name, scores in by_example.items()}
-    return {"policy_share": HEAVY_SHARE if is_better else 0.0, "routing": rows, "compared": compared}
+    compared = {
+        name: [float(scores.mean()), _standard_error(scores, witnesses)]
+        for name, scores in by_example.items()
+    }
+    return {
+        "policy_share": HEAVY_SHARE if is_better else 0.0,
+        "routing": rows,
+        "compared": compared,
+    }
 
 
 def _is_clear(row: dict[str, Any]) -> bool:
-    return row["routed_examples"] >= FEWEST_COMPARED and row["their_gain"] > ERRORS * row["standard_error"]
+    return (
+        row["routed_examples"] >= FEWEST_COMPARED
+        and row["their_gain"] > ERRORS * row["standard_error"]
+    )
 
 
 def _trial(route: AnyPolicy, examples: Sequence[Example], ranks: Array) -> Trial:
@@ -63,18 +73,26 @@ def _trial(route: AnyPolicy, examples: Sequence[Example], ranks: Array) -> Trial
     for first, last in pairwise(SHARES):
         if len(numbers := np.flatnonzero((first < ranks) & (ranks <= last))):
             started = time.perf_counter()
-            trial.scores[numbers] = scores_of(route, [examples[number] for number in numbers.tolist()])
+            trial.scores[numbers] = scores_of(
+                route, [examples[number] for number in numbers.tolist()]
+            )
             trial.seconds[numbers] = (time.perf_counter() - started) / len(numbers)
     return trial
 
 
-def _outcome(share: float, is_routed: Array, witnesses: Array, of_policy: Trial, of_student: Trial) -> dict[str, Any]:
+def _outcome(
+    share: float, is_routed: Array, witnesses: Array, of_policy: Trial, of_student: Trial
+) -> dict[str, Any]:
     gains = (of_policy.scores - of_student.scores)[is_routed]
     return {
         "share": share,
         "ndcg@10": float(np.where(is_routed, of_policy.scores, of_student.scores).mean()),
         "time": round(
-            float(np.where(is_routed, of_policy.seconds, of_student.seconds).sum() / of_student.seconds.sum()), 2
+            float(
+                np.where(is_routed, of_policy.seconds, of_student.seconds).sum()
+                / of_student.seconds.sum()
+            ),
+            2,
         ),
         "routed_examples": len(gains),
         "their_gain": float(gains.mean()) if len(gains) else None,

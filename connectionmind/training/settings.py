@@ -100,11 +100,17 @@ class Settings:
         """From a TOML file, or a preset by name."""
         presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
         try:
-            values = tomllib.loads(presets.get(str(source), Path(source)).read_text(encoding="utf-8-sig"))
+            values = tomllib.loads(
+                presets.get(str(source), Path(source)).read_text(encoding="utf-8-sig")
+            )
             if isinstance(values.get("budget"), dict):
-                raise OptionError("the budget is one number of expansions, as in budget = 32, and not a table")
+                raise OptionError(
+                    "the budget is one number of expansions, as in budget = 32, and not a table"
+                )
             return cls(**values)
         except FileNotFoundError as error:
-            raise OptionError(f"{source}: no such settings file, and not one of {', '.join(presets)}") from error
+            raise OptionError(
+                f"{source}: no such settings file, and not one of {', '.join(presets)}"
+            ) from error
         except ValueError as error:
             raise OptionError(f"{source}: {error}") from error

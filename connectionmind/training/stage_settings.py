@@ -6,7 +6,9 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from connectionmind.support.validation import validated
 
-Addition = Literal["trigger layer", "trigger attention", "trigger gate", "category histories", "VAE"]
+Addition = Literal[
+    "trigger layer", "trigger attention", "trigger gate", "category histories", "VAE"
+]
 Injection = Literal["gate", "input", "output", "none"]
 
 

@@ -52,7 +52,9 @@ class Task(NamedTuple):
     """Takes the part's folder of format 1 or 2, the base that was trained anew, and the task's own settings."""
     graph: Callable[[Any, Base], Graph] | None = None
     """The base's graph with the edges that the part adds."""
-    with_items: Callable[[Any, Graph, dict[int, str | None]], tuple[Any, list[tuple[Array, Array]]]] | None = None
+    with_items: (
+        Callable[[Any, Graph, dict[int, str | None]], tuple[Any, list[tuple[Array, Array]]]] | None
+    ) = None
     """Takes the part and posted items' texts. Gives a part that knows them, and their neighbours and cosines."""
 
 
@@ -65,4 +67,6 @@ def task_named(name: str) -> Task:
 
 def require_learned(name: str, report: dict[str, Any]) -> None:
     if not report.get("learned", True):
-        raise NotTrainedError(f"the {name} stage learned nothing in its training; train it for longer, or on more data")
+        raise NotTrainedError(
+            f"the {name} stage learned nothing in its training; train it for longer, or on more data"
+        )

@@ -26,13 +26,27 @@ GATES = "item_gate", "list_gate"
 def test_both_ways_give_the_same_answers(which, request):
     model = request.getfixturevalue(which)
     first, second, third = (entry.item for entry in model.recommend("member-1", 3, "student"))
-    model.post(WithdrawItem(item=first), Availability(item=second, available=False), NewItem(item="novel", title="New"))
-    model.post(*(Interaction(user=f"member-{number}", item=item) for number in (2, 3) for item in (third, "novel")))
+    model.post(
+        WithdrawItem(item=first),
+        Availability(item=second, available=False),
+        NewItem(item="novel", title="New"),
+    )
+    model.post(
+        *(
+            Interaction(user=f"member-{number}", item=item)
+            for number in (2, 3)
+            for item in (third, "novel")
+        )
+    )
     random = np.random.default_rng(0)
     trained = model.model.graph_policy
-    head = ExpansionHead({**trained.head.weights, "output.weight": random.normal(size=(1, 48)).astype(np.float32)})
+    head = ExpansionHead(
+        {**trained.head.weights, "output.weight": random.normal(size=(1, 48)).astype(np.float32)}
+    )
     whole = {name: values for name, values in trained.ranker.weights.items() if name not in SHORT}
-    gates = {name: random.normal(0, 0.3, trained.gates[name].shape).astype(np.float32) for name in GATES}
+    gates = {
+        name: random.normal(0, 0.3, trained.gates[name].shape).astype(np.float32) for name in GATES
+    }
     reader = FadingReader(weights_of(FadingMeans(model.environment.vectors.stored.shape[1], 16)))
 
     compared = 0
@@ -43,7 +57,12 @@ def test_both_ways_give_the_same_answers(which, request):
         guided = Guided(ranker, head, reader, own_gates | {"list_gate": 0 * gates["list_gate"]})
         graph_policy = replace(trained, ranker=ranker, head=head, gates=own_gates)
         budget = model.environment.budget._replace(expansions=expansions, depth=depth)
-        for student, policy in ((plain, plain), (plain, Rule()), (guided, guided), (guided, graph_policy)):
+        for student, policy in (
+            (plain, plain),
+            (plain, Rule()),
+            (guided, guided),
+            (guided, graph_policy),
+        ):
             environment = model.environment.having(ranker=student, budget=budget)
             for user in model.graph.nodes.known("user", model.users()[::4]):
                 if at_once := in_one_call(environment, policy, user, 7, "policy"):

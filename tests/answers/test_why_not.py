@@ -63,19 +63,29 @@ def test_each_bar_is_named(model):
         assert model.explain(USER, item, **asked).verdict == f"No: {cause}."
     assert "No path of up to 3 hops" in model.explain(USER, "unwatched").standing
     capped = next(
-        item for item in items(model.recommend(USER)) if item not in items(model.recommend(USER, cap={"category": 1}))
+        item
+        for item in items(model.recommend(USER))
+        if item not in items(model.recommend(USER, cap={"category": 1}))
     )
     told = model.explain(USER, capped, cap={"category": 1})
-    assert "the cap on category" in told.verdict and "Without the cap, it would be number" in told.standing
+    assert (
+        "the cap on category" in told.verdict
+        and "Without the cap, it would be number" in told.standing
+    )
 
 
 def test_a_larger_budget_is_named_where_it_works_and_nowhere_else(model):
-    wider = {budget: items(model.recommend(USER, route="student", budget=budget)) for budget in 2 ** np.arange(1, 10)}
+    wider = {
+        budget: items(model.recommend(USER, route="student", budget=budget))
+        for budget in 2 ** np.arange(1, 10)
+    }
     named = 0
     for item in items(model.recommend(USER, 60, "student")):
         told = model.explain(USER, item, "student", budget=1)
         remedy = re.search(r"With a budget of (\d+), it would be number (\d+)", told.standing)
-        assert bool(remedy) == (not told.is_listed and any(item in listed for listed in wider.values()))
+        assert bool(remedy) == (
+            not told.is_listed and any(item in listed for listed in wider.values())
+        )
         if remedy:
             assert wider[int(remedy[1])][int(remedy[2]) - 1] == item
             named += 1
@@ -85,8 +95,13 @@ def test_a_larger_budget_is_named_where_it_works_and_nowhere_else(model):
 def test_the_gap_is_the_ratio_of_the_scores(model):
     answer = model.recommend(USER, 30)
     told = model.explain(USER, answer[29].item)
-    gap = float(re.search(r"It would need ([\d.]+) times its score to pass number 10", told.standing)[1])
-    assert gap == pytest.approx(answer[9].score / answer[29].score, rel=0.05) and answer[9].title in told.standing
+    gap = float(
+        re.search(r"It would need ([\d.]+) times its score to pass number 10", told.standing)[1]
+    )
+    assert (
+        gap == pytest.approx(answer[9].score / answer[29].score, rel=0.05)
+        and answer[9].title in told.standing
+    )
     assert model.explain(USER, answer[29].item, k=30).verdict == "Yes: it is number 30."
 
 
@@ -94,7 +109,8 @@ def test_connections_that_the_walk_did_not_read_are_set_apart(model, model_folde
     told = next(
         told
         for item in split.train.items["item"]
-        if (told := model.explain(USER, item, budget=1)).unused_paths and "did not reach" in told.verdict
+        if (told := model.explain(USER, item, budget=1)).unused_paths
+        and "did not reach" in told.verdict
     )
     assert (told.paths, told.reason) == ([], "Not recommended")
     printed = cli("explain", model_folder, "--user", USER, "--item", told.item, "--budget", 1)[1]
@@ -114,7 +130,10 @@ def test_the_replay_ends_in_the_list(model, asked):
 
 
 def test_an_explanation_and_a_replay_in_context_are_of_that_list(city_model):
-    for asked in ({"query": "pub", "where": ["category=Theatre"]}, {"viewing": "Pub-3-1", "cap": ["category=1"]}):
+    for asked in (
+        {"query": "pub", "where": ["category=Theatre"]},
+        {"viewing": "Pub-3-1", "cap": ["category=1"]},
+    ):
         answer = city_model.recommend("member-1", 3, **asked)
         told = city_model.explain("member-1", answer[0].item, k=3, **asked)
         assert (told.rank, told.reason, told.paths) == (1, answer[0].reason, answer[0].paths)
@@ -130,10 +149,14 @@ def test_why_it_fell_since_a_time(own_model):
     liked = items(own_model.recommend(USER, 60, "student"))[-8:]
     own_model.post(*(Interaction(user=USER, item=item, time="2026-01-01") for item in liked))
     after = items(own_model.recommend(USER, 200, "student"))
-    rank, fallen = next((rank, each) for rank, each in enumerate(before, 1) if after.index(each.item) + 1 > rank)
+    rank, fallen = next(
+        (rank, each) for rank, each in enumerate(before, 1) if after.index(each.item) + 1 > rank
+    )
     told = own_model.explain(USER, fallen.item, "student", since="2025-12-31")
     assert (told.earlier.rank, told.earlier.paths) == (rank, fallen.paths)
-    assert told.change.startswith(f"It fell from number {rank} as of 2025-12-31 to number {told.rank}.")
+    assert told.change.startswith(
+        f"It fell from number {rank} as of 2025-12-31 to number {told.rank}."
+    )
     assert "has since liked 8 more items" in told.change and "It was passed by" in told.change
     own_model.post(Interaction(user="late", item="film-9", time="2026-01-01"))
     assert "cannot be compared" in own_model.explain("late", "film-10", since="2025-12-31").change
@@ -149,10 +172,13 @@ def test_why_it_fell_since_the_previous_model(own_model, split, tmp_path, cli):
     for rank, entry in enumerate(own_model.recommend(USER, 3), 1):
         told = model.explain(USER, entry.item, since="previous")
         assert (told.earlier.rank, told.earlier.paths) == (rank, entry.paths)
-        assert f"number {rank} under the previous model" in told.change and f'"{gone}"' not in json.dumps(
-            told.to_dict()
+        assert (
+            f"number {rank} under the previous model" in told.change
+            and f'"{gone}"' not in json.dumps(told.to_dict())
         )
-    printed = cli("explain", tmp_path / "model", "--user", USER, "--item", entry.item, "--since", "previous")[1]
+    printed = cli(
+        "explain", tmp_path / "model", "--user", USER, "--item", entry.item, "--since", "previous"
+    )[1]
     assert told.change in printed
 
 
@@ -160,5 +186,7 @@ def test_why_it_fell_since_the_previous_model(own_model, split, tmp_path, cli):
 def test_a_stored_model_can_look_back(version, tmp_path):
     source = Path(__file__).parent.parent / "storage" / f"format-{version}" / "model"
     model = Recommender.load(shutil.copytree(source, tmp_path / "model"))
-    now, then = (model.match("user:*", "interacted", as_of=time, limit=99) for time in (None, "2100-01-01"))
+    now, then = (
+        model.match("user:*", "interacted", as_of=time, limit=99) for time in (None, "2100-01-01")
+    )
     assert then == now and now.nodes

@@ -79,7 +79,15 @@ def postgres():
             "--no-locale",
             "--no-sync",
         )
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -c timezone=Asia/Kolkata")
+        run(
+            "pg_ctl",
+            "start",
+            "-w",
+            "-l",
+            "log",
+            "-o",
+            f"-h 127.0.0.1 -p {port} -k '' -c timezone=Asia/Kolkata",
+        )
         try:
             yield f"postgresql://shop:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
         finally:
@@ -107,11 +115,16 @@ def test_a_missing_or_unclear_table_is_named(tmp_path):
         tmp_path / "a.db",
         "CREATE TABLE orders (user, item); CREATE TABLE logins (x); INSERT INTO orders VALUES (1, 2);",
     )
-    with pytest.raises(DataError, match="but logins, orders; name the log with --table interactions=NAME"):
+    with pytest.raises(
+        DataError, match="but logins, orders; name the log with --table interactions=NAME"
+    ):
         read_dataset(path)
     with pytest.raises(DataError, match="no table 'x; DROP TABLE orders'"):
         read_dataset(path, ReadOptions(tables={"interactions": "x; DROP TABLE orders"}))
-    assert "tables not used: logins" in read_dataset(path, ReadOptions(tables={"interactions": "ORDERS"})).summary()
+    assert (
+        "tables not used: logins"
+        in read_dataset(path, ReadOptions(tables={"interactions": "ORDERS"})).summary()
+    )
     with pytest.raises(DataError, match="no such SQLite file"):
         read_dataset(f"sqlite:///{tmp_path}/absent.db")
     path.write_bytes(path.read_bytes()[:200])

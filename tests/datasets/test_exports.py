@@ -19,11 +19,17 @@ def items_in(*cells, **options):
 
 def categories_of(*cells, **options):
     items = {"item": range(44, 44 + len(cells)), "genres": list(cells)}
-    return Dataset.from_frames(LOG, items=items, options=ReadOptions(**options)).items["category"].to_list()
+    return (
+        Dataset.from_frames(LOG, items=items, options=ReadOptions(**options))
+        .items["category"]
+        .to_list()
+    )
 
 
 def test_each_side_table_says_how_much_of_the_log_it_covers():
-    summary = Dataset.from_frames(LOG, items={"item": [44, 99]}, friends={"user": ["ann"], "friend": ["bob"]}).summary()
+    summary = Dataset.from_frames(
+        LOG, items={"item": [44, 99]}, friends={"user": ["ann"], "friend": ["bob"]}
+    ).summary()
     assert "items: covers 1 of the log's 2 items (50%)" in summary
     assert "friends: covers 2 of the log's 2 users (100%)" in summary
 
@@ -31,11 +37,24 @@ def test_each_side_table_says_how_much_of_the_log_it_covers():
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"items": {"ID": [44], "SKU": ["tee-1"]}}, "like 'tee-1'.*like '44'.*--column 'items.item=ID'"),
+        (
+            {"items": {"ID": [44], "SKU": ["tee-1"]}},
+            "like 'tee-1'.*like '44'.*--column 'items.item=ID'",
+        ),
         ({"tags": {"item": ["p44"], "tag": ["red"]}}, "tags: none of the log's items.*same ids"),
         ({"friends": {"user": ["1"], "friend": ["2"]}}, "friends: none of the log's users"),
         (
-            {"edges": [{"source_type": "product", "source": 44, "relation": "by", "target_type": "firm", "target": 1}]},
+            {
+                "edges": [
+                    {
+                        "source_type": "product",
+                        "source": 44,
+                        "relation": "by",
+                        "target_type": "firm",
+                        "target": 1,
+                    }
+                ]
+            },
             "no edge has a user or an item",
         ),
     ],
@@ -64,13 +83,21 @@ def test_a_category_may_hold_a_comma(tmp_path):
     cells = ["Clothing, Shoes & Jewelry", "Health, Fitness", "Toys"]
     assert categories_of(*cells) == cells
     items = {"item": [44, 45], "genres": ["Comedy, Dark", "Comedy, Romantic"]}
-    Dataset.from_frames(LOG, items=items, options=ReadOptions(lists={"genres": ""})).write_csv(tmp_path)
+    Dataset.from_frames(LOG, items=items, options=ReadOptions(lists={"genres": ""})).write_csv(
+        tmp_path
+    )
     assert read_dataset(tmp_path).items["category"].to_list() == items["genres"]
 
 
 @pytest.mark.parametrize("form", [" ".join, ",".join, "; ".join, "|".join, str, json.dumps])
 def test_a_list_of_items(form):
-    assert items_in(*map(form, (["N1", "N2", "N3"], ["N2", "N4"]))) == ["N1", "N2", "N3", "N2", "N4"]
+    assert items_in(*map(form, (["N1", "N2", "N3"], ["N2", "N4"]))) == [
+        "N1",
+        "N2",
+        "N3",
+        "N2",
+        "N4",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +137,9 @@ def test_a_list_of_events_is_a_row_for_each(tmp_path, name):
     path = tmp_path / name
     as_text = pl.DataFrame([row | {"events": json.dumps(row["events"])} for row in SESSIONS])
     typed = pl.DataFrame(SESSIONS)
-    {".jsonl": typed.write_ndjson, ".parquet": typed.write_parquet, ".csv": as_text.write_csv}[path.suffix](path)
+    {".jsonl": typed.write_ndjson, ".parquet": typed.write_parquet, ".csv": as_text.write_csv}[
+        path.suffix
+    ](path)
     for field in ("aid", "events.aid"):
         log = read_dataset(path, ReadOptions({"user": "session", "item": field})).interactions
         assert log.select("user", "item", pl.col("time") // 1000 % 1000).rows() == [
@@ -144,7 +173,9 @@ def test_a_placeholder_is_no_id(placeholder):
     assert dataset.dropped == {"interactions: an id is missing": 1}
 
 
-@pytest.mark.parametrize("twin", ["Zoë\xa0Reed", "Zoë\u202fReed", "Zoë Reed\u200b", "Zoe\u0308 Reed"])
+@pytest.mark.parametrize(
+    "twin", ["Zoë\xa0Reed", "Zoë\u202fReed", "Zoë Reed\u200b", "Zoe\u0308 Reed"]
+)
 def test_ids_that_print_alike_are_one_in_every_table(twin):
     dataset = Dataset.from_frames(
         {"user": [twin, "Zoë Reed"], "item": "a\xa0b"}, friends={"user": [twin], "friend": "x"}
@@ -176,4 +207,7 @@ def test_a_header_may_have_a_digit(tmp_path, third):
     with pytest.raises(DataError, match=r"no 'user' column among \['Email'.*user=NAME"):
         read_file(tmp_path, content)
     dataset = read_file(tmp_path, content, columns={"user": "1", "item": "2"})
-    assert dataset.liked_pairs().rows() == [("ann@a.org", "Mug")] and dataset.interactions["time"].count() == 1
+    assert (
+        dataset.liked_pairs().rows() == [("ann@a.org", "Mug")]
+        and dataset.interactions["time"].count() == 1
+    )

@@ -15,7 +15,11 @@ def of_kinds(cells, **options):
 def test_the_common_kinds_are_known_however_they_are_spelled():
     dataset = of_kinds(["Purchase", "addToCart", "skip", "BLOCK", "remove-from-cart", "impression"])
     assert dataset.interactions["strength"].to_list() == [1, 1, 0, DISLIKE, -1]
-    for said in ("dropped 1 from interactions: the kind is neutral", "as merely seen: 'skip'", "as dislikes: 'BLOCK'"):
+    for said in (
+        "dropped 1 from interactions: the kind is neutral",
+        "as merely seen: 'skip'",
+        "as dislikes: 'BLOCK'",
+    ):
         assert said in dataset.summary()
 
 
@@ -34,11 +38,20 @@ def test_a_log_of_impressions_alone_is_refused():
 
 
 def test_a_whole_return_leaves_nothing_whatever_the_rounding():
-    assert Dataset.from_frames({"user": "u", "item": "a", "weight": [0.1, 0.2, -0.3]}).liked_pairs().is_empty()
+    assert (
+        Dataset.from_frames({"user": "u", "item": "a", "weight": [0.1, 0.2, -0.3]})
+        .liked_pairs()
+        .is_empty()
+    )
 
 
 def test_written_files_keep_every_meaning(tmp_path):
-    log = {"user": "u", "item": list("abcd"), "kind": ["buy", "poke", "shown", "buy"], "rating": [4, None, None, 5]}
+    log = {
+        "user": "u",
+        "item": list("abcd"),
+        "kind": ["buy", "poke", "shown", "buy"],
+        "rating": [4, None, None, 5],
+    }
     options = ReadOptions(kinds={"poke": 0.5, "shown": None}, min_rating=5)
     dataset = Dataset.from_frames(log | {"time": ["2024-01-01T10:00Z"] * 4}, options=options)
     dataset.write_csv(tmp_path)
@@ -61,20 +74,31 @@ def test_written_files_keep_every_meaning(tmp_path):
     ],
 )
 def test_a_log_knows_whether_its_clock_is_utc(time, is_utc):
-    assert Dataset.from_frames({"user": ["u"], "item": ["a"], "time": [time]}).meanings.is_utc == is_utc
+    assert (
+        Dataset.from_frames({"user": ["u"], "item": ["a"], "time": [time]}).meanings.is_utc
+        == is_utc
+    )
 
 
 def test_only_the_named_columns_of_users_are_read(cli, tmp_path):
     (tmp_path / "interactions.csv").write_text("user,item\nu1,a\n")
-    (tmp_path / "users.csv").write_text("user,Age,religion\n" + "".join(f"u{n},30,none of them\n" for n in range(6)))
+    (tmp_path / "users.csv").write_text(
+        "user,Age,religion\n" + "".join(f"u{n},30,none of them\n" for n in range(6))
+    )
     assert read_dataset(tmp_path).edges.is_empty()
     assert set(read_dataset(tmp_path, ReadOptions(traits=["age"])).edges["relation"]) == {"has_Age"}
     said = cli("check", tmp_path, "--trait", "age")[1]
-    assert "made relations: Age" in said and "not used: religion" in said and "none of them" not in said
+    assert (
+        "made relations: Age" in said
+        and "not used: religion" in said
+        and "none of them" not in said
+    )
     with pytest.raises(OptionError, match="--trait height: the users table has no such column"):
         read_dataset(tmp_path, ReadOptions(traits=["height"]))
 
 
 def test_kinds_named_in_the_plural_are_likings():
-    log = Dataset.from_frames({"user": list("uuu"), "item": list("abc"), "kind": ["clicks", "carts", "orders"]})
+    log = Dataset.from_frames(
+        {"user": list("uuu"), "item": list("abc"), "kind": ["clicks", "carts", "orders"]}
+    )
     assert log.liked_pairs().height == 3

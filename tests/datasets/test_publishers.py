@@ -68,8 +68,12 @@ def test_lastfm_downloads_once(publisher):
 
 
 def test_hetrec_columns_are_read_by_name(tmp_path):
-    (tmp_path / "a.zip").write_bytes(zipped(LASTFM | {"user_artists.dat": b"weight\tartistID\tuserID\n30\t5\t1\n"}))
-    assert read_dataset(tmp_path / "a.zip").interactions.select("user", "item", "weight").rows() == [("1", "5", 30)]
+    (tmp_path / "a.zip").write_bytes(
+        zipped(LASTFM | {"user_artists.dat": b"weight\tartistID\tuserID\n30\t5\t1\n"})
+    )
+    assert read_dataset(tmp_path / "a.zip").interactions.select(
+        "user", "item", "weight"
+    ).rows() == [("1", "5", 30)]
     (tmp_path / "a.zip").write_bytes(zipped(LASTFM | {"user_artists.dat": b"1\t5\t30\n2\t5\t7\n"}))
     with pytest.raises(DataError, match="header: no 'userID' column"):
         read_dataset(tmp_path / "a.zip")
@@ -103,7 +107,9 @@ def test_www2019_is_cut_to_the_box_in_local_time(tmp_path):
         "1\tny\tTue Apr 03 18:02:32 +0000 2012\t-240\n2\tny\tTue Apr 03 19:00:00 +0000 2012\t-240\n"
         "3\ttokyo\tTue Apr 03 18:05:09 +0000 2012\t540\n"
     )
-    (tmp_path / "raw_POIs.txt").write_text("ny\t40.7\t-74.0\tJazz Club\tUS\ntokyo\t35.7\t139.7\tBar\tJP\n")
+    (tmp_path / "raw_POIs.txt").write_text(
+        "ny\t40.7\t-74.0\tJazz Club\tUS\ntokyo\t35.7\t139.7\tBar\tJP\n"
+    )
     (tmp_path / "dataset_WWW_friendship_old.txt").write_text("1\t2\n1\t3\n")
     dataset = read_dataset(tmp_path, ReadOptions(bounding_box=(40, -75, 41, -73)))
     assert dataset.interactions.select("item", pl.from_epoch("time", "ms")).row(0) == (
@@ -132,7 +138,10 @@ def test_the_two_cities_of_tsmc2014_keep_their_users_apart(tmp_path):
         "dataset_tsmc2014/dataset_TSMC2014_readme.txt": "About",
     }
     (tmp_path / "both.zip").write_bytes(zipped(files))
-    assert read_dataset(tmp_path / "both.zip").liked_pairs().rows() == [("NYC-1", "v1"), ("TKY-1", "v2")]
+    assert read_dataset(tmp_path / "both.zip").liked_pairs().rows() == [
+        ("NYC-1", "v1"),
+        ("TKY-1", "v2"),
+    ]
     tokyo = read_dataset(tmp_path / "both.zip", ReadOptions(bounding_box=(35, 139, 36, 140)))
     assert tokyo.liked_pairs().rows() == [("1", "v2")]
 

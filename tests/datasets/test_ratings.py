@@ -56,8 +56,16 @@ def test_counts_headed_rating_are_weights(plays):
     ("ratings", "cause", "options"),
     [
         ([0, 1, 2, 3, 4, 5], "rating 0 .* --unrated=none or --unrated=0", {"unrated": [0]}),
-        ([1, 1, 2, 3, 8, 14, 60], "--column weight=NAME.*--min-rating", {"columns": {"weight": "rating"}}),
-        ([1, 1, 1, 2, 3] * 4, "--column weight=NAME.*--min-rating", {"columns": {"weight": "rating"}}),
+        (
+            [1, 1, 2, 3, 8, 14, 60],
+            "--column weight=NAME.*--min-rating",
+            {"columns": {"weight": "rating"}},
+        ),
+        (
+            [1, 1, 1, 2, 3] * 4,
+            "--column weight=NAME.*--min-rating",
+            {"columns": {"weight": "rating"}},
+        ),
         ([1, 1, 2, 1, 3, 1, 40], "--column weight=NAME.*--min-rating", {"min_rating": 1}),
     ],
 )

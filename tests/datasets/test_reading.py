@@ -21,8 +21,12 @@ SAME_AS_CLEAN = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1.5", "1,5").encode(),
     "title and empty rows": ("My export\n\n" + CLEAN.replace("\nNA", "\n,,,\n\nNA")).encode(),
     "other names": CLEAN.replace("user,item,time", "userId,Movie ID,timestamp").encode(),
-    "zones": CLEAN.replace(" 10:00:00", "T12:00:00+02:00").replace(" 11:30:00", "T11:30:00Z").encode(),
-    "seconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800").replace("2024-03-26 11:30:00", "1711452600").encode(),
+    "zones": CLEAN.replace(" 10:00:00", "T12:00:00+02:00")
+    .replace(" 11:30:00", "T11:30:00Z")
+    .encode(),
+    "seconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800")
+    .replace("2024-03-26 11:30:00", "1711452600")
+    .encode(),
     "milliseconds": CLEAN.replace("2024-03-25 10:00:00", "1711360800000")
     .replace("2024-03-26 11:30:00", "1711452600000")
     .encode(),
@@ -35,7 +39,9 @@ SAME_AS_CLEAN = {
     "spreadsheet days": CLEAN.replace("2024-03-25 10:00:00", "45376.416667")
     .replace("2024-03-26 11:30:00", "45377.479167")
     .encode(),
-    "day first": CLEAN.replace("2024-03-25", "25/03/2024").replace("2024-03-26", "26/03/2024").encode(),
+    "day first": CLEAN.replace("2024-03-25", "25/03/2024")
+    .replace("2024-03-26", "26/03/2024")
+    .encode(),
 }
 
 
@@ -66,7 +72,11 @@ def test_gzip_parquet_and_frames_read_like_the_clean_file(tmp_path):
 
 
 def test_numeric_ids_in_frames_become_the_text_a_file_would_hold():
-    frame = {"user": [8.0, None], "item": [1234567890123456789, 2], "time": [datetime(2024, 1, 1)] * 2}
+    frame = {
+        "user": [8.0, None],
+        "item": [1234567890123456789, 2],
+        "time": [datetime(2024, 1, 1)] * 2,
+    }
     dataset = Dataset.from_frames(frame)
     assert dataset.interactions.select("user", "item").rows() == [("8", "1234567890123456789")]
     assert "dropped 1 from interactions: an id is missing" in dataset.summary()
@@ -76,7 +86,10 @@ def test_numeric_ids_in_frames_become_the_text_a_file_would_hold():
     ("content", "message"),
     [
         ("user,thing\na,b\n", r"log.csv, header: no 'item' column among \['user', 'thing'\]"),
-        ("user,item,time\na,b,2024-01-01\na,c,soon\n", "log.csv, line 3: cannot read the time 'soon'"),
+        (
+            "user,item,time\na,b,2024-01-01\na,c,soon\n",
+            "log.csv, line 3: cannot read the time 'soon'",
+        ),
         ('user,item,time\n"a\nb",b,2024-01-01\na,c,soon\n', "log.csv, line 4: cannot read"),
         ("user,item,time\na,b,03/04/2024\n", "line 2: .*day first or month first.*--time-format"),
         ("user,item,weight\na,b,lots\n", "line 2: weight 'lots' is not a number"),
@@ -112,11 +125,15 @@ def test_options_settle_column_names_and_time_formats(tmp_path):
 )
 def test_what_counts_as_a_liking(column, values, options, liked):
     frame = {"user": ["u"] * 4, "item": list("abcd"), column: values}
-    assert "".join(Dataset.from_frames(frame, options=ReadOptions(**options)).liked_pairs()["item"]) == liked
+    assert (
+        "".join(Dataset.from_frames(frame, options=ReadOptions(**options)).liked_pairs()["item"])
+        == liked
+    )
 
 
 @pytest.mark.parametrize(
-    "cells", ["1.200 2,5", "1,200 2.5", "1200,0 2.5", "1\xa0200 2,5", "1.200,00 2,50", "1,200.00 2.50"]
+    "cells",
+    ["1.200 2,5", "1,200 2.5", "1200,0 2.5", "1\xa0200 2,5", "1.200,00 2,50", "1,200.00 2.50"],
 )
 def test_other_rows_show_which_mark_is_the_decimal_one(tmp_path, cells):
     content = "user;item;weight\n" + "".join(f"a;b;{cell}\n" for cell in cells.split(" "))
@@ -129,11 +146,20 @@ def test_a_mistyped_column_option_is_not_replaced_by_a_guess(tmp_path):
 
 
 def test_ids_that_pandas_wrote_as_floats_are_the_whole_numbers(tmp_path):
-    assert read(tmp_path, "user,item\n2.0,1.0\n3.0,1.5\n").select("user", "item").rows() == [("2", "1.0"), ("3", "1.5")]
+    assert read(tmp_path, "user,item\n2.0,1.0\n3.0,1.5\n").select("user", "item").rows() == [
+        ("2", "1.0"),
+        ("3", "1.5"),
+    ]
 
 
 def test_people_stay_users_however_an_edge_spells_their_type():
-    edge = {"source_type": ["Users"], "source": ["a"], "relation": ["saved"], "target_type": ["Shelf"], "target": ["b"]}
+    edge = {
+        "source_type": ["Users"],
+        "source": ["a"],
+        "relation": ["saved"],
+        "target_type": ["Shelf"],
+        "target": ["b"],
+    }
     edges = Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edge).edges
     assert edges.select("source_type", "target_type").rows() == [("user", "Shelf")]
 
@@ -150,9 +176,13 @@ def edge_rows(*rows):
     return pl.DataFrame([row.split() for row in rows], list(TABLES["edges"].required), orient="row")
 
 
-@pytest.mark.parametrize("row", ["user a friend item x", "item x co_item item y", "user a uses_tag tag t"])
+@pytest.mark.parametrize(
+    "row", ["user a friend item x", "item x co_item item y", "user a uses_tag tag t"]
+)
 def test_own_edges_cannot_pose_as_built_in_ones(row):
-    with pytest.raises(DataError, match=f"edges, row 1: the relation '{row.split()[2]}' is built in"):
+    with pytest.raises(
+        DataError, match=f"edges, row 1: the relation '{row.split()[2]}' is built in"
+    ):
         Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edge_rows(row))
 
 
@@ -167,7 +197,9 @@ def test_an_edge_that_uses_a_built_in_relation_in_its_proper_sense_is_a_row_of_t
         ("b", "y", 1),
         ("b", "z", 0),
     ]
-    assert dataset.friends.rows() == [("a", "b", None)] and dataset.tags.rows() == [("x", "t", None, None)]
+    assert dataset.friends.rows() == [("a", "b", None)] and dataset.tags.rows() == [
+        ("x", "t", None, None)
+    ]
     assert dataset.items.select("item", "category").rows() == [("x", "c")]
     assert dataset.edges["relation"].to_list() == ["made_by"]
 
@@ -203,6 +235,10 @@ def test_what_lies_beyond_the_limits_is_refused_before_it_is_read(tmp_path, monk
     with zipfile.ZipFile(tmp_path / "log.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("interactions.parquet", text)
     pl.read_csv(text).write_parquet(tmp_path / "log.parquet")
-    for name, cause in (("log.csv.gz", "GB unpacked"), ("log.zip", "GB unpacked"), ("log.parquet", "1,000 rows")):
+    for name, cause in (
+        ("log.csv.gz", "GB unpacked"),
+        ("log.zip", "GB unpacked"),
+        ("log.parquet", "1,000 rows"),
+    ):
         with pytest.raises(DataError, match=cause):
             read_dataset(tmp_path / name)

@@ -20,7 +20,11 @@ def test_timed_data_is_cut_at_one_instant_and_tested_on_new_likings():
 
 
 def test_a_repeat_visit_is_not_a_test_item():
-    log = {"user": ["u"] * 5, "item": list("abcad"), "time": [f"2024-01-0{day}" for day in range(1, 6)]}
+    log = {
+        "user": ["u"] * 5,
+        "item": list("abcad"),
+        "time": [f"2024-01-0{day}" for day in range(1, 6)],
+    }
     assert split_dataset(Dataset.from_frames(log), 0.4).test.rows() == [("u", "d")]
 
 
@@ -31,7 +35,9 @@ def test_untimed_data_is_split_per_user_by_seed_and_tags_go_with_their_pairs():
     assert sorted(split.test["user"]) == ["ann", "ann", "bob"]
     assert split.test.equals(split_dataset(dataset, seed=1).test)
     assert not split.test.equals(split_dataset(dataset, seed=2).test)
-    assert set(split.train.tags.select("user", "item").rows()) == set(log.rows()) - set(split.test.rows())
+    assert set(split.train.tags.select("user", "item").rows()) == set(log.rows()) - set(
+        split.test.rows()
+    )
     folds = [split_per_user(dataset, n / 5, (n + 1) / 5, seed=1).test for n in range(5)]
     assert sorted(pl.concat(folds).rows()) == sorted(log.filter(pl.col("user") != "solo").rows())
 
@@ -47,20 +53,28 @@ def test_the_last_item_is_hidden_with_all_that_its_user_did_from_then_on():
     dataset = Dataset.from_frames(log, tags=tags)
     split = split_last(dataset)
     assert sorted(split.test.rows()) == [("ann", "c"), ("cy", "b")]
-    assert split.train.interactions["item"].to_list() == list("abaaa") and split.train.tags["tag"].to_list() == [
-        "early"
-    ]
+    assert split.train.interactions["item"].to_list() == list("abaaa") and split.train.tags[
+        "tag"
+    ].to_list() == ["early"]
     assert split_last(dataset, skipped=1).test.rows() == [("ann", "b")]
 
 
 def test_positions_are_split_within_each_history():
-    log = pairs("long:a,b,c,d,e,f,g,h,i,j short:a,b,c").with_columns(time=pl.int_range(pl.len()).over("user"))
-    assert sorted(split_dataset(Dataset.from_frames(log)).test.rows()) == [("long", "i"), ("long", "j"), ("short", "c")]
+    log = pairs("long:a,b,c,d,e,f,g,h,i,j short:a,b,c").with_columns(
+        time=pl.int_range(pl.len()).over("user")
+    )
+    assert sorted(split_dataset(Dataset.from_frames(log)).test.rows()) == [
+        ("long", "i"),
+        ("long", "j"),
+        ("short", "c"),
+    ]
 
 
 def dated():
     log = pairs("ann:a,b,c,d,e bob:a,b,c cy:a,b,z solo:a")
-    return Dataset.from_frames(log.with_columns(time=pl.Series([f"2024-01-{day:02}" for day in range(1, 13)])))
+    return Dataset.from_frames(
+        log.with_columns(time=pl.Series([f"2024-01-{day:02}" for day in range(1, 13)]))
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,20 +87,30 @@ def dated():
         ({"protocol": "leave-one-out", "core": 2}, "ann:c bob:c cy:b", "next"),
     ],
 )
-def test_each_protocol_hides_its_own_and_tells_training_its_question(how, hidden, predict, tmp_path):
+def test_each_protocol_hides_its_own_and_tells_training_its_question(
+    how, hidden, predict, tmp_path
+):
     if hidden is None:
-        with pytest.raises(DataError, match="no 3-core"):  # a and b have three users, but then nobody has three items
+        with pytest.raises(
+            DataError, match="no 3-core"
+        ):  # a and b have three users, but then nobody has three items
             split_dataset(dated(), **how)
         return
     split = split_dataset(dated(), **how)
     assert sorted(split.test.rows()) == pairs(hidden).rows()
     split.train.write_csv(tmp_path)
     stored = read_dataset(tmp_path)
-    assert (resolved(None, stored), resolved("any", stored), stored.unused_files) == (predict, "any", ())
+    assert (resolved(None, stored), resolved("any", stored), stored.unused_files) == (
+        predict,
+        "any",
+        (),
+    )
 
 
 def test_leave_one_out_without_an_order_hides_one_item_of_each():
-    split = split_dataset(Dataset.from_frames(pairs("ann:a,b,c bob:a,b solo:a")), protocol="leave-one-out")
+    split = split_dataset(
+        Dataset.from_frames(pairs("ann:a,b,c bob:a,b solo:a")), protocol="leave-one-out"
+    )
     assert split.test["user"].to_list() == ["ann", "bob"] and split.train.interactions.height == 4
 
 

@@ -12,7 +12,9 @@ INSTANT = 1711400465000  # 2024-03-25 21:01:05 UTC
 
 
 def log_of(*times, **options):
-    return Dataset.from_frames({"user": "u", "item": "a", "time": list(times)}, options=ReadOptions(**options))
+    return Dataset.from_frames(
+        {"user": "u", "item": "a", "time": list(times)}, options=ReadOptions(**options)
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,8 @@ def test_a_spelling_means_one_instant_in_a_file_and_alone(spelling, is_utc):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["March 2024", "25 March", "21:01", "Monday", "2024-13-01", "2024-03-25 10:00 CST", "25/03/24"]
+    "spelling",
+    ["March 2024", "25 March", "21:01", "Monday", "2024-13-01", "2024-03-25 10:00 CST", "25/03/24"],
 )
 def test_nothing_is_made_up_for_a_date_that_is_not_whole(spelling):
     with pytest.raises(DataError, match=r"row 2: cannot read the time.*--time-format"):
@@ -52,12 +55,21 @@ def test_nothing_is_made_up_for_a_date_that_is_not_whole(spelling):
 
 
 def test_one_column_may_mix_spellings():
-    times = ["2024-03-25 21:01:05", "2024-03-25T21:01:05.000Z", "2024-03-25 22:01:05+01", "2024-03-25T16:01:05-05:00"]
-    assert log_of(*times, "2024-03-25T21:01:05.123").interactions["time"].to_list() == [INSTANT] * 4 + [INSTANT + 123]
+    times = [
+        "2024-03-25 21:01:05",
+        "2024-03-25T21:01:05.000Z",
+        "2024-03-25 22:01:05+01",
+        "2024-03-25T16:01:05-05:00",
+    ]
+    assert log_of(*times, "2024-03-25T21:01:05.123").interactions["time"].to_list() == [
+        INSTANT
+    ] * 4 + [INSTANT + 123]
 
 
 def test_one_row_shows_where_the_day_stands_in_all():
-    days = pl.from_epoch(log_of("03/04/2024", "25/03/2024", "2024/03/04").interactions["time"], "ms")
+    days = pl.from_epoch(
+        log_of("03/04/2024", "25/03/2024", "2024/03/04").interactions["time"], "ms"
+    )
     assert days.dt.to_string("%m-%d").to_list() == ["04-03", "03-25", "03-04"]
     with pytest.raises(DataError, match="row 3: cannot read"):
         log_of("25/03/2024", "26/03/2024", "03/27/2024")
@@ -78,7 +90,12 @@ def test_an_unset_time_is_missing(unset):
 
 
 def test_the_start_of_1970_is_unset_among_dates_and_a_position_among_positions(tmp_path):
-    assert log_of(datetime(2024, 1, 1), datetime(1970, 1, 1), datetime.min).interactions["time"].count() == 1
+    assert (
+        log_of(datetime(2024, 1, 1), datetime(1970, 1, 1), datetime.min)
+        .interactions["time"]
+        .count()
+        == 1
+    )
     log_of(0, 1).write_csv(tmp_path)
     assert read_dataset(tmp_path).interactions["time"].to_list() == [0, 1000]
 
@@ -102,7 +119,10 @@ VIEWS = """user,item,timeframe,price,eventdate
 
 def test_shared_times_are_reported_with_the_column_that_orders_them(tmp_path):
     summary = read_file(tmp_path, VIEWS).summary()
-    assert "100% of the rows share their time" in summary and "; 'timeframe' could order them" in summary
+    assert (
+        "100% of the rows share their time" in summary
+        and "; 'timeframe' could order them" in summary
+    )
     ordered = read_file(tmp_path, VIEWS, order="timeframe")
     assert split_dataset(ordered, protocol="leave-one-out").test.rows() == [("1", "c"), ("2", "a")]
     assert "share their time" not in ordered.summary() + log_of(1, 2, 3).summary()

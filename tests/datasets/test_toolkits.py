@@ -15,7 +15,11 @@ MOVIELENS = {
     },
     "100k": {
         "u.data": "1\t5\t4\t964982703\r2\t5\t1\t964982704\n",
-        "u.item": "5|Cité, La (1995)|||url|0|1|0|0|0|0|0|0|1" + "|0" * 10 + "\n6|Plain||||1" + "|0" * 18 + "\n",
+        "u.item": "5|Cité, La (1995)|||url|0|1|0|0|0|0|0|0|1"
+        + "|0" * 10
+        + "\n6|Plain||||1"
+        + "|0" * 18
+        + "\n",
     },
 }
 
@@ -48,15 +52,22 @@ def test_recbole(tmp_path):
         (tmp_path / f"films.{suffix}").write_text(content)
     dataset = read_dataset(tmp_path)
     assert dataset.liked_pairs().rows() == [("1", "5")]
-    assert dataset.items.select("title", "category").rows() == [("Toy Story", "Animation"), ("Toy Story", "Comedy")]
+    assert dataset.items.select("title", "category").rows() == [
+        ("Toy Story", "Animation"),
+        ("Toy Story", "Comedy"),
+    ]
     assert dataset.friends.row(0)[:2] == ("1", "2")
     assert dataset.edges.row(0)[:5] == ("item", "5", "film.director", "entity", "m.9")
 
 
 def test_one_inter_file_is_read_with_its_data_sets_items(tmp_path):
     for part, item in (("train", 2), ("test", 3)):
-        (tmp_path / f"shop.{part}.inter").write_text(f"user_id:token\titem_id:token\ttype:token\n1\t{item}\tbuy\n")
-    (tmp_path / "shop.item").write_text("item_id:token\tgenre:token_seq\ttype:token\n3\tSlice of Life, Drama\tTV\n")
+        (tmp_path / f"shop.{part}.inter").write_text(
+            f"user_id:token\titem_id:token\ttype:token\n1\t{item}\tbuy\n"
+        )
+    (tmp_path / "shop.item").write_text(
+        "item_id:token\tgenre:token_seq\ttype:token\n3\tSlice of Life, Drama\tTV\n"
+    )
     dataset = read_dataset(tmp_path / "shop.test.inter")
     assert dataset.interactions.select("user", "item", "kind").rows() == [("1", "3", "buy")]
     assert dataset.items["category"].to_list() == ["Slice of Life", "Drama", "TV"]

@@ -49,13 +49,23 @@ def test_the_bootstrap_is_paired():
 
 def test_mixes_send_the_heaviest_users_first():
     costs = {
-        "policy": {"ndcg@10": list(range(20)), "seconds": [0.03] * 20, "edges": [50] * 20, "tokens": [100] * 20},
-        "student": {"ndcg@10": [0] * 20, "seconds": [0.01] * 20, "edges": [40] * 20, "tokens": [0] * 20},
+        "policy": {
+            "ndcg@10": list(range(20)),
+            "seconds": [0.03] * 20,
+            "edges": [50] * 20,
+            "tokens": [100] * 20,
+        },
+        "student": {
+            "ndcg@10": [0] * 20,
+            "seconds": [0.01] * 20,
+            "edges": [40] * 20,
+            "tokens": [0] * 20,
+        },
     }
     row = mixes(costs, activity=np.linspace(1, 0.05, 20))[2]
-    assert [row[name] for name in ("share", "ndcg@10", "tokens", "edges", "mean_ms")] == pytest.approx(
-        [0.1, 37 / 20, 10, 41, 12]
-    )
+    assert [
+        row[name] for name in ("share", "ndcg@10", "tokens", "edges", "mean_ms")
+    ] == pytest.approx([0.1, 37 / 20, 10, 41, 12])
 
 
 def test_the_audit_catches_false_paths():
@@ -65,32 +75,53 @@ def test_the_audit_catches_false_paths():
     assert not audit.is_true("ann", "b", true[1:])
     assert not audit.is_true("ann", "b", [true[0]._replace(relation="friend"), true[1]])
     assert not audit.is_true(
-        "ann", "c", [Hop("user:ann", "similar_user", "user:cy"), Hop("user:cy", "interacted", "item:c")]
+        "ann",
+        "c",
+        [Hop("user:ann", "similar_user", "user:cy"), Hop("user:cy", "interacted", "item:c")],
     )
 
 
 def test_the_whole_benchmark_runs_and_then_resumes(cli, tmp_path, monkeypatch):
     rich_dataset(60).write_csv(tmp_path / "log")
     (tmp_path / "quick.toml").write_text(QUICK_TOML)
-    command = ["bench", tmp_path / "log", "--out", tmp_path / "out", "--settings", tmp_path / "quick.toml"]
+    command = [
+        "bench",
+        tmp_path / "log",
+        "--out",
+        tmp_path / "out",
+        "--settings",
+        tmp_path / "quick.toml",
+    ]
     status, _, progress = cli(*command)
     assert status == 0, progress
     first = (tmp_path / "out/results.json").read_text()
     results = json.loads(first)
     methods = results["quality"]["methods"]
     assert set(methods) == {*baselines.BASELINES, "Student", "Policy", "Hybrid"}
-    assert [row["ndcg@10"] for row in results["hybrid"] if (row["share"], row["budget"]) == (1, 64)] == pytest.approx(
-        [methods["Policy"]["ndcg@10"]] * 2
+    assert [
+        row["ndcg@10"] for row in results["hybrid"] if (row["share"], row["budget"]) == (1, 64)
+    ] == pytest.approx([methods["Policy"]["ndcg@10"]] * 2)
+    assert results["ablations"]["The kept policy"]["test"] == pytest.approx(
+        methods["Policy"]["ndcg@10"], abs=1e-3
     )
-    assert results["ablations"]["The kept policy"]["test"] == pytest.approx(methods["Policy"]["ndcg@10"], abs=1e-3)
-    assert results["ablations"]["Student distilled"]["test"] == pytest.approx(methods["Student"]["ndcg@10"], abs=1e-3)
+    assert results["ablations"]["Student distilled"]["test"] == pytest.approx(
+        methods["Student"]["ndcg@10"], abs=1e-3
+    )
     for route in results["explanations"].values():
         assert route["false_paths"] == 0 < route["paths"]
         assert route["rank_drop"]["cited"] > route["rank_drop"]["others"]
     report = (tmp_path / "out/report.html").read_text()
-    assert report.count("data:image/svg+xml") == 3 and f"{methods['EASE']['recall@20']:.4f}" in report
+    assert (
+        report.count("data:image/svg+xml") == 3 and f"{methods['EASE']['recall@20']:.4f}" in report
+    )
 
-    for work in ("Training", "tuned_baseline", "model_rankings", "measure_costs", "measure_explanations"):
+    for work in (
+        "Training",
+        "tuned_baseline",
+        "model_rankings",
+        "measure_costs",
+        "measure_explanations",
+    ):
         monkeypatch.setattr(runner, work, lambda *_: pytest.fail("finished work was done again"))
     assert cli(*command)[0] == 0
     assert (tmp_path / "out/results.json").read_text() == first
@@ -109,7 +140,9 @@ def test_a_run_is_followed_until_validation_stops_improving(split):
     def peaking(graph):
         def fit(steps):
             fitted.append(steps)
-            return lambda users: right[users] * (np.arange(len(users)) < 50 - 5 * abs(steps - 7))[:, None]
+            return lambda users: (
+                right[users] * (np.arange(len(users)) < 50 - 5 * abs(steps - 7))[:, None]
+            )
 
         return (({"steps": steps}, partial(fit, steps)) for steps in range(1000))
 
@@ -145,7 +178,13 @@ def test_bench_takes_a_chat_model_and_a_baseline_of_ones_own(cli, tmp_path, monk
     )
     monkeypatch.setattr(runner, "BASELINES", {})
     command = ["bench", tmp_path / "log", "--out", tmp_path, "--settings", tmp_path / "quick.toml"]
-    command += ["--skip=ablations", "--skip=hybrid", "--skip=explanations", "--baseline", f"{tmp_path}/mine.py:mine"]
+    command += [
+        "--skip=ablations",
+        "--skip=hybrid",
+        "--skip=explanations",
+        "--baseline",
+        f"{tmp_path}/mine.py:mine",
+    ]
     with chat_server(lambda prompt: "stop") as (url, requests):
         assert cli(*command, "--backend", url, "--backend-model", "any")[0] == 0
     results = json.loads((tmp_path / "results.json").read_text())

@@ -17,7 +17,9 @@ def test_the_summary_names_the_labels_the_examples_and_the_intervals(model):
     said = report_text(model.report)
     assert "what users chose after a cutoff in time" in said and "time limit" not in said
     assert f"validated on {model.report['examples']['validation']} examples" in said
-    mean, low, high = map(float, re.search(r"  rule +([\d.]+) +([\d.]+) to ([\d.]+)", said).groups())
+    mean, low, high = map(
+        float, re.search(r"  rule +([\d.]+) +([\d.]+) to ([\d.]+)", said).groups()
+    )
     assert low < mean == round(model.report["validation_ndcg@10"]["rule"], 4) < high
 
 
@@ -51,7 +53,11 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(monkeypatch, caplog):
         monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
         stream.isatty = lambda is_terminal=is_terminal: is_terminal
         assert list(progress.track(range(3), "walks", 3)) == [0, 1, 2]
-        assert ("walks:   0%|" in stream.getvalue()) == is_terminal == ("walks: 2 of 3" not in caplog.text)
+        assert (
+            ("walks:   0%|" in stream.getvalue())
+            == is_terminal
+            == ("walks: 2 of 3" not in caplog.text)
+        )
 
 
 def test_the_version_is_printed(cli):

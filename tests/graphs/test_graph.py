@@ -27,12 +27,21 @@ def graph_and_reference(likes, friendships, tags):
     friendships = [*friendships, (likes[0][0], "other")]
     frames = [
         pl.DataFrame(rows, columns, orient="row")
-        for rows, columns in ((likes, ["user", "item"]), (friendships, ["user", "friend"]), (tags, ["item", "tag"]))
+        for rows, columns in (
+            (likes, ["user", "item"]),
+            (friendships, ["user", "friend"]),
+            (tags, ["item", "tag"]),
+        )
     ]
     reference = nx.Graph()
     reference.add_edges_from((f"user:{a}", f"item:{b}") for a, b in likes)
     items = [node for node in reference if node.startswith("item")]
-    together = [(a, b) for a in items for b in items if a < b and len(set(reference[a]) & set(reference[b])) >= 2]
+    together = [
+        (a, b)
+        for a in items
+        for b in items
+        if a < b and len(set(reference[a]) & set(reference[b])) >= 2
+    ]
     reference.add_edges_from(together)
     reference.add_edges_from((f"user:{a}", f"user:{b}") for a, b in friendships if a != b)
     reference.add_edges_from((f"item:{a}", f"tag:{b}") for a, b in tags)
@@ -46,7 +55,9 @@ def stored_only(cap=1000):
 
 
 @given(logs, logs, logs, st.integers(1, 3))
-def test_a_list_is_the_nodes_neighbours_by_one_relation_and_a_read_takes_its_head(likes, friendships, tags, width):
+def test_a_list_is_the_nodes_neighbours_by_one_relation_and_a_read_takes_its_head(
+    likes, friendships, tags, width
+):
     graph, reference = graph_and_reference(likes, friendships, tags)
     nodes, names = np.arange(len(graph.nodes)), graph.nodes.names
     owners, lists = graph.lists(nodes)
@@ -69,17 +80,27 @@ def test_shortest_paths_are_those_of_networkx(likes, friendships, tags):
     stored = set(Relation) - {Relation.SIMILAR_USER}
     near = nx.single_source_shortest_path_length(reference, root, cutoff=3)
     for target in set(reference) - {root}:
-        found = shortest_paths(graph, graph.nodes.number(root), graph.nodes.number(target), 10_000, stored)
+        found = shortest_paths(
+            graph, graph.nodes.number(root), graph.nodes.number(target), 10_000, stored
+        )
         expected = nx.all_shortest_paths(reference, root, target) if target in near else []
-        assert sorted([root, *(names[step.target] for step in path)] for path in found) == sorted(expected)
+        assert sorted([root, *(names[step.target] for step in path)] for path in found) == sorted(
+            expected
+        )
 
 
 def test_a_path_may_start_or_end_with_a_similar_user():
-    graph = build_graph(Dataset.from_frames(pairs("ann:a bob:a cy:far"), pairs("bob:cy", ["user", "friend"])))
+    graph = build_graph(
+        Dataset.from_frames(pairs("ann:a bob:a cy:far"), pairs("bob:cy", ["user", "friend"]))
+    )
     ann, far = graph.nodes.number("user:ann"), graph.nodes.number("item:far")
     expected = [Relation.SIMILAR_USER, Relation.FRIEND, Relation.INTERACTED]
-    assert [[step.relation for step in path] for path in shortest_paths(graph, ann, far)] == [expected]
-    assert [[step.relation for step in path] for path in shortest_paths(graph, far, ann)] == [expected[::-1]]
+    assert [[step.relation for step in path] for path in shortest_paths(graph, ann, far)] == [
+        expected
+    ]
+    assert [[step.relation for step in path] for path in shortest_paths(graph, far, ann)] == [
+        expected[::-1]
+    ]
 
 
 @given(logs)
@@ -87,7 +108,9 @@ def test_similar_users_are_exactly_those_who_share_an_item(likes):
     graph = build_graph(Dataset.from_frames(pl.DataFrame(likes, ["user", "item"], orient="row")))
     user = likes[0][0]
     similar = graph.similar_users(graph.nodes.number(f"user:{user}"), 100).target
-    assert {graph.nodes.own_id(node) for node in similar} == {a for a, b in likes if (user, b) in likes} - {user}
+    assert {graph.nodes.own_id(node) for node in similar} == {
+        a for a, b in likes if (user, b) in likes
+    } - {user}
 
 
 @given(st.lists(st.integers(0, 2**31 - 1) | st.integers(0, 5)), st.integers(0, 10))
@@ -97,11 +120,19 @@ def test_relabel_and_strongest_agree_with_plain_python(values, count):
     assert among(np.array(values, np.int32), np.array(values[:count:2], np.int32)).tolist() == [
         v in values[:count:2] for v in values
     ]
-    assert strongest(np.array(values), count).tolist() == sorted(range(len(values)), key=lambda n: -values[n])[:count]
+    assert (
+        strongest(np.array(values), count).tolist()
+        == sorted(range(len(values)), key=lambda n: -values[n])[:count]
+    )
 
 
 def test_a_cap_keeps_heavy_and_recent_edges():
-    log = {"user": ["u"] * 4, "item": list("abcd"), "weight": [1, 90, 1, 1], "time": [10, 20, 1000, 30]}
+    log = {
+        "user": ["u"] * 4,
+        "item": list("abcd"),
+        "weight": [1, 90, 1, 1],
+        "time": [10, 20, 1000, 30],
+    }
     graph = build_graph(Dataset.from_frames(log))
     kept = graph.stored_edges(graph.of_kind(Kind.USER), stored_only(2))
     assert [graph.nodes.own_id(node) for node in kept.target] == ["b", "c"]
@@ -159,13 +190,23 @@ def directed(graph, relation):
 def test_next_spans_five_steps_and_equal_times_keep_the_files_order():
     log = pairs("ann:g,f,e,d,c,b,a bob:x").with_columns(time=pl.Series([1] * 7 + [2]))
     graph = build_graph(Dataset.from_frames(log))
-    assert {edge for edge in directed(graph, "next") if "g" in edge} == {"gf", "ge", "gd", "gc", "gb"}
-    assert list(map(graph.nodes.own_id, graph.likes(graph.nodes.number("user:ann")).target)) == list("abcdefg")
+    assert {edge for edge in directed(graph, "next") if "g" in edge} == {
+        "gf",
+        "ge",
+        "gd",
+        "gc",
+        "gb",
+    }
+    assert list(
+        map(graph.nodes.own_id, graph.likes(graph.nodes.number("user:ann")).target)
+    ) == list("abcdefg")
 
 
 def test_an_own_relation_keeps_its_direction_and_its_name():
     rows = [("user", "bob", "follows", "user", "ann"), ("user", "ann", "blocks", "user", "bob")]
-    edges = pl.DataFrame(rows, ["source_type", "source", "relation", "target_type", "target"], orient="row")
+    edges = pl.DataFrame(
+        rows, ["source_type", "source", "relation", "target_type", "target"], orient="row"
+    )
     graph = build_graph(Dataset.from_frames(pairs("ann:a bob:b"), edges=edges))
     assert (directed(graph, "follows"), directed(graph, "blocks")) == ({"bobann"}, {"annbob"})
 
@@ -185,13 +226,21 @@ def test_the_strongest_products_are_scipys():
     whole = (left @ right).toarray() * (1 - np.eye(30))
     rows, columns, terms, values = strongest_products(left, right, 3)
     assert values == pytest.approx(whole[rows, columns], rel=1e-5)
-    assert values == pytest.approx([v for row in -np.sort(-whole)[:, :3] for v in row if v], rel=1e-5)
+    assert values == pytest.approx(
+        [v for row in -np.sort(-whole)[:, :3] for v in row if v], rel=1e-5
+    )
     assert terms.tolist() == (left.sign() @ right.sign()).toarray()[rows, columns].tolist()
 
 
 def test_semantic_edges_join_items_that_share_a_telling_word():
-    titles = {"item": list("abcd"), "title": ["Mint shampoo", "SHAMPOO, lemon", "Nail file", "Tin opener"]}
-    assert directed(build_graph(Dataset.from_frames(pairs("ann:a"), items=titles)), "semantic") == {"ab", "ba"}
+    titles = {
+        "item": list("abcd"),
+        "title": ["Mint shampoo", "SHAMPOO, lemon", "Nail file", "Tin opener"],
+    }
+    assert directed(build_graph(Dataset.from_frames(pairs("ann:a"), items=titles)), "semantic") == {
+        "ab",
+        "ba",
+    }
 
 
 def test_a_graph_that_is_built_in_parts_is_the_same(split, monkeypatch):

@@ -10,7 +10,8 @@ IDS = st.sets(st.text(st.characters(codec="utf-8"), min_size=1, max_size=4), max
 @given(users=IDS, items=IDS, others=IDS)
 def test_every_name_is_found_and_no_other(users, items, others):
     groups = [
-        pl.Series([f"{kind}:{id}" for id in ids], dtype=pl.String) for kind, ids in (("user", users), ("item", items))
+        pl.Series([f"{kind}:{id}" for id in ids], dtype=pl.String)
+        for kind, ids in (("user", users), ("item", items))
     ]
     names = pl.concat(group.sort() for group in groups)
     nodes = Nodes(pl.DataFrame({"name": names, "title": names}))

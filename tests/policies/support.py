@@ -8,13 +8,29 @@ def write_with_vision_tower(folder, family):
     """With random weights. transformers loads all of a gemma3 as a causal model, and of a qwen3_5 only the text's."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(write_tiny_llm(folder))
     sizes = {"hidden_size": 128, "intermediate_size": 128}
-    text = sizes | {"vocab_size": len(tokenizer), "num_hidden_layers": 2, "max_position_embeddings": 4096}
+    text = sizes | {
+        "vocab_size": len(tokenizer),
+        "num_hidden_layers": 2,
+        "max_position_embeddings": 4096,
+    }
     text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64}
     if family == "gemma3":
-        vision = sizes | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
-        config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+        vision = sizes | {
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 16,
+            "patch_size": 8,
+        }
+        config = transformers.Gemma3Config(
+            text_config=text, vision_config=vision, mm_tokens_per_image=4
+        )
     else:
-        rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2], "mrope_interleaved": True}
+        rope = {
+            "rope_type": "default",
+            "rope_theta": 1e4,
+            "mrope_section": [3, 3, 2],
+            "mrope_interleaved": True,
+        }
         text |= {"layer_types": ["linear_attention", "full_attention"], "rope_parameters": rope}
         text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 32}
         vision = sizes | {"depth": 1, "num_heads": 2, "out_hidden_size": 128}

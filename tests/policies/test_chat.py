@@ -51,7 +51,10 @@ def reading_then_offering(prompt):
         ("<think>\nread B1\n</think>They like jazz", Action(fault="it is no action")),
         ("read A1 B2", Action(fault="there is no list B2")),
         ("offer B", Action(fault="there is no leading item B")),
-        *((reply, Action(fault="it is no action")) for reply in ("", "read", "stop A1", "They like jazz")),
+        *(
+            (reply, Action(fault="it is no action"))
+            for reply in ("", "read", "stop A1", "They like jazz")
+        ),
     ],
 )
 def test_actions_are_read(reply, action):
@@ -61,21 +64,38 @@ def test_actions_are_read(reply, action):
 def test_a_chat_model_walks_and_puts_an_item_forward_and_learns_no_id(model_folder, split):
     with chat_server(reading_then_offering) as (url, requests):
         model = Recommender.load(model_folder, backend=url, backend_model="any")
-        answer, replay = model.recommend("member-5", route="policy", budget=2), model.replay("member-5", budget=2)
-    assert (answer.route, answer.actions, answer.bad_actions, model.router.deadline) == ("policy", 2, 0, 60)
+        answer, replay = (
+            model.recommend("member-5", route="policy", budget=2),
+            model.replay("member-5", budget=2),
+        )
+    assert (answer.route, answer.actions, answer.bad_actions, model.router.deadline) == (
+        "policy",
+        2,
+        0,
+        60,
+    )
     assert answer.items[0].title in requests[1][2]["messages"][1]["content"].splitlines()[-1]
     for entry in answer:
         check_paths(Audit(split.train), "member-5", entry.item, entry.paths)
-    sent = [("\n\n".join(message["content"] for message in body["messages"])) for _, _, body in requests]
-    assert [turn.prompt for turn in replay.turns] == sent[2:] and replay.turns[0].reply.endswith("`read A1, B1`")
-    assert not re.search("member|film-", "".join(f"{headers}{body}" for _, headers, body in requests))
+    sent = [
+        ("\n\n".join(message["content"] for message in body["messages"])) for _, _, body in requests
+    ]
+    assert [turn.prompt for turn in replay.turns] == sent[2:] and replay.turns[0].reply.endswith(
+        "`read A1, B1`"
+    )
+    assert not re.search(
+        "member|film-", "".join(f"{headers}{body}" for _, headers, body in requests)
+    )
 
 
 @pytest.mark.parametrize("key", ["ours", ""])
 def test_nothing_that_is_set_for_another_service_is_sent(monkeypatch, key):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "WEBHOOK_SECRET"):
         monkeypatch.setenv(f"OPENAI_{name}", "another")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer another\nX-Key: another\nUser-Agent: another")
+    monkeypatch.setenv(
+        "OPENAI_CUSTOM_HEADERS",
+        "authorization: Bearer another\nX-Key: another\nUser-Agent: another",
+    )
     monkeypatch.setenv("CONNECTIONMIND_LLM_KEY", key)
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
@@ -107,7 +127,11 @@ def test_what_asked_for_the_policy_by_name_fails_with_it(model_folder, split, cl
             ["recommend", *chat, "--all", "--out", tmp_path / "answers.jsonl"],
         ):
             status, output, errors = cli(*command, "--route", "policy")
-            assert (status, output) == (1, "") and "no such model as any" in errors and "asked of the policy" in errors
+            assert (
+                (status, output) == (1, "")
+                and "no such model as any" in errors
+                and "asked of the policy" in errors
+            )
         assert not (tmp_path / "answers.jsonl").exists()
         scores = json.loads(cli("evaluate", *chat, "--test", tmp_path / "test.csv")[1])
     assert list(scores["fallbacks"]) == ["the policy refused the request (404)"]
@@ -128,7 +152,9 @@ def test_a_limit_is_waited_out_and_a_bad_request_is_tried_only_without_json_mode
 
 def test_paid_replies_outlive_a_failure(tmp_path):
     is_down = [True]
-    with chat_server(lambda question: (402, "out of credit") if question == "9" and is_down else question) as (
+    with chat_server(
+        lambda question: (402, "out of credit") if question == "9" and is_down else question
+    ) as (
         url,
         asked,
     ):
@@ -156,13 +182,23 @@ def test_json_is_found_in_a_reply(reply, found):
 def test_a_teacher_and_a_judge_may_think_and_use_a_fence():
     def fenced(question):
         plan = json.loads(question)["plan"]
-        reply = {"context": "Late.", "strategy": "Rest.", "steps": ["Go."] * len(plan), "plan": plan}
+        reply = {
+            "context": "Late.",
+            "strategy": "Rest.",
+            "steps": ["Go."] * len(plan),
+            "plan": plan,
+        }
         return f"<think>Hm.</think>\n```json\n{json.dumps(reply | {'flow': 5, 'logic': 4, 'fit': 2})}\n```"
 
     (example,) = errands(1)
     with chat_server(fenced) as (url, _):
         assert len(from_teacher([example], ERRANDS, Chat(url, "any"))) == 1
-        assert judge_plans(Chat(url, "any"), [example.context], [example.plan], ERRANDS)["judged logic"] == 4
+        assert (
+            judge_plans(Chat(url, "any"), [example.context], [example.plan], ERRANDS)[
+                "judged logic"
+            ]
+            == 4
+        )
 
 
 def answer_of(url, **options):
@@ -173,7 +209,15 @@ def answer_of(url, **options):
 @pytest.mark.parametrize(
     ("body", "text"),
     [
-        (saying([{"type": "thinking", "thinking": "stop"}, *({"type": "text", "text": t} for t in "ab")]), "ab"),
+        (
+            saying(
+                [
+                    {"type": "thinking", "thinking": "stop"},
+                    *({"type": "text", "text": t} for t in "ab"),
+                ]
+            ),
+            "ab",
+        ),
         (saying(None), ""),
         (saying("Perhaps\nread A1", finish_reason="length"), ""),
     ],
@@ -186,9 +230,21 @@ def test_only_finished_text_is_an_answer(body, text):
 @pytest.mark.parametrize(
     ("body", "message", "status"),
     [
-        ({"error": {"message": "no credit", "code": 402}}, "answered with an error: no credit", 402),
-        ({"error": "no such route", "choices": None}, "answered with an error: no such route", None),
-        (saying("read A1", error={"message": "lost", "code": "gone"}), "answered with an error: lost", None),
+        (
+            {"error": {"message": "no credit", "code": 402}},
+            "answered with an error: no credit",
+            402,
+        ),
+        (
+            {"error": "no such route", "choices": None},
+            "answered with an error: no such route",
+            None,
+        ),
+        (
+            saying("read A1", error={"message": "lost", "code": "gone"}),
+            "answered with an error: lost",
+            None,
+        ),
         ({"object": "error", "message": "overloaded"}, "gave no usable answer: overloaded", None),
         ({"choices": []}, "gave no usable answer: {'choices': []}", None),
         (["a list"], "gave no usable answer: ['a list']", None),
@@ -207,7 +263,10 @@ def test_a_query_string_is_sent_as_given_and_kept_out_of_messages(tmp_path):
         pytest.raises(EndpointError, match="/v1/ refused"),
     ):
         answer_of(f"{url}/{query}")
-    with chat_server(str, refuses=["prompt"]) as (url, completions), pytest.raises(EndpointError, match="/v1 refused"):
+    with (
+        chat_server(str, refuses=["prompt"]) as (url, completions),
+        pytest.raises(EndpointError, match="/v1 refused"),
+    ):
         VllmEndpoint(url.removesuffix("/v1") + query, tmp_path).complete([[1]], 1, 0)
     assert [path for path, _, _ in requests + completions] == [
         f"/v1/chat/completions{query}",
@@ -224,7 +283,10 @@ def test_a_server_without_json_mode_is_asked_without_it():
 
 @pytest.mark.parametrize("stall", [STALL, TRICKLE])
 def test_a_stalled_request_is_called_slow_and_not_unreachable(stall):
-    with chat_server(lambda _: stall) as (url, _), pytest.raises(EndpointError, match=r"took over 0\.2 s"):
+    with (
+        chat_server(lambda _: stall) as (url, _),
+        pytest.raises(EndpointError, match=r"took over 0\.2 s"),
+    ):
         answer_of(url, timeout=0.2, retries=0)
 
 
@@ -245,8 +307,26 @@ def test_a_stalled_request_ends_with_its_deadline(model_folder, stall):
 
 def test_a_stalled_request_does_not_hold_up_exit(model_folder):
     with chat_server(lambda _: TRICKLE) as (url, requests):
-        command = [sys.executable, "-m", "connectionmind", "recommend", model_folder, "--user", "member-5", "--json"]
-        command += ["--route", "policy", "--backend", url, "--backend-model", "any", "--deadline", "3"]
+        command = [
+            sys.executable,
+            "-m",
+            "connectionmind",
+            "recommend",
+            model_folder,
+            "--user",
+            "member-5",
+            "--json",
+        ]
+        command += [
+            "--route",
+            "policy",
+            "--backend",
+            url,
+            "--backend-model",
+            "any",
+            "--deadline",
+            "3",
+        ]
         run = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert requests and "the policy took over 3 s" in run.stdout + run.stderr
     assert "Traceback" not in run.stderr

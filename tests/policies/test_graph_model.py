@@ -29,9 +29,9 @@ from connectionmind.students.inference import GraphStudent
 from connectionmind.students.network import FadingMeans, weights_of
 from connectionmind.support.arrays import NONE
 from connectionmind.support.cache import Cache
-from connectionmind.training.catalogue import Catalogue
 from connectionmind.training.examples import build_examples
 from connectionmind.training.graph_model import GraphModelTraining, Stint
+from connectionmind.training.graph_source import GraphSource
 from connectionmind.training.lessons import lessons_of
 from tests.support import QUICK, check_paths, items, pairs, rich_dataset
 
@@ -61,7 +61,9 @@ def shopping():
         while len(kinds) < 9:
             kinds.append(next_kind(*kinds[-2:]))
         numbers = random.permutation(PER_KIND)
-        rows += [(f"u{user}", f"{KINDS[kind]}-{numbers[turn]}", turn) for turn, kind in enumerate(kinds)]
+        rows += [
+            (f"u{user}", f"{KINDS[kind]}-{numbers[turn]}", turn) for turn, kind in enumerate(kinds)
+        ]
     catalogue = [(f"{kind}-{n}", f"Fine {kind}", kind) for kind in KINDS for n in range(PER_KIND)]
     tags = [("u1", f"soap-{n}", "only-mine") for n in range(4)]
     tags += [(user, f"comb-{n}", "ours") for user in ("u2", "u3") for n in range(4)]
@@ -94,7 +96,8 @@ def share_right(model, route):
     """Of all pairs of kinds, those after which the first item is of the kind that follows."""
     return np.mean(
         [
-            kinds_in(model.recommend_for_history([f"{first}-0", f"{second}-1"], 1, route)) == [next_kind(a, b)]
+            kinds_in(model.recommend_for_history([f"{first}-0", f"{second}-1"], 1, route))
+            == [next_kind(a, b)]
             for a, first in enumerate(KINDS)
             for b, second in enumerate(KINDS)
         ]
@@ -113,7 +116,9 @@ def test_a_reader_learns_it_from_the_policy_and_is_stored_with_the_student(shop,
     reader = training.reader(policy, corpus, math.inf, Stint("reader", steps=1, rate=1))
     student = Guided(policy.ranker, policy.head, reader, {"item_gate": policy.gates["item_gate"]})
     environment = replace(shop.model.environment, ranker=student)
-    Recommender(replace(shop.model, student=student, environment=environment)).save(tmp_path / "guided")
+    Recommender(replace(shop.model, student=student, environment=environment)).save(
+        tmp_path / "guided"
+    )
     assert share_right(Recommender.load(tmp_path / "guided"), "student") > 0.8
 
 
@@ -123,7 +128,9 @@ def test_the_router_follows_validation_and_train_says_what_each_share_gains(shop
     (chosen,) = (line for line in report_text(shop.report).splitlines() if line.endswith("chosen"))
     assert chosen.split()[:3] == ["10%", f"{tenth['ndcg@10']:.4f}", f"{tenth['their_gain']:+.4f}"]
     # The demo's few examples show no clear gain.
-    assert not any(map(model.goes_to_policy, model.users())) and "gets no users" in report_text(model.report)
+    assert not any(map(model.goes_to_policy, model.users())) and "gets no users" in report_text(
+        model.report
+    )
 
 
 def test_every_item_that_it_gives_has_a_true_path(shop):
@@ -134,19 +141,30 @@ def test_every_item_that_it_gives_has_a_true_path(shop):
             reached = np.count_nonzero(walk.is_new & walk.has_path)
             answer = shop.recommend(user, k, "policy", budget=budget)
             # Popular items fill a list only after all that the walk reached.
-            assert [bool(entry.paths) for entry in answer] == [place < reached for place in range(k)]
+            assert [bool(entry.paths) for entry in answer] == [
+                place < reached for place in range(k)
+            ]
             for entry in answer:
                 check_paths(audit, user, entry.item, entry.paths)
 
 
 def test_explain_and_the_replay_say_how_far_it_moved_an_item(shop):
-    walk = play(shop.model.policy, [shop.environment.reset("u5")])[0].ranked_with(shop.model.policy.ranker)
+    walk = play(shop.model.policy, [shop.environment.reset("u5")])[0].ranked_with(
+        shop.model.policy.ranker
+    )
     by_evidence = [shop.graph.nodes.own_id(item) for item in walk.items[walk.top(len(walk.items))]]
     risen = max(shop.replay("u5")[-1], key=lambda decision: decision.moved)
     item = risen.node.removeprefix("item:")
     explanation = shop.explain("u5", item, "policy")
-    assert explanation.rank_by_evidence == by_evidence.index(item) + 1 == explanation.rank + risen.moved
-    assert f"The language model moved it up from number {explanation.rank_by_evidence}," in explanation.standing
+    assert (
+        explanation.rank_by_evidence
+        == by_evidence.index(item) + 1
+        == explanation.rank + risen.moved
+    )
+    assert (
+        f"The language model moved it up from number {explanation.rank_by_evidence},"
+        in explanation.standing
+    )
 
 
 def test_a_post_counts_at_once_and_a_new_item_has_a_vector_from_its_words(shop):
@@ -157,7 +175,9 @@ def test_a_post_counts_at_once_and_a_new_item_has_a_vector_from_its_words(shop):
     posted = shop.graph.nodes.known("item", ["by-title", "by-label"])
     vectors = shop.environment.vectors.of(posted)
     for item in ("by-title", "by-label"):
-        assert kinds_in(shop.recommend_for_history([item, "soap-0"], 1, "policy")) == [next_kind(2, 4)]
+        assert kinds_in(shop.recommend_for_history([item, "soap-0"], 1, "policy")) == [
+            next_kind(2, 4)
+        ]
     shop.refresh()
     stored = shop.graph.nodes.known("item", ["by-title", "by-label"])
     assert shop.environment.vectors.of(stored) == pytest.approx(vectors, abs=1e-6)
@@ -168,7 +188,11 @@ def test_a_deleted_user_leaves_no_parameter(shop, tmp_path):
         (part,) = (tmp_path / "shop").glob("parts-*/graph_model")
         words = pl.read_parquet(part / "words.parquet")["word"].to_list()
         rows = safetensors.numpy.load_file(part / "model.safetensors")["model.embed_tokens.weight"]
-        assert len(rows) == len(words) + 1 == json.loads((part / "config.json").read_text())["vocab_size"]
+        assert (
+            len(rows)
+            == len(words) + 1
+            == json.loads((part / "config.json").read_text())["vocab_size"]
+        )
         return dict(zip(words, rows.tolist(), strict=False))
 
     before = stored_words()
@@ -181,10 +205,14 @@ def test_a_deleted_user_leaves_no_parameter(shop, tmp_path):
 
 
 def test_an_llm_is_shown_the_leading_items_in_its_order(folder):
-    chatting = Recommender.load(folder, backend="http://127.0.0.1:9/v1", backend_model="never-asked")
+    chatting = Recommender.load(
+        folder, backend="http://127.0.0.1:9/v1", backend_model="never-asked"
+    )
     assert chatting.load_policy().ranks_with is chatting.model.graph_policy
     (walk,) = play(chatting.model.graph_policy, [chatting.environment.reset("u5")])
-    shown = [walk.graph.nodes.own_id(walk.items[place]) for place in question(walk).leading.values()]
+    shown = [
+        walk.graph.nodes.own_id(walk.items[place]) for place in question(walk).leading.values()
+    ]
     assert shown == items(Recommender.load(folder).recommend("u5", route="policy"))
 
 
@@ -204,13 +232,22 @@ def test_paths_come_first_whatever_the_scale_of_ones_own_student(folder):
             return np.zeros(len(edges))
 
     model = Recommender.load(folder, student=Loud())
-    assert all(entry.paths for user in model.users()[:20] for entry in model.recommend(user, 5, "policy", budget=4))
+    assert all(
+        entry.paths
+        for user in model.users()[:20]
+        for entry in model.recommend(user, 5, "policy", budget=4)
+    )
 
 
 def test_its_parts_do_not_read_another_models_vectors(shop, model_folder):
-    assert type(Recommender.load(model_folder, student=shop.model.policy).model.student) is GraphStudent
+    assert (
+        type(Recommender.load(model_folder, student=shop.model.policy).model.student)
+        is GraphStudent
+    )
     with pytest.raises(ModelError, match="of its own model"):
-        Recommender.load(model_folder, policy=shop.model.policy).recommend("member-5", route="policy")
+        Recommender.load(model_folder, policy=shop.model.policy).recommend(
+            "member-5", route="policy"
+        )
 
 
 @pytest.mark.parametrize("length", [1, 5, 8, 11])
@@ -222,17 +259,23 @@ def test_the_compiled_readers_give_the_states_of_the_networks(shop, length):
     assert policy.reader(vectors.compiled, history) == pytest.approx(expected, abs=1e-3)
     means = FadingMeans(32, 8)
     expected = means(sentence)[0, -1].detach().numpy()
-    assert FadingReader(weights_of(means))(vectors.compiled, history) == pytest.approx(expected, abs=1e-4)
+    assert FadingReader(weights_of(means))(vectors.compiled, history) == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("predict", ["next", "rest", "later", "any"])
 def test_it_is_pretrained_on_no_like_that_teaches_or_tests_it(predict):
     settings = replace(QUICK, predict=predict, folds=6)
-    examples = build_examples(Catalogue(rich_dataset(), FEATURES, 0), settings, 0, Cache(None))
+    examples = build_examples(GraphSource(rich_dataset(), FEATURES, 0), settings, 0, Cache(None))
     training, validation, sentences, _ = lessons_of(examples, predict, 10**6, 0)
     read = set(zip(sentences.users.tolist(), sentences.items.tolist(), strict=True))
     assert len(training) > 100 and len(validation) > 20 and len(read) > 1000
-    assert not read & {(example.user, item) for example in training + validation for item in example.hidden.tolist()}
+    assert not read & {
+        (example.user, item)
+        for example in training + validation
+        for item in example.hidden.tolist()
+    }
 
 
 def test_an_epoch_predicts_every_like_once_and_rules_out_what_the_user_has():
@@ -252,7 +295,9 @@ def test_an_epoch_predicts_every_like_once_and_rules_out_what_the_user_has():
 def test_the_vocabulary_is_capped_and_a_log_without_any_word_still_trains():
     assert len(Vocabulary.of(build_graph(shopping()), 30)) == 30
     chain = pairs(" ".join(f"u{n}:i{n},i{n + 1},j{n},j{n + 1}" for n in range(60)))
-    model = Recommender.train(Dataset.from_frames(chain), settings=replace(QUICK, fewest_steps=5), policy="compact")
+    model = Recommender.train(
+        Dataset.from_frames(chain), settings=replace(QUICK, fewest_steps=5), policy="compact"
+    )
     assert model.report["policy"] == "graph" and len(model.recommend("u5", 2, "policy")) == 2
 
 

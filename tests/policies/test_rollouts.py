@@ -43,7 +43,9 @@ class StandIn:
             prompts, TorchEngine(self.model).complete(prompts, most, stop, temperature), strict=True
         ):
             logits = self.model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
-            completions.append(Completion(tokens, logits.log_softmax(1)[range(len(tokens)), tokens].tolist()))
+            completions.append(
+                Completion(tokens, logits.log_softmax(1)[range(len(tokens)), tokens].tolist())
+            )
         return completions
 
 
@@ -73,7 +75,9 @@ def trained_on(checkpoint, monkeypatch):
 
 
 def test_the_adapter_is_named_as_the_whole_checkpoint_is(checkpoint, monkeypatch):
-    assert len(trained_on(checkpoint, monkeypatch).current().engine.complete(PROMPTS, 8, 0, 0.7)) == len(PROMPTS)
+    assert len(
+        trained_on(checkpoint, monkeypatch).current().engine.complete(PROMPTS, 8, 0, 0.7)
+    ) == len(PROMPTS)
 
 
 def test_first_rollouts_of_the_untrained_model_are_refused(checkpoint, monkeypatch):

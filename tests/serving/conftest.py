@@ -46,7 +46,10 @@ def client(url):
 @pytest.fixture
 def own_client(own_model):
     """For a model that the test may change."""
-    with running(create_app(own_model)) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as session:
+    with (
+        running(create_app(own_model)) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as session,
+    ):
         yield session
 
 
@@ -54,11 +57,20 @@ def own_client(own_model):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    chromium = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
     if not chromium and not os.environ.get("CI"):
         pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+        quiet = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--disable-quic",
+        ]
         yield playwright.chromium.launch(executable_path=chromium, args=quiet)
 
 
@@ -70,7 +82,10 @@ def page(browser):
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on(
         "request",
-        lambda r: r.url.startswith(("http://127.0.0.1", "file:", "blob:http://127.0.0.1")) or faults.append(r.url),
+        lambda r: (
+            r.url.startswith(("http://127.0.0.1", "file:", "blob:http://127.0.0.1"))
+            or faults.append(r.url)
+        ),
     )
     yield page
     page.close()

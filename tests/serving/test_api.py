@@ -27,15 +27,26 @@ def items(response):
 def test_the_service_answers_as_the_python_api_does(client, model):
     expected = without_id(model.recommend("member-5", 7, exclude=["film-2"]))
     request = {"user": "member-5", "k": 7, "exclude": ["film-2"], "view": "operator"}
-    for response in (client.get("/api/recommend", params=request), client.post("/api/recommend", json=request)):
+    for response in (
+        client.get("/api/recommend", params=request),
+        client.post("/api/recommend", json=request),
+    ):
         assert {key: response.json()[key] for key in expected} == expected
     batch = client.post("/api/recommend/batch", json={"users": ["member-2", "member-1"]}).json()
     answers = model.recommend_many(["member-2", "member-1"])
     assert list(map(without_id, batch)) == [without_id(answer.for_end_user()) for answer in answers]
-    history = client.post("/api/recommend/history", json={"history": ["film-9"], "only": ["film-10", "film-9"]})
+    history = client.post(
+        "/api/recommend/history", json={"history": ["film-9"], "only": ["film-10", "film-9"]}
+    )
     assert items(history) == ["film-10"]
-    why = client.get("/api/explain", params={"user": "member-5", "item": expected["items"][0]["item"]}).json()
-    assert why["paths"] == model.explain("member-5", why["item"]).for_end_user().to_dict()["paths"] != []
+    why = client.get(
+        "/api/explain", params={"user": "member-5", "item": expected["items"][0]["item"]}
+    ).json()
+    assert (
+        why["paths"]
+        == model.explain("member-5", why["item"]).for_end_user().to_dict()["paths"]
+        != []
+    )
     between = {"source": "user:newcomer", "target": "user:member-3"}
     assert len(client.get("/api/paths", params=between).json()["paths"]) == 1
     assert client.get("/api/paths", params=between | {"relation": "tagged"}).json()["paths"] == []
@@ -53,7 +64,10 @@ def test_description_health_and_metrics(own_client):
 
 def test_writes_show_in_the_next_answer(own_client):
     user = "new/ü 1"
-    assert own_client.post("/api/users", json=[{"user": user}]).json() == {"stored": 1, "duplicates": 0}
+    assert own_client.post("/api/users", json=[{"user": user}]).json() == {
+        "stored": 1,
+        "duplicates": 0,
+    }
     own_client.post("/api/items", json=[{"item": 7, "title": "Seven"}])
     own_client.post("/api/friendships", json=[{"user": user, "friend": "other"}])
     event = {"user": "other", "item": "7", "id": "event-1"}
@@ -73,11 +87,18 @@ def test_a_deletion_is_acknowledged_only_if_it_deletes(own_client):
         assert own_client.delete(f"/api/{path}").status_code == 404
     assert own_client.post("/api/users", json=[{"user": "never-existed"}]).json()["stored"] == 1
     for user in ("two\nlines", "nul\0byte"):
-        own_client.post("/api/interactions", json=[{"user": user, "item": "film-9"}]).raise_for_status()
+        own_client.post(
+            "/api/interactions", json=[{"user": user, "item": "film-9"}]
+        ).raise_for_status()
         assert own_client.delete(f"/api/users/{quote(user)}").json()["stored"] == 1
         assert own_client.post("/api/recommend", json={"user": user}).status_code == 404
     own_client.delete("/api/items/film-9")
-    assert own_client.post("/api/interactions", json=[{"user": "member-1", "item": "film-9"}]).status_code == 409
+    assert (
+        own_client.post(
+            "/api/interactions", json=[{"user": "member-1", "item": "film-9"}]
+        ).status_code
+        == 409
+    )
 
 
 def test_a_batch_may_skip_what_names_a_removed_user_or_item(own_client, own_model):
@@ -87,7 +108,9 @@ def test_a_batch_may_skip_what_names_a_removed_user_or_item(own_client, own_mode
     batch = [{"user": user, "item": item, "id": f"{user} {item}"} for user, item in pairs]
     assert own_client.post("/api/interactions", json=batch).status_code == 409
     assert "late" not in own_model.users()
-    first, retry = (own_client.post("/api/interactions?skip_removed=true", json=batch).json() for _ in range(2))
+    first, retry = (
+        own_client.post("/api/interactions?skip_removed=true", json=batch).json() for _ in range(2)
+    )
     assert first == {"stored": 1, "duplicates": 0, "skipped": [0, 2]}
     assert retry == {"stored": 0, "duplicates": 1, "skipped": [0, 2]}
     assert "late" in own_model.users() and "member-1" not in own_model.users()
@@ -119,7 +142,9 @@ def test_a_request_may_set_its_own_budget(client, model):
     ],
 )
 def test_bad_requests_are_refused(own_client, tmp_path, path, body, status):
-    response = own_client.post(f"/api/{path}", content=body, headers={"content-type": "application/json"})
+    response = own_client.post(
+        f"/api/{path}", content=body, headers={"content-type": "application/json"}
+    )
     assert response.status_code == status and response.json()["detail"]
     assert Journal(tmp_path / "model").entries() == []
 
@@ -142,10 +167,20 @@ def test_another_site_is_refused(own_client, headers):
 def test_only_loopback_is_served_without_a_token(model, serve):
     with pytest.raises(OptionError, match="not a loopback address"):
         listen("0.0.0.0", 0, Tokens())
-    with serve(create_app(model, Tokens(TOKEN))) as url, httpx.Client(base_url=url, trust_env=False) as client:
-        assert [client.get(path).status_code for path in ("/api/search", "/metrics", "/health")] == [401, 401, 200]
-        assert client.get("/api/search", headers={"authorization": "Bearer wrong"}).status_code == 401
-        assert client.get("/api/search", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200
+    with (
+        serve(create_app(model, Tokens(TOKEN))) as url,
+        httpx.Client(base_url=url, trust_env=False) as client,
+    ):
+        assert [
+            client.get(path).status_code for path in ("/api/search", "/metrics", "/health")
+        ] == [401, 401, 200]
+        assert (
+            client.get("/api/search", headers={"authorization": "Bearer wrong"}).status_code == 401
+        )
+        assert (
+            client.get("/api/search", headers={"authorization": f"Bearer {TOKEN}"}).status_code
+            == 200
+        )
 
 
 def test_a_stuck_policy_holds_up_no_student_request(model_folder, serve):
@@ -164,12 +199,21 @@ def test_a_stuck_policy_holds_up_no_student_request(model_folder, serve):
         httpx.Client(base_url=url, trust_env=False, timeout=30) as client,
         ThreadPoolExecutor(60) as threads,
     ):
-        waiting = [threads.submit(client.get, "/api/recommend?user=member-1&route=policy") for _ in range(60)]
+        waiting = [
+            threads.submit(client.get, "/api/recommend?user=member-1&route=policy")
+            for _ in range(60)
+        ]
         assert entered.wait(30)
-        answered = [client.get("/api/recommend?user=member-2&route=student").json()["route"] for _ in range(20)]
+        answered = [
+            client.get("/api/recommend?user=member-2&route=student").json()["route"]
+            for _ in range(20)
+        ]
         assert set(answered) == {"student"} and not all(request.done() for request in waiting)
         release.set()
-        assert {request.result().json().get("fallback") for request in waiting} == {None, "the policy is busy"}
+        assert {request.result().json().get("fallback") for request in waiting} == {
+            None,
+            "the policy is busy",
+        }
 
 
 def test_an_acknowledged_write_survives_kill_9(own_model, tmp_path):
@@ -179,7 +223,9 @@ def test_an_acknowledged_write_survives_kill_9(own_model, tmp_path):
             url = next(line for line in server.stderr if line.startswith("Serving at")).split()[-1]
             for number in range(5):
                 play = [{"user": "late", "item": "film-9", "id": number}]
-                httpx.post(f"{url}/api/interactions", json=play, trust_env=False, timeout=60).raise_for_status()
+                httpx.post(
+                    f"{url}/api/interactions", json=play, trust_env=False, timeout=60
+                ).raise_for_status()
         finally:
             server.kill()
     assert Recommender.load(tmp_path / "model").paths("user:late", "item:film-9")[0][0].weight == 5

@@ -39,14 +39,27 @@ def test_a_retry_counts_once_and_a_click_is_its_own_impression(own_model):
     assert own_model.post_feedback(*shown(answer, clicked=[2, 3])) == 1
     (row,) = own_model.click_through().to_frame().to_dicts()
     assert (row["impressions"], row["clicks"], row["rate"], row["route"]) == (4, 2, 0.5, "student")
-    assert (row["model_version"], row["model_trained"]) == (answer.model_version, answer.model_trained)
+    assert (row["model_version"], row["model_trained"]) == (
+        answer.model_version,
+        answer.model_trained,
+    )
 
 
-def test_the_control_is_a_stable_share_of_the_heavy_users_and_is_compared_with_the_rest(own_model, tmp_path, cli):
-    heavy = [user for user in own_model.users() if Recommender(own_model.model, policy_share=0.6).goes_to_policy(user)]
-    model, restarted = (Recommender.load(tmp_path / "model", policy_share=0.6, control_share=0.5) for _ in range(2))
+def test_the_control_is_a_stable_share_of_the_heavy_users_and_is_compared_with_the_rest(
+    own_model, tmp_path, cli
+):
+    heavy = [
+        user
+        for user in own_model.users()
+        if Recommender(own_model.model, policy_share=0.6).goes_to_policy(user)
+    ]
+    model, restarted = (
+        Recommender.load(tmp_path / "model", policy_share=0.6, control_share=0.5) for _ in range(2)
+    )
     held = [user for user in heavy if not model.goes_to_policy(user)]
-    assert 0.3 < len(held) / len(heavy) < 0.7 and not any(map(restarted.reopened().goes_to_policy, held))
+    assert 0.3 < len(held) / len(heavy) < 0.7 and not any(
+        map(restarted.reopened().goes_to_policy, held)
+    )
     for user in model.users():
         answer = model.recommend(user, 4)
         assert answer.route == ("policy" if user in heavy and user not in held else "student")
@@ -55,7 +68,10 @@ def test_the_control_is_a_stable_share_of_the_heavy_users_and_is_compared_with_t
     assert (gain.heavy.people, gain.control.people) == (len(heavy) - len(held), len(held))
     assert gain.low < gain.difference == 0.25 < gain.high
     assert "The policy is better for heavy users" in cli("clicks", tmp_path / "model")[1]
-    assert json.loads(cli("clicks", tmp_path / "model", "--json")[1]) == model.click_through().to_dict()
+    assert (
+        json.loads(cli("clicks", tmp_path / "model", "--json")[1])
+        == model.click_through().to_dict()
+    )
 
 
 def test_the_intervals_cover_the_truth_though_people_differ():
@@ -63,9 +79,15 @@ def test_the_intervals_cover_the_truth_though_people_differ():
     covered = 0
     for _ in range(200):
         counts = pl.DataFrame(
-            {"person": map(str, range(150)), "impressions": 60, "clicks": random.binomial(60, random.beta(1, 9, 150))}
+            {
+                "person": map(str, range(150)),
+                "impressions": 60,
+                "clicks": random.binomial(60, random.beta(1, 9, 150)),
+            }
         )
-        counts = counts.with_columns(**dict.fromkeys(["route", "arm", "model_version", "model_trained"], pl.lit("x")))
+        counts = counts.with_columns(
+            **dict.fromkeys(["route", "arm", "model_version", "model_trained"], pl.lit("x"))
+        )
         (rate,) = click_through(counts).rates.values()
         covered += rate.low < 0.1 < rate.high
     assert 180 <= covered <= 198
@@ -95,17 +117,27 @@ def test_a_deleted_users_impressions_go_and_cannot_come_back(own_model, tmp_path
 
 
 def test_over_http_clicks_reach_the_metrics(own_client):
-    answer = own_client.get("/api/recommend", params={"user": "member-5", "view": "reasons", "route": "student"}).json()
+    answer = own_client.get(
+        "/api/recommend", params={"user": "member-5", "view": "reasons", "route": "student"}
+    ).json()
     events = [
         {"type": kind, "answer": answer["id"], "position": place, "user": "member-5"}
         for place, kind in enumerate(["click", "impression"], 1)
     ]
     assert own_client.post("/api/feedback", json=events).json() == {"stored": 2, "duplicates": 0}
     assert own_client.post("/api/feedback", json=[events[0] | {"answer": 'x"}'}]).status_code == 422
-    metrics = {each.name: each.samples for each in text_string_to_metric_families(own_client.get("/metrics").text)}
-    low, rate, high = (metrics[f"connectionmind_click_through_{name}"][0] for name in ("low", "rate", "high"))
+    metrics = {
+        each.name: each.samples
+        for each in text_string_to_metric_families(own_client.get("/metrics").text)
+    }
+    low, rate, high = (
+        metrics[f"connectionmind_click_through_{name}"][0] for name in ("low", "rate", "high")
+    )
     assert low.value < rate.value == 0.5 < high.value
-    assert rate.labels["route"] == "student" and rate.labels["model_version"] == answer["model_version"]
+    assert (
+        rate.labels["route"] == "student"
+        and rate.labels["model_version"] == answer["model_version"]
+    )
 
 
 def test_shelves_over_http_take_nothing_that_the_end_users_token_may_not_set(model, serve):
@@ -121,10 +153,19 @@ def test_shelves_over_http_take_nothing_that_the_end_users_token_may_not_set(mod
                 trust_env=False,
             )
 
-        expected = model.shelves("member-5", {"First": {"k": 3}, "Second": {"pin": {"unwatched": 2}}}).for_end_user()
+        expected = model.shelves(
+            "member-5", {"First": {"k": 3}, "Second": {"pin": {"unwatched": 2}}}
+        ).for_end_user()
         given = asked(pin={"unwatched": 2}).json()
-        assert [shelf["items"] for shelf in given.values()] == [shelf["items"] for shelf in expected.to_dict().values()]
-        for forbidden in ({"without": ["user:member-6"]}, {"budget": 500}, {"route": "policy"}, {"view": "operator"}):
+        assert [shelf["items"] for shelf in given.values()] == [
+            shelf["items"] for shelf in expected.to_dict().values()
+        ]
+        for forbidden in (
+            {"without": ["user:member-6"]},
+            {"budget": 500},
+            {"route": "policy"},
+            {"view": "operator"},
+        ):
             assert asked(**forbidden).status_code == 422
 
 

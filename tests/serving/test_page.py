@@ -36,7 +36,9 @@ def test_from_a_search_to_a_lit_path_to_its_node_by_keyboard(page, url, model):
     second = answer.items[1]
     expect(page.locator("#reason")).to_have_text(f"{second.reason}.")
     expect(page.locator(".ranking a[aria-current]")).to_be_focused()
-    expect(lit_nodes(page)).to_have_count(1 + len({hop.target for path in second.paths for hop in path}))
+    expect(lit_nodes(page)).to_have_count(
+        1 + len({hop.target for path in second.paths for hop in path})
+    )
     expect(page.locator("#drawing")).to_contain_text(second.paths[0][-1].relation.replace("_", " "))
 
     page.reload()
@@ -49,7 +51,9 @@ def test_switching_things_off_changes_the_ranking_and_the_link(page, url, model)
     page.goto(f"{url}/#user=member-5")
     page.get_by_label("Use similar user").click()
     expect(page.locator(".what-if")).to_be_visible()
-    friend = next(hop.target for hop in model.neighbours("user:member-5")[1] if hop.relation == "friend")
+    friend = next(
+        hop.target for hop in model.neighbours("user:member-5")[1] if hop.relation == "friend"
+    )
     page.get_by_label(f"Use {friend[5:]}", exact=True).click()
     changed = titles(model.recommend("member-5", without=["similar_user", friend]))
     assert changed != titles(model.recommend("member-5"))
@@ -76,7 +80,9 @@ def test_why_not_compare_and_replay(page, url, model):
     expect(page.locator("tbody tr")).to_have_count(len(model.replay("member-5")[1]))
 
 
-@pytest.mark.parametrize("link", ["user=member-5&item=film-1&find=script", "node=item:film-1", "search=<script>"])
+@pytest.mark.parametrize(
+    "link", ["user=member-5&item=film-1&find=script", "node=item:film-1", "search=<script>"]
+)
 def test_a_hostile_title_stays_text(page, url, link):
     page.goto(f"{url}/#{link}")
     expect(page.locator("main")).to_contain_text('<script>alert("x")</script>')
@@ -84,7 +90,14 @@ def test_a_hostile_title_stays_text(page, url, link):
 
 
 @pytest.mark.parametrize(
-    "link", ["", "user=member-5", "user=member-5&tab=compare", "user=member-5&tab=replay&hop=2", "node=item:film-1"]
+    "link",
+    [
+        "",
+        "user=member-5",
+        "user=member-5&tab=compare",
+        "user=member-5&tab=replay&hop=2",
+        "node=item:film-1",
+    ],
 )
 def test_no_view_is_wider_than_a_phone(page, url, link):
     page.set_viewport_size({"width": 360, "height": 700})
@@ -129,14 +142,26 @@ def test_another_site_in_the_same_browser_can_neither_read_nor_write(page, own_m
     }"""
     with serve(create_app(own_model)) as url, serve(HTMLResponse("<p>Another site</p>")) as other:
         page.goto(other)
-        assert page.evaluate(attempts, f"{url}/api") == "blocked" and "intruder" not in own_model.users()
+        assert (
+            page.evaluate(attempts, f"{url}/api") == "blocked"
+            and "intruder" not in own_model.users()
+        )
         page.goto(url)
         assert page.evaluate(attempts, f"{url}/api") == "read" and "intruder" in own_model.users()
 
 
 def test_an_explanation_as_html_and_graphml(page, cli, model_folder, model, tmp_path):
     for name in ("why.html", "why.graphml"):
-        cli("explain", model_folder, "--user", "member-5", "--item", "film-1", "--out", tmp_path / name)
+        cli(
+            "explain",
+            model_folder,
+            "--user",
+            "member-5",
+            "--item",
+            "film-1",
+            "--out",
+            tmp_path / name,
+        )
     told = model.explain("member-5", "film-1")
     paths = told.paths or told.unused_paths
     hops = {hop[2::-1] if hop.reversed else hop[:3] for path in paths for hop in path}

@@ -28,7 +28,9 @@ def settled(page):
 
 def test_the_front_page_says_what_the_model_holds_and_where_to_start(page, url, model):
     page.goto(url)
-    expect(page.locator(".card", has_text="What the model holds")).to_contain_text(f"user{len(model.users())}")
+    expect(page.locator(".card", has_text="What the model holds")).to_contain_text(
+        f"user{len(model.users())}"
+    )
     expect(page.locator("dt")).to_have_text(["Walk", "Budget", "Policy", "Student"])
     page.get_by_text("Which items have the most users?").click()
     expect(page.locator(".ranking b")).to_have_text(
@@ -42,7 +44,11 @@ def test_the_front_page_says_what_the_model_holds_and_where_to_start(page, url, 
 def test_a_misspelling_gets_suggestions(page, own_model, serve):
     own_model.post(NewItem(item="a", title="Guns N' Roses"))
     with serve(create_app(own_model)) as url:
-        for link in ("search=guns+n+rosse", "node=item:Guns+N+Roses", "user=member-5&item=guns+n+roses"):
+        for link in (
+            "search=guns+n+rosse",
+            "node=item:Guns+N+Roses",
+            "user=member-5&item=guns+n+roses",
+        ):
             page.goto(f"{url}/#{link}")
             settled(page)
             expect(page.locator(".suggestions a")).to_have_text("Guns N' Roses")
@@ -56,7 +62,9 @@ def test_back_leaves_a_played_walk_in_one_step(page, url):
     expect(page).to_have_url(f"{url}/#user=member-5&tab=replay")
 
 
-def test_typed_text_takes_effect_with_the_next_control_and_a_filter_stays_in_its_tab(page, url, model):
+def test_typed_text_takes_effect_with_the_next_control_and_a_filter_stays_in_its_tab(
+    page, url, model
+):
     page.goto(f"{url}/#user=member-5")
     page.get_by_label("A filter").fill("category=Western")
     page.get_by_label("An item's title or id").fill("unwatch")
@@ -87,15 +95,22 @@ def test_an_export_is_of_the_list_on_screen_and_its_failure_is_shown(page, url):
     with page.expect_download() as download:
         page.get_by_role("button", name="GraphML").click()
     said = nx.read_graphml(download.value.path()).graph
-    assert said["standing"].startswith("Yes: it is number 1.") and said["asked"] == "top 10; where: category=Western"
+    assert (
+        said["standing"].startswith("Yes: it is number 1.")
+        and said["asked"] == "top 10; where: category=Western"
+    )
     page.route("**/api/explain/export*", lambda route: route.abort())
     page.get_by_role("button", name="Page", exact=True).click()
-    expect(page.locator(".failure")).to_have_text("Nothing was exported. The server cannot be reached.")
+    expect(page.locator(".failure")).to_have_text(
+        "Nothing was exported. The server cannot be reached."
+    )
 
 
 def test_unused_paths_are_set_apart_in_words_and_in_the_drawing(page, url, model, split):
     unreached = next(
-        item for item in split.train.items["item"] if model.explain("member-5", item, budget=1).unused_paths
+        item
+        for item in split.train.items["item"]
+        if model.explain("member-5", item, budget=1).unused_paths
     )
     page.set_viewport_size({"width": 1280, "height": 720})
     page.goto(f"{url}/#user=member-5&budget=1&item={unreached}")
@@ -109,14 +124,18 @@ def test_unused_paths_are_set_apart_in_words_and_in_the_drawing(page, url, model
 def test_a_node_is_drawn_once(page, url, model, width):
     page.set_viewport_size({"width": width, "height": 700})
     found = model.match("user:member-5", "interacted > tagged > tagged", limit=200).matches
-    match = next(each for each in found if len({path[0].target for path in each.paths}) < len(each.paths))
+    match = next(
+        each for each in found if len({path[0].target for path in each.paths}) < len(each.paths)
+    )
     entry = next(each for each in model.recommend("member-5") if each.paths)
     pattern = "tab=pattern&pattern=interacted>tagged>tagged&limit=200"
     for link in (f"{pattern}&match={match.node.name}", f"item={entry.item}"):
         page.goto(f"{url}/#user=member-5&{link}")
         page.reload()
         expect(page.locator("#drawing svg")).to_be_visible()
-        drawn = page.locator("#drawing .node").evaluate_all("(nodes) => nodes.map((node) => node.getAttribute('href'))")
+        drawn = page.locator("#drawing .node").evaluate_all(
+            "(nodes) => nodes.map((node) => node.getAttribute('href'))"
+        )
         assert len(drawn) == len(set(drawn)) > 2
 
 
@@ -130,7 +149,10 @@ def test_on_a_phone_a_tap_brings_the_drawing_on_screen(browser, url):
 
 
 def test_the_comparison_marks_each_difference(page, url, model):
-    policy, student = (titles(model.recommend("member-5", route=route, budget=3)) for route in ("policy", "student"))
+    policy, student = (
+        titles(model.recommend("member-5", route=route, budget=3))
+        for route in ("policy", "student")
+    )
     page.goto(f"{url}/#user=member-5&tab=compare&budget=3")
     moved = sum(ours != theirs for ours, theirs in zip(policy, student, strict=True))
     expect(page.locator("#agreement")).to_contain_text(f"have {10 - moved} in the same place")
@@ -167,7 +189,9 @@ def tls_proxy(url):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    server = asyncio.run_coroutine_threadsafe(asyncio.start_server(relay, "127.0.0.1", 0, ssl=context), loop).result()
+    server = asyncio.run_coroutine_threadsafe(
+        asyncio.start_server(relay, "127.0.0.1", 0, ssl=context), loop
+    ).result()
     try:
         yield f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     finally:

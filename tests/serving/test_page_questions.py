@@ -18,7 +18,9 @@ def titles(answer):
 
 
 def student_user(model):
-    return next(user for user in model.users() if not model.goes_to_policy(user) and user != "newcomer")
+    return next(
+        user for user in model.users() if not model.goes_to_policy(user) and user != "newcomer"
+    )
 
 
 def test_the_walk_plays_round_by_round_and_follows_the_budget(page, url, model):
@@ -27,7 +29,9 @@ def test_the_walk_plays_round_by_round_and_follows_the_budget(page, url, model):
     page.get_by_label("Budget").fill("8")
     expect(page.locator("tr.kept")).to_have_count(6)
     replay = model.replay(user, route="student", budget=8)
-    expect(page.locator(".leading a")).to_have_text(list(map(model.graph.nodes.title_of, replay.leading[0])))
+    expect(page.locator(".leading a")).to_have_text(
+        list(map(model.graph.nodes.title_of, replay.leading[0]))
+    )
     page.locator("#play").click()
     expect(page.locator("#hop-2")).to_have_attribute("aria-current", "step")
     expect(page.locator("tr.kept td:last-child")).to_have_text(["top 10, not shown"] * 10)
@@ -39,13 +43,19 @@ def test_the_walk_plays_round_by_round_and_follows_the_budget(page, url, model):
     page.get_by_role("link", name="Items").click()
     expect(page.locator("tr.kept td:last-child")).to_have_text(["top 10, not shown"] * 10)
     moves = [decision.moved for decision in model.replay(user, budget=8)[-1][:10]]
-    words = [f"up {move}" if move > 0 else f"down {-move}" if move else "not moved" for move in moves]
+    words = [
+        f"up {move}" if move > 0 else f"down {-move}" if move else "not moved" for move in moves
+    ]
     expect(page.locator("tr.kept td.move")).to_have_text(words)
     page.get_by_role("link", name="Recommendations").click()
-    expect(page.locator(".ranking b")).to_have_text(titles(model.recommend(user, route="policy", budget=8)))
+    expect(page.locator(".ranking b")).to_have_text(
+        titles(model.recommend(user, route="policy", budget=8))
+    )
 
 
-def test_the_replay_shows_the_prompt_and_the_reply_and_outlives_a_failing_policy(page, model_folder, serve):
+def test_the_replay_shows_the_prompt_and_the_reply_and_outlives_a_failing_policy(
+    page, model_folder, serve
+):
     replies = ["read A1 <b>", (500, "down")]
     with chat_server(lambda prompt: replies[0]) as (chat, _):
         model = Recommender.load(model_folder, backend=chat, backend_model="any")
@@ -79,7 +89,9 @@ def test_a_pattern_is_counted_and_drawn(page, url, model):
 
 
 def test_long_lists_go_on_and_namesakes_differ(page, own_model, serve):
-    own_model.post(*(NewItem(item=f"s{n}", title="Café", latitude=n / 10, longitude=0) for n in range(126)))
+    own_model.post(
+        *(NewItem(item=f"s{n}", title="Café", latitude=n / 10, longitude=0) for n in range(126))
+    )
     own_model.post(*(Interaction(user="regular", item=f"s{n}") for n in range(126)))
     with serve(create_app(own_model)) as url:
         page.goto(f"{url}/#search=cafe")
@@ -106,17 +118,25 @@ def test_a_link_with_something_deleted_still_shows_the_rest(page, own_model, ser
 def test_a_tick_made_just_before_changing_tab_is_kept(page, url):
     page.goto(f"{url}/#user=member-5")
     expect(page.locator(".ranking li")).to_have_count(10)
-    page.evaluate("() => ['use-friend', 'tab-compare'].forEach((id) => document.getElementById(id).click())")
+    page.evaluate(
+        "() => ['use-friend', 'tab-compare'].forEach((id) => document.getElementById(id).click())"
+    )
     expect(page.locator(".compare")).to_be_visible()
     expect(page.locator(".what-if")).to_contain_text("were off: friend")
 
 
 def test_on_a_laptop_the_what_if_is_in_sight_and_labels_stay_legible(page, url, model):
     page.set_viewport_size({"width": 1280, "height": 720})
-    longest = next(entry for entry in model.recommend("member-5", 100) if any(len(path) == 3 for path in entry.paths))
+    longest = next(
+        entry
+        for entry in model.recommend("member-5", 100)
+        if any(len(path) == 3 for path in entry.paths)
+    )
     page.goto(f"{url}/#user=member-5&item={longest.item}")
     expect(page.locator("aside input").first).to_be_in_viewport()
-    scale = page.locator("#drawing svg").evaluate("(drawing) => drawing.clientWidth / drawing.viewBox.baseVal.width")
+    scale = page.locator("#drawing svg").evaluate(
+        "(drawing) => drawing.clientWidth / drawing.viewBox.baseVal.width"
+    )
     assert 11 * scale >= 10
 
 
@@ -131,7 +151,9 @@ def test_signing_in_wrongly_rightly_and_out(page, model, serve):
         for token in ("contrasena-de-esta-prueba", "contraseña-de-esta-prueba"):
             page.get_by_label("Token").fill(token)
             page.keyboard.press("Enter")
-            expect(page.get_by_role("alert") if "ñ" not in token else page.locator(".ranking")).to_be_visible()
+            expect(
+                page.get_by_role("alert") if "ñ" not in token else page.locator(".ranking")
+            ).to_be_visible()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_label("Token")).to_be_visible()
         expect(page.get_by_role("alert")).to_have_count(0)
@@ -155,4 +177,7 @@ def test_the_page_exports(page, url, model):
         files[name] = download.value.path()
     answer = model.recommend("member-5")
     assert json.loads(files["The list as JSON"].read_text())["items"] == answer.to_dict()["items"]
-    assert f"item:{answer[0].item}" in nx.read_graphml(files["GraphML"]) and "mountDrawing" in files["Page"].read_text()
+    assert (
+        f"item:{answer[0].item}" in nx.read_graphml(files["GraphML"])
+        and "mountDrawing" in files["Page"].read_text()
+    )

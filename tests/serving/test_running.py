@@ -35,7 +35,9 @@ def serving(folder, *options):
     command = [sys.executable, "-m", "connectionmind", "serve", folder, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
+            url = next(
+                found[0] for line in server.stderr if (found := re.search(r"http://\S+", line))
+            )
             with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                 yield server, client
         finally:
@@ -44,11 +46,18 @@ def serving(folder, *options):
 
 def test_a_new_model_is_taken_up_without_dropping_a_request(own_model, tmp_path, serve):
     keeper, seen, is_over = Keeper(own_model), [], threading.Event()
-    with serve(create_app(keeper)) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+    with (
+        serve(create_app(keeper)) as url,
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
 
         def ask():
             while not is_over.is_set():
-                seen.append(client.get("/api/recommend", params={"user": "member-5"}).json().get("model_version"))
+                seen.append(
+                    client.get("/api/recommend", params={"user": "member-5"})
+                    .json()
+                    .get("model_version")
+                )
 
         other = Recommender.load(tmp_path / "model")
         other.post(Interaction(user="new", item="film-9"))
@@ -61,26 +70,42 @@ def test_a_new_model_is_taken_up_without_dropping_a_request(own_model, tmp_path,
         health = client.get("/health").json()
         assert f'model_info{{version="{other.model_version}"}}' in client.get("/metrics").text
     assert set(seen) == {own_model.model_version, other.model_version}
-    assert health["model_version"] == other.model_version and 0 <= health["model_age_seconds"] < 86_400
+    assert (
+        health["model_version"] == other.model_version and 0 <= health["model_age_seconds"] < 86_400
+    )
 
 
-def test_a_model_that_would_bring_a_deleted_user_back_is_not_taken_up(own_model, city_folder, tmp_path):
+def test_a_model_that_would_bring_a_deleted_user_back_is_not_taken_up(
+    own_model, city_folder, tmp_path
+):
     keeper = Keeper(own_model)
     own_model.post(DeleteUser(user="member-5"))
     shutil.rmtree(tmp_path / "model")
     assert not keeper.take_up()
     shutil.copytree(city_folder, tmp_path / "model")
-    assert not keeper.take_up() and "lacks 1 deletions" in keeper.refusal and keeper.model is own_model
+    assert (
+        not keeper.take_up() and "lacks 1 deletions" in keeper.refusal and keeper.model is own_model
+    )
 
 
-def test_several_workers_refresh_by_themselves_and_end_on_sigterm_despite_a_stalled_upload(own_model, tmp_path):
-    with serving(tmp_path / "model", "--workers", "2", "--refresh-minutes", "0.01") as (server, client):
+def test_several_workers_refresh_by_themselves_and_end_on_sigterm_despite_a_stalled_upload(
+    own_model, tmp_path
+):
+    with serving(tmp_path / "model", "--workers", "2", "--refresh-minutes", "0.01") as (
+        server,
+        client,
+    ):
         assert client.delete("/api/users/member-5").status_code == 200
         until(lambda: client.get("/health").json()["model_version"] != own_model.model_version)
-        assert "member-5" not in Recommender.load(tmp_path / "model").model.dataset.interactions["user"]
+        assert (
+            "member-5"
+            not in Recommender.load(tmp_path / "model").model.dataset.interactions["user"]
+        )
         for _ in range(20):
             asked = httpx.get(
-                client.base_url.join("/api/recommend?user=member-1&route=student"), trust_env=False, timeout=60
+                client.base_url.join("/api/recommend?user=member-1&route=student"),
+                trust_env=False,
+                timeout=60,
             )
             assert asked.status_code == 200
         assert 'answers_total{route="student"} 20.0' in client.get("/metrics").text
@@ -94,13 +119,20 @@ def test_several_workers_refresh_by_themselves_and_end_on_sigterm_despite_a_stal
 
 def test_it_runs_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
-    homeless = {name: value for name, value in os.environ.items() if name not in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
+    homeless = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
+    }
     code = (
         "from connectionmind.support.arrays import *; from connectionmind.support.compiled import CACHE_FOLDER; "
         "print(relabel(np.int32([7, 7]))[0], CACHE_FOLDER)"
     )
     run = subprocess.run(
-        [sys.executable, "-c", code], env=homeless | {"HOME": f"{tmp_path}/file"}, capture_output=True, text=True
+        [sys.executable, "-c", code],
+        env=homeless | {"HOME": f"{tmp_path}/file"},
+        capture_output=True,
+        text=True,
     )
     assert run.stdout.startswith("[7] "), run.stderr
     assert not os.path.lexists(run.stdout.split()[1])
@@ -121,7 +153,9 @@ def test_concurrent_policy_requests_share_a_batch(model_folder):
         until(lambda: model.router._places._value == 2)
         is_released.set()
     assert max(batches) >= 3
-    assert [call.result() for call in calls] == [model.recommend(f"member-{n}", route="policy") for n in range(1, 7)]
+    assert [call.result() for call in calls] == [
+        model.recommend(f"member-{n}", route="policy") for n in range(1, 7)
+    ]
 
 
 def test_the_catalogues_calls_over_http(own_client, own_model):
@@ -130,15 +164,34 @@ def test_the_catalogues_calls_over_http(own_client, own_model):
 
     narrow = {"where": {"studio": ["s1", "s2", "s3"]}, "cap": {"studio": 2}}
     expected = [entry.item for entry in own_model.recommend("member-5", **narrow)]
-    assert listed(own_client.post("/api/recommend", json={"user": "member-5", **narrow})) == expected
-    assert listed(own_client.get("/api/recommend?user=member-5&where=studio=s1|s2|s3&cap=studio=2")) == expected
-    assert own_client.post("/api/availability", json=[{"item": expected[0], "available": False}]).status_code == 200
+    assert (
+        listed(own_client.post("/api/recommend", json={"user": "member-5", **narrow})) == expected
+    )
+    assert (
+        listed(own_client.get("/api/recommend?user=member-5&where=studio=s1|s2|s3&cap=studio=2"))
+        == expected
+    )
+    assert (
+        own_client.post(
+            "/api/availability", json=[{"item": expected[0], "available": False}]
+        ).status_code
+        == 200
+    )
     assert len(expected) == 6 and expected[0] not in listed(
         own_client.post("/api/recommend", json={"user": "member-5", **narrow})
     )
-    assert listed(own_client.get("/api/similar?item=film-9")) == [entry.item for entry in own_model.similar("film-9")]
+    assert listed(own_client.get("/api/similar?item=film-9")) == [
+        entry.item for entry in own_model.similar("film-9")
+    ]
     audience = own_client.get("/api/users-for?item=film-9&k=2").json()
-    assert list(map(without_id, audience)) == list(map(without_id, own_model.users_for("film-9", 2)))
-    assert own_client.get("/api/recommend?user=nobody&allow_unknown=true").json()["route"] == "trending"
-    assert own_client.post("/api/recommend/batch", json={"users": ["member-1", "x"]}).json()[1]["unknown"] == ["user:x"]
+    assert list(map(without_id, audience)) == list(
+        map(without_id, own_model.users_for("film-9", 2))
+    )
+    assert (
+        own_client.get("/api/recommend?user=nobody&allow_unknown=true").json()["route"]
+        == "trending"
+    )
+    assert own_client.post("/api/recommend/batch", json={"users": ["member-1", "x"]}).json()[1][
+        "unknown"
+    ] == ["user:x"]
     assert own_client.get("/api/recommend?user=member-5&where=colour=red").status_code == 422

@@ -26,9 +26,13 @@ BRIEF = replace(QUICK, folds=2, depth=1, fewest_steps=5, grpo_steps=0)
 def twice_trained(split, model_folder, tmp_path_factory):
     """Its present model knows a user with a tag of their own, and the previous one does not."""
     folder = shutil.copytree(model_folder, tmp_path_factory.mktemp("twice") / "model")
-    tag = pl.DataFrame([("film-9", "my-secret", "member-77", None)], split.train.tags.schema, orient="row")
+    tag = pl.DataFrame(
+        [("film-9", "my-secret", "member-77", None)], split.train.tags.schema, orient="row"
+    )
     without_one = split.train.without_nodes(["member-88"], [])
-    Recommender.train(replace(without_one, tags=without_one.tags.vstack(tag)), settings=BRIEF).save(folder)
+    Recommender.train(replace(without_one, tags=without_one.tags.vstack(tag)), settings=BRIEF).save(
+        folder
+    )
     return folder
 
 
@@ -54,8 +58,13 @@ def test_erasing_leaves_nothing_in_any_file_and_says_what_it_checked(folder, cli
     assert status == 0 and not holding(folder, "member-77") and not holding(folder, "my-secret")
     receipt = json.loads(out)
     files = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
-    assert receipt["checked"].keys() == files - {"notes.txt"} and receipt["not_checked"] == ["notes.txt"]
-    assert "member-77" not in model.users() and "is erased" in cli("erase", folder, "--user", "member-77")[1]
+    assert receipt["checked"].keys() == files - {"notes.txt"} and receipt["not_checked"] == [
+        "notes.txt"
+    ]
+    assert (
+        "member-77" not in model.users()
+        and "is erased" in cli("erase", folder, "--user", "member-77")[1]
+    )
     with pytest.raises(ConflictError, match="was deleted"):
         model.post(Interaction(user="member-77", item="film-9"))
     assert "member-77" not in Recommender.rollback(folder).users()
@@ -63,7 +72,11 @@ def test_erasing_leaves_nothing_in_any_file_and_says_what_it_checked(folder, cli
 
 def test_a_user_whom_only_the_previous_model_knows_can_be_erased_and_an_unknown_one_cannot(folder):
     model = Recommender.load(folder)
-    assert holding(folder, "member-88") and model.erase("member-88") and not holding(folder, "member-88")
+    assert (
+        holding(folder, "member-88")
+        and model.erase("member-88")
+        and not holding(folder, "member-88")
+    )
     with pytest.raises(UnknownIdError):
         model.erase("mistyped")
 
@@ -76,17 +89,23 @@ def test_no_receipt_is_given_while_a_file_holds_the_user(folder, monkeypatch):
 
 @pytest.mark.parametrize("version", [1, 3])
 def test_erasing_covers_earlier_formats(tmp_path, version):
-    folder = shutil.copytree(Path(__file__).with_name(f"format-{version}") / "model", tmp_path / "model")
+    folder = shutil.copytree(
+        Path(__file__).with_name(f"format-{version}") / "model", tmp_path / "model"
+    )
     Recommender.load(folder).erase("member-2")
     assert not holding(folder, 'member-2"') and not holding(folder, "member-2,")
-    assert len(list(folder.glob("parts-*"))) == 1 and "posted-user" in Recommender.load(folder).users()
+    assert (
+        len(list(folder.glob("parts-*"))) == 1 and "posted-user" in Recommender.load(folder).users()
+    )
 
 
 def test_a_deleted_users_own_tags_go_at_once(folder):
     model = Recommender.load(folder)
     assert model.search("my-secret")
     model.post(DeleteUser(user="member-77"))
-    assert not model.search("my-secret") and "tag:my-secret" not in str(model.neighbours("item:film-9")[1])
+    assert not model.search("my-secret") and "tag:my-secret" not in str(
+        model.neighbours("item:film-9")[1]
+    )
     assert b"member-77" not in (folder / folders.JOURNAL).read_bytes()
 
 
@@ -97,10 +116,16 @@ def test_what_a_killed_refresh_left_goes_at_the_next(own_model, tmp_path, monkey
         own_model.refresh()
     model = Recommender.load(tmp_path / "model")
     assert holding(tmp_path / "model", "member-59") and model.is_refresh_due
-    assert model.refresh() == 0 and not holding(tmp_path / "model", "member-59") and not model.is_refresh_due
+    assert (
+        model.refresh() == 0
+        and not holding(tmp_path / "model", "member-59")
+        and not model.is_refresh_due
+    )
 
 
-def test_a_file_that_cannot_be_deleted_is_an_error_until_it_is_gone(own_model, tmp_path, monkeypatch):
+def test_a_file_that_cannot_be_deleted_is_an_error_until_it_is_gone(
+    own_model, tmp_path, monkeypatch
+):
     remove_tree = shutil.rmtree
 
     def as_on_windows(path, *arguments, **options):
@@ -135,7 +160,9 @@ def test_a_replaced_model_is_closed_without_waiting_for_the_collector(folder):
 
 def test_a_batch_can_skip_a_deleted_users_event_and_say_so(own_model, cli, tmp_path):
     own_model.post(DeleteUser(user="member-3"))
-    batch = [Interaction(user=user, item="film-9", id=user) for user in ("early", "member-3", "late")]
+    batch = [
+        Interaction(user=user, item="film-9", id=user) for user in ("early", "member-3", "late")
+    ]
     with pytest.raises(ConflictError):
         own_model.post(*batch)
     posted = own_model.post(*batch, skip_removed=True)
@@ -146,16 +173,26 @@ def test_a_batch_can_skip_a_deleted_users_event_and_say_so(own_model, cli, tmp_p
 
 
 @pytest.mark.parametrize("loss", ["rows", "users"])
-def test_a_training_that_has_lost_much_is_refused_unless_it_is_meant(own_model, split, cli, tmp_path, loss):
+def test_a_training_that_has_lost_much_is_refused_unless_it_is_meant(
+    own_model, split, cli, tmp_path, loss
+):
     folder, log = tmp_path / "model", split.train.interactions
-    log = log.head(log.height // 2) if loss == "rows" else log.with_columns(user="other-" + pl.col("user"))
+    log = (
+        log.head(log.height // 2)
+        if loss == "rows"
+        else log.with_columns(user="other-" + pl.col("user"))
+    )
     smaller = Dataset.from_frames(log.select("user", "item", "time"))
     smaller.write_csv(tmp_path / "export")
     (tmp_path / "quick.toml").write_text(QUICK_TOML)
-    status, _, error = cli("train", tmp_path / "export", "--out", folder, "--settings", tmp_path / "quick.toml")
+    status, _, error = cli(
+        "train", tmp_path / "export", "--out", folder, "--settings", tmp_path / "quick.toml"
+    )
     assert (status, error.count("\n")) == (1, 1) and "--allow-smaller" in error
     model = Recommender.train(smaller, settings=BRIEF)
-    with pytest.raises(DataError, match="interactions, where" if loss == "rows" else "users of the model"):
+    with pytest.raises(
+        DataError, match="interactions, where" if loss == "rows" else "users of the model"
+    ):
         model.save(folder)
     assert Recommender.load(folder).model_version == own_model.model_version
     model.save(folder, allow_smaller=True)
@@ -170,7 +207,11 @@ def test_a_rollback_keeps_posts_and_deletions_and_can_be_undone(folder, model, c
     newer.refresh()
     assert cli("rollback", folder)[0] == 0 and keeper.take_up()
     older = keeper.model
-    assert older.report == model.report and "member-88" in older.users() and "member-3" not in older.users()
+    assert (
+        older.report == model.report
+        and "member-88" in older.users()
+        and "member-3" not in older.users()
+    )
     assert older.paths("user:late", "item:film-9")[0][0].weight == 1 and older.search("Posted")
     assert Recommender.rollback(folder).model_version == newer.model_version
 
@@ -183,8 +224,14 @@ def test_a_first_model_has_nothing_to_go_back_to(own_model, cli, tmp_path):
 
 def test_an_acknowledged_deletion_is_synced_with_its_folder(own_model, tmp_path, monkeypatch):
     synced, sync = [], os.fsync
-    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino) or sync(descriptor))
+    monkeypatch.setattr(
+        os,
+        "fsync",
+        lambda descriptor: synced.append(os.fstat(descriptor).st_ino) or sync(descriptor),
+    )
     own_model.post(DeleteUser(user="member-3"))
-    assert synced == [path.stat().st_ino for path in (tmp_path / "model/removals.json", tmp_path / "model")]
+    assert synced == [
+        path.stat().st_ino for path in (tmp_path / "model/removals.json", tmp_path / "model")
+    ]
     with Journal(tmp_path / "model")._database() as database:
         assert database.execute("PRAGMA synchronous").fetchone() == (3,)  # EXTRA

@@ -22,9 +22,12 @@ def test_the_folder_holds_only_safe_formats_and_the_whole_data(model_folder, mod
 
 
 @pytest.mark.parametrize(
-    "file", ["graph.safetensors", "ranker.safetensors", "nodes.parquet", "graph_model/model.safetensors"]
+    "file",
+    ["graph.safetensors", "ranker.safetensors", "nodes.parquet", "graph_model/model.safetensors"],
 )
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])]
+)
 def test_a_damaged_file_is_refused_by_name(own_model, tmp_path, file, damage):
     (path,) = tmp_path.glob(f"model/parts-*/{file}")
     path.write_bytes(damage(path.read_bytes()))
@@ -71,7 +74,9 @@ def test_a_save_that_fails_midway_leaves_the_old_model(own_model, tmp_path, monk
 
 def test_a_model_laid_out_by_other_names_is_refused(model_folder, monkeypatch):
     monkeypatch.setitem(
-        formats.BUILT_IN_NAMES, "list features", ["a_new_one", *formats.BUILT_IN_NAMES["list features"]]
+        formats.BUILT_IN_NAMES,
+        "list features",
+        ["a_new_one", *formats.BUILT_IN_NAMES["list features"]],
     )
     with pytest.raises(ModelError, match="other list features"):
         Recommender.load(model_folder)

@@ -11,7 +11,15 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from connectionmind import Dataset, DeleteUser, Interaction, NewItem, ReadOptions, Recommender, WithdrawItem
+from connectionmind import (
+    Dataset,
+    DeleteUser,
+    Interaction,
+    NewItem,
+    ReadOptions,
+    Recommender,
+    WithdrawItem,
+)
 from connectionmind.datasets.demo import START, generate_demo
 from connectionmind.errors import OptionError
 from connectionmind.graphs import build_graph
@@ -34,8 +42,16 @@ user = st.sampled_from(USERS)
 item = st.sampled_from(ITEMS)
 kinds = ["buy", "Return", "dislike", "skip", "impression", "remove_from_cart", "poke", "shown"]
 interactions = st.one_of(
-    st.builds(Interaction, user=user, item=item, weight=st.sampled_from([1, 3, 0, -1, -3, 0.1, 0.2, -0.3])),
-    st.builds(Interaction, user=user, item=item, kind=st.sampled_from(kinds), weight=st.sampled_from([1, 2])),
+    st.builds(
+        Interaction, user=user, item=item, weight=st.sampled_from([1, 3, 0, -1, -3, 0.1, 0.2, -0.3])
+    ),
+    st.builds(
+        Interaction,
+        user=user,
+        item=item,
+        kind=st.sampled_from(kinds),
+        weight=st.sampled_from([1, 2]),
+    ),
     st.builds(Interaction, user=user, item=item, rating=st.sampled_from([-1, 0, 1, 3, 5, 99])),
 )
 corrections = st.builds(
@@ -45,13 +61,17 @@ corrections = st.builds(
     category=st.sampled_from([None, "Western", "Western|Fantasy", " Opera | Ballet"]),
     tags=st.lists(st.sampled_from(["slow", "mine", "fresh"]), max_size=2),
 )
-steps = st.one_of(interactions, interactions, corrections, st.builds(DeleteUser, user=user), st.just(REFRESH))
+steps = st.one_of(
+    interactions, interactions, corrections, st.builds(DeleteUser, user=user), st.just(REFRESH)
+)
 
 
 @pytest.fixture(scope="module")
 def tables():
     demo = generate_demo(40)
-    log = demo.interactions.select("user", "item", "time", weight=1.0, rating=4.0, kind=pl.lit("buy"))
+    log = demo.interactions.select(
+        "user", "item", "time", weight=1.0, rating=4.0, kind=pl.lit("buy")
+    )
     more = [
         ("member-1", "film-1", START, 2.0, 5.0, "buy"),
         ("member-1", "film-2", START, 1.0, 1.0, "buy"),
@@ -59,9 +79,15 @@ def tables():
         ("member-3", "film-1", START, 1.0, None, "poke"),
         ("member-3", "film-2", START, 1.0, None, "shown"),
     ]
-    own_tags = [("film-1", "mine", "member-1"), ("film-1", "slow", "member-2"), ("film-2", "ours", "member-1")]
+    own_tags = [
+        ("film-1", "mine", "member-1"),
+        ("film-1", "slow", "member-2"),
+        ("film-2", "ours", "member-1"),
+    ]
     own_tags += [("film-2", "ours", "member-2")]
-    tags = pl.concat([demo.tags, pl.DataFrame(own_tags, ["item", "tag", "user"], orient="row")], how="diagonal")
+    tags = pl.concat(
+        [demo.tags, pl.DataFrame(own_tags, ["item", "tag", "user"], orient="row")], how="diagonal"
+    )
     return {
         "interactions": pl.concat([log, pl.DataFrame(more, log.schema, orient="row")]),
         "items": demo.items.select("item", "title", "category"),
@@ -84,13 +110,17 @@ def as_files(tables, changes):
     for change in changes:
         if isinstance(change, Interaction):
             rating = change.rating if change.rating in (1, 3, 5) else None
-            log.append(change.model_dump(include={"user", "item", "weight", "kind"}) | {"rating": rating})
+            log.append(
+                change.model_dump(include={"user", "item", "weight", "kind"}) | {"rating": rating}
+            )
         elif isinstance(change, NewItem):
             given = change.model_dump(include={"item", "title", "category"}, exclude_none=True)
             described[change.item] = described.get(change.item, {}) | given
             tags += [{"item": change.item, "tag": tag} for tag in change.tags]
         else:
-            log, tags = ([row for row in rows if row.get("user") != change.user] for rows in (log, tags))
+            log, tags = (
+                [row for row in rows if row.get("user") != change.user] for rows in (log, tags)
+            )
     rows = {"interactions": log, "items": list(described.values()), "tags": tags}
     frames = {name: pl.DataFrame(rows[name], tables[name].schema) for name in tables}
     return Dataset.from_frames(**frames, options=OPTIONS)
@@ -116,15 +146,30 @@ def recorded(graph):
 
 
 def buying(*kinds):
-    return [kind if kind == REFRESH else Interaction(user="late", item="film-1", kind=kind) for kind in kinds]
+    return [
+        kind if kind == REFRESH else Interaction(user="late", item="film-1", kind=kind)
+        for kind in kinds
+    ]
 
 
 @settings(max_examples=20)
 @given(st.lists(steps, min_size=4, max_size=14))
 @example(buying("buy", "return", REFRESH, "buy"))
 @example(buying("buy", "return", "buy", REFRESH))
-@example([Interaction(user="late", item="novel", rating=0), REFRESH, Interaction(user="late", item="film-1", rating=1)])
-@example([NewItem(item="film-1", tags=["mine"]), DeleteUser(user="member-1"), DeleteUser(user="member-2")])
+@example(
+    [
+        Interaction(user="late", item="novel", rating=0),
+        REFRESH,
+        Interaction(user="late", item="film-1", rating=1),
+    ]
+)
+@example(
+    [
+        NewItem(item="film-1", tags=["mine"]),
+        DeleteUser(user="member-1"),
+        DeleteUser(user="member-2"),
+    ]
+)
 def test_live_equals_rebuilt(tables, folder, steps):
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(folder, Path(scratch) / "model")
@@ -142,9 +187,14 @@ def test_live_equals_rebuilt(tables, folder, steps):
 
 
 def test_a_withdrawn_item_takes_its_share_of_a_users_tags_with_it(tables):
-    given = [("film-1", "mine", "member-1"), ("film-1", "ours", "member-1"), ("film-2", "ours", "member-1")]
+    given = [
+        ("film-1", "mine", "member-1"),
+        ("film-1", "ours", "member-1"),
+        ("film-2", "ours", "member-1"),
+    ]
     dataset = Dataset.from_frames(
-        **tables | {"tags": pl.DataFrame(given, tables["tags"].schema, orient="row")}, options=OPTIONS
+        **tables | {"tags": pl.DataFrame(given, tables["tags"].schema, orient="row")},
+        options=OPTIONS,
     )
     editor = Editor(build_graph(dataset), None, lambda: dataset.tags, Removals())
     live = editor.apply([Entry(1, "1", START, WithdrawItem(item="film-1"))])
@@ -161,11 +211,17 @@ def test_an_impression_neither_likes_nor_bars_and_a_posted_kind_must_be_known(ow
         own_model.post(Interaction(user="member-5", item="film-9", kind="poke"))
 
 
-def test_a_post_keeps_its_meaning_under_a_model_that_does_not_know_its_kind(tables, folder, tmp_path):
+def test_a_post_keeps_its_meaning_under_a_model_that_does_not_know_its_kind(
+    tables, folder, tmp_path
+):
     model = Recommender.load(shutil.copytree(folder, tmp_path / "model"))
-    model.post(*(Interaction(user="late", item=kind, kind=kind) for kind in ("poke", "shown", "buy")))
+    model.post(
+        *(Interaction(user="late", item=kind, kind=kind) for kind in ("poke", "shown", "buy"))
+    )
     plain = Dataset.from_frames(tables["interactions"].drop("kind"), options=ReadOptions())
-    log = absorb_into_export(plain, Journal(tmp_path / "model").entries()).interactions.filter(user="late")
+    log = absorb_into_export(plain, Journal(tmp_path / "model").entries()).interactions.filter(
+        user="late"
+    )
     assert log.select("item", "strength").rows() == [("poke", 0.5), ("buy", 1)]
 
 
@@ -187,7 +243,9 @@ def test_the_event_id_of_a_deleted_user_is_free_for_another(own_model, tmp_path,
 
 
 def export(title, dated=True, until=10):
-    log = {"user": ["a", "a"], "item": ["x", "y"]} | ({"time": [START, START + until * DAY]} if dated else {})
+    log = {"user": ["a", "a"], "item": ["x", "y"]} | (
+        {"time": [START, START + until * DAY]} if dated else {}
+    )
     return Dataset.from_frames(log, items={"item": ["x"], "title": [title], "Price": [7]})
 
 
@@ -202,8 +260,13 @@ def export(title, dated=True, until=10):
         (["Old", "Posted", "Old"], ["Posted", "Posted", "Old"]),
     ],
 )
-def test_an_export_replaces_a_posted_title_only_if_it_has_changed_itself(exported, expected, dated, refreshed):
-    posts = [NewItem(item="x", title="Draft"), NewItem(item="x", title="Posted", attributes={"colour": "red"})]
+def test_an_export_replaces_a_posted_title_only_if_it_has_changed_itself(
+    exported, expected, dated, refreshed
+):
+    posts = [
+        NewItem(item="x", title="Draft"),
+        NewItem(item="x", title="Posted", attributes={"colour": "red"}),
+    ]
     entries = [Entry(number, str(number), START + DAY, post) for number, post in enumerate(posts)]
     earlier = Earlier(export("Old", dated), frozenset())
     if refreshed:
@@ -215,13 +278,20 @@ def test_an_export_replaces_a_posted_title_only_if_it_has_changed_itself(exporte
 
 
 def test_a_post_that_is_later_than_the_whole_export_wins():
-    entries = [Entry(1, "1", START + 20 * DAY, NewItem(item="x", title="Posted", attributes={"PRICE": 1}))]
+    entries = [
+        Entry(1, "1", START + 20 * DAY, NewItem(item="x", title="Posted", attributes={"PRICE": 1}))
+    ]
     dataset = absorb_into_export(export("Newer"), entries, Earlier(export("Old"), frozenset()))
     assert dataset.items.select("title", "@Price").rows() == [("Posted", "1")]
 
 
 def test_an_exported_return_counts_once():
-    log = {"user": "a", "item": "x", "kind": ["buy", "buy", "return"], "time": [START + n * DAY for n in range(3)]}
+    log = {
+        "user": "a",
+        "item": "x",
+        "kind": ["buy", "buy", "return"],
+        "time": [START + n * DAY for n in range(3)],
+    }
     returned = Interaction(user="a", item="x", kind="return", time=START + 2 * DAY)
     merged = absorb_into_export(Dataset.from_frames(log), [Entry(1, "1", START, returned, -1.0)])
     assert merged.interactions["strength"].sum() == 1

@@ -50,10 +50,17 @@ def test_format_1_is_upgraded_by_its_command_and_keeps_its_old_parts(stored, cli
     assert "up to date" in cli("upgrade", folder)[1]
     model = Recommender.load(folder)
     assert_whole(model, old_parts, entries)
-    assert Journal(folder).entries() == entries and "posted-user" in model.users() and "member-2" not in model.users()
+    assert (
+        Journal(folder).entries() == entries
+        and "posted-user" in model.users()
+        and "member-2" not in model.users()
+    )
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
         answer = model.recommend(recorded["user"], route=recorded["route"]).to_dict()
-        assert answer.keys() >= recorded.keys() and answer["items"][0].keys() >= recorded["items"][0].keys()
+        assert (
+            answer.keys() >= recorded.keys()
+            and answer["items"][0].keys() >= recorded["items"][0].keys()
+        )
 
     model.save(folder)
     assert old_parts.exists() and (folder / "manifest.format-1.json").read_text() == old_manifest
@@ -68,7 +75,10 @@ def test_format_2_is_upgraded_when_it_is_loaded_with_every_stage(stored):
     (old_parts,), entries = folder.glob("parts-*"), Journal(folder).entries()
     model = Recommender.load(folder)
     assert_whole(model, old_parts, entries)
-    assert model.model.tasks == ["viewing", "query", "plans"] and model.model.stored.manifest["format_version"] == 4
+    assert (
+        model.model.tasks == ["viewing", "query", "plans"]
+        and model.model.stored.manifest["format_version"] == 4
+    )
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
         answer = model.recommend(recorded["answer"]["user"], **recorded["options"])
         assert answer.route == recorded["answer"]["route"]
@@ -76,7 +86,9 @@ def test_format_2_is_upgraded_when_it_is_loaded_with_every_stage(stored):
             assert items(answer)[0] == recorded["answer"]["items"][0]["item"]
     recorded = json.loads((stored / "plan.json").read_text())
     plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
-    assert [step.category for step in plan.steps] == [step["category"] for step in recorded["steps"]]
+    assert [step.category for step in plan.steps] == [
+        step["category"] for step in recorded["steps"]
+    ]
     assert {hop.relation for hop in model.neighbours("item:posted-item")[1]} == {"semantic"}
 
 
@@ -105,13 +117,22 @@ def test_a_format_that_opens_as_it_is_gives_its_recorded_answers_with_every_stag
         entries = recorded["answer"]["items"]
         options = recorded["options"]
         if "query" in options:  # these were recorded without the user's own items
-            options["exclude"] = [match.node.name[5:] for match in model.match(f"user:{user}", "interacted").matches]
+            options["exclude"] = [
+                match.node.name[5:] for match in model.match(f"user:{user}", "interacted").matches
+            ]
         answer = model.recommend(user, **options)
-        assert (answer.route, items(answer)) == (recorded["answer"]["route"], [entry["item"] for entry in entries])
-        assert [entry.score for entry in answer] == pytest.approx([entry["score"] for entry in entries], abs=3e-3)
+        assert (answer.route, items(answer)) == (
+            recorded["answer"]["route"],
+            [entry["item"] for entry in entries],
+        )
+        assert [entry.score for entry in answer] == pytest.approx(
+            [entry["score"] for entry in entries], abs=3e-3
+        )
     recorded = json.loads((stored / "plan.json").read_text())
     plan = model.plan(recorded["user"], recorded["at"], recorded["here"])
-    assert [step.category for step in plan.steps] == [step["category"] for step in recorded["steps"]]
+    assert [step.category for step in plan.steps] == [
+        step["category"] for step in recorded["steps"]
+    ]
 
 
 @pytest.mark.parametrize("stored", [3], indirect=True)
@@ -119,7 +140,9 @@ def test_a_negative_weight_in_a_format_3_journal_stays_a_dislike(stored):
     folder = stored / "model"
     post = Interaction(user="posted-user", item="Pub-0-0", weight=-1)
     with closing(sqlite3.connect(folder / "journal.sqlite")) as database, database:
-        database.execute("INSERT INTO changes VALUES (4, 'earlier', 1798782231946, ?)", [post.model_dump_json()])
+        database.execute(
+            "INSERT INTO changes VALUES (4, 'earlier', 1798782231946, ?)", [post.model_dump_json()]
+        )
         digest = hex(_digest(database.execute("SELECT * FROM changes")))
         database.execute("UPDATE seal SET digest = ?, last = 4", [digest])
 
@@ -130,5 +153,7 @@ def test_a_negative_weight_in_a_format_3_journal_stays_a_dislike(stored):
     assert not is_offered(model)
     # This rewrites the journal in the present version, and would outweigh a mere return.
     model.post(Interaction(user="posted-user", item="Pub-0-0", weight=5))
-    assert [entry.strength for entry in Journal(folder).entries() if entry.key == "earlier"] == [DISLIKE]
+    assert [entry.strength for entry in Journal(folder).entries() if entry.key == "earlier"] == [
+        DISLIKE
+    ]
     assert not is_offered(Recommender.load(folder))

@@ -10,7 +10,15 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from connectionmind import Availability, DeleteUser, Friendship, Interaction, NewItem, Recommender, WithdrawItem
+from connectionmind import (
+    Availability,
+    DeleteUser,
+    Friendship,
+    Interaction,
+    NewItem,
+    Recommender,
+    WithdrawItem,
+)
 from connectionmind.errors import OptionError
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.draft import Draft
@@ -20,12 +28,23 @@ from tests.support import without_id
 
 def contents(graph):
     nodes = np.arange(len(graph.nodes))
-    arrays = *graph.stored_edges(nodes, uniform_fan_out()), graph.stats(nodes), graph.flags, graph.places
+    arrays = (
+        *graph.stored_edges(nodes, uniform_fan_out()),
+        graph.stats(nodes),
+        graph.flags,
+        graph.places,
+    )
     names = [graph.nodes.find(name) for name in ("item:novel", "user:member-2", "user:late-1")]
-    return [array.tobytes() for array in arrays], [graph.nodes.titles[node] for node in nodes.tolist()], names
+    return (
+        [array.tobytes() for array in arrays],
+        [graph.nodes.titles[node] for node in nodes.tolist()],
+        names,
+    )
 
 
-def test_no_later_write_alters_a_snapshot_even_when_the_posted_part_is_moved(own_model, monkeypatch):
+def test_no_later_write_alters_a_snapshot_even_when_the_posted_part_is_moved(
+    own_model, monkeypatch
+):
     monkeypatch.setattr("connectionmind.graphs.draft.LEAST_ROOM", 1)
     changes = [
         Interaction(user="member-1", item="film-9"),
@@ -35,7 +54,10 @@ def test_no_later_write_alters_a_snapshot_even_when_the_posted_part_is_moved(own
         Availability(item="film-4", available=False),
         DeleteUser(user="member-2"),
         WithdrawItem(item="film-5"),
-        *(Interaction(user=f"late-{number % 40}", item=f"film-{10 + number % 7}") for number in range(120)),
+        *(
+            Interaction(user=f"late-{number % 40}", item=f"film-{10 + number % 7}")
+            for number in range(120)
+        ),
     ]
     taken = []
     for change in changes:
@@ -63,7 +85,9 @@ def test_a_reader_does_not_wait_for_a_write_and_sees_it_once_it_returns(own_mode
         assert own_model.recommend("member-5", route="student") == before
         may_finish.set()
         assert post.result() == 1
-    assert before[0].item not in [entry.item for entry in own_model.recommend("member-5", 50, "student")]
+    assert before[0].item not in [
+        entry.item for entry in own_model.recommend("member-5", 50, "student")
+    ]
 
 
 def test_a_visitor_and_a_what_if_leave_the_graph_as_it_was(model):
@@ -80,12 +104,20 @@ def test_a_visitor_and_a_what_if_leave_the_graph_as_it_was(model):
 def test_requests_for_one_past_time_share_one_graph(own_model, monkeypatch):
     built = []
     monkeypatch.setattr(
-        "connectionmind.storage.live.build_graph", lambda *a, **k: built.append(a) or build_graph(*a, **k)
+        "connectionmind.storage.live.build_graph",
+        lambda *a, **k: built.append(a) or build_graph(*a, **k),
     )
     with ThreadPoolExecutor(5) as pool:
-        found = list(pool.map(lambda _: own_model.match("user:member-1", "interacted", as_of="2025-01-01"), range(5)))
+        found = list(
+            pool.map(
+                lambda _: own_model.match("user:member-1", "interacted", as_of="2025-01-01"),
+                range(5),
+            )
+        )
     own_model.post(Interaction(user="member-1", item="film-9", time="2026-01-01"))
-    assert [*found, own_model.match("user:member-1", "interacted", as_of="2025-01-01")] == found[:1] * 6
+    assert [*found, own_model.match("user:member-1", "interacted", as_of="2025-01-01")] == found[
+        :1
+    ] * 6
     assert len(built) == 1
 
 
@@ -99,7 +131,11 @@ def test_an_answer_keeps_its_paths_whatever_is_posted_before_they_are_read(own_m
 
 def test_answers_and_saved_models_can_be_pickled(model):
     answer = model.recommend("member-5", route="student")
-    assert pickle.loads(pickle.dumps(answer)).to_dict() == copy.deepcopy(answer).to_dict() == answer.to_dict()
+    assert (
+        pickle.loads(pickle.dumps(answer)).to_dict()
+        == copy.deepcopy(answer).to_dict()
+        == answer.to_dict()
+    )
     assert pickle.loads(pickle.dumps(model)).recommend("member-5", route="student") == answer
     with pytest.raises(OptionError, match="save the model before"):
         pickle.dumps(Recommender(replace(model.model, stored=None)))
@@ -120,5 +156,7 @@ def test_a_write_that_broke_off_counts_once(own_model, tmp_path, monkeypatch, fa
         patch.setattr(Draft, "publish", mock.Mock(side_effect=fault))
         with pytest.raises(fault):
             own_model.post(Interaction(user="late-1", item="film-9", weight=2))
-    assert [hop.weight for hop in own_model.neighbours("user:late-1")[1] if hop.target == "item:film-9"] == [2]
+    assert [
+        hop.weight for hop in own_model.neighbours("user:late-1")[1] if hop.target == "item:film-9"
+    ] == [2]
     assert contents(own_model.graph) == contents(Recommender.load(tmp_path / "model").graph)

@@ -14,7 +14,7 @@ from connectionmind.errors import DataError, NotTrainedError, OptionError, Unkno
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.visits import DAY, HOUR, Visits
-from connectionmind.tasks.lists import Candidates, Lists, listwise_loss
+from connectionmind.tasks.lists import CandidateLists, Candidates, listwise_loss
 from connectionmind.tasks.viewing.catalogue import Catalogue
 from connectionmind.tasks.viewing.cidm import ADDITIONS, Cidm, TriggerGatedLstm, gaussian_divergence
 from connectionmind.tasks.viewing.dtin import Dtin
@@ -31,10 +31,18 @@ def catalogue(city):
 
 
 def test_the_trigger_decides_what_comes_next(city_model):
-    after_work = [city_model.recommend(f"member-{n}", 1, viewing=f"Office-{n % 4}-{n % 3}") for n in range(12)]
-    after_pub = [city_model.recommend(f"member-{n}", 1, viewing=f"Pub-{n % 4}-{n % 3}") for n in range(12)]
+    after_work = [
+        city_model.recommend(f"member-{n}", 1, viewing=f"Office-{n % 4}-{n % 3}") for n in range(12)
+    ]
+    after_pub = [
+        city_model.recommend(f"member-{n}", 1, viewing=f"Pub-{n % 4}-{n % 3}") for n in range(12)
+    ]
     assert (
-        sum(items(a) == [f"{('Noodle bar', 'Bakery')[n % 2]}-{n % 4}-{n % 3}"] for n, a in enumerate(after_work)) >= 10
+        sum(
+            items(a) == [f"{('Noodle bar', 'Bakery')[n % 2]}-{n % 4}-{n % 3}"]
+            for n, a in enumerate(after_work)
+        )
+        >= 10
     )
     assert sum(items(a) == [f"home-{n}"] for n, a in enumerate(after_pub)) >= 10
 
@@ -44,9 +52,13 @@ def test_paths_are_true_and_may_open_with_the_viewed_item(city_model, city):
     for n in range(8):
         answer = city_model.recommend(f"member-{n}", 30, viewing="Pub-1-1", at="2024-03-01 19:00")
         assert answer.route == "viewing" and len(set(items(answer)) - {"Pub-1-1"}) == 30
-        assert [entry.score for entry in answer] == sorted((entry.score for entry in answer), reverse=True)
+        assert [entry.score for entry in answer] == sorted(
+            (entry.score for entry in answer), reverse=True
+        )
         for entry in answer:
-            relations |= check_paths(audit, f"member-{n}", entry.item, entry.paths, viewing="Pub-1-1")
+            relations |= check_paths(
+                audit, f"member-{n}", entry.item, entry.paths, viewing="Pub-1-1"
+            )
             assert "member-" not in entry.reason
         json.dumps(answer.to_dict(), allow_nan=False)
     assert {"viewing", "next", "nearby", "in_category", "interacted"} <= relations
@@ -54,10 +66,14 @@ def test_paths_are_true_and_may_open_with_the_viewed_item(city_model, city):
 
 def test_filters_and_anonymous_histories_work_while_viewing(city_model):
     usual = items(city_model.recommend("member-0", 3, viewing="Office-0-0"))
-    assert usual[0] not in items(city_model.recommend("member-0", viewing="Office-0-0", exclude=usual[:1]))
-    assert set(items(city_model.recommend("member-0", viewing="Office-0-0", only=["Pub-3-2", "Office-0-0"]))) == {
-        "Pub-3-2"
-    }
+    assert usual[0] not in items(
+        city_model.recommend("member-0", viewing="Office-0-0", exclude=usual[:1])
+    )
+    assert set(
+        items(
+            city_model.recommend("member-0", viewing="Office-0-0", only=["Pub-3-2", "Office-0-0"])
+        )
+    ) == {"Pub-3-2"}
     assert items(city_model.recommend("member-0", viewing="Office-0-0", only=[])) == []
     assert (
         len(items(city_model.recommend("member-0", 500, viewing="Office-0-0"))) == 60
@@ -70,15 +86,21 @@ def test_posted_changes_show_in_the_next_viewing_answer(own_city_model):
     model = own_city_model
     first, second = items(model.recommend("member-0", 2, viewing="Office-0-0"))
     model.post(
-        WithdrawItem(item=first), Interaction(user="member-0", item=second, kind="dislike"), DeleteUser(user="member-4")
+        WithdrawItem(item=first),
+        Interaction(user="member-0", item=second, kind="dislike"),
+        DeleteUser(user="member-4"),
     )
     answer = model.recommend("member-0", 200, viewing="Office-0-0")
-    assert not {first, second} & set(items(answer)) and 'member-4"' not in json.dumps(answer.to_dict())
+    assert not {first, second} & set(items(answer)) and 'member-4"' not in json.dumps(
+        answer.to_dict()
+    )
 
     model.post(NewItem(item="kiosk", latitude=40.6, longitude=-74.0))
     for day in range(41, 50):
         for item, hour in (("Office-0-0", 9), ("kiosk", 12)):
-            model.post(Interaction(user="newcomer", item=item, time=START + day * DAY + hour * HOUR))
+            model.post(
+                Interaction(user="newcomer", item=item, time=START + day * DAY + hour * HOUR)
+            )
     assert items(model.recommend("newcomer", 1, viewing="Office-0-0")) == ["kiosk"]
     assert "Office-0-0" in items(model.recommend("newcomer", viewing="kiosk"))
 
@@ -111,12 +133,15 @@ def test_an_untrained_stage_says_how_to_train_it(model):
 
 
 @pytest.mark.parametrize(
-    ("stage", "cause"), [("viewing", "time column"), ("plans", "check-ins"), ("query", "needs 40 searches")]
+    ("stage", "cause"),
+    [("viewing", "time column"), ("plans", "check-ins"), ("query", "needs 40 searches")],
 )
 def test_data_that_cannot_train_a_stage_is_refused_at_once(city, stage, cause, monkeypatch):
     monkeypatch.setattr("connectionmind.training.optional.Training", None)
     with pytest.raises(DataError, match=cause):
-        Recommender.train(Dataset.from_frames(city.interactions.select("user", "item")), stages=[stage])
+        Recommender.train(
+            Dataset.from_frames(city.interactions.select("user", "item")), stages=[stage]
+        )
 
 
 def test_no_count_of_a_training_case_has_seen_that_case(city):
@@ -131,7 +156,9 @@ def test_no_count_of_a_training_case_has_seen_that_case(city):
     found = training._lists(training.cutoffs[-1], training.validation, recall, 0, np.inf)
     targets = [each.features[each.items == each.wanted[0]] for each, *_ in found]
     assert sum(map(len, targets)) > 0
-    counts = [FEATURES.index(name) for name in ("visits", "onward", "next_users", "users", "all_visits")]
+    counts = [
+        FEATURES.index(name) for name in ("visits", "onward", "next_users", "users", "all_visits")
+    ]
     assert not np.concatenate(targets)[:, counts].any()
 
 
@@ -149,12 +176,21 @@ def test_the_counts_of_a_small_log():
     dataset = Dataset.from_frames(log.select("user", "item", time=START + pl.col("hour") * HOUR))
     graph = build_graph(dataset)
     visits, number = Visits.of(dataset, graph), graph.nodes.number
-    habits, history = Habits(visits, Catalogue.of(dataset, graph), 6 * HOUR), visits.history(graph, number("user:ann"))
+    habits, history = (
+        Habits(visits, Catalogue.of(dataset, graph), 6 * HOUR),
+        visits.history(graph, number("user:ann")),
+    )
     features = habits.describe(
-        graph, history, number("item:a"), np.nan, np.array([number("item:b"), number("item:c")], np.int32)
+        graph,
+        history,
+        number("item:a"),
+        np.nan,
+        np.array([number("item:b"), number("item:c")], np.int32),
     )
     counts = dict(zip(FEATURES, (np.expm1(features) / 4).round(3).T.tolist(), strict=True))
-    assert [counts[name] for name in ("visits", "own_onward", "own_backward", "onward", "backward")] == [
+    assert [
+        counts[name] for name in ("visits", "own_onward", "own_backward", "onward", "backward")
+    ] == [
         [2, 1],
         [2, 0],
         [0, 0],
@@ -165,7 +201,9 @@ def test_the_counts_of_a_small_log():
 
 def two_triggers(catalogue):
     history = catalogue.items(np.arange(1, 40, 3))
-    return catalogue.requests([history, history], catalogue.items(np.array([1, 30])), np.full(2, np.nan))
+    return catalogue.requests(
+        [history, history], catalogue.items(np.array([1, 30])), np.full(2, np.nan)
+    )
 
 
 @pytest.mark.parametrize("additions", [(), *[(each,) for each in ADDITIONS]])
@@ -175,7 +213,10 @@ def test_each_addition_brings_in_the_trigger_and_the_parent_is_free_of_it(catalo
     vectors = recall.request_vectors(requests)[0]
     # The VAE meets the trigger only in its prior, and so only in its loss.
     assert torch.allclose(*vectors, atol=1e-6) == (additions in ((), ("VAE",)))
-    losses = [recall.request_vectors({name: value[[n]] for name, value in requests.items()})[1] for n in (0, 1)]
+    losses = [
+        recall.request_vectors({name: value[[n]] for name, value in requests.items()})[1]
+        for n in (0, 1)
+    ]
     assert (losses[0] != losses[1]) == (additions == ("VAE",))
 
 
@@ -184,29 +225,52 @@ def test_two_towers_and_din_are_free_of_the_trigger(catalogue, with_trigger):
     torch.manual_seed(0)
     requests, features = two_triggers(catalogue), np.zeros((2, 3, len(FEATURES)))
     features[1, :, len(PLAIN_FEATURES) :] = 1
-    lists = Lists.of([Candidates(catalogue.items(np.array([4, 5, 6])), each) for each in features], requests)
-    assert torch.allclose(*Towers(catalogue, with_trigger).eval().scores(requests), atol=1e-6) != with_trigger
+    lists = CandidateLists.of(
+        [Candidates(catalogue.items(np.array([4, 5, 6])), each) for each in features], requests
+    )
+    assert (
+        torch.allclose(*Towers(catalogue, with_trigger).eval().scores(requests), atol=1e-6)
+        != with_trigger
+    )
     assert torch.allclose(*Dtin(catalogue, with_trigger)(lists), atol=1e-6) != with_trigger
 
 
 def test_without_its_second_gate_the_lstm_is_torchs():
     torch.manual_seed(0)
-    ours, theirs, inputs = TriggerGatedLstm(4, gated=False), torch.nn.LSTM(4, 4, batch_first=True), torch.randn(2, 5, 4)
-    theirs.weight_ih_l0.data, theirs.weight_hh_l0.data = ours.from_input.weight.data, ours.from_state.weight.data
+    ours, theirs, inputs = (
+        TriggerGatedLstm(4, gated=False),
+        torch.nn.LSTM(4, 4, batch_first=True),
+        torch.randn(2, 5, 4),
+    )
+    theirs.weight_ih_l0.data, theirs.weight_hh_l0.data = (
+        ours.from_input.weight.data,
+        ours.from_state.weight.data,
+    )
     theirs.bias_ih_l0.data, theirs.bias_hh_l0.data = ours.from_input.bias.data, torch.zeros(16)
     present = (torch.arange(5) >= 2).expand(2, 5)
-    assert torch.allclose(ours(inputs, present, torch.zeros(2, 4))[:, 2:], theirs(inputs[:, 2:])[0], atol=1e-6)
+    assert torch.allclose(
+        ours(inputs, present, torch.zeros(2, 4))[:, 2:], theirs(inputs[:, 2:])[0], atol=1e-6
+    )
 
 
 def test_the_divergence_is_torchs():
-    mean, log_variance, centre, spread = torch.randn(4, 3, 5, generator=torch.Generator().manual_seed(0))
-    expected = kl_divergence(Normal(mean, (log_variance / 2).exp()), Normal(centre, spread.abs())).mean()
-    assert gaussian_divergence(mean, log_variance, centre, spread.square()) == pytest.approx(expected.item(), rel=1e-4)
+    mean, log_variance, centre, spread = torch.randn(
+        4, 3, 5, generator=torch.Generator().manual_seed(0)
+    )
+    expected = kl_divergence(
+        Normal(mean, (log_variance / 2).exp()), Normal(centre, spread.abs())
+    ).mean()
+    assert gaussian_divergence(mean, log_variance, centre, spread.square()) == pytest.approx(
+        expected.item(), rel=1e-4
+    )
 
 
 def test_the_listwise_loss_and_ndcg_ignore_padding():
-    lists = Lists.of(
-        [Candidates(np.array(i), np.zeros((len(i), 1)), np.array(w)) for i, w in (([7, 8], [8]), ([1, 2, 3], [1, 9]))]
+    lists = CandidateLists.of(
+        [
+            Candidates(np.array(i), np.zeros((len(i), 1)), np.array(w))
+            for i, w in (([7, 8], [8]), ([1, 2, 3], [1, 9]))
+        ]
     )
     assert listwise_loss(torch.zeros(2, 3), lists) == pytest.approx((np.log(2) + np.log(3)) / 2)
     assert lists.ndcg() == pytest.approx([1 / np.log2(3), 1 / (1 + 1 / np.log2(3))])
@@ -218,7 +282,11 @@ def test_related_items_are_new_and_alike_and_both_kinds_take_filters(city_model,
     assert related.route == "related" and not known & {entry.item for entry in related}
     assert {"Pub-3-0", "Pub-3-2"} <= {entry.item for entry in related}
     for entry in related:
-        assert "Pub 31" in entry.reason and entry.km < 20 and entry.category == entry.item.partition("-")[0]
+        assert (
+            "Pub 31" in entry.reason
+            and entry.km < 20
+            and entry.category == entry.item.partition("-")[0]
+        )
         check_paths(audit, "member-1", entry.item, entry.paths, viewing="Pub-3-1")
     for is_related in (False, True):
         answer = city_model.recommend(
@@ -239,12 +307,18 @@ def test_why_an_item_is_not_related_names_the_true_cause(own_city_model):
     ):
         assert cause in model.explain("member-1", item, **asked).standing
     third = model.recommend("member-1", **asked)[2].item
-    assert "times its score to pass number 2" in model.explain("member-1", third, k=2, **asked).standing
+    assert (
+        "times its score to pass number 2"
+        in model.explain("member-1", third, k=2, **asked).standing
+    )
 
 
 def test_a_list_with_nothing_like_the_item_says_so(own_city_model):
     model = own_city_model
     model.post(NewItem(item="apart"))
-    for answer in (model.similar("apart"), model.recommend("member-1", viewing="apart", related=True)):
+    for answer in (
+        model.similar("apart"),
+        model.recommend("member-1", viewing="apart", related=True),
+    ):
         assert len(answer) and "Nothing is known to be like it" in answer.note
     assert model.similar("Pub-3-1").note is None

@@ -113,13 +113,25 @@ def vllm_serve(policy):
                 os.killpg(server.pid, signal.SIGKILL)
 
 
-def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(folder, reference, model_folder, tmp_path):
+def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(
+    folder, reference, model_folder, tmp_path
+):
     with vllm_serve(next(folder.glob("parts-*/policy"))) as url:
         model = Recommender.load(folder, backend=url, deadline=600)
         assert_same_walks(model, reference)
-        assert [answer.route for answer in model.recommend_many(USERS, route="policy")] == ["policy", "policy"]
+        assert [answer.route for answer in model.recommend_many(USERS, route="policy")] == [
+            "policy",
+            "policy",
+        ]
         with urllib.request.urlopen(f"{url}/metrics") as response:
-            assert float(re.search(r"^vllm:prefix_cache_hits_total\S* (\S+)", response.read().decode(), re.M)[1]) > 0
+            assert (
+                float(
+                    re.search(
+                        r"^vllm:prefix_cache_hits_total\S* (\S+)", response.read().decode(), re.M
+                    )[1]
+                )
+                > 0
+            )
 
         other = nudged(adapted())
         other.model = other.model.merge_and_unload()
@@ -127,7 +139,9 @@ def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(folder, refere
         with pytest.raises(ModelError, match="other weights"):
             VllmEndpoint(url, tmp_path).complete([[1, 2]], 1, 0)
 
-        chatting = Recommender.load(model_folder, backend=f"{url}/v1", backend_model="served", deadline=600)
+        chatting = Recommender.load(
+            model_folder, backend=f"{url}/v1", backend_model="served", deadline=600
+        )
         chatting.load_policy().last_turn = False
         turn = chatting.replay(USERS[0], budget=1).turns[0]
         assert turn.reply and turn.prompt.count("Allowed: 1") == 1
@@ -142,7 +156,8 @@ def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(folder, refere
 
 def test_vllm_in_process_agrees_with_transformers(folder, reference, monkeypatch):
     monkeypatch.setattr(
-        "connectionmind.policies.llm.engines.VllmInProcess", lambda *a, **k: VllmInProcess(*a, **k, **ON_CPU)
+        "connectionmind.policies.llm.engines.VllmInProcess",
+        lambda *a, **k: VllmInProcess(*a, **k, **ON_CPU),
     )
     assert_same_walks(Recommender.load(folder, backend="vllm", deadline=600), reference)
 
@@ -157,36 +172,52 @@ def test_a_planner_writes_the_same_through_vllm(tmp_path):
         served = Planner.load(tmp_path, backend=url)
         assert served.write(contexts) == planner.write(contexts)
         assert served.plan(contexts[1]) == (PLANS["night"], None)
-        assert len(served.engine.complete([[1]] * 1030, 1, 0)) == 1030  # more than one request may hold
+        assert (
+            len(served.engine.complete([[1]] * 1030, 1, 0)) == 1030
+        )  # more than one request may hold
     with pytest.raises(ModelError, match="could not be reached"):
         served.plan(contexts[1])
 
 
 def test_grpo_rollouts_come_from_vllm_with_the_current_adapter(reference):
     policy, environment, replies = adapted(), reference.environment, []
-    example = Example(environment, environment.reset("member-1").user, environment.graph.popular[::2])
+    example = Example(
+        environment, environment.reset("member-1").user, environment.graph.popular[::2]
+    )
     sampler = VllmRollouts(policy, 0, ON_CPU).current
 
     def checked():
         nudged(policy, 0.12)
         served = sampler()
-        ours, theirs = (play(each, [example.reset()])[0].turns[0].draws.drawn[:6].tolist() for each in (policy, served))
+        ours, theirs = (
+            play(each, [example.reset()])[0].turns[0].draws.drawn[:6].tolist()
+            for each in (policy, served)
+        )
         replies.append((ours, theirs))
         return served
 
     phase = Phase("GRPO", Checkpoints(policy.model), steps=2, learning_rate=1e-4, seed=0)
-    train_grpo(policy, [example], phase, REWARDS, group_size=2, groups=1, batch_size=1, sampler=checked)
+    train_grpo(
+        policy, [example], phase, REWARDS, group_size=2, groups=1, batch_size=1, sampler=checked
+    )
     assert all(ours == theirs for ours, theirs in replies) and replies[0] != replies[1]
 
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
-def test_a_checkpoint_with_a_vision_tower_starts_and_takes_the_adapter(tmp_path, monkeypatch, family):
+def test_a_checkpoint_with_a_vision_tower_starts_and_takes_the_adapter(
+    tmp_path, monkeypatch, family
+):
     policy = PretrainedPolicy(write_with_vision_tower(tmp_path, family), context=CONTEXT)
     policy.model = with_lora(policy.model, 8, seed=0)
-    rollouts = VllmRollouts(policy, 0, ON_CPU | {"dtype": "bfloat16"})  # its kernels for Qwen take no other
+    rollouts = VllmRollouts(
+        policy, 0, ON_CPU | {"dtype": "bfloat16"}
+    )  # its kernels for Qwen take no other
 
     # Under transformers' names for the language model alone, vLLM drops the adapter without a word.
-    with monkeypatch.context() as patch, pytest.raises(ModelError, match="ignores this model's LoRA adapter"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(ModelError, match="ignores this model's LoRA adapter"),
+    ):
         patch.setattr(rollouts, "_served_prefix", "base_model.model.model.")
         rollouts._try_an_adapter()
 
@@ -202,7 +233,13 @@ def test_training_takes_its_rollouts_from_vllm(split, tmp_path, monkeypatch):
         return generate(engine, prompts, sampling)
 
     monkeypatch.setattr(VllmInProcess, "_outputs", recording)
-    few = {"folds": 2, "fewest_steps": 4, "sft_examples": 8, "policy_validation_examples": 4, "teacher_examples": 4}
+    few = {
+        "folds": 2,
+        "fewest_steps": 4,
+        "sft_examples": 8,
+        "policy_validation_examples": 4,
+        "teacher_examples": 4,
+    }
     few |= {"budget": 2, "depth": 1, "grpo_steps": 2, "grpo_groups": 1, "grpo_group_size": 2}
     settings = replace(Settings.read("3b"), vllm_options=ON_CPU, **few)
     model = Recommender.train(split.train, policy=str(write_tiny_llm(tmp_path)), settings=settings)
@@ -212,9 +249,13 @@ def test_training_takes_its_rollouts_from_vllm(split, tmp_path, monkeypatch):
 
 def test_a_tekken_tokenizer_keeps_text_as_text(tmp_path):
     """vLLM brings mistral-common, whose presence makes transformers choose another back end for such a folder."""
-    (tmp_path / "tekken.json").write_bytes((files("mistral_common") / "data/tekken_240911.json").read_bytes())
+    (tmp_path / "tekken.json").write_bytes(
+        (files("mistral_common") / "data/tekken_240911.json").read_bytes()
+    )
     MistralConfig().save_pretrained(tmp_path)
     tokenizer = load_tokenizer(tmp_path)
     (special,) = tokenizer.encode("[INST]", add_special_tokens=False)
-    assert special not in tokenizer.encode("[INST]", add_special_tokens=False, split_special_tokens=True)
+    assert special not in tokenizer.encode(
+        "[INST]", add_special_tokens=False, split_special_tokens=True
+    )
     assert tokenizer.add_tokens(["<END>"], special_tokens=True) == 1

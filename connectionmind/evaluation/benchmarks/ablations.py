@@ -76,26 +76,38 @@ class Ablations:
         if self.model.report["policy"] == DEFAULT_POLICY:
             variants |= {
                 "Pretraining alone": Variant("The fixed rule", self._pretrained_only),
-                "SFT and GRPO without pretraining": Variant("SFT and GRPO", self._without_pretraining),
+                "SFT and GRPO without pretraining": Variant(
+                    "SFT and GRPO", self._without_pretraining
+                ),
                 "Its lists, under the ranker alone": Variant(
                     "The best fixed rule", lambda: self._scored(ListsOf(self._taught), self._taught)
                 ),
                 "The best fixed rule's lists, under its order": Variant(
-                    "SFT and GRPO", lambda: self._scored(ListsOf(self._best_rule, self._taught), self._taught)
+                    "SFT and GRPO",
+                    lambda: self._scored(ListsOf(self._best_rule, self._taught), self._taught),
                 ),
             }
         variants |= {
-            "The kept policy": Variant("SFT and GRPO", lambda: self._as_served(self.model.policy, "policy")),
+            "The kept policy": Variant(
+                "SFT and GRPO", lambda: self._as_served(self.model.policy, "policy")
+            ),
             "Student on labels alone": Variant("The fixed rule", self._on_labels),
-            "Student distilled": Variant("The fixed rule", lambda: self._as_served(self.model.student, "student")),
+            "Student distilled": Variant(
+                "The fixed rule", lambda: self._as_served(self.model.student, "student")
+            ),
         }
-        others = {f"GRPO without {each.__name__}": {**rewards, each: 0.0} for each in rewards if len(rewards) > 1}
+        others = {
+            f"GRPO without {each.__name__}": {**rewards, each: 0.0}
+            for each in rewards
+            if len(rewards) > 1
+        }
         if recommendation_reward in rewards:
             others["GRPO with f1_reward"] = {
                 f1_reward if r is recommendation_reward else r: w for r, w in rewards.items()
             }
         return variants | {
-            name: Variant("SFT and GRPO", partial(self._with_rewards, each)) for name, each in others.items()
+            name: Variant("SFT and GRPO", partial(self._with_rewards, each))
+            for name, each in others.items()
         }
 
     @cached_property
@@ -114,7 +126,9 @@ class Ablations:
 
     def _of_best_rule(self) -> Result:
         relations = self.model.environment.graph.relations
-        left_out = [relations[code] + ", reversed" * is_reversed(code) for code in self._best_rule.relations]
+        left_out = [
+            relations[code] + ", reversed" * is_reversed(code) for code in self._best_rule.relations
+        ]
         return self._scored(self._best_rule) | {"left out": left_out}
 
     def _after_sft(self) -> AnyPolicy:
@@ -131,7 +145,13 @@ class Ablations:
             settings = replace(training.settings, grpo_checks=1)
             checkpoints = training.checkpoints_of(policy)
             phases.run_grpo(
-                policy, checkpoints, training.lessons, rewards, settings, training.seed, sampler=training.sampler
+                policy,
+                checkpoints,
+                training.lessons,
+                rewards,
+                settings,
+                training.seed,
+                sampler=training.sampler,
             )
         return policy
 
@@ -142,7 +162,10 @@ class Ablations:
         return learner.served()
 
     def _with_rewards(self, rewards: Mapping[Reward, float]) -> Result:
-        if self.model.report["policy"] == DEFAULT_POLICY and rewards == self._prepared.method.rewards:
+        if (
+            self.model.report["policy"] == DEFAULT_POLICY
+            and rewards == self._prepared.method.rewards
+        ):
             return self._scored(self._taught)
         return self._scored(self._after_grpo(self._after_sft(), rewards))
 
@@ -155,7 +178,9 @@ class Ablations:
     def _without_pretraining(self) -> Result:
         training = self._prepared
         learner = training.graph_learner(pretrains=False)
-        training.teach_by_sft(learner, training.checkpoints_of(learner), training.settings, "unpretrained-")
+        training.teach_by_sft(
+            learner, training.checkpoints_of(learner), training.settings, "unpretrained-"
+        )
         return self._scored(self._after_grpo(learner, training.method.rewards))
 
     def _on_labels(self) -> Result:
@@ -184,4 +209,7 @@ class Ablations:
         graph_model = ranks_with if isinstance(ranks_with, GraphPolicy) else graph_model
         groups = [training.policys_examples, changed(self._test, ranker=training.ranker)]
         validation, test = with_vectors(graph_model, *groups) if graph_model else groups
-        return {"validation": float(scores_of(policy, validation).mean()), "test": scores_of(policy, test).tolist()}
+        return {
+            "validation": float(scores_of(policy, validation).mean()),
+            "test": scores_of(policy, test).tolist(),
+        }

@@ -17,11 +17,15 @@ USERS, DELETION_USERS, DEEPEST = 1000, 200, 100
 Link = tuple[str, str, str]
 
 
-def measure_explanations(model: Recommender, audit: Audit, users: Sequence[str], route: Route) -> dict[str, Any]:
+def measure_explanations(
+    model: Recommender, audit: Audit, users: Sequence[str], route: Route
+) -> dict[str, Any]:
     random = np.random.default_rng(0)
     answers = list(model.recommend_many(random.permutation(users)[:USERS].tolist(), 10, route))
     entries = [(str(answer.user), entry) for answer in answers for entry in answer]
-    verdicts = [audit.is_true(user, entry.item, path) for user, entry in entries for path in entry.paths]
+    verdicts = [
+        audit.is_true(user, entry.item, path) for user, entry in entries for path in entry.paths
+    ]
     explained = [answer for answer in answers if any(entry.paths for entry in answer)]
     leading = [[entry.paths[0] for entry in answer if entry.paths] for answer in explained]
     drops = np.array(
@@ -36,11 +40,18 @@ def measure_explanations(model: Recommender, audit: Audit, users: Sequence[str],
         "items_with_path": _mean([bool(entry.paths) for _, entry in entries]),
         **_wording(answers),
         "evidence_carried": _mean([sum(entry.path_shares) for _, entry in entries if entry.paths]),
-        "distinct_first_hops": _mean([len({path[0].target for path in paths}) for paths in leading]),
-        "distinct_shapes": _mean([len({tuple(hop.relation for hop in path) for path in paths}) for paths in leading]),
-        "recency": _recency(model, [hop for _, entry in entries for path in entry.paths for hop in path]),
+        "distinct_first_hops": _mean(
+            [len({path[0].target for path in paths}) for paths in leading]
+        ),
+        "distinct_shapes": _mean(
+            [len({tuple(hop.relation for hop in path) for path in paths}) for paths in leading]
+        ),
+        "recency": _recency(
+            model, [hop for _, entry in entries for path in entry.paths for hop in path]
+        ),
         "rank_drop": {
-            name: _mean(drops.reshape(-1, 3)[:, n].tolist()) for n, name in enumerate(("cited", "others", "rivals"))
+            name: _mean(drops.reshape(-1, 3)[:, n].tolist())
+            for n, name in enumerate(("cited", "others", "rivals"))
         },
     }
 
@@ -52,11 +63,15 @@ def _wording(answers: Sequence[Answer]) -> dict[str, float | None]:
     return {
         "distinct_reasons": _mean([len({entry.reason for entry in answer}) for answer in answers]),
         "longest_reason": max((len(entry.reason) for entry in entries), default=None),
-        "reasons_with_a_name": _mean([bool(entry.named) for entry in entries if entry.reason not in popular]),
+        "reasons_with_a_name": _mean(
+            [bool(entry.named) for entry in entries if entry.reason not in popular]
+        ),
     }
 
 
-def _drops(model: Recommender, answer: Answer, route: Route, random: np.random.Generator) -> list[int]:
+def _drops(
+    model: Recommender, answer: Answer, route: Route, random: np.random.Generator
+) -> list[int]:
     """How far one explained item falls without its cited edges, and without as many others.
 
     The others are drawn from all that the walk read, and then from the paths cited for the user's other items.
@@ -65,25 +80,39 @@ def _drops(model: Recommender, answer: Answer, route: Route, random: np.random.G
     rank = random.choice([rank for rank, entry in enumerate(answer) if entry.paths])
     item = answer.items[rank].item
     cited = {hop[:3] for path in answer.items[rank].paths for hop in path}
-    (walk,) = play(model.load_policy() if route == "policy" else model.model.student, [model.environment.reset(user)])
-    drawn, names = walk.edges.take(random.permutation(len(walk.edges.target))[: 4 * len(cited)]), graph.nodes.names
+    (walk,) = play(
+        model.load_policy() if route == "policy" else model.model.student,
+        [model.environment.reset(user)],
+    )
+    drawn, names = (
+        walk.edges.take(random.permutation(len(walk.edges.target))[: 4 * len(cited)]),
+        graph.nodes.names,
+    )
     others = [(names[a], graph.relations[r], names[b]) for a, r, b in zip(*drawn[:3], strict=True)]
     rivals = sorted({hop[:3] for entry in answer for path in entry.paths for hop in path})
 
     def uncited(links: Sequence[Link]) -> list[Link]:
-        return [link for link in links if link not in cited and link[::-1] not in cited][: len(cited)]
+        return [link for link in links if link not in cited and link[::-1] not in cited][
+            : len(cited)
+        ]
 
     def drop(links: Collection[Link]) -> int:
         items = [entry.item for entry in model.recommend(user, DEEPEST, route, without=links)]
         return (items.index(item) if item in items else DEEPEST) - int(rank)
 
-    return [drop(cited), drop(uncited(others)), drop(uncited([rivals[n] for n in random.permutation(len(rivals))]))]
+    return [
+        drop(cited),
+        drop(uncited(others)),
+        drop(uncited([rivals[n] for n in random.permutation(len(rivals))])),
+    ]
 
 
 def _recency(model: Recommender, hops: Sequence[Hop]) -> float | None:
     """Where cited interactions lie among all interactions: 0 the oldest, 0.5 typical, 1 the newest."""
     every = np.sort(model.model.dataset.interactions["time"].drop_nulls().to_numpy())
-    cited = np.array([hop.time for hop in hops if hop.relation == "interacted" and hop.time], "datetime64[ms]")
+    cited = np.array(
+        [hop.time for hop in hops if hop.relation == "interacted" and hop.time], "datetime64[ms]"
+    )
     return _mean((np.searchsorted(every, cited.astype(np.int64)) / max(len(every), 1)).tolist())
 
 

@@ -43,7 +43,11 @@ def measure_costs(model: Recommender, held_out: HeldOut, budget: int) -> Costs:
         for route in ROUTES:
             started = time.perf_counter()
             answer = model.recommend(user, 10, route, budget=budget)
-            seconds, wanted, policy = time.perf_counter() - started, held_out.relevant[user], policies[route]
+            seconds, wanted, policy = (
+                time.perf_counter() - started,
+                held_out.relevant[user],
+                policies[route],
+            )
             (walk,) = play(policy, [environment.reset(user)])
             measured = {
                 "ndcg@10": float(ndcg([entry.item in wanted for entry in answer], len(wanted))),
@@ -67,12 +71,18 @@ def _tokens(walk: Walk) -> int:
 def mixes(costs: Costs, activity: Array) -> list[dict[str, Any]]:
     """Shares are of the timed users, so that both ways of routing send equally many."""
     count = len(activity)
-    orders = {"activity": activity.argsort().argsort(), "random": np.random.default_rng(0).permutation(count)}
+    orders = {
+        "activity": activity.argsort().argsort(),
+        "random": np.random.default_rng(0).permutation(count),
+    }
     rows = []
     for routing, place in orders.items():
         for share in SHARES:
             heavy = place < round(share * count)
-            mixed = {name: np.where(heavy, costs["policy"][name], costs["student"][name]) for name in costs["policy"]}
+            mixed = {
+                name: np.where(heavy, costs["policy"][name], costs["student"][name])
+                for name in costs["policy"]
+            }
             rows.append(
                 {
                     "routing": routing,

@@ -27,7 +27,11 @@ from connectionmind.tasks.plans.judge import judge_plans
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 from connectionmind.tasks.plans.metrics import plan_metrics
 from connectionmind.tasks.plans.planner import Planner
-from connectionmind.tasks.plans.preference import counterfactual_pairs, pair_scores, train_preference
+from connectionmind.tasks.plans.preference import (
+    counterfactual_pairs,
+    pair_scores,
+    train_preference,
+)
 from connectionmind.tasks.plans.rationales import Trace, from_template
 from connectionmind.tasks.plans.rules import fault_in
 from connectionmind.tasks.plans.training import prepare, supervised, train_planner
@@ -48,16 +52,32 @@ PREFERENCES: dict[str, Any] = {"PICD + DPO": "dpo", "PICD + SC-DPO": "sc-dpo"}
 def on_examples(path: Path, tools: str, settings: PlanSettings, judge: Chat | None) -> Results:
     """The mean of five folds, by `id` or else by line."""
     examples, library, folds = read_examples(path), ToolLibrary.read(tools), []
-    places = [(number if example.id is None else example.id) % FOLDS for number, example in enumerate(examples)]
+    places = [
+        (number if example.id is None else example.id) % FOLDS
+        for number, example in enumerate(examples)
+    ]
     for fold in sorted(set(places)):
-        training = [example for example, place in zip(examples, places, strict=True) if place != fold]
-        test = [example for example, place in zip(examples, places, strict=True) if place == fold and example.plan]
+        training = [
+            example for example, place in zip(examples, places, strict=True) if place != fold
+        ]
+        test = [
+            example
+            for example, place in zip(examples, places, strict=True)
+            if place == fold and example.plan
+        ]
         results = _compare(training, test, library, settings, judge)
-        commonest = Counter(tuple(tuple(call.items()) for call in each.plan) for each in training).most_common(1)[0][0]
-        folds.append({"commonest plan": _accuracy([list(map(dict, commonest))] * len(test), test, library)} | results)
+        commonest = Counter(
+            tuple(tuple(call.items()) for call in each.plan) for each in training
+        ).most_common(1)[0][0]
+        folds.append(
+            {"commonest plan": _accuracy([list(map(dict, commonest))] * len(test), test, library)}
+            | results
+        )
     return {
         name: {
-            key: sum(given) / len(given) for key in row if (given := [f[name][key] for f in folds if key in f[name]])
+            key: sum(given) / len(given)
+            for key in row
+            if (given := [f[name][key] for f in folds if key in f[name]])
         }
         for name, row in folds[0].items()
     }
@@ -65,27 +85,43 @@ def on_examples(path: Path, tools: str, settings: PlanSettings, judge: Chat | No
 
 def on_check_ins(benchmark: StageBenchmark, judge: Chat | None) -> Results:
     training, every, test = check_in_examples(
-        benchmark.dataset, read_dataset(benchmark.test, benchmark.options, strict=False), benchmark.settings.plans
+        benchmark.dataset,
+        read_dataset(benchmark.test, benchmark.options, strict=False),
+        benchmark.settings.plans,
     )
     library = ToolLibrary.read("check-ins")
-    markov = _accuracy(list(_markov_chain(every, test, library)), test, library) | {"cases": len(test)}
-    results: Results = {"real days": shape_of([example.plan for example in test], library), "Markov chain": markov}
+    markov = _accuracy(list(_markov_chain(every, test, library)), test, library) | {
+        "cases": len(test)
+    }
+    results: Results = {
+        "real days": shape_of([example.plan for example in test], library),
+        "Markov chain": markov,
+    }
     results |= _compare(training, test, library, benchmark.settings.plans, judge)
     planner = train_planner(training, library, benchmark.settings.plans, SEED)
-    results["the default, step by step"] = score(planner, test, judge) | {"reasoning": planner.reasoning}
+    results["the default, step by step"] = score(planner, test, judge) | {
+        "reasoning": planner.reasoning
+    }
     return results | {"the default, as whole plans": score(planner, test, judge, as_whole=True)}
 
 
-def check_in_examples(known: Dataset, later: Dataset, settings: PlanSettings) -> tuple[list[PlanExample], ...]:
+def check_in_examples(
+    known: Dataset, later: Dataset, settings: PlanSettings
+) -> tuple[list[PlanExample], ...]:
     """The planner's examples, ten times as many for a counting rule, and test examples with `known` habits."""
     require_check_ins(known)
     whole = replace(known, interactions=pl.concat([known.interactions, later.interactions]))
     graph, library = build_graph(whole), ToolLibrary.read("check-ins")
-    visits, cutoff = Visits.of(whole, graph), int(known.interactions["time"].drop_nulls().to_numpy().max()) + 1
+    visits, cutoff = (
+        Visits.of(whole, graph),
+        int(known.interactions["time"].drop_nulls().to_numpy().max()) + 1,
+    )
     every = day_examples(graph, visits.before(cutoff), library, 10 * settings.examples, SEED)
     test = day_examples(graph, visits, library, MOST_TEST_EXAMPLES, SEED, held_out_from=cutoff)
     if not test:
-        raise DataError("the test file holds no day of three check-ins that comes after the training data")
+        raise DataError(
+            "the test file holds no day of three check-ins that comes after the training data"
+        )
     return every[: settings.examples], every, test
 
 
@@ -100,11 +136,15 @@ def score(
     scores["raw validity"] = sum(plan.repair is None for plan in plans) / len(plans)
     if planner.reasoning == "latent":
         scores["latent validity"] = sum(map(is_latent_valid, written)) / len(written)
-    traces = [from_template(example, library) for example in test if not fault_in(example.plan, library)]
+    traces = [
+        from_template(example, library) for example in test if not fault_in(example.plan, library)
+    ]
     if pairs := counterfactual_pairs(traces, library, SEED):
         chosen, rejected = pair_scores(planner, pairs).T
         scores["prefers the matching plan"] = float((chosen > rejected).float().mean())
-    return scores | (judge_plans(judge, contexts, [plan.calls for plan in plans], library) if judge else {})
+    return scores | (
+        judge_plans(judge, contexts, [plan.calls for plan in plans], library) if judge else {}
+    )
 
 
 def _compare(
@@ -124,11 +164,14 @@ def _compare(
             planner.write([example.context])
             taken[name].append(1000 * (time.perf_counter() - started))
     return {
-        name: score(planner, test, judge) | {"median ms": median(taken[name])} for name, planner in planners.items()
+        name: score(planner, test, judge) | {"median ms": median(taken[name])}
+        for name, planner in planners.items()
     }
 
 
-def _planners(traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings) -> Iterator[tuple[str, Planner]]:
+def _planners(
+    traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings
+) -> Iterator[tuple[str, Planner]]:
     for name, changes in SUPERVISED.items():
         log.info("%s", name)
         planner = supervised(traces, library, replace(settings, **changes), SEED)
@@ -140,8 +183,12 @@ def _planners(traces: Sequence[Trace], library: ToolLibrary, settings: PlanSetti
             yield name, aligned
 
 
-def _accuracy(plans: Sequence[Calls], test: Sequence[PlanExample], library: ToolLibrary) -> dict[str, float]:
-    metrics = [plan_metrics(plan, example.plan, library) for plan, example in zip(plans, test, strict=True)]
+def _accuracy(
+    plans: Sequence[Calls], test: Sequence[PlanExample], library: ToolLibrary
+) -> dict[str, float]:
+    metrics = [
+        plan_metrics(plan, example.plan, library) for plan, example in zip(plans, test, strict=True)
+    ]
     return mean_metrics(metrics) | shape_of(plans, library)
 
 
@@ -160,12 +207,17 @@ def _markov_chain(
             onward[state][example.plan[0]["category"], example.plan[0]["time"]] += 1
     length = Counter(len(example.plan) for example in training).most_common(1)[0][0]
     origins = [
-        Counter(e.plan[n]["origin"] for e in training if len(e.plan) > n).most_common(1)[0][0] for n in range(length)
+        Counter(e.plan[n]["origin"] for e in training if len(e.plan) > n).most_common(1)[0][0]
+        for n in range(length)
     ]
     for example in test:
         plan, backing_off = [], states(example)
         for origin in origins:
-            category, part = next(onward[state] for state in backing_off if state in onward).most_common(1)[0][0]
-            plan.append({library.tool_key: "visit", "category": category, "time": part, "origin": origin})
+            category, part = next(
+                onward[state] for state in backing_off if state in onward
+            ).most_common(1)[0][0]
+            plan.append(
+                {library.tool_key: "visit", "category": category, "time": part, "origin": origin}
+            )
             backing_off = [(category, part), (part,), ()]
         yield plan

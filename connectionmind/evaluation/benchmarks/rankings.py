@@ -46,14 +46,20 @@ class HeldOut:
     def examples(self, environment: Environment) -> list[Example]:
         """A hidden item that the graph lacks counts as missed."""
         nodes = environment.graph.nodes
-        hidden = ([nodes.find(f"item:{item}") or UNKNOWN for item in items] for items in self.relevant.values())
+        hidden = (
+            [nodes.find(f"item:{item}") or UNKNOWN for item in items]
+            for items in self.relevant.values()
+        )
         users = self.nodes.tolist()
         return [
-            Example(environment, user, np.array(items, np.int32)) for user, items in zip(users, hidden, strict=True)
+            Example(environment, user, np.array(items, np.int32))
+            for user, items in zip(users, hidden, strict=True)
         ]
 
     def metrics(self, rankings: Rankings) -> list[dict[str, float]]:
-        return [ranking_metrics(*pair) for pair in zip(rankings, self.relevant.values(), strict=True)]
+        return [
+            ranking_metrics(*pair) for pair in zip(rankings, self.relevant.values(), strict=True)
+        ]
 
     def ndcg(self, rankings: Rankings) -> np.ndarray:
         return np.array([metrics["ndcg@10"] for metrics in self.metrics(rankings)])
@@ -70,7 +76,14 @@ def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> di
     for settings, fit in baseline(validation.graph):
         run = runs[repr(settings | {"steps": None})]
         if _is_improving([score for score, _ in run]):
-            run.append((float(validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()), settings))
+            run.append(
+                (
+                    float(
+                        validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()
+                    ),
+                    settings,
+                )
+            )
             log.info("  %s: validation NDCG@10 %.4f", settings, run[-1][0])
     if not runs:
         return None
@@ -78,11 +91,17 @@ def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> di
     fits = [fit for settings, fit in baseline(test.graph) if settings == best]
     if not fits:
         return None
-    return {"settings": best, "validation": score, "rankings": _ranked(test.graph, test.nodes, fits[0]())}
+    return {
+        "settings": best,
+        "validation": score,
+        "rankings": _ranked(test.graph, test.nodes, fits[0]()),
+    }
 
 
 def _is_improving(scores: Sequence[float]) -> bool:
-    return len(scores) <= PATIENCE or max(scores[-PATIENCE:]) > (1 + LEAST_GAIN) * max(scores[:-PATIENCE])
+    return len(scores) <= PATIENCE or max(scores[-PATIENCE:]) > (1 + LEAST_GAIN) * max(
+        scores[:-PATIENCE]
+    )
 
 
 def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
@@ -92,7 +111,11 @@ def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
         batch = users[start : start + batch_size]
         for user, scores in zip(batch, np.ascontiguousarray(scorer(batch)), strict=True):
             seen = set(graph.seen_items(user).tolist())
-            best = (item for item in items[strongest(scores, DEPTH + len(seen))].tolist() if item not in seen)
+            best = (
+                item
+                for item in items[strongest(scores, DEPTH + len(seen))].tolist()
+                if item not in seen
+            )
             rankings.append([graph.nodes.own_id(item) for item in islice(best, DEPTH)])
     return rankings
 

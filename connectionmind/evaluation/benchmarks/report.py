@@ -14,16 +14,21 @@ OURS, BASELINE = "#2f5fd0", "#8793a6"
 
 
 def write_report(results: dict[str, Any], path: Path) -> None:
-    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
     plots = {"quality": _quality_plot(results)}
     if "hybrid" in results:
-        plots["shares"] = _shares_plot(results["hybrid"], results["training"][0]["settings"]["budget"])
+        plots["shares"] = _shares_plot(
+            results["hybrid"], results["training"][0]["settings"]["budget"]
+        )
         plots["hybrid"] = _hybrid_plot(results["hybrid"])
     images = {name: _embedded(figure) for name, figure in plots.items()}
     if "shares" in plots:
         plots["shares"].savefig(path.with_name("hybrid.svg"), metadata={"Date": None})
     path.write_text(
-        templates.get_template("report.html.jinja").render(results, plots=images, cutoffs=CUTOFFS), encoding="utf-8"
+        templates.get_template("report.html.jinja").render(results, plots=images, cutoffs=CUTOFFS),
+        encoding="utf-8",
     )
 
 
@@ -32,7 +37,10 @@ def _quality_plot(results: dict[str, Any]) -> Figure:
     figure = Figure((10, 3.6), layout="constrained")
     level, difference = figure.subplots(1, 2, sharey=True)
     for name, row in methods.items():
-        colour, gap = BASELINE if name in results["baseline_settings"] else OURS, row["against_best_baseline"]
+        colour, gap = (
+            BASELINE if name in results["baseline_settings"] else OURS,
+            row["against_best_baseline"],
+        )
         level.bar_label(level.barh(name, row["ndcg@10"], color=colour), fmt="%.4f", padding=3)
         difference.plot([gap["low"], gap["high"]], [name, name], color=colour)
         difference.plot(gap["mean"], name, "o", color=colour, markersize=4)
@@ -48,13 +56,18 @@ def _shares_plot(rows: list[dict[str, Any]], budget: int) -> Figure:
     """Quality against time, as the policy's share of the users goes from none to all."""
     figure = Figure((7, 3.6), layout="constrained")
     axes = figure.subplots()
-    routings = ("random", "Users at random", BASELINE), ("activity", "The heaviest users first", OURS)
+    routings = (
+        ("random", "Users at random", BASELINE),
+        ("activity", "The heaviest users first", OURS),
+    )
     for routing, label, colour in routings:
         points = [row for row in rows if (row["routing"], row["budget"]) == (routing, budget)]
         times, scores = ([row[name] for row in points] for name in ("mean_ms", "ndcg@10"))
         axes.plot(times, scores, "o-", label=label, color=colour, markersize=4)
     for row, time, score in zip(points, times, scores, strict=True):
-        axes.annotate(f"{row['share']:.0%}", (time, score), (5, -11), textcoords="offset points", color=OURS)
+        axes.annotate(
+            f"{row['share']:.0%}", (time, score), (5, -11), textcoords="offset points", color=OURS
+        )
     axes.margins(0.08)
     axes.set_xlabel("Milliseconds for an explained top 10, as a mean")
     axes.set_ylabel("NDCG@10")
@@ -68,7 +81,11 @@ def _hybrid_plot(rows: list[dict[str, Any]]) -> Figure:
     costs = {"edges": "Edges read", "tokens": "Tokens read", "mean_ms": "Milliseconds"}
     for axes, (cost, label) in zip(figure.subplots(1, 3, sharey=True), costs.items(), strict=True):
         for share in sorted({row["share"] for row in rows}):
-            points = [(r[cost], r["ndcg@10"]) for r in rows if (r["routing"], r["share"]) == ("activity", share)]
+            points = [
+                (r[cost], r["ndcg@10"])
+                for r in rows
+                if (r["routing"], r["share"]) == ("activity", share)
+            ]
             axes.plot(*zip(*points, strict=True), "o-", label=f"{share:.0%}", markersize=4)
         axes.set_xlabel(f"{label} for each user")
     figure.axes[0].set_ylabel("NDCG@10")

@@ -18,7 +18,13 @@ from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.baselines import BASELINES, Baseline
 from connectionmind.evaluation.benchmarks.ablations import Ablations
 from connectionmind.evaluation.benchmarks.explanations import measure_explanations
-from connectionmind.evaluation.benchmarks.hybrid import ROUTES, budgets_around, measure_costs, mixes, sampled_users
+from connectionmind.evaluation.benchmarks.hybrid import (
+    ROUTES,
+    budgets_around,
+    measure_costs,
+    mixes,
+    sampled_users,
+)
 from connectionmind.evaluation.benchmarks.quality import compare, paired_difference
 from connectionmind.evaluation.benchmarks.rankings import (
     HeldOut,
@@ -40,7 +46,14 @@ MOST_TEST_USERS = 25_000
 
 
 class Benchmark:
-    def __init__(self, split: Split, out: Path, settings: Settings, method: Method, backend: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        split: Split,
+        out: Path,
+        settings: Settings,
+        method: Method,
+        backend: Mapping[str, Any],
+    ) -> None:
         self.split, self.settings, self.method = split, settings, method
         self._serving = {"deadline": math.inf, **backend}
         self.held_out = HeldOut(split, MOST_TEST_USERS)
@@ -52,19 +65,29 @@ class Benchmark:
         self._for_method = Cache(runs if method.is_built_in else None)
         self._models: dict[int, Recommender] = {}
 
-    def baselines(self, known: Mapping[str, Baseline], own: Mapping[str, Baseline]) -> dict[str, Any]:
+    def baselines(
+        self, known: Mapping[str, Baseline], own: Mapping[str, Baseline]
+    ) -> dict[str, Any]:
         validation = cache(partial(validation_of, self.split.train, self.settings.predict))
 
         def tune(baseline: Baseline) -> dict[str, Any] | None:
             return tuned_baseline(baseline, validation(), self.held_out)
 
-        tuned = {name: _kept(self._for_data, name, partial(tune, each)) for name, each in known.items()}
+        tuned = {
+            name: _kept(self._for_data, name, partial(tune, each)) for name, each in known.items()
+        }
         tuned |= {name: tune(each) for name, each in own.items()}
         return {name: baseline for name, baseline in tuned.items() if baseline}
 
     def training(self, seed: int) -> Training:
         folder = self._for_method.folder
-        return Training(self.split.train, self.method, self.settings, seed, Cache(folder and folder / f"phases-{seed}"))
+        return Training(
+            self.split.train,
+            self.method,
+            self.settings,
+            seed,
+            Cache(folder and folder / f"phases-{seed}"),
+        )
 
     def model(self, seed: int) -> Recommender:
         """With no deadline: a busy machine must not pass the student's answers off as the policy's."""
@@ -79,14 +102,17 @@ class Benchmark:
 
     def rankings(self, seed: int) -> dict[str, Rankings]:
         def rank() -> dict[str, Rankings]:
-            return {route: model_rankings(self.model(seed), list(self.held_out.relevant), route) for route in ROUTES}
+            return {
+                route: model_rankings(self.model(seed), list(self.held_out.relevant), route)
+                for route in ROUTES
+            }
 
         return _kept(self._for_method, f"rankings of seed {seed}", rank)
 
     def ablations(self) -> dict[str, Any]:
-        variants = Ablations(self.model(0).model, partial(self.training, 0), self.held_out).variants(
-            self.method.rewards
-        )
+        variants = Ablations(
+            self.model(0).model, partial(self.training, 0), self.held_out
+        ).variants(self.method.rewards)
         results = {name: _kept(self._for_method, name, run) for name, (_, run) in variants.items()}
         test = {name: np.array(result["test"]) for name, result in results.items()}
         return {
@@ -100,14 +126,21 @@ class Benchmark:
         model, rows = self.model(0), []
         activity = model.model.activity_ranks[self.held_out.nodes[sampled_users(self.held_out)]]
         for budget in budgets_around(self.settings.budget):
-            costs = _kept(self._for_method, f"costs at {budget}", partial(measure_costs, model, self.held_out, budget))
+            costs = _kept(
+                self._for_method,
+                f"costs at {budget}",
+                partial(measure_costs, model, self.held_out, budget),
+            )
             rows += [{"budget": budget, **row} for row in mixes(costs, activity)]
         return rows
 
     def explanations(self) -> dict[str, Any]:
         def measure() -> dict[str, Any]:
             model, audit = self.model(0), Audit(self.split.train)
-            return {route: measure_explanations(model, audit, list(self.held_out.relevant), route) for route in ROUTES}
+            return {
+                route: measure_explanations(model, audit, list(self.held_out.relevant), route)
+                for route in ROUTES
+            }
 
         return _kept(self._for_method, "explanations", measure)
 
@@ -134,12 +167,18 @@ def run_benchmark(
     benchmark = Benchmark(split, out, settings, Method.of(**method), backend)
     known = BASELINES | ({"SASRec (RecTools)": partial(sasrec, rectools)} if rectools else {})
     held_out, tuned = benchmark.held_out, benchmark.baselines(known, baselines or {})
-    runs, models = [benchmark.rankings(seed) for seed in range(seeds)], list(map(benchmark.model, range(seeds)))
+    runs, models = (
+        [benchmark.rankings(seed) for seed in range(seeds)],
+        list(map(benchmark.model, range(seeds))),
+    )
     methods = {name: [baseline["rankings"]] for name, baseline in tuned.items()} | {
         "Student": [run["student"] for run in runs],
         "Policy": [run["policy"] for run in runs],
         "Hybrid": [
-            [run["policy" if model.goes_to_policy(user) else "student"][n] for n, user in enumerate(held_out.relevant)]
+            [
+                run["policy" if model.goes_to_policy(user) else "student"][n]
+                for n, user in enumerate(held_out.relevant)
+            ]
             for run, model in zip(runs, models, strict=True)
         ],
     }
@@ -150,9 +189,15 @@ def run_benchmark(
         "machine": f"{platform.machine()}, {os.cpu_count()} cores",
         "baseline_settings": {name: baseline["settings"] for name, baseline in tuned.items()},
         "training": [model.report for model in models],
-        "quality": compare(held_out, methods, list(tuned), models[0].model.activity_ranks[held_out.nodes]),
+        "quality": compare(
+            held_out, methods, list(tuned), models[0].model.activity_ranks[held_out.nodes]
+        ),
     }
-    parts = {"ablations": benchmark.ablations, "hybrid": benchmark.hybrid, "explanations": benchmark.explanations}
+    parts = {
+        "ablations": benchmark.ablations,
+        "hybrid": benchmark.hybrid,
+        "explanations": benchmark.explanations,
+    }
     results |= {name: measure() for name, measure in parts.items() if name not in skip}
     out.mkdir(parents=True, exist_ok=True)
     (out / "results.json").write_text(json.dumps(results, indent=2), encoding="utf-8")

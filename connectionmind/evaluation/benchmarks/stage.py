@@ -40,11 +40,18 @@ class StageBenchmark:
     @cached_property
     def model(self) -> Model:
         """Without any optional stage. A rerun, or another task on the same data, finds it again."""
-        name = f"model-{fingerprint(*self.dataset.tables.values(), self.settings.of_plain_training())}"
+        name = (
+            f"model-{fingerprint(*self.dataset.tables.values(), self.settings.of_plain_training())}"
+        )
         train = partial(Recommender.train, self.dataset, settings=self.settings, seed=SEED)
         model = (
             Cache(self.out)
-            .get(name, train, lambda trained, path: Recommender(replace(trained.model)).save(path), Recommender.load)
+            .get(
+                name,
+                train,
+                lambda trained, path: Recommender(replace(trained.model)).save(path),
+                Recommender.load,
+            )
             .model
         )
         return replace(
@@ -73,7 +80,10 @@ def timed(work: Callable[[T], U], cases: Sequence[T]) -> tuple[list[U], dict[str
         started = time.perf_counter()
         results.append(work(case))
         taken.append(1000 * (time.perf_counter() - started))
-    return results, {"median ms": statistics.median(taken), "p95 ms": sorted(taken)[len(taken) * 95 // 100]}
+    return results, {
+        "median ms": statistics.median(taken),
+        "p95 ms": sorted(taken)[len(taken) * 95 // 100],
+    }
 
 
 def path_figures(verdicts: Iterable[Sequence[bool]]) -> dict[str, float]:
@@ -95,6 +105,7 @@ def write_results(results: Results, path: Path) -> str:
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
     lines = [
-        f"{name}: {', '.join(f'{key} {shown(value)}' for key, value in row.items())}" for name, row in results.items()
+        f"{name}: {', '.join(f'{key} {shown(value)}' for key, value in row.items())}"
+        for name, row in results.items()
     ]
     return "\n".join([*lines, f"Wrote {path}"])

@@ -9,7 +9,9 @@ from connectionmind.graphs.patterns.trails import Tags, Trails, givings_of, one_
 from connectionmind.support.compiled import Array
 
 
-def why_no_step(graph: Graph, trails: Trails, step: str, tags: Tags, end: int | None, suggests: bool) -> str:
+def why_no_step(
+    graph: Graph, trails: Trails, step: str, tags: Tags, end: int | None, suggests: bool
+) -> str:
     """For paths of which none goes on by this step."""
     nodes = np.unique(trails.stops[:, -1])
     types = types_of(graph, nodes)
@@ -22,7 +24,9 @@ def why_no_step(graph: Graph, trails: Trails, step: str, tags: Tags, end: int | 
     if (tag := tag_in(step)) is not None:
         if givings_of(tag, tags).is_empty():
             close = graph.nodes.suggestions(f"tag:{tag}") if suggests else []
-            others = [Suggestion(name.removeprefix("tag:")) for name, _ in close if name != f"tag:{tag}"]
+            others = [
+                Suggestion(name.removeprefix("tag:")) for name, _ in close if name != f"tag:{tag}"
+            ]
             return f"Nobody gave the tag {tag!r}{did_you_mean(others) or '.'}"
         can_lead_on = "user" in types
     else:

@@ -52,7 +52,9 @@ class Matcher:
                 break
             other = self._followed(part)
             if part.is_negated and not other.trails.is_complete:
-                raise OptionError(f"{part.text!r} has too many paths to rule any node out; begin it at a single node")
+                raise OptionError(
+                    f"{part.text!r} has too many paths to rule any node out; begin it at a single node"
+                )
             if asks_of_starts and not part.origin:
                 counts = _counts(results, other.trails.stops[:, 0])
             elif first.origin or part.origin:
@@ -63,8 +65,12 @@ class Matcher:
                 self._note_other_types(part, results, other.results)
             kept = (counts >= part.least) != part.is_negated
             if not kept.any():
-                self.notes.append(f"{part.text!r} leaves none of the {len(np.unique(results)):,} nodes.")
-            trails = trails.take(kept)._replace(is_complete=trails.is_complete and other.trails.is_complete)
+                self.notes.append(
+                    f"{part.text!r} leaves none of the {len(np.unique(results)):,} nodes."
+                )
+            trails = trails.take(kept)._replace(
+                is_complete=trails.is_complete and other.trails.is_complete
+            )
             results = results[kept]
 
         counts = _counts(results, results)
@@ -81,7 +87,9 @@ class Matcher:
             target = end if number == len(part.steps) else None
             longer = one_step_on(self.graph, trails, step, self.tags, target)
             if len(trails.stops) and not len(longer.stops):
-                self.notes.append(why_no_step(self.graph, trails, step, self.tags, target, not self.screen))
+                self.notes.append(
+                    why_no_step(self.graph, trails, step, self.tags, target, not self.screen)
+                )
             trails = longer
         has_stop_before_end = len(part.steps) > is_named
         results = trails.stops[:, -2 if end is not None and has_stop_before_end else -1]
@@ -98,14 +106,18 @@ class Matcher:
         ours = types_of(self.graph, results)
         theirs = types_of(self.graph, others)
         if theirs and set(ours).isdisjoint(theirs):
-            self.notes.append(f"{part.text!r} leads to {in_words(theirs)}, but the first part to {in_words(ours)}.")
+            self.notes.append(
+                f"{part.text!r} leads to {in_words(theirs)}, but the first part to {in_words(ours)}."
+            )
 
 
 def check_names(graph: Graph, part: Part) -> None:
     if part.origin:
         nodes_named(graph, part.origin)
     if Relation.SEEN in relations_in(graph, part.steps) and not part.is_negated:
-        raise OptionError('what a user has seen without liking it is part of no path; only "not seen" can ask for it')
+        raise OptionError(
+            'what a user has seen without liking it is part of no path; only "not seen" can ask for it'
+        )
 
 
 def is_every(graph: Graph, name: str) -> bool:
@@ -115,7 +127,9 @@ def is_every(graph: Graph, name: str) -> bool:
 def nodes_named(graph: Graph, name: str) -> Array:
     """One node, or with "user:*" every node of a type."""
     if name in graph.types:
-        raise UnknownIdError(f"{name!r} is a type, and no node", lambda: [Suggestion(f"{name}:{EVERY}")])
+        raise UnknownIdError(
+            f"{name!r} is a type, and no node", lambda: [Suggestion(f"{name}:{EVERY}")]
+        )
     if not is_every(graph, name):
         return np.array([graph.nodes.number(name)])
     node_type = name.removesuffix(f":{EVERY}")

@@ -39,7 +39,9 @@ def parse_pattern(pattern: str | Sequence[str], relations: Collection[str]) -> l
         raise OptionError(f'a pattern has at most {MOST_PARTS} parts joined by "and"')
     for part in parts:
         if not all(part.steps) or len(part.steps) > MOST_HOPS or not (part.steps or part.origin):
-            raise OptionError(f'each part of a pattern is 1 to {MOST_HOPS} relations, as in "{EXAMPLE}"')
+            raise OptionError(
+                f'each part of a pattern is 1 to {MOST_HOPS} relations, as in "{EXAMPLE}"'
+            )
         for node in (step for step in part.steps if _is_node(step, relations)):
             raise OptionError(
                 f"{node!r} is a node, which can only begin a part; to keep what is linked to it, add "
@@ -94,7 +96,9 @@ def _part(text: str, relations: Collection[str]) -> Part:
 
 
 def _is_node(step: str, relations: Collection[str]) -> bool:
-    return ":" in step and step.removeprefix("~") not in relations and not step.startswith(GIVEN_TAG)
+    return (
+        ":" in step and step.removeprefix("~") not in relations and not step.startswith(GIVEN_TAG)
+    )
 
 
 def _split(text: str, separator: str) -> list[str]:

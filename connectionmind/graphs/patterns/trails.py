@@ -52,10 +52,14 @@ class Trails(NamedTuple):
         return strengths
 
     def paths(self) -> list[Path]:
-        return list(zip(*(steps_of(self.hops(number)) for number in range(len(self.layers))), strict=True))
+        return list(
+            zip(*(steps_of(self.hops(number)) for number in range(len(self.layers))), strict=True)
+        )
 
 
-def one_step_on(graph: Graph, trails: Trails, step: str, tags: Tags, end: int | None = None) -> Trails:
+def one_step_on(
+    graph: Graph, trails: Trails, step: str, tags: Tags, end: int | None = None
+) -> Trails:
     """Where that makes too many paths, each goes on by its strongest edges only."""
     nodes, node_of_path = np.unique(trails.stops[:, -1], return_inverse=True)
     edges, is_whole = _edges_of_step(graph, nodes, step, tags)
@@ -99,7 +103,9 @@ def relations_in(graph: Graph, steps: Sequence[str]) -> list[int]:
 
 
 def givings_of(tag: str, tags: Tags) -> pl.DataFrame:
-    return tags().filter(pl.col("tag").str.to_lowercase() == tag.lower(), pl.col("user").is_not_null())
+    return tags().filter(
+        pl.col("tag").str.to_lowercase() == tag.lower(), pl.col("user").is_not_null()
+    )
 
 
 def _edges_of_step(graph: Graph, nodes: Array, step: str, tags: Tags) -> tuple[Edges, bool]:
@@ -109,7 +115,9 @@ def _edges_of_step(graph: Graph, nodes: Array, step: str, tags: Tags) -> tuple[E
     relation = relation_in(graph, step)
     if relation == Relation.SIMILAR_USER:
         users = nodes[graph.kinds[nodes] == Kind.USER]
-        found = [graph.similar_users(user, SIMILAR_USERS) for user in users[:USERS_COMPARED].tolist()]
+        found = [
+            graph.similar_users(user, SIMILAR_USERS) for user in users[:USERS_COMPARED].tolist()
+        ]
         return Edges.join([NO_EDGES, *found]), len(users) <= USERS_COMPARED
     lists = graph.lists(nodes)[1]
     lengths = lists["length"][lists["relation"] == relation]

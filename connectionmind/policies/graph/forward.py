@@ -50,13 +50,18 @@ class LlamaReader:
     @cached_property
     def _body(self) -> Body:
         head_width = self.config["head_dim"]
-        frequencies = self.config["rope_parameters"]["rope_theta"] ** -(np.arange(0, head_width, 2) / head_width)
-        angles = np.outer(np.arange(self.config["max_position_embeddings"]), frequencies).astype(np.float32)
+        frequencies = self.config["rope_parameters"]["rope_theta"] ** -(
+            np.arange(0, head_width, 2) / head_width
+        )
+        angles = np.outer(np.arange(self.config["max_position_embeddings"]), frequencies).astype(
+            np.float32
+        )
         fields = Body(
             heads=self.config["num_attention_heads"],
             cosines=np.cos(angles),
             sines=np.sin(angles),
-            query=self._matrices("self_attn.q_proj", "input_layernorm") / np.float32(np.sqrt(head_width)),
+            query=self._matrices("self_attn.q_proj", "input_layernorm")
+            / np.float32(np.sqrt(head_width)),
             key=self._matrices("self_attn.k_proj", "input_layernorm"),
             value=self._matrices("self_attn.v_proj", "input_layernorm"),
             output=self._matrices("self_attn.o_proj"),

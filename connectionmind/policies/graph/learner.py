@@ -51,14 +51,21 @@ class GraphLearner(Actor, LanguagePolicy):
 
     def __init__(self, model: GraphLanguageModel, vocabulary: Vocabulary, ranker: Ranker) -> None:
         self.model = model.eval()
-        self.tokenizer = word_tokenizer(["none"], "none", "none")  # TRL asks for one, and sees only numbers
+        self.tokenizer = word_tokenizer(
+            ["none"], "none", "none"
+        )  # TRL asks for one, and sees only numbers
         self._pretrained = model.served(vocabulary, ranker)
         model.model.requires_grad_(False)
 
     def served(self) -> GraphPolicy:
         """As it now is."""
-        gates = {name: getattr(self.model, name).numpy(force=True).copy() for name in ("item_gate", "list_gate")}
-        return replace(self._pretrained, head=ExpansionHead(weights_of(self.model.head)), gates=gates)
+        gates = {
+            name: getattr(self.model, name).numpy(force=True).copy()
+            for name in ("item_gate", "list_gate")
+        }
+        return replace(
+            self._pretrained, head=ExpansionHead(weights_of(self.model.head)), gates=gates
+        )
 
     def rate_shares(self) -> dict[Tensor, float]:
         return dict.fromkeys([self.model.item_gate, self.model.list_gate], GATE_RATE)
@@ -71,13 +78,25 @@ class GraphLearner(Actor, LanguagePolicy):
                 contenders = self._contenders(walk)
                 walk.put_forward = contenders[choose(walk.scores[contenders], SHOWN, random)]
 
-    def demonstrations(self, example: Example, walk: Walk, random: np.random.Generator) -> Iterator[Draws]:
+    def demonstrations(
+        self, example: Example, walk: Walk, random: np.random.Generator
+    ) -> Iterator[Draws]:
         """The lists on shortest paths; and then, of the items that were reached, the hidden ones."""
         for offered, chosen, _ in walk.rounds:
-            if len(lists := random.permutation(np.flatnonzero(example.on_shortest_paths(offered)))[: len(chosen)]):
+            if len(
+                lists := random.permutation(np.flatnonzero(example.on_shortest_paths(offered)))[
+                    : len(chosen)
+                ]
+            ):
                 yield Draws(self._prompt(walk, offered), lists)
-        candidates = Candidates.of(walk, self._pretrained.ranker, np.flatnonzero(walk.is_new & walk.has_path))
-        if len(hidden := random.permutation(np.flatnonzero(among(candidates.items, example.hidden)))[:SHOWN]):
+        candidates = Candidates.of(
+            walk, self._pretrained.ranker, np.flatnonzero(walk.is_new & walk.has_path)
+        )
+        if len(
+            hidden := random.permutation(np.flatnonzero(among(candidates.items, example.hidden)))[
+                :SHOWN
+            ]
+        ):
             yield Draws(self._prompt(walk, candidates), hidden)
 
     def draws_of(self, walk: Walk) -> list[Draws]:
@@ -85,15 +104,28 @@ class GraphLearner(Actor, LanguagePolicy):
         if len(walk.put_forward):
             contenders = np.sort(self._contenders(walk))
             candidates = Candidates.of(walk, self._pretrained.ranker, contenders)
-            turns.append(Draws(self._prompt(walk, candidates), contenders.searchsorted(walk.put_forward)))
+            turns.append(
+                Draws(self._prompt(walk, candidates), contenders.searchsorted(walk.put_forward))
+            )
         return turns
 
-    def log_probabilities(self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float) -> Tensor:
+    def log_probabilities(
+        self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float
+    ) -> Tensor:
         prompts = [turn.prompt for turn in turns]
-        of_lists = iter(self._list_logits([prompt for prompt in prompts if isinstance(prompt.choices, Frontier)]))
-        logits = [next(of_lists) if isinstance(each.choices, Frontier) else self._item_logits(each) for each in prompts]
+        of_lists = iter(
+            self._list_logits(
+                [prompt for prompt in prompts if isinstance(prompt.choices, Frontier)]
+            )
+        )
+        logits = [
+            next(of_lists) if isinstance(each.choices, Frontier) else self._item_logits(each)
+            for each in prompts
+        ]
         # Training in several processes needs a gradient for every parameter, whichever turns a batch has.
-        idle = 0 * sum(parameter.sum() for parameter in self.model.parameters() if parameter.requires_grad)
+        idle = 0 * sum(
+            parameter.sum() for parameter in self.model.parameters() if parameter.requires_grad
+        )
         return log_chances_of_draws(logits, [turn.drawn for turn in turns], temperature) + idle
 
     def transcript(self, draws: Draws) -> dict[str, Any]:
@@ -104,13 +136,19 @@ class GraphLearner(Actor, LanguagePolicy):
         else:
             lists = zip(choices.node.tolist(), choices.relation.tolist(), strict=True)
             lines = [
-                f"{names[node]} follow:{relations[code]}{'(reversed)' * is_reversed(code)}" for node, code in lists
+                f"{names[node]} follow:{relations[code]}{'(reversed)' * is_reversed(code)}"
+                for node, code in lists
             ]
         oldest_first = [names[item] for item in history[::-1].tolist()]
         return {"history": oldest_first, "prompt": lines, "chosen": draws.drawn.tolist()}
 
     def _prompt(self, walk: Walk, choices: Frontier | Candidates) -> Prompt:
-        return Prompt(walk.environment, self._pretrained.reading_of(walk).state, walk.profile.items.copy(), choices)
+        return Prompt(
+            walk.environment,
+            self._pretrained.reading_of(walk).state,
+            walk.profile.items.copy(),
+            choices,
+        )
 
     def _contenders(self, walk: Walk) -> Array:
         places = np.flatnonzero(walk.is_new & walk.has_path)
@@ -122,7 +160,9 @@ class GraphLearner(Actor, LanguagePolicy):
             return []
         promises = np.concatenate(list(map(_promises, prompts, frontiers)))
         relations = np.concatenate([frontier.relation for frontier in frontiers]).astype(np.int64)
-        logits = self.model.head(frontiers) + self.model.list_gate[self._tensor(relations)] * self._tensor(promises)
+        logits = self.model.head(frontiers) + self.model.list_gate[
+            self._tensor(relations)
+        ] * self._tensor(promises)
         return logits.split([frontier.size for frontier in frontiers])
 
     def _item_logits(self, prompt: Prompt) -> Tensor:
@@ -141,4 +181,6 @@ def _promises(prompt: Prompt, frontier: Frontier) -> Array:
     if not len(prompt.state):
         return np.zeros(frontier.size, np.float32)
     environment = prompt.environment
-    return promises_of(environment.graph.compiled, environment.vectors.compiled, prompt.state, frontier.actions)
+    return promises_of(
+        environment.graph.compiled, environment.vectors.compiled, prompt.state, frontier.actions
+    )

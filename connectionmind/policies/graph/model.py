@@ -46,7 +46,9 @@ class GraphLanguageModel(LlamaForCausalLM):
         self.item_gate = nn.Parameter(torch.zeros(2, 3))
 
     @classmethod
-    def new(cls, graph: Graph, words: int, width: int, layers: int, window: int, seed: int) -> GraphLanguageModel:
+    def new(
+        cls, graph: Graph, words: int, width: int, layers: int, window: int, seed: int
+    ) -> GraphLanguageModel:
         torch.manual_seed(seed)
         config = GraphConfig(
             vocab_size=words + 1,  # a table may not be empty
@@ -76,7 +78,9 @@ class GraphLanguageModel(LlamaForCausalLM):
         return model.to(best_device())
 
     def take(self, weights: Mapping[str, Array]) -> None:
-        self.load_state_dict({name: torch.tensor(values) for name, values in weights.items()}, strict=False)
+        self.load_state_dict(
+            {name: torch.tensor(values) for name, values in weights.items()}, strict=False
+        )
 
     def forward(self, inputs_embeds: Tensor, **unused: Any) -> Tensor:
         """[sentences, positions, width] normalised vectors of items give the state after each."""
@@ -85,7 +89,9 @@ class GraphLanguageModel(LlamaForCausalLM):
 
     def item_vectors(self, words: Tensor, weights: Tensor) -> Tensor:
         """[items, width], from the rows of a Spelling."""
-        return functional.embedding_bag(words, self.model.embed_tokens.weight, mode="sum", per_sample_weights=weights)
+        return functional.embedding_bag(
+            words, self.model.embed_tokens.weight, mode="sum", per_sample_weights=weights
+        )
 
     def served(self, vocabulary: Vocabulary, ranker: Ranker) -> GraphPolicy:
         """A compiled copy of it as it now is."""

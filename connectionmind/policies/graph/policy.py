@@ -35,10 +35,18 @@ class GraphPolicy(Guided):
 
     @classmethod
     def of(
-        cls, config: Mapping[str, Any], weights: Mapping[str, Array], vocabulary: Vocabulary, ranker: Ranker
+        cls,
+        config: Mapping[str, Any],
+        weights: Mapping[str, Array],
+        vocabulary: Vocabulary,
+        ranker: Ranker,
     ) -> GraphPolicy:
         """`weights` are a GraphLanguageModel's state dict, and perhaps a shortlist's."""
-        head = {name.removeprefix("head."): values for name, values in weights.items() if name.startswith("head.")}
+        head = {
+            name.removeprefix("head."): values
+            for name, values in weights.items()
+            if name.startswith("head.")
+        }
         body = {name: values for name, values in weights.items() if name.startswith("model.")}
         gates = {name: weights[name] for name in GATES if name in weights}
         return cls(ranker, ExpansionHead(head), LlamaReader(config, body), gates, vocabulary)
@@ -80,4 +88,6 @@ class GraphPolicy(Guided):
     def on_the_rules_lists(self) -> GraphPolicy:
         silenced = {name: 0 * self.head.weights[name] for name in ("output.weight", "output.bias")}
         head = ExpansionHead({**self.head.weights, **silenced})
-        return replace(self, head=head, gates={**self.gates, "list_gate": 0 * self.gates["list_gate"]})
+        return replace(
+            self, head=head, gates={**self.gates, "list_gate": 0 * self.gates["list_gate"]}
+        )

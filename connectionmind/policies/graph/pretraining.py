@@ -75,15 +75,23 @@ class Corpus:
         def on_device(array: Array) -> Tensor:
             return torch.from_numpy(array).to(model.device)
 
-        for batch in self.sentences.batches(model.config.max_position_embeddings, self.batch_size, random):
+        for batch in self.sentences.batches(
+            model.config.max_position_embeddings, self.batch_size, random
+        ):
             is_real = batch.targets != NONE
             targets = np.where(is_real, batch.targets, batch.inputs).ravel()
             # Each distinct item's words are summed once.
-            distinct, places = np.unique(np.r_[batch.inputs.ravel(), targets, batch.negatives], return_inverse=True)
+            distinct, places = np.unique(
+                np.r_[batch.inputs.ravel(), targets, batch.negatives], return_inverse=True
+            )
             rows = distinct - self.graph.first_item
-            vectors = model.item_vectors(on_device(spelling.words[rows]), on_device(spelling.weights[rows]))
+            vectors = model.item_vectors(
+                on_device(spelling.words[rows]), on_device(spelling.weights[rows])
+            )
             sizes = [len(targets), len(targets), len(batch.negatives)]
-            inputs, of_targets, of_negatives = functional.embedding(on_device(places), vectors).split(sizes)
+            inputs, of_targets, of_negatives = functional.embedding(
+                on_device(places), vectors
+            ).split(sizes)
             yield Embedded(
                 normalised(inputs).unflatten(0, batch.inputs.shape),
                 of_targets,
@@ -111,7 +119,9 @@ def pretrain(model: GraphLanguageModel, corpus: Corpus, phase: Phase) -> None:
     def loss_of(batch: Embedded) -> Tensor:
         # torch's own dropout draws its mask several times as slowly on a CPU.
         is_kept = random.integers(256, size=batch.inputs.shape, dtype=np.uint8) >= 256 * dropout
-        inputs = batch.inputs * torch.from_numpy(is_kept * np.float32(1 / (1 - dropout))).to(model.device)
+        inputs = batch.inputs * torch.from_numpy(is_kept * np.float32(1 / (1 - dropout))).to(
+            model.device
+        )
         return batch.mean(-batch.logits(model(inputs)).log_softmax(dim=1)[:, 0])
 
     word_vectors = model.model.embed_tokens.weight
@@ -130,17 +140,25 @@ def imitate(reader: FadingMeans, model: GraphLanguageModel, corpus: Corpus, phas
             with torch.no_grad():
                 batch = next(batches)
                 taught = batch.logits(model(batch.inputs)).softmax(dim=1)
-            yield batch.mean(functional.cross_entropy(batch.logits(reader(batch.inputs)), taught, reduction="none"))
+            yield batch.mean(
+                functional.cross_entropy(
+                    batch.logits(reader(batch.inputs)), taught, reduction="none"
+                )
+            )
 
     layers = nn.ModuleList([reader.mix, reader.up, reader.down])
     phase.descend(losses(), _optimizers(layers, phase.learning_rate, reader.log_fades))
 
 
-def _optimizers(layers: nn.Module, learning_rate: float, other: Tensor) -> list[torch.optim.Optimizer]:
+def _optimizers(
+    layers: nn.Module, learning_rate: float, other: Tensor
+) -> list[torch.optim.Optimizer]:
     """Muon for the layers' matrices, which then learn in about half as many steps; AdamW for all else."""
     matrices = [parameter for parameter in layers.parameters() if parameter.ndim == 2]
     others = [parameter for parameter in layers.parameters() if parameter.ndim != 2]
     return [
-        torch.optim.AdamW([*others, other], learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True),
+        torch.optim.AdamW(
+            [*others, other], learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True
+        ),
         Muon(matrices, learning_rate, MATRIX_DECAY),
     ]

@@ -112,7 +112,13 @@ class Sentences:
             yield self._batch(items, starts[own], firsts[rows], lengths[rows], ends[own], random)
 
     def _batch(
-        self, items: Array, starts: Array, firsts: Array, lengths: Array, ends: Array, random: np.random.Generator
+        self,
+        items: Array,
+        starts: Array,
+        firsts: Array,
+        lengths: Array,
+        ends: Array,
+        random: np.random.Generator,
     ) -> Batch:
         """Of windows that begin at `firsts`, in sentences that lie from `starts` to `ends`."""
         positions = np.arange(lengths.max())
@@ -123,7 +129,9 @@ class Sentences:
 
         negatives, log_chances = self._negatives(random)
         liked_at = _places_in_sentences(items, starts, firsts + lengths, negatives)
-        is_ruled_out = (liked_at[:, None, :] <= places[:, :, None]) | (negatives == targets[:, :, None])
+        is_ruled_out = (liked_at[:, None, :] <= places[:, :, None]) | (
+            negatives == targets[:, :, None]
+        )
         return Batch(items[places], targets, negatives, log_chances, is_ruled_out)
 
     def _negatives(self, random: np.random.Generator) -> tuple[Array, Array]:

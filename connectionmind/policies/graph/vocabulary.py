@@ -36,7 +36,9 @@ class Spelling(NamedTuple):
         vectors = np.empty((len(self.words), word_vectors.shape[1]), np.float32)
         for start in range(0, len(vectors), ITEMS_AT_ONCE):
             rows = slice(start, start + ITEMS_AT_ONCE)
-            vectors[rows] = np.einsum("ip,ipw->iw", self.weights[rows], word_vectors[self.words[rows]])
+            vectors[rows] = np.einsum(
+                "ip,ipw->iw", self.weights[rows], word_vectors[self.words[rows]]
+            )
         return vectors
 
 
@@ -50,10 +52,15 @@ class Vocabulary:
         """The most used words. Labels and the words of titles take at most half of the room."""
         items = graph.of_kind(Kind.ITEM)
         described = _descriptions(graph, items).group_by("word").agg(uses=pl.len())
-        described = _most_used(described.filter(~pl.col("word").is_in(_personal_tags(graph).implode())), most // 2)
+        described = _most_used(
+            described.filter(~pl.col("word").is_in(_personal_tags(graph).implode())), most // 2
+        )
         own = pl.DataFrame({"word": _names(graph, items), "uses": graph.degrees(items)})
         rarity = 1 + (len(items) / pl.col("uses")).log().cast(pl.Float32)
-        parts = described.select("word", rarity=rarity), _most_used(own, most - described.height).select("word")
+        parts = (
+            described.select("word", rarity=rarity),
+            _most_used(own, most - described.height).select("word"),
+        )
         return cls(pl.concat(parts, how="diagonal"))
 
     def __len__(self) -> int:
@@ -70,7 +77,9 @@ class Vocabulary:
         described = described.filter(place < MOST_DESCRIPTIONS)
         weight = pl.col("rarity") / pl.col("rarity").pow(2).sum().over("row").sqrt()
         cells = pl.concat([own, described.select("row", "number", weight=weight)])
-        rows, numbers, weights, places = (column.to_numpy() for column in cells.with_columns(place=place))
+        rows, numbers, weights, places = (
+            column.to_numpy() for column in cells.with_columns(place=place)
+        )
 
         shape = len(items), places.max(initial=0) + 1
         spelling = Spelling(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
@@ -86,7 +95,9 @@ class Vocabulary:
     def still_in(self, graph: Graph) -> Vocabulary:
         """Without the words that this graph has lost: items that nobody likes, and labels that no item has."""
         items = graph.of_kind(Kind.ITEM)
-        present = _names(graph, items[graph.degrees(items) > 0]).append(_descriptions(graph, items)["word"])
+        present = _names(graph, items[graph.degrees(items) > 0]).append(
+            _descriptions(graph, items)["word"]
+        )
         return Vocabulary(self.table.filter(pl.col("word").is_in(present.implode())))
 
     def carried_over(self, earlier: Vocabulary, word_vectors: Array) -> Array:
@@ -98,12 +109,18 @@ class Vocabulary:
 
 
 def _most_used(words: pl.DataFrame, most: int) -> pl.DataFrame:
-    return words.filter(pl.col("uses") >= FEWEST_USES).sort("uses", "word", descending=[True, False]).head(most)
+    return (
+        words.filter(pl.col("uses") >= FEWEST_USES)
+        .sort("uses", "word", descending=[True, False])
+        .head(most)
+    )
 
 
 def _names(graph: Graph, nodes: Array) -> pl.Series:
     distinct, places = np.unique(nodes, return_inverse=True)
-    return pl.Series("word", [graph.nodes.names[node] for node in distinct.tolist()], pl.String).gather(places)
+    return pl.Series(
+        "word", [graph.nodes.names[node] for node in distinct.tolist()], pl.String
+    ).gather(places)
 
 
 def _descriptions(graph: Graph, items: Array) -> pl.DataFrame:
@@ -116,7 +133,9 @@ def _descriptions(graph: Graph, items: Array) -> pl.DataFrame:
 
     titles = pl.Series([graph.nodes.titles[item] for item in items.tolist()], dtype=pl.String)
     in_titles = titles.str.to_lowercase().str.extract_all(TITLE_WORD)
-    of_titles = pl.DataFrame({"row": np.arange(len(items)), "word": in_titles}).filter(pl.col("word").list.len() > 0)
+    of_titles = pl.DataFrame({"row": np.arange(len(items)), "word": in_titles}).filter(
+        pl.col("word").list.len() > 0
+    )
     of_titles = of_titles.explode("word").with_columns(word="word:" + pl.col("word"))
     return pl.concat([of_labels, of_titles]).unique()
 
@@ -124,5 +143,7 @@ def _descriptions(graph: Graph, items: Array) -> pl.DataFrame:
 def _personal_tags(graph: Graph) -> pl.Series:
     """Those that only one person gives. A vector for one would be a parameter of that person."""
     tags = graph.of_kind(Kind.TAG)
-    givers = np.bincount(graph.follow(tags, Relation.USES_TAG, FEWEST_PEOPLE)[0], minlength=len(tags))
+    givers = np.bincount(
+        graph.follow(tags, Relation.USES_TAG, FEWEST_PEOPLE)[0], minlength=len(tags)
+    )
     return _names(graph, tags[(givers > 0) & (givers < FEWEST_PEOPLE)])

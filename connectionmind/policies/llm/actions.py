@@ -29,9 +29,15 @@ def parse(reply: str, asked: Question, allowed: int) -> Action:
         return Action(fault="it is no action")
     known = asked.lists if verb == "read" else asked.leading
     if unknown := [name for name in names if name not in known]:
-        return Action(fault=f"there is no {'list' if verb == 'read' else 'leading item'} {unknown[0]}")
+        return Action(
+            fault=f"there is no {'list' if verb == 'read' else 'leading item'} {unknown[0]}"
+        )
     numbers = tuple(known[name] for name in names)
-    return Action(lines=numbers[:allowed]) if verb == "read" else Action(offered=numbers[:MOST_OFFERED])
+    return (
+        Action(lines=numbers[:allowed])
+        if verb == "read"
+        else Action(offered=numbers[:MOST_OFFERED])
+    )
 
 
 def written(asked: Question, lines: Collection[int] = (), offered: Collection[int] = ()) -> str:

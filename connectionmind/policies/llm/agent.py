@@ -25,7 +25,9 @@ class Agent(Actor):
     """Whether it is asked once more when nothing is left to read, and may then put items forward."""
 
     @abstractmethod
-    def write(self, questions: Sequence[Question], random: np.random.Generator | None) -> list[Reply]:
+    def write(
+        self, questions: Sequence[Question], random: np.random.Generator | None
+    ) -> list[Reply]:
         """The likeliest replies, or with `random` drawn ones."""
 
     def question(self, walk: Walk) -> Question:
@@ -41,10 +43,14 @@ class Agent(Actor):
     def _act(self, walk: Walk, asked: Question, reply: Reply) -> bool:
         """Returns whether the walk has another turn."""
         action = parse(reply.text, asked, walk.allowed)
-        walk.turns.append(Turn(f"{INSTRUCTION}\n\n{asked.text}", reply.text, action.fault, reply.draws))
+        walk.turns.append(
+            Turn(f"{INSTRUCTION}\n\n{asked.text}", reply.text, action.fault, reply.draws)
+        )
         lines = np.array(action.lines, np.int64)
         if not walk.is_over:
-            lines = choose(_stand_in(walk).logits([walk])[0], walk.allowed) if action.fault else lines
+            lines = (
+                choose(_stand_in(walk).logits([walk])[0], walk.allowed) if action.fault else lines
+            )
             walk.step(lines)
         walk.put_forward = np.array(action.offered, np.int64)
         return bool(len(lines)) and (self.last_turn or not walk.is_over)
@@ -62,7 +68,9 @@ class ChatAgent(Agent):
     def __init__(self, chat: Chat, titles: bool = True) -> None:
         self.chat, self.titles = chat, titles
 
-    def write(self, questions: Sequence[Question], random: np.random.Generator | None) -> list[Reply]:
+    def write(
+        self, questions: Sequence[Question], random: np.random.Generator | None
+    ) -> list[Reply]:
         return list(map(Reply, self.chat.answers([conversation(asked) for asked in questions])))
 
 

@@ -24,7 +24,12 @@ Messages = list[dict[str, str]]
 
 class Chat:
     def __init__(
-        self, url: str, model: str, timeout: float = 300, retries: int = 5, parameters: Mapping[str, Any] | None = None
+        self,
+        url: str,
+        model: str,
+        timeout: float = 300,
+        retries: int = 5,
+        parameters: Mapping[str, Any] | None = None,
     ) -> None:
         """`url` ends in /v1. No sampling parameter is sent but those in `parameters`: reasoning models refuse them."""
         self.url, self.model, self._parameters = url, model, dict(parameters or {})
@@ -34,7 +39,9 @@ class Chat:
     def answers(self, conversations: Sequence[Messages]) -> list[str]:
         return self._side_by_side(self._answer, conversations)
 
-    def replies(self, instruction: str, shown: Sequence[tuple[Any, Any]], questions: Sequence[Any]) -> list[str]:
+    def replies(
+        self, instruction: str, shown: Sequence[tuple[Any, Any]], questions: Sequence[Any]
+    ) -> list[str]:
         """`shown` holds worked pairs of question and reply. All go as JSON, so that users' text stays data.
 
         Replies cost money, so each waits on disk until all have come, and a rerun asks only for the rest. A question
@@ -45,9 +52,16 @@ class Chat:
             return {"role": role, "content": json.dumps(content, ensure_ascii=False)}
 
         opening = [{"role": "system", "content": instruction}]
-        opening += [message for asked, reply in shown for message in (turn("user", asked), turn("assistant", reply))]
+        opening += [
+            message
+            for asked, reply in shown
+            for message in (turn("user", asked), turn("assistant", reply))
+        ]
         conversations, refusals = [[*opening, turn("user", question)] for question in questions], []
-        waiting = Path(platformdirs.user_cache_dir("connectionmind")) / f"replies-{self._digest(conversations)}"
+        waiting = (
+            Path(platformdirs.user_cache_dir("connectionmind"))
+            / f"replies-{self._digest(conversations)}"
+        )
         waiting.mkdir(0o700, parents=True, exist_ok=True)
 
         def kept(messages: Messages) -> str:
@@ -63,10 +77,14 @@ class Chat:
 
         distinct = {self._digest(messages): messages for messages in conversations}
         try:
-            replies = dict(zip(distinct, self._side_by_side(kept, list(distinct.values())), strict=True))
+            replies = dict(
+                zip(distinct, self._side_by_side(kept, list(distinct.values())), strict=True)
+            )
         except EndpointError as error:
             paid = len(list(waiting.iterdir()))
-            raise ModelError(f"{error}. {paid:,} replies of {self.model} are kept in {waiting} for a rerun") from error
+            raise ModelError(
+                f"{error}. {paid:,} replies of {self.model} are kept in {waiting} for a rerun"
+            ) from error
         shutil.rmtree(waiting)
         if refusals and len(refusals) == len(distinct):
             raise refusals[0]
@@ -74,9 +92,17 @@ class Chat:
             log.warning("%d questions have no reply: %s", len(refusals), refusals[0])
         return [replies[self._digest(messages)] for messages in conversations]
 
-    def _side_by_side(self, ask: Callable[[Messages], str], conversations: Sequence[Messages]) -> list[str]:
-        with ThreadPoolExecutor(CALLS_AT_ONCE, initializer=awaited_until.set, initargs=(awaited_until.get(),)) as pool:
-            return list(track(pool.map(ask, conversations), f"replies from {self.model}", len(conversations)))
+    def _side_by_side(
+        self, ask: Callable[[Messages], str], conversations: Sequence[Messages]
+    ) -> list[str]:
+        with ThreadPoolExecutor(
+            CALLS_AT_ONCE, initializer=awaited_until.set, initargs=(awaited_until.get(),)
+        ) as pool:
+            return list(
+                track(
+                    pool.map(ask, conversations), f"replies from {self.model}", len(conversations)
+                )
+            )
 
     def _answer_in_json(self, messages: Messages) -> str:
         """Servers refuse JSON mode in words of their own, so only a try without it tells what was refused."""
@@ -94,7 +120,13 @@ class Chat:
         body = {"model": self.model, "messages": messages} | more | self._parameters
         with self._endpoint.choices("/chat/completions", body) as (choice, *_):
             # What was cut off may be half an action, or a thought whose opening tag was in the prompt.
-            return "" if choice.get("finish_reason") == "length" else text_of(choice["message"].get("content"))
+            return (
+                ""
+                if choice.get("finish_reason") == "length"
+                else text_of(choice["message"].get("content"))
+            )
 
     def _digest(self, asked: object) -> str:
-        return hashlib.sha256(json.dumps([self.url, self.model, self._parameters, asked]).encode()).hexdigest()[:24]
+        return hashlib.sha256(
+            json.dumps([self.url, self.model, self._parameters, asked]).encode()
+        ).hexdigest()[:24]

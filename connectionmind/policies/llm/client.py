@@ -54,7 +54,9 @@ class Endpoint:
         # The client's timeout is for silence, and some servers send blank lines for as long as they are busy.
         all_tries = self._timeout * (1 + self._client.max_retries)
         seconds = min(time_left, all_tries)
-        call = asyncio.run_coroutine_threadsafe(self._client.post(url, body=body, cast_to=object), _loop(os.getpid()))
+        call = asyncio.run_coroutine_threadsafe(
+            self._client.post(url, body=body, cast_to=object), _loop(os.getpid())
+        )
         try:
             return call.result(None if math.isinf(seconds) else seconds)
         except (TimeoutError, openai.APITimeoutError) as error:
@@ -65,7 +67,9 @@ class Endpoint:
             raise EndpointError(self.name, "could not be reached") from error
         except openai.APIStatusError as error:
             cause = f"refused the request ({error.status_code})"
-            raise EndpointError(self.name, cause, _words_of(error.body), error.status_code) from error
+            raise EndpointError(
+                self.name, cause, _words_of(error.body), error.status_code
+            ) from error
         except (openai.OpenAIError, ValueError) as error:
             raise EndpointError(self.name, "gave no usable answer", repr(error)) from error
         finally:
@@ -79,7 +83,9 @@ class Endpoint:
             # A gateway that has already sent status 200 puts a later failure in the body.
             for part in (reply, *(reply.get("choices") or [])):
                 if error := part.get("error"):
-                    raise EndpointError(self.name, "answered with an error", _words_of(error), _status_of(error))
+                    raise EndpointError(
+                        self.name, "answered with an error", _words_of(error), _status_of(error)
+                    )
             yield reply["choices"]
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise EndpointError(self.name, "gave no usable answer", _words_of(reply)) from error
@@ -110,11 +116,17 @@ def _open_client(url: str, key_variable: str, timeout: float, retries: int) -> A
         @property
         def default_headers(self) -> dict[str, Any]:
             # The client's own hold an OpenAI account's ids and OPENAI_CUSTOM_HEADERS, whatever address this is.
-            return {"Accept": JSON, "Content-Type": JSON, "User-Agent": self.user_agent, **self.auth_headers}
+            return {
+                "Accept": JSON,
+                "Content-Type": JSON,
+                "User-Agent": self.user_agent,
+                **self.auth_headers,
+            }
 
     return Client(
         base_url=url,
-        api_key=os.environ.get(key_variable) or "none",  # with no key at all, it would take OPENAI_API_KEY
+        api_key=os.environ.get(key_variable)
+        or "none",  # with no key at all, it would take OPENAI_API_KEY
         http_client=DefaultAsyncHttpxClient(mounts=NOT_BY_PROXY),
         timeout=None if math.isinf(timeout) else timeout,
         max_retries=retries,

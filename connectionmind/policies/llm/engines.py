@@ -34,7 +34,9 @@ class Completion(NamedTuple):
 
 
 class Completer(Protocol):
-    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+    def complete(
+        self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0
+    ) -> list[list[int]]:
         """Each prompt's next tokens, up to and including `stop`, or `most` of them. At 0 the likeliest."""
         ...
 
@@ -50,21 +52,30 @@ class TorchEngine:
         self.model = model
 
     @torch.inference_mode()
-    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+    def complete(
+        self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0
+    ) -> list[list[int]]:
         # Each is given, or the model's own defaults would bend the distribution that GRPO assumes.
         sampling = {"temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
         ends = {"max_new_tokens": most, "eos_token_id": stop, "pad_token_id": stop}
-        config = GenerationConfig(do_sample=bool(sampling), repetition_penalty=1.0, use_cache=True, **ends, **sampling)
+        config = GenerationConfig(
+            do_sample=bool(sampling), repetition_penalty=1.0, use_cache=True, **ends, **sampling
+        )
         completions, was_training = {}, self.model.training
         self.model.eval()  # in training, activation checkpointing would switch the cache off
         by_length = np.argsort(list(map(len, prompts)), kind="stable").tolist()
         for start in range(0, len(prompts), PROMPTS_PER_BATCH):
             numbers = by_length[start : start + PROMPTS_PER_BATCH]
             batch = [np.array(prompts[number][::-1]) for number in numbers]
-            tokens, mask = pad_right(batch, stop).flip(1), pad_right([np.ones(len(row)) for row in batch], 0).flip(1)
+            tokens, mask = (
+                pad_right(batch, stop).flip(1),
+                pad_right([np.ones(len(row)) for row in batch], 0).flip(1),
+            )
             device = self.model.device
             written = self.model.generate(
-                input_ids=tokens.to(device), attention_mask=mask.to(device), generation_config=config
+                input_ids=tokens.to(device),
+                attention_mask=mask.to(device),
+                generation_config=config,
             )
             for number, row in zip(numbers, written[:, tokens.shape[1] :].tolist(), strict=True):
                 completions[number] = row[: row.index(stop) + 1] if stop in row else row
@@ -86,7 +97,9 @@ class _Vllm(ABC):
     @abstractmethod
     def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]: ...
 
-    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+    def complete(
+        self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0
+    ) -> list[list[int]]:
         return self._generate(prompts, _sampling(most, stop, temperature))
 
     def samples(self, prompt: list[int], count: int, most: int, stop: int) -> list[list[int]]:
@@ -100,7 +113,11 @@ class VllmInProcess(_Vllm):
         from vllm import LLM
 
         # A vision tower would need the tokenizer and an image processor, and memory that nothing here uses.
-        defaults = {"enable_prefix_caching": True, "skip_tokenizer_init": True, "language_model_only": True}
+        defaults = {
+            "enable_prefix_caching": True,
+            "skip_tokenizer_init": True,
+            "language_model_only": True,
+        }
         try:
             self._engine = LLM(str(model), **defaults | gpu_share(weight_bytes) | engine_options)
         except Exception as error:  # of every type, and from another process too
@@ -110,12 +127,16 @@ class VllmInProcess(_Vllm):
             ) from error
         self._adapter: Any = None
 
-    def scored(self, prompts: list[list[int]], most: int, stop: int, temperature: float) -> list[Completion]:
+    def scored(
+        self, prompts: list[list[int]], most: int, stop: int, temperature: float
+    ) -> list[Completion]:
         """As `complete`, with how likely vLLM found each token."""
         completions = []
         for output in self._outputs(prompts, _sampling(most, stop, temperature) | {"logprobs": 0}):
             steps = zip(output.token_ids, output.logprobs, strict=True)
-            completions.append(Completion(list(output.token_ids), [step[token].logprob for token, step in steps]))
+            completions.append(
+                Completion(list(output.token_ids), [step[token].logprob for token, step in steps])
+            )
         return completions
 
     def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]:
@@ -158,7 +179,9 @@ class VllmEndpoint(_Vllm):
         parts = urlsplit(url)
         with_version = parts._replace(path=parts.path.rstrip("/").removesuffix("/v1") + "/v1")
         self._endpoint = Endpoint(with_version.geturl(), "VLLM_API_KEY", timeout, retries=0)
-        self._probe = json.loads((folder / PROBE).read_text()) if (folder / PROBE).exists() else None
+        self._probe = (
+            json.loads((folder / PROBE).read_text()) if (folder / PROBE).exists() else None
+        )
         self._is_checked = False
 
     def _generate(self, prompts: list[list[int]], sampling: dict[str, Any]) -> list[list[int]]:
@@ -169,19 +192,28 @@ class VllmEndpoint(_Vllm):
         for start in range(0, len(prompts), PROMPTS_PER_REQUEST):
             batch = prompts[start : start + PROMPTS_PER_REQUEST]
             with self._choices(batch, return_token_ids=True, **sampling) as choices:
-                completions += [choice["token_ids"] for choice in sorted(choices, key=lambda choice: choice["index"])]
+                completions += [
+                    choice["token_ids"]
+                    for choice in sorted(choices, key=lambda choice: choice["index"])
+                ]
         self._is_checked = True
         return completions
 
     def _check_weights(self) -> None:
         if self._probe:
-            with self._choices([self._probe["tokens"]], echo=True, logprobs=0, max_tokens=1) as (choice,):
+            with self._choices([self._probe["tokens"]], echo=True, logprobs=0, max_tokens=1) as (
+                choice,
+            ):
                 theirs = choice["logprobs"]["token_logprobs"][1:PROBE_TOKENS]
                 difference = np.abs(np.subtract(theirs, self._probe["log_probabilities"])).mean()
             if difference > PROBE_TOLERANCE:
-                raise EndpointError(self._endpoint.name, "is served with other weights than the model's own")
+                raise EndpointError(
+                    self._endpoint.name, "is served with other weights than the model's own"
+                )
 
-    def _choices(self, prompts: list[list[int]], **parameters: Any) -> AbstractContextManager[list[Any]]:
+    def _choices(
+        self, prompts: list[list[int]], **parameters: Any
+    ) -> AbstractContextManager[list[Any]]:
         # An empty name stands for the server's one model.
         return self._endpoint.choices("/completions", {"model": "", "prompt": prompts} | parameters)
 
@@ -191,7 +223,10 @@ def write_probe(model: Any, text: list[int], folder: Path) -> None:
     """How likely the model finds some tokens like those that it was trained on, which tells its weights from others."""
     tokens = torch.from_numpy(np.resize(text, PROBE_TOKENS)).to(model.device)
     scores = model(input_ids=tokens[None]).logits[0, :-1].float().log_softmax(dim=1)
-    probe = {"tokens": tokens.tolist(), "log_probabilities": scores.gather(1, tokens[1:, None])[:, 0].tolist()}
+    probe = {
+        "tokens": tokens.tolist(),
+        "log_probabilities": scores.gather(1, tokens[1:, None])[:, 0].tolist(),
+    }
     (folder / PROBE).write_text(json.dumps(probe))
 
 
@@ -199,9 +234,13 @@ def open_engine(backend: str, folder: Path, longest: int, timeout: float) -> Eng
     """`backend` is "vllm", which loads `folder` for sequences of up to `longest` tokens, or a server's URL."""
     if backend != "vllm":
         return VllmEndpoint(backend, folder, timeout)
-    return VllmInProcess(folder, sum(f.stat().st_size for f in folder.glob("*.safetensors")), max_model_len=longest)
+    return VllmInProcess(
+        folder, sum(f.stat().st_size for f in folder.glob("*.safetensors")), max_model_len=longest
+    )
 
 
 def check_backend(backend: str) -> None:
     if backend not in ("transformers", "vllm") and not is_url(backend):
-        raise OptionError(f"the back end must be transformers, vllm or the URL of `vllm serve`, not {backend!r}")
+        raise OptionError(
+            f"the back end must be transformers, vllm or the URL of `vllm serve`, not {backend!r}"
+        )

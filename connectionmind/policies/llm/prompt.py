@@ -52,38 +52,59 @@ def question(walk: Walk, titles: bool = True, most_lines: int | None = None) -> 
 
     def named(node: int) -> str:
         name = _name_of(graph, node) if titles and node not in letters else None
-        return letters.setdefault(node, _letters(len(letters))) + (f' "{as_data(name)}"' if name else "")
+        return letters.setdefault(node, _letters(len(letters))) + (
+            f' "{as_data(name)}"' if name else ""
+        )
 
     groups: dict[str, dict[int, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
     shown = range(min(lines.size, LINES_PER_EXPANSION * walk.allowed, most_lines or lines.size))
     for line in sorted(shown, key=lambda line: (lines.hops[line], lines.arrival[line])):
-        groups[_heading(walk, line)][int(lines.node[line])].setdefault(int(lines.relation[line]), line)
+        groups[_heading(walk, line)][int(lines.node[line])].setdefault(
+            int(lines.relation[line]), line
+        )
 
     rows, lists = [f"Allowed: {walk.allowed}"], dict[str, int]()
     if titles and HEADINGS[Relation.INTERACTED] not in groups:
         history = walk.profile.items
-        latest = (_name_of(graph, item) for item in history[~off_limits(graph, walk.user, history)][:LATEST_SHOWN])
+        latest = (
+            _name_of(graph, item)
+            for item in history[~off_limits(graph, walk.user, history)][:LATEST_SHOWN]
+        )
         quoted = [f'"{as_data(name)}"' for name in latest if name]
         rows += [" ".join(["They like", *quoted])] if quoted else []
     for heading, nodes in groups.items():
-        relations = dict(enumerate(sorted({relation for own in nodes.values() for relation in own}), 1))
-        rows.append(f"{heading}. Lists: " + ", ".join(f"{n} {_relation(graph, code)}" for n, code in relations.items()))
+        relations = dict(
+            enumerate(sorted({relation for own in nodes.values() for relation in own}), 1)
+        )
+        rows.append(
+            f"{heading}. Lists: "
+            + ", ".join(f"{n} {_relation(graph, code)}" for n, code in relations.items())
+        )
         entries = []
         for node, own in nodes.items():
             lacking = " ".join(str(n) for n, code in relations.items() if code not in own)
             entries.append(named(node) + (f" no {lacking}" if lacking else ""))
-            lists |= {f"{letters[node]}{n}": own[code] for n, code in relations.items() if code in own}
+            lists |= {
+                f"{letters[node]}{n}": own[code] for n, code in relations.items() if code in own
+            }
         rows += [" ".join(entries)] if all(entry.isalpha() for entry in entries) else entries
     leading = walk.top(LEADING_SHOWN).tolist() if walk.rounds else []
     if leading:
-        rows += ["Leading items so far, best first", *(named(int(walk.items[place])) for place in leading)]
-    return Question("\n".join(rows), lists, {letters[int(walk.items[place])]: place for place in leading})
+        rows += [
+            "Leading items so far, best first",
+            *(named(int(walk.items[place])) for place in leading),
+        ]
+    return Question(
+        "\n".join(rows), lists, {letters[int(walk.items[place])]: place for place in leading}
+    )
 
 
 def as_data(text: str) -> str:
     """Users' text can start no line, close no quotation and be no special token."""
     folded = unicodedata.normalize("NFKC", text[: 4 * LONGEST_TEXT]).translate(HARMLESS)
-    return " ".join("".join(c if c.isprintable() else " " for c in folded).split())[:LONGEST_TEXT].rstrip()
+    return " ".join("".join(c if c.isprintable() else " " for c in folded).split())[
+        :LONGEST_TEXT
+    ].rstrip()
 
 
 def _heading(walk: Walk, line: int) -> str:
@@ -92,7 +113,9 @@ def _heading(walk: Walk, line: int) -> str:
     if arrival in HEADINGS and (lines.hops[line] == 1 or lines.kind[line] > Kind.ITEM):
         return HEADINGS[arrival]
     return (
-        "Items found" if lines.kind[line] == Kind.ITEM and lines.hops[line] > 1 else f"By {_relation(graph, arrival)}"
+        "Items found"
+        if lines.kind[line] == Kind.ITEM and lines.hops[line] > 1
+        else f"By {_relation(graph, arrival)}"
     )
 
 

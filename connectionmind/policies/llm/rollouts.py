@@ -16,7 +16,12 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from connectionmind.errors import ModelError, OptionError, require_extra
 from connectionmind.policies.learning import Draws
 from connectionmind.policies.llm.engines import PROBE_TOLERANCE, Completion, VllmInProcess
-from connectionmind.policies.llm.pretrained import FEWEST_WRITTEN, PROBED, PretrainedPolicy, TokenAgent
+from connectionmind.policies.llm.pretrained import (
+    FEWEST_WRITTEN,
+    PROBED,
+    PretrainedPolicy,
+    TokenAgent,
+)
 
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 REPLIES_COMPARED = 8
@@ -43,7 +48,9 @@ class VllmRollouts:
         if "LOCAL_RANK" in os.environ:
             # Under `accelerate launch` each process keeps an engine of its own, on its own GPU.
             defaults["distributed_executor_backend"] = "external_launcher"
-        self._engine = VllmInProcess(model.name_or_path, model.get_memory_footprint(), **defaults | dict(options))
+        self._engine = VllmInProcess(
+            model.name_or_path, model.get_memory_footprint(), **defaults | dict(options)
+        )
         self._try_an_adapter()
 
     def current(self) -> TokenAgent:
@@ -52,7 +59,9 @@ class VllmRollouts:
         policy = self._policy
         return TokenAgent(self, policy.tokenizer, policy.context, policy.titles, policy.last_turn)
 
-    def complete(self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0) -> list[list[int]]:
+    def complete(
+        self, prompts: list[list[int]], most: int, stop: int, temperature: float = 0
+    ) -> list[list[int]]:
         if self._is_compared:
             return self._engine.complete(prompts, most, stop, temperature)
         completions = self._engine.scored(prompts, most, stop, temperature)
@@ -67,7 +76,9 @@ class VllmRollouts:
         prompts = [self._policy.prompt(PROBED[0])] * REPLIES_COMPARED
         with _random_adapter(self._policy.model):
             self._hand_over_adapter()
-            completions = self._engine.scored(prompts, FEWEST_WRITTEN, self._policy.tokenizer.eos_token_id, 1)
+            completions = self._engine.scored(
+                prompts, FEWEST_WRITTEN, self._policy.tokenizer.eos_token_id, 1
+            )
             gap_with_adapter = self._gap(prompts, completions)
         if gap_with_adapter >= self._gap(prompts, completions):
             raise _other_model("it ignores this model's LoRA adapter")
@@ -77,7 +88,10 @@ class VllmRollouts:
         self._policy.model.save_pretrained(folder)
         path = folder / "adapter_model.safetensors"
         weights = safetensors.torch.load(path.read_bytes())
-        renamed = {name.replace(self._trained_prefix, self._served_prefix): weights[name] for name in weights}
+        renamed = {
+            name.replace(self._trained_prefix, self._served_prefix): weights[name]
+            for name in weights
+        }
         safetensors.torch.save_file(renamed, path)
         self._engine.use_adapter(folder)
 
@@ -93,7 +107,9 @@ class VllmRollouts:
 
 
 def _other_model(sign: str) -> ModelError:
-    return ModelError(f"vLLM's rollouts are not those of the model in training: {sign}. Set vllm_rollouts = false")
+    return ModelError(
+        f"vLLM's rollouts are not those of the model in training: {sign}. Set vllm_rollouts = false"
+    )
 
 
 @contextmanager

@@ -18,13 +18,17 @@ class Reply(BaseModel):
     note: str | None = Field(default=None, description="What to know before using the results.")
     total: int | None = Field(default=None, description="How many results there are, on all pages.")
     results: list[dict[str, Any]] | None = None
-    next_offset: int | None = Field(default=None, description="Ask again with this offset for the next page.")
+    next_offset: int | None = Field(
+        default=None, description="Ask again with this offset for the next page."
+    )
     notice: str = NOTICE
 
 
 def page(results: list[dict[str, Any]], offset: int, total: int, **others: Any) -> Reply:
     end = offset + len(results)
-    return Reply(results=results, total=total, next_offset=end if results and end < total else None, **others)
+    return Reply(
+        results=results, total=total, next_offset=end if results and end < total else None, **others
+    )
 
 
 def known(**values: Any) -> dict[str, Any]:
@@ -39,7 +43,9 @@ def as_data(title: str | None) -> str | None:
     """On one line and of a bounded length, without the characters that a person reading the reply would not see."""
     if title is None:
         return None
-    visible = "".join(" " if unicodedata.category(letter) in ("Cc", "Cf") else letter for letter in title)
+    visible = "".join(
+        " " if unicodedata.category(letter) in ("Cc", "Cf") else letter for letter in title
+    )
     line = " ".join(visible.split())
     return line if len(line) <= LONGEST_TITLE else line[: LONGEST_TITLE - 1] + "…"
 

@@ -28,11 +28,17 @@ def schema_of(model: Recommender, is_operator: bool) -> dict[str, Any]:
         examples = model.search("", node_type, EXAMPLE_NODES, end_user=not is_operator)
         types[node_type] = known(count=count, examples=list(map(node_entry, examples)))
     return {
-        "view": "operator" if is_operator else "end_user: only a user whom you name, and their friends, are shown",
+        "view": "operator"
+        if is_operator
+        else "end_user: only a user whom you name, and their friends, are shown",
         "holds": "only the rows that the model was trained on, and those posted since",
         "node_types": types,
         "relations": list(map(_link_in_words, found)),
-        "meanings": {name: text for name, text in MEANINGS.items() if any(link.step == name for link in found)},
+        "meanings": {
+            name: text
+            for name, text in MEANINGS.items()
+            if any(link.step == name for link in found)
+        },
         "filters": model.filters,
         "has_dates": model.graph.clock is not None,
         "pattern_examples": _pattern_examples(found),
@@ -40,16 +46,28 @@ def schema_of(model: Recommender, is_operator: bool) -> dict[str, Any]:
 
 
 def _link_in_words(link: Link) -> str:
-    return f"{link.source} -{link.step}-> {link.target}" + (f" ({link.edges} edges)" if link.edges else "")
+    return f"{link.source} -{link.step}-> {link.target}" + (
+        f" ({link.edges} edges)" if link.edges else ""
+    )
 
 
 def _pattern_examples(found: list[Link]) -> list[dict[str, str]]:
     """Those that the graph has the relations for."""
     examples = [
         ("the items with most users", "user:*", "interacted", {"interacted"}),
-        ("with the order weight, the items with most plays or visits", "user:*", "interacted", {"interacted"}),
+        (
+            "with the order weight, the items with most plays or visits",
+            "user:*",
+            "interacted",
+            {"interacted"},
+        ),
         ("the users who have 20 items or more", "item:*", "interacted at least 20", {"interacted"}),
-        ("the users who like both items", "item:ID", "interacted and item:OTHER > interacted", {"interacted"}),
+        (
+            "the users who like both items",
+            "item:ID",
+            "interacted and item:OTHER > interacted",
+            {"interacted"},
+        ),
         ("the items that nobody likes", "item:*", "not interacted", {"interacted"}),
         (
             "what two friends like, and the user not",
@@ -57,9 +75,24 @@ def _pattern_examples(found: list[Link]) -> list[dict[str, str]]:
             "friend > interacted at least 2 and not interacted",
             {"friend"},
         ),
-        ("the user's items that have a tag", "user:ID", 'interacted and tag:"TAG" > tagged', {"tagged"}),
-        ("the items that the user's friends gave a tag", "user:ID", 'friend > gave_tag="TAG"', {"friend", "uses_tag"}),
-        ("the categories of the user's items", "user:ID", "interacted > in_category", {"in_category"}),
+        (
+            "the user's items that have a tag",
+            "user:ID",
+            'interacted and tag:"TAG" > tagged',
+            {"tagged"},
+        ),
+        (
+            "the items that the user's friends gave a tag",
+            "user:ID",
+            'friend > gave_tag="TAG"',
+            {"friend", "uses_tag"},
+        ),
+        (
+            "the categories of the user's items",
+            "user:ID",
+            "interacted > in_category",
+            {"in_category"},
+        ),
     ]
     steps = {link.step for link in found}
     return [

@@ -29,7 +29,12 @@ READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
 def create_server(keeper: Keeper, is_operator: bool) -> MCPServer:
-    server = MCPServer("ConnectionMind", instructions=INSTRUCTIONS, version=version("connectionmind"), log_level=None)
+    server = MCPServer(
+        "ConnectionMind",
+        instructions=INSTRUCTIONS,
+        version=version("connectionmind"),
+        log_level=None,
+    )
     tools = Tools(keeper, is_operator)
     for tool in (
         tools.schema,
@@ -40,7 +45,9 @@ def create_server(keeper: Keeper, is_operator: bool) -> MCPServer:
         tools.similar,
         tools.explain,
     ):
-        server.add_tool(_as_tool(tool, is_operator), description=inspect.getdoc(tool), annotations=READ_ONLY)
+        server.add_tool(
+            _as_tool(tool, is_operator), description=inspect.getdoc(tool), annotations=READ_ONLY
+        )
     return server
 
 
@@ -49,7 +56,10 @@ def create_http_app(keeper: Keeper, is_operator: bool, tokens: Tokens) -> ASGIAp
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     server = create_server(keeper, is_operator)
     return Guard(
-        server.streamable_http_app(json_response=True, stateless_http=True, transport_security=unchecked), tokens
+        server.streamable_http_app(
+            json_response=True, stateless_http=True, transport_security=unchecked
+        ),
+        tokens,
     )
 
 
@@ -59,14 +69,16 @@ def run_over_stdio(model: Recommender, is_operator: bool) -> None:
     create_server(keeper, is_operator).run("stdio")
 
 
-def run_over_http(model: Recommender, is_operator: bool, listener: socket.socket, tokens: Tokens) -> None:
+def run_over_http(
+    model: Recommender, is_operator: bool, listener: socket.socket, tokens: Tokens
+) -> None:
     keeper = Keeper(model)
     keeper.watch(0)
     app = create_http_app(keeper, is_operator, tokens)
     log.info("Serving at %s/mcp", address_of(listener))
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SECONDS_TO_FINISH)).run(
-        [listener]
-    )
+    uvicorn.Server(
+        uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SECONDS_TO_FINISH)
+    ).run([listener])
 
 
 def _as_tool(method: Callable[..., Reply], is_operator: bool) -> Callable[..., CallToolResult]:
@@ -80,7 +92,9 @@ def _as_tool(method: Callable[..., Reply], is_operator: bool) -> Callable[..., C
             hides_suggestions = isinstance(error, UnknownIdError) and not is_operator
             raise ToolError(error.args[0] if hides_suggestions else str(error)) from error
         text = TextContent(type="text", text=reply.model_dump_json(exclude_none=True))
-        return CallToolResult(content=[text], structured_content=reply.model_dump(exclude_none=True))
+        return CallToolResult(
+            content=[text], structured_content=reply.model_dump(exclude_none=True)
+        )
 
     returned = Annotated[CallToolResult, Reply]
     vars(tool)["__signature__"] = inspect.signature(method).replace(return_annotation=returned)

@@ -12,7 +12,14 @@ from connectionmind.graphs.overview import links
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import Relation
 from connectionmind.recommender import Recommender
-from connectionmind.serving.assistant.replies import Reply, as_data, known, node_entry, page, path_lines
+from connectionmind.serving.assistant.replies import (
+    Reply,
+    as_data,
+    known,
+    node_entry,
+    page,
+    path_lines,
+)
 from connectionmind.serving.assistant.schema import schema_of
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.schemas import MAX_K
@@ -22,18 +29,30 @@ EDGES_OF_EACH_RELATION = 5
 
 Text = Annotated[str, Field(max_length=500)]
 Name = Annotated[
-    Text, Field(description='A node, as its type and id: "user:8", "item:52" or "tag:hard rock"; or "item:TITLE".')
+    Text,
+    Field(
+        description='A node, as its type and id: "user:8", "item:52" or "tag:hard rock"; or "item:TITLE".'
+    ),
 ]
 User = Annotated[Text, Field(description='A user\'s id, as "user:8" or "8".')]
-Item = Annotated[Text, Field(description='An item\'s id, as "item:52" or "52", or its whole title.')]
+Item = Annotated[
+    Text, Field(description='An item\'s id, as "item:52" or "52", or its whole title.')
+]
 Limit = Annotated[int, Field(ge=1, le=MOST_RESULTS)]
 Offset = Annotated[int, Field(ge=0, le=10**7, description="How many results to skip.")]
 Texts = Annotated[list[Text] | None, Field(max_length=100)]
-Where = Annotated[Texts, Field(description='Filters that the schema lists, as ["tag=rock|pop", "price=..20"].')]
-Cap = Annotated[Texts, Field(description='At most so many items with any one value, as ["category=2"].')]
+Where = Annotated[
+    Texts, Field(description='Filters that the schema lists, as ["tag=rock|pop", "price=..20"].')
+]
+Cap = Annotated[
+    Texts, Field(description='At most so many items with any one value, as ["category=2"].')
+]
 Exclude = Annotated[Texts, Field(description="Items to leave out.")]
 Without = Annotated[
-    Texts, Field(description='A what-if: answer as if these nodes ("item:52") or relations ("friend") were gone.')
+    Texts,
+    Field(
+        description='A what-if: answer as if these nodes ("item:52") or relations ("friend") were gone.'
+    ),
 ]
 WithPaths = Annotated[bool, Field(description="Also give each result's strongest paths.")]
 
@@ -47,14 +66,18 @@ class Tools:
         """Call this first. It gives the types of node, their counts, the relations, filters and example patterns."""
         return Reply(about=schema_of(self._keeper.model, self._is_operator))
 
-    def search(self, text: Text, node_type: Text | None = None, limit: Limit = 10, offset: Offset = 0) -> Reply:
+    def search(
+        self, text: Text, node_type: Text | None = None, limit: Limit = 10, offset: Offset = 0
+    ) -> Reply:
         """Find nodes by the words of their title or id. With empty text, it gives the best connected of a type.
 
         A result's degree is an item's number of users, a user's number of items, or any other node's number of edges.
         """
         model = self._keeper.model
         if node_type and node_type not in model.graph.types:
-            raise OptionError(f"unknown type {node_type!r}: the graph has {', '.join(model.graph.types)}")
+            raise OptionError(
+                f"unknown type {node_type!r}: the graph has {', '.join(model.graph.types)}"
+            )
         found = model.search(text, node_type, limit, offset, end_user=not self._is_operator)
         results = [node_entry(node, degree=node.degree) for node in found or found.suggestions]
         note = "Nothing matches. These nodes are spelt alike." if found.suggestions else None
@@ -62,7 +85,9 @@ class Tools:
             note = "Users cannot be searched in this view. Give a user's id to the other tools."
         return page(results, offset, found.total, note=note)
 
-    def neighbours(self, node: Name, relation: Text | None = None, limit: Limit = 10, offset: Offset = 0) -> Reply:
+    def neighbours(
+        self, node: Name, relation: Text | None = None, limit: Limit = 10, offset: Offset = 0
+    ) -> Reply:
         """A node's edges of one relation, heaviest first, with their total. Without a relation, a few of each."""
         model = self._keeper.model
         name = self._node(model, node)
@@ -70,9 +95,15 @@ class Tools:
             return self.match(name, relation, order="weight", limit=limit, offset=offset)
         node_type = name.partition(":")[0]
         groups = []
-        for step in dict.fromkeys(link.step for link in links(model.graph) if link.source == node_type):
+        for step in dict.fromkeys(
+            link.step for link in links(model.graph) if link.source == node_type
+        ):
             found = model.match(
-                name, [step], limit=EDGES_OF_EACH_RELATION, order="weight", end_user=not self._is_operator
+                name,
+                [step],
+                limit=EDGES_OF_EACH_RELATION,
+                order="weight",
+                end_user=not self._is_operator,
             )
             if found.nodes:
                 heaviest = [self._match_entry(model, match, False) for match in found.matches]
@@ -81,11 +112,17 @@ class Tools:
 
     def match(
         self,
-        start: Annotated[Text, Field(description='A node such as "user:8", or every node of a type, as "user:*".')],
+        start: Annotated[
+            Text,
+            Field(description='A node such as "user:8", or every node of a type, as "user:*".'),
+        ],
         pattern: Text,
-        as_of: Annotated[Text | None, Field(description="In the graph as it stood before this date.")] = None,
+        as_of: Annotated[
+            Text | None, Field(description="In the graph as it stood before this date.")
+        ] = None,
         order: Annotated[
-            Order, Field(description="By the number of paths, or by their last hops' summed weight.")
+            Order,
+            Field(description="By the number of paths, or by their last hops' summed weight."),
         ] = "count",
         with_paths: WithPaths = False,
         limit: Limit = 10,
@@ -104,13 +141,22 @@ class Tools:
         model = self._keeper.model
         start = start if start.endswith(":*") else self._node(model, start)
         found = model.match(
-            start, pattern, None, as_of, limit, offset=offset, order=order, end_user=not self._is_operator
+            start,
+            pattern,
+            None,
+            as_of,
+            limit,
+            offset=offset,
+            order=order,
+            end_user=not self._is_operator,
         )
         notes = [found.note]
         if not found.is_complete:
             notes.append("The search was cut off, so the counts are lower bounds.")
         if found.hidden:
-            notes.append(f"{found.hidden} of the results are other users, who are not shown in this view.")
+            notes.append(
+                f"{found.hidden} of the results are other users, who are not shown in this view."
+            )
         elif not self._is_operator:
             notes.append("This view leaves out whatever rests on a single other person.")
         reply = page(
@@ -129,7 +175,9 @@ class Tools:
         cap: Cap = None,
         exclude: Exclude = None,
         without: Without = None,
-        repeats: Annotated[bool, Field(description="Allow items that the user already has.")] = False,
+        repeats: Annotated[
+            bool, Field(description="Allow items that the user already has.")
+        ] = False,
         with_paths: WithPaths = False,
         limit: Limit = 10,
         offset: Annotated[int, Field(ge=0, le=MAX_K)] = 0,
@@ -139,7 +187,10 @@ class Tools:
         own_id = _own_id(model, "user", user)
         options = self._options(model, own_id, where, cap, exclude, without)
         return self._listed(
-            model.recommend(own_id, limit, offset=offset, repeats=repeats, **options), limit, offset, with_paths
+            model.recommend(own_id, limit, offset=offset, repeats=repeats, **options),
+            limit,
+            offset,
+            with_paths,
         )
 
     def similar(
@@ -166,14 +217,17 @@ class Tools:
         without: Without = None,
         repeats: bool = False,
         since: Annotated[
-            Text | None, Field(description='A date, or "previous" for the last model: why it rose or fell.')
+            Text | None,
+            Field(description='A date, or "previous" for the last model: why it rose or fell.'),
         ] = None,
     ) -> Reply:
         """Whether any item is in a user's list, its rank, why or why not, and any option that would bring it in."""
         model = self._keeper.model
         own_id = _own_id(model, "user", user)
         options = self._options(model, own_id, where, cap, exclude, without)
-        told = model.explain(own_id, self._item(model, item), k=k, since=since, repeats=repeats, **options)
+        told = model.explain(
+            own_id, self._item(model, item), k=k, since=since, repeats=repeats, **options
+        )
         told = told if self._is_operator else told.for_end_user()
         about = known(
             node=f"item:{told.item}",
@@ -201,7 +255,9 @@ class Tools:
             for rank, entry in enumerate(answer, offset + 1)
         ]
         has_more = len(results) == limit and offset + limit <= MAX_K
-        return Reply(results=results, note=answer.note, next_offset=offset + limit if has_more else None)
+        return Reply(
+            results=results, note=answer.note, next_offset=offset + limit if has_more else None
+        )
 
     def _match_entry(self, model: Recommender, match: Match, with_paths: bool) -> dict[str, Any]:
         is_one_edge = match.count == 1 and len(match.paths) == 1 and len(match.paths[0]) == 1
@@ -210,17 +266,29 @@ class Tools:
             count=match.count if match.paths else None,
             weight=match.weight,
             time=match.paths[0][0].time if is_one_edge else None,
-            paths=path_lines(match.paths, titles_on(model.graph, match.paths)) if with_paths else None,
+            paths=path_lines(match.paths, titles_on(model.graph, match.paths))
+            if with_paths
+            else None,
         )
 
     def _options(
-        self, model: Recommender, user: str, where: Texts, cap: Texts, exclude: Texts, without: Texts
+        self,
+        model: Recommender,
+        user: str,
+        where: Texts,
+        cap: Texts,
+        exclude: Texts,
+        without: Texts,
     ) -> dict[str, Any]:
         graph = model.graph
-        parts = [part if part in graph.relations else self._node(model, part) for part in without or ()]
+        parts = [
+            part if part in graph.relations else self._node(model, part) for part in without or ()
+        ]
         if not self._is_operator:
             # How an answer changes without a user tells what that user likes.
-            friends = graph.neighbours(graph.checked([graph.nodes.number(f"user:{user}")]), Relation.FRIEND)[1]
+            friends = graph.neighbours(
+                graph.checked([graph.nodes.number(f"user:{user}")]), Relation.FRIEND
+            )[1]
             names = {graph.nodes.names[friend] for friend in friends.tolist()}
             if any(part.startswith("user:") and part not in names for part in parts):
                 raise OptionError("in this view a what-if can switch off no user but a friend")
@@ -237,7 +305,9 @@ class Tools:
         node_type, colon, text = typed.partition(":")
         if not colon or node_type not in model.graph.types:
             node_type, text = "", typed
-        found = model.search(text.strip('"'), node_type, MOST_RESULTS, end_user=not self._is_operator)
+        found = model.search(
+            text.strip('"'), node_type, MOST_RESULTS, end_user=not self._is_operator
+        )
         wanted = text.strip('"').casefold()
         exact = [
             node.name
@@ -247,16 +317,25 @@ class Tools:
         if len(exact) == 1:
             return exact[0]
         meant = [node for node in found if node.name in exact] or (found or found.suggestions)[:5]
-        close = " or ".join(f"{node.name} “{as_data(node.title)}”" if node.title else node.name for node in meant)
+        close = " or ".join(
+            f"{node.name} “{as_data(node.title)}”" if node.title else node.name for node in meant
+        )
         cause = f"{typed!r} names several nodes" if exact else f"no node is named {typed!r}"
         raise OptionError(f"{cause}. Did you mean {close}?" if close else f"{cause}; try search")
 
     def _described(self, model: Recommender, name: str) -> dict[str, Any]:
         graph = model.graph
         node = graph.nodes.number(name)
-        is_private = not self._is_operator and off_limits(graph, graph.nodes.visitor, graph.checked([node]))[0]
+        is_private = (
+            not self._is_operator
+            and off_limits(graph, graph.nodes.visitor, graph.checked([node]))[0]
+        )
         return {"node": name} if is_private else node_entry(node_at(graph, node))
 
 
 def _own_id(model: Recommender, node_type: str, typed: str) -> str:
-    return typed if f"{node_type}:{typed}" in model.graph.nodes else typed.removeprefix(f"{node_type}:")
+    return (
+        typed
+        if f"{node_type}:{typed}" in model.graph.nodes
+        else typed.removeprefix(f"{node_type}:")
+    )

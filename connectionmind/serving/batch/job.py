@@ -43,7 +43,11 @@ class Job:
 
     @property
     def options(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Job) if field.name != "end_user"}
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(Job)
+            if field.name != "end_user"
+        }
 
     def answers(self, model: Recommender, users: Sequence[str]) -> Iterator[Answer]:
         """Of those who have not been deleted since the run began. They have no ids, so that two runs give one file."""
@@ -70,13 +74,18 @@ def chunk_of(answers: Iterable[Answer], name: str) -> Chunk:
     def noted(answer: Answer) -> Answer:
         named.add(f"user:{answer.user}")
         for entry in answer.items:
-            named.update([f"item:{entry.item}", *entry.named], [hop.target for path in entry.paths for hop in path])
+            named.update(
+                [f"item:{entry.item}", *entry.named],
+                [hop.target for path in entry.paths for hop in path],
+            )
         return answer
 
     return Chunk(encoded(map(noted, answers), Path(name).suffix), sorted(named))
 
 
-def in_this_process(model: Recommender, job: Job, chunks: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, Chunk]]:
+def in_this_process(
+    model: Recommender, job: Job, chunks: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, Chunk]]:
     return ((name, chunk_of(job.answers(model, users), name)) for name, users in chunks.items())
 
 
@@ -95,7 +104,10 @@ def write_answers(
     waiting = out.with_name(f".{out.name}.chunks")
     trained, _, posted = model.version.partition("+")
     folder = waiting / fingerprint(
-        trained, *map(model.options.get, ("policy_share", "backend_model", "wording")), astuple(job), USERS_PER_CHUNK
+        trained,
+        *map(model.options.get, ("policy_share", "backend_model", "wording")),
+        astuple(job),
+        USERS_PER_CHUNK,
     )
     for other in set(waiting.glob("*")) - {folder}:
         shutil.rmtree(other)
@@ -106,13 +118,18 @@ def write_answers(
     listed = first["users"] + [user for user in users if user not in known]
     starts = range(0, max(len(listed), 1), USERS_PER_CHUNK)
     chunks = {
-        f"{start}{out.suffix}": [u for u in listed[start : start + USERS_PER_CHUNK] if u in asked] for start in starts
+        f"{start}{out.suffix}": [u for u in listed[start : start + USERS_PER_CHUNK] if u in asked]
+        for start in starts
     }
 
     def to_do(removed: Removals) -> dict[str, list[str]]:
         undone = {}
         for name, members in chunks.items():
-            record = json.loads(path.read_text()) if (path := folder / f"{name}.named").exists() else None
+            record = (
+                json.loads(path.read_text())
+                if (path := folder / f"{name}.named").exists()
+                else None
+            )
             if (
                 not record
                 or record["users"] != members
@@ -123,7 +140,9 @@ def write_answers(
 
     def do(undone: Mapping[str, Sequence[str]], by: Scorer) -> None:
         for name, chunk in track(
-            by(model, job, undone) if undone else (), f"chunks of {USERS_PER_CHUNK} users", len(undone)
+            by(model, job, undone) if undone else (),
+            f"chunks of {USERS_PER_CHUNK} users",
+            len(undone),
         ):
             record = json.dumps({"users": chunks[name], "named": chunk.named})
             cache.keep(name, partial(Path.write_bytes, data=chunk.file))
@@ -131,13 +150,16 @@ def write_answers(
 
     active = model.users_active_since(first["posted"])
     do(
-        to_do(model.removed) | {name: members for name, members in chunks.items() if active.intersection(members)},
+        to_do(model.removed)
+        | {name: members for name, members in chunks.items() if active.intersection(members)},
         scorer,
     )
     checked = Removals()
     while checked != (removed := model.removed):
         do(to_do(checked := removed), in_this_process)
-    cache.keep(f"whole{out.suffix}", lambda path: join_chunks([folder / name for name in chunks], path))
+    cache.keep(
+        f"whole{out.suffix}", lambda path: join_chunks([folder / name for name in chunks], path)
+    )
     (folder / f"whole{out.suffix}").replace(out)
     shutil.rmtree(waiting)
     return sum(f"user:{user}" not in checked for user in users)

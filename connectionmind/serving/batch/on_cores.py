@@ -25,7 +25,9 @@ def usual_workers(users: int, job: Job) -> int:
     """Only the student is worth it by default: each worker would load its own copy of any other network."""
     if job.route != "student" or job.viewing is not None or job.query is not None:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     return max(min(cores, users // USERS_PER_WORKER, MOST_WORKERS), 1)
 
 
@@ -38,11 +40,19 @@ class CoreScorer:
         self, model: Recommender, job: Job, chunks: Mapping[str, Sequence[str]]
     ) -> Iterator[tuple[str, Chunk]]:
         assert model.model.stored
-        spawn, opening = multiprocessing.get_context("spawn"), (model.model.stored.folder, model.options)
-        pool, waiting = ProcessPoolExecutor(self.workers - 1, spawn, _open, opening), list(chunks)[::-1]
+        spawn, opening = (
+            multiprocessing.get_context("spawn"),
+            (model.model.stored.folder, model.options),
+        )
+        pool, waiting = (
+            ProcessPoolExecutor(self.workers - 1, spawn, _open, opening),
+            list(chunks)[::-1],
+        )
         handed_out: dict[str, Future[Chunk]] = {}
         parts = model.model.stored.manifest["parts"]
-        limits = threadpool_limits(1, "blas")  # idle threads spin, and would take the other processes' cores
+        limits = threadpool_limits(
+            1, "blas"
+        )  # idle threads spin, and would take the other processes' cores
         try:
             while waiting or handed_out:
                 # Two for each worker, so that none idles while this process is busy; near the end, only its share.
@@ -52,10 +62,14 @@ class CoreScorer:
                 if waiting:
                     name = waiting.pop()
                     yield name, chunk_of(job.answers(model, chunks[name]), name)
-                for name in [name for name, work in handed_out.items() if work.done() or not waiting]:
+                for name in [
+                    name for name, work in handed_out.items() if work.done() or not waiting
+                ]:
                     yield name, handed_out.pop(name).result()
         except BrokenProcessPool as error:
-            raise ModelError("a worker process died; run the same command again to resume") from error
+            raise ModelError(
+                "a worker process died; run the same command again to resume"
+            ) from error
         finally:
             limits.restore_original_limits()
             pool.shutdown(wait=False, cancel_futures=True)

@@ -38,7 +38,9 @@ class _Actor:
                 for place, user in enumerate(chunk[start : start + USERS_PER_BATCH], start)
                 if isinstance(user, str) and (for_policy or not self._is_heavy(user))
             }
-            answers = {answer.user: answer for answer in self.job.answers(self.model, list(users.values()))}
+            answers = {
+                answer.user: answer for answer in self.job.answers(self.model, list(users.values()))
+            }
             for place, user in users.items():
                 chunk[place] = answers.get(user, user)
         return chunk
@@ -52,7 +54,9 @@ class _Actor:
 
 class StudentActor(_Actor):
     def __init__(self, *arguments: Any) -> None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # it was given no GPU, and its query encoder would take the first
+        os.environ["CUDA_VISIBLE_DEVICES"] = (
+            ""  # it was given no GPU, and its query encoder would take the first
+        )
         super().__init__(*arguments)
 
     def __call__(self, row: Row) -> Row:
@@ -61,7 +65,9 @@ class StudentActor(_Actor):
 
 class PolicyActor(_Actor):
     def __call__(self, row: Row) -> Row:
-        answers = [answer for answer in self.fill_in(row, for_policy=True) if isinstance(answer, Answer)]
+        answers = [
+            answer for answer in self.fill_in(row, for_policy=True) if isinstance(answer, Answer)
+        ]
         return {"name": row["name"], "chunk": pickle.dumps(chunk_of(answers, row["name"]))}
 
 
@@ -79,7 +85,9 @@ class RayScorer:
         if model.model.stored is None:
             raise OptionError("save the model first: Ray's workers open it from its folder")
         arguments = model.model.stored.folder, model.options, job
-        rows = [{"name": name, "chunk": pickle.dumps(list(users))} for name, users in chunks.items()]
+        rows = [
+            {"name": name, "chunk": pickle.dumps(list(users))} for name, users in chunks.items()
+        ]
         with _connected(self.address) as ray:
             resources = ray.cluster_resources()
             # An actor that found no CPU would wait for ever, so on a small cluster they share.
@@ -87,10 +95,17 @@ class RayScorer:
             gpus = gpu_per_actor(int(resources.get("GPU", 0)), self.policy_actors)
             data = ray.data.from_items(rows, override_num_blocks=len(rows))
             data.context.enable_progress_bars = False
-            for actor, size, gpu in ((StudentActor, self.student_actors, 0), (PolicyActor, self.policy_actors, gpus)):
+            for actor, size, gpu in (
+                (StudentActor, self.student_actors, 0),
+                (PolicyActor, self.policy_actors, gpus),
+            ):
                 pool = ray.data.ActorPoolStrategy(size=size)
                 data = data.map(
-                    actor, fn_constructor_args=arguments, compute=pool, num_cpus=int(100 * cpus) / 100, num_gpus=gpu
+                    actor,
+                    fn_constructor_args=arguments,
+                    compute=pool,
+                    num_cpus=int(100 * cpus) / 100,
+                    num_gpus=gpu,
                 )
             for row in data.iter_rows():
                 yield row["name"], pickle.loads(row["chunk"])

@@ -26,7 +26,9 @@ def encoded(answers: Iterable[Answer], suffix: str) -> bytes:
     """A chunk of a file of this kind."""
     if suffix == ".jsonl":
         # In ASCII, because some readers would take a title's U+2028 for the end of a line.
-        return b"".join([to_json(answer.to_dict(), ensure_ascii=True) + b"\n" for answer in answers])
+        return b"".join(
+            [to_json(answer.to_dict(), ensure_ascii=True) + b"\n" for answer in answers]
+        )
     ranked = ((answer, rank, entry) for answer in answers for rank, entry in enumerate(answer, 1))
     if suffix == ".trec":
         return "".join(starmap(_trec_line, ranked)).encode()
@@ -43,7 +45,16 @@ def _row(answer: Answer, rank: int, entry: Recommendation) -> tuple:
     paths = to_json(entry.to_dict()["paths"], ensure_ascii=True).decode()
     of_item = entry.item, entry.title, entry.score
     of_model = answer.model_version, answer.model_trained
-    return answer.user, rank, *of_item, answer.route, answer.fallback, entry.reason, paths, *of_model
+    return (
+        answer.user,
+        rank,
+        *of_item,
+        answer.route,
+        answer.fallback,
+        entry.reason,
+        paths,
+        *of_model,
+    )
 
 
 def _trec_line(answer: Answer, rank: int, entry: Recommendation) -> str:

@@ -35,7 +35,9 @@ def require_check_ins(dataset: Dataset) -> None:
         )
     times = dataset.interactions["time"].drop_nulls()
     if (times.abs() < LEAST_DATE).all() or (times % DAY).n_unique() == 1:
-        raise DataError("plans need each check-in's time of day, and the interactions have only dates or an order")
+        raise DataError(
+            "plans need each check-in's time of day, and the interactions have only dates or an order"
+        )
 
 
 def part_of_day(time: float) -> str:
@@ -44,7 +46,9 @@ def part_of_day(time: float) -> str:
 
 def categories_of(graph: Graph, items: Array) -> dict[int, str]:
     edges = graph.stored_edges(np.unique(items), CATEGORY)
-    return dict(zip(edges.source.tolist(), map(graph.nodes.own_id, edges.target.tolist()), strict=True))
+    return dict(
+        zip(edges.source.tolist(), map(graph.nodes.own_id, edges.target.tolist()), strict=True)
+    )
 
 
 def day_context(graph: Graph, history: History, here: int, time: float) -> Context:
@@ -66,7 +70,10 @@ def day_context(graph: Graph, history: History, here: int, time: float) -> Conte
         or [b for a, b in moves if a[2] == now]
     )
     return {
-        **{f"usually in the {part}": _commonest(v[1] for v in visits if v[2] == part) for part in PARTS_OF_DAY},
+        **{
+            f"usually in the {part}": _commonest(v[1] for v in visits if v[2] == part)
+            for part in PARTS_OF_DAY
+        },
         "day": WEEKDAYS[int(weekday(time - DAY_STARTS))],
         "hour": str(int(hour_of_day(time))),
         "here": category.get(here),
@@ -85,17 +92,27 @@ def habitual_calls(graph: Graph, history: History, parts: Sequence[str]) -> list
     for part in [*parts, parts[-1], parts[-1]]:
         if others := [name for name, _ in usual[part].most_common() if name not in habits]:
             habits[others[0]] = part
-    return [{"tool": "visit", "category": name, "time": part, "origin": "here"} for name, part in habits.items()]
+    return [
+        {"tool": "visit", "category": name, "time": part, "origin": "here"}
+        for name, part in habits.items()
+    ]
 
 
 def day_examples(
-    graph: Graph, visits: Visits, library: ToolLibrary, most: int, seed: int, held_out_from: float = math.inf
+    graph: Graph,
+    visits: Visits,
+    library: ToolLibrary,
+    most: int,
+    seed: int,
+    held_out_from: float = math.inf,
 ) -> list[PlanExample]:
     """Any check-in with enough of its day still to come is a context, and the rest of that day is its plan.
 
     Habits come from earlier days. With `held_out_from`, the contexts lie after that time and the habits before it.
     """
-    usable = np.isin(visits.items, list(categories_of(graph, visits.items))) & ~np.isnan(graph.places[visits.items, 0])
+    usable = np.isin(visits.items, list(categories_of(graph, visits.items))) & ~np.isnan(
+        graph.places[visits.items, 0]
+    )
     users, items, times = visits.users[usable], visits.items[usable], visits.times[usable]
     new_day = np.append(True, (np.diff(users) != 0) | (np.diff(_day(times)) != 0))
     moved = new_day | np.append(True, np.diff(items) != 0)
@@ -111,7 +128,11 @@ def day_examples(
         day = slice(row, min(ends[row], row + 1 + library.most_steps))
         context = day_context(graph, history, int(items[row]), float(times[row]))
         examples.append(
-            PlanExample(context=context, plan=list(_calls(graph, items[day], times[day])), group=str(users[row]))
+            PlanExample(
+                context=context,
+                plan=list(_calls(graph, items[day], times[day])),
+                group=str(users[row]),
+            )
         )
     return examples
 

@@ -15,7 +15,10 @@ def typical(allowed: Sequence[Calls], drawn: Sequence[Calls], library: ToolLibra
     length, progress = fmean(map(len, drawn)), fmean(progress_of(plan, library) for plan in drawn)
 
     def cost(plan: Calls) -> float:
-        distance = fmean(edit_distance(plan, other, library.tool_key) / max(len(plan), len(other)) for other in drawn)
+        distance = fmean(
+            edit_distance(plan, other, library.tool_key) / max(len(plan), len(other))
+            for other in drawn
+        )
         return (
             distance
             + REPEAT_COST * repeats_in(plan, library)
@@ -35,7 +38,9 @@ def repeats_in(plan: Calls, library: ToolLibrary) -> int:
 def progress_of(plan: Calls, library: ToolLibrary) -> int:
     """How many values of the ordered parameter lie between the first step and the last."""
     key = library.in_order or ""
-    places = [library.tools[c[library.tool_key]].parameters[key].index(c[key]) for c in plan if key in c]
+    places = [
+        library.tools[c[library.tool_key]].parameters[key].index(c[key]) for c in plan if key in c
+    ]
     return places[-1] - places[0] if places else 0
 
 

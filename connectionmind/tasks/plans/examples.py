@@ -13,7 +13,10 @@ from connectionmind.tasks.plans.library import ToolLibrary, first_cause
 from connectionmind.tasks.plans.rules import fault_in
 
 Text = Annotated[
-    str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool | int | float) else value)
+    str,
+    BeforeValidator(
+        lambda value: str(value).lower() if isinstance(value, bool | int | float) else value
+    ),
 ]
 Context = dict[str, Text | list[Text] | None]
 """Named facts about the user and the moment. Each distinct value is a word to the compact model."""
@@ -34,7 +37,9 @@ def checked_context(context: Any) -> Context:
     try:
         return CONTEXT.validate_python(context)
     except ValidationError as error:
-        raise DataError(f"a context maps names to text, numbers or lists of them: {first_cause(error)}") from error
+        raise DataError(
+            f"a context maps names to text, numbers or lists of them: {first_cause(error)}"
+        ) from error
 
 
 def read_context(path: Path) -> Context:
@@ -51,7 +56,9 @@ def read_examples(path: str | Path) -> list[PlanExample]:
 
         return read_gsisr(Path(path))
     examples = []
-    for number, line in enumerate(read_text(Path(path)).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for number, line in enumerate(
+        read_text(Path(path)).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1
+    ):
         try:
             examples += [PlanExample.model_validate_json(line)] if line.strip() else []
         except ValidationError as error:
@@ -59,7 +66,9 @@ def read_examples(path: str | Path) -> list[PlanExample]:
     return examples
 
 
-def valid_examples(examples: Iterable[PlanExample], library: ToolLibrary) -> tuple[list[PlanExample], dict[str, int]]:
+def valid_examples(
+    examples: Iterable[PlanExample], library: ToolLibrary
+) -> tuple[list[PlanExample], dict[str, int]]:
     """Those that pass the rule filter, and how many were dropped for which fault."""
     faults = [(example, fault_in(example.plan, library)) for example in examples]
     dropped = Counter(f"{fault.level}: {fault.cause}" for _, fault in faults if fault)

@@ -34,8 +34,12 @@ def read_gsisr(path: Path) -> list[PlanExample]:
     raw = read_table_file(path, table, options)
     found = table.match(raw.cells.columns, options)
     if missing := [column for column in COLUMNS if column not in found]:
-        raise DataError(f"{path}: not in GSISR's layout, as it has no {missing[0]} column; give your own as JSON Lines")
-    cells = pl.DataFrame({column: _typed(raw, column, raw.cells[found[column]]) for column in COLUMNS})
+        raise DataError(
+            f"{path}: not in GSISR's layout, as it has no {missing[0]} column; give your own as JSON Lines"
+        )
+    cells = pl.DataFrame(
+        {column: _typed(raw, column, raw.cells[found[column]]) for column in COLUMNS}
+    )
     examples = []
     for number, row in enumerate(cells.iter_rows(named=True)):
         if any(value is not None for value in row.values()):
@@ -43,7 +47,11 @@ def read_gsisr(path: Path) -> list[PlanExample]:
                 plan = PLAN.validate_json(row["raw_labels"] or "")
             except ValidationError as error:
                 raise raw.error_at(number, f"raw_labels: {first_cause(error)}") from error
-            examples.append(PlanExample(context=_context(row), plan=plan, group=row["trigger_1"] or "", id=row["id"]))
+            examples.append(
+                PlanExample(
+                    context=_context(row), plan=plan, group=row["trigger_1"] or "", id=row["id"]
+                )
+            )
     return examples
 
 
@@ -62,7 +70,11 @@ def _context(row: Mapping) -> Context:
         place = bisect(HOURS_APART, (row[column] - now) / HOUR)
         return f"from {HOURS_APART[place - 1]:+} h" if place else f"before {HOURS_APART[0]} h"
 
-    levels = (("current_poi_name", "trigger_4"), ("current_district", "trigger_3"), ("current_city", "trigger_2"))
+    levels = (
+        ("current_poi_name", "trigger_4"),
+        ("current_district", "trigger_3"),
+        ("current_city", "trigger_2"),
+    )
     shared = (
         name
         for name, (here, there) in zip(("place", "district", "city"), levels, strict=True)

@@ -33,7 +33,9 @@ from connectionmind.training.model import Model
 PARTS = list(PARTS_OF_DAY)
 
 
-def plan_day(planner: Planner, request: Request, when: datetime | str | None, near: str | None) -> Itinerary:
+def plan_day(
+    planner: Planner, request: Request, when: datetime | str | None, near: str | None
+) -> Itinerary:
     walk = request.walk
     graph = walk.graph
     history = request.history()
@@ -43,7 +45,9 @@ def plan_day(planner: Planner, request: Request, when: datetime | str | None, ne
 
     # For each category and each part of the day that is left, the venues that would make sense.
     now = int(moments_of(time))
-    moments = {part: now + ahead for ahead, part in enumerate(PARTS[PARTS.index(part_of_day(time)) :])}
+    moments = {
+        part: now + ahead for ahead, part in enumerate(PARTS[PARTS.index(part_of_day(time)) :])
+    }
     by_category = open_venues(graph, walk.user)
     venues = {
         (category, part): day.suitable(members, moment)
@@ -65,7 +69,9 @@ def plan_day(planner: Planner, request: Request, when: datetime | str | None, ne
         calls = calls[1:]
 
     def legs_for(steps: Calls) -> tuple[Leg, ...]:
-        return day.best([(venues[call["category"], call["time"]], moments[call["time"]]) for call in steps])
+        return day.best(
+            [(venues[call["category"], call["time"]], moments[call["time"]]) for call in steps]
+        )
 
     legs = legs_for(calls)
     for usual in _topping_up([*habits, *planner.common_calls], categories, list(moments)):
@@ -73,14 +79,21 @@ def plan_day(planner: Planner, request: Request, when: datetime | str | None, ne
             break
         kept = [calls[leg.step] for leg in legs]
         longer = sorted([*kept, usual], key=lambda call: PARTS.index(call["time"]))
-        if usual["category"] not in [call["category"] for call in calls] and not stays_here(longer[0]):
+        if usual["category"] not in [call["category"] for call in calls] and not stays_here(
+            longer[0]
+        ):
             calls = longer
             legs = legs_for(calls)
 
     at = str(np.datetime64(time // 1000, "s"))
     own_id = graph.nodes.own_id
     return Itinerary(
-        own_id(walk.user), at, own_id(here), _stops(walk, here, calls, legs), repair, *degrees_of(graph, here)
+        own_id(walk.user),
+        at,
+        own_id(here),
+        _stops(walk, here, calls, legs),
+        repair,
+        *degrees_of(graph, here),
     )
 
 
@@ -115,13 +128,19 @@ def open_venues(graph: Graph, user: int) -> dict[str, Array]:
 def _starting_place(graph: Graph, user: int, history: History, near: str | None) -> int:
     places = history.items if near is None else np.array([graph.nodes.number(f"item:{near}")])
     located = places[~np.isnan(graph.places[places, 0])]
-    if near is not None and off_limits(graph, user, located).any():  # the plan's distances would tell where it is
+    if (
+        near is not None and off_limits(graph, user, located).any()
+    ):  # the plan's distances would tell where it is
         raise OptionError(
             f"item {near!r} is a private place that the user does not regularly go to; name another venue"
         )
     located = located[~off_limits(graph, user, located)]
     if not len(located):
-        lacking = "the user has no check-in with coordinates" if near is None else f"item {near!r} has no coordinates"
+        lacking = (
+            "the user has no check-in with coordinates"
+            if near is None
+            else f"item {near!r} has no coordinates"
+        )
         raise OptionError(f"{lacking}; name a venue to start near")
     return int(located[-1])
 
@@ -143,6 +162,15 @@ def _stops(walk: Walk, here: int, calls: Calls, legs: Sequence[Leg]) -> list[Sto
         call = calls[leg.step]
         origin = f"step {number}" if number else "here"
         km = round(walk.graph.kilometres(last_stop, venue).item(), 2)
-        stops.append(Stop(call["category"], call["time"], origin, km, entry, *degrees_of(walk.graph, leg.venue)))
+        stops.append(
+            Stop(
+                call["category"],
+                call["time"],
+                origin,
+                km,
+                entry,
+                *degrees_of(walk.graph, leg.venue),
+            )
+        )
         last_stop = leg.venue
     return stops

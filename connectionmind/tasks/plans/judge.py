@@ -31,10 +31,16 @@ def judge_plans(
     judge: Chat, contexts: Sequence[Context], plans: Sequence[Calls], library: ToolLibrary
 ) -> dict[str, float]:
     """Mean marks over the replies that could be read, and the share of those."""
-    questions = [{"context": context, "plan": plan} for context, plan in zip(contexts, plans, strict=True)]
+    questions = [
+        {"context": context, "plan": plan} for context, plan in zip(contexts, plans, strict=True)
+    ]
     marks = []
     for reply in judge.replies(INSTRUCTION + library.model_dump_json(), [], questions):
         with suppress(ValidationError):
             marks.append(_Marks.model_validate_json(json_in(reply)).model_dump())
-    means = {f"judged {name}": fmean(each[name] for each in marks) for name in _Marks.model_fields if marks}
+    means = {
+        f"judged {name}": fmean(each[name] for each in marks)
+        for name in _Marks.model_fields
+        if marks
+    }
     return means | {"judged": len(marks) / len(questions)}

@@ -34,7 +34,11 @@ class Language:
     """`fields` are the context's names, in the order in which the model reads them."""
 
     def __init__(self, tokenizer: Any, fields: Sequence[str], library: ToolLibrary) -> None:
-        self.tokenizer, self.fields, self._library_words = tokenizer, list(fields), _library_words(library)
+        self.tokenizer, self.fields, self._library_words = (
+            tokenizer,
+            list(fields),
+            _library_words(library),
+        )
         self._markers = dict(zip(MARKERS, tokenizer.convert_tokens_to_ids(MARKERS), strict=True))
         self.end = self._markers[END]
 
@@ -75,13 +79,19 @@ class TextLanguage(Language):
         tokens = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
         for name in self.fields:
             if values := _values(context, name):
-                tokens += self._of_text(f" {plain(name)}: {', '.join(values)}")[:TOKENS_PER_WORD] + self._of_text(";")
+                tokens += self._of_text(f" {plain(name)}: {', '.join(values)}")[
+                    :TOKENS_PER_WORD
+                ] + self._of_text(";")
         return [*tokens, self._markers[ANSWER]]
 
     def encode(self, words: Sequence[str], to_be_parsed: bool = False) -> list[int]:
         tokens: list[int] = []
         for word in words:
-            tokens += [self._markers[word]] if word in self._markers else self._of_text(f" {word}{';' * to_be_parsed}")
+            tokens += (
+                [self._markers[word]]
+                if word in self._markers
+                else self._of_text(f" {word}{';' * to_be_parsed}")
+            )
         return tokens
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
@@ -98,7 +108,9 @@ class TextLanguage(Language):
 def new_compact(traces: Sequence[Trace], library: ToolLibrary, seed: int) -> tuple[Any, Language]:
     """A small Llama, whose words are the library's and those common in the traces."""
     fields, shared = _fields(traces), _library_words(library)
-    uses = Counter(word for trace in traces for word in _context_words(trace.example.context, fields, shared))
+    uses = Counter(
+        word for trace in traces for word in _context_words(trace.example.context, fields, shared)
+    )
     uses.update(plain(word) for trace in traces for block in trace.rationale for word in block)
     common = {word for word, count in uses.items() if count >= min(FEWEST_USES, len(traces) // 50)}
     vocabulary = [UNKNOWN, *MARKERS, *sorted(common | shared)]
@@ -118,14 +130,19 @@ def new_compact(traces: Sequence[Trace], library: ToolLibrary, seed: int) -> tup
     )
 
 
-def new_pretrained(source: str, traces: Sequence[Trace], library: ToolLibrary, seed: int) -> tuple[Any, Language]:
+def new_pretrained(
+    source: str, traces: Sequence[Trace], library: ToolLibrary, seed: int
+) -> tuple[Any, Language]:
     """The model with a new token for each marker."""
     model, tokenizer = load_causal_lm(source)
     tokenizer.add_tokens(MARKERS, special_tokens=True)
     torch.manual_seed(seed)
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     markers = tokenizer.convert_tokens_to_ids(MARKERS)
-    for table in (model.get_input_embeddings().weight.data, model.get_output_embeddings().weight.data):
+    for table in (
+        model.get_input_embeddings().weight.data,
+        model.get_output_embeddings().weight.data,
+    ):
         # Near the mean but apart from each other, or the reserved tokens would take long to tell apart.
         known = table[: min(markers)]
         table[markers] = known.mean(dim=0) + torch.randn_like(table[markers]) * known.std(dim=0) / 2
@@ -137,13 +154,20 @@ def _fields(traces: Iterable[Trace]) -> list[str]:
 
 
 def _library_words(library: ToolLibrary) -> set[str]:
-    values = (value for tool in library.tools.values() for listed in tool.parameters.values() for value in listed)
+    values = (
+        value
+        for tool in library.tools.values()
+        for listed in tool.parameters.values()
+        for value in listed
+    )
     return set(map(plain, [*library.tools, *values]))
 
 
 def _values(context: Context, name: str) -> list[str]:
     given = context.get(name)
-    return [plain(value) for value in ([given] if isinstance(given, str) else given or [])[:VALUES_READ]]
+    return [
+        plain(value) for value in ([given] if isinstance(given, str) else given or [])[:VALUES_READ]
+    ]
 
 
 def _context_words(context: Context, fields: Sequence[str], library_words: set[str]) -> list[str]:
@@ -151,5 +175,7 @@ def _context_words(context: Context, fields: Sequence[str], library_words: set[s
     words = []
     for name in fields:
         for value in _values(context, name) or [""]:
-            words += [f"{plain(name)}:", value] if value in library_words else [f"{plain(name)}={value}"]
+            words += (
+                [f"{plain(name)}:", value] if value in library_words else [f"{plain(name)}={value}"]
+            )
     return words

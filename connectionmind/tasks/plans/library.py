@@ -51,7 +51,9 @@ class ToolLibrary(_Strict):
         if self.fewest_steps > self.most_steps:
             raise ValueError("fewest_steps is above most_steps")
         if self.tool_key in parameters:
-            raise ValueError(f"a parameter may not be called {self.tool_key!r}, which names the tool")
+            raise ValueError(
+                f"a parameter may not be called {self.tool_key!r}, which names the tool"
+            )
         if unknown := {self.in_order, self.topic} - parameters - {None}:
             raise ValueError(f"no tool has the parameter {unknown.pop()!r}")
         return self
@@ -95,7 +97,11 @@ class ToolLibrary(_Strict):
     def _replaced(self, values: Mapping[tuple[str, str], list[str]]) -> ToolLibrary:
         tools = {
             name: tool.model_copy(
-                update={"parameters": {key: values.get((name, key), old) for key, old in tool.parameters.items()}}
+                update={
+                    "parameters": {
+                        key: values.get((name, key), old) for key, old in tool.parameters.items()
+                    }
+                }
             )
             for name, tool in self.tools.items()
         }

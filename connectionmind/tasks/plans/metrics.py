@@ -27,7 +27,13 @@ def edit_distance(plan: Calls, known: Calls, tool_key: str) -> float:
     for call in plan:
         row = [above[0] + 1]
         for place, other in enumerate(known):
-            exchange = 0 if call == other else OTHER_PARAMETERS_COST if call[tool_key] == other[tool_key] else 1
+            exchange = (
+                0
+                if call == other
+                else OTHER_PARAMETERS_COST
+                if call[tool_key] == other[tool_key]
+                else 1
+            )
             row.append(min(above[place] + exchange, above[place + 1] + 1, row[place] + 1))
         above = row
     return above[-1]

@@ -28,10 +28,15 @@ def compressed_blocks(progress: float, epochs: int, most_blocks: int) -> int:
     return epoch if epochs > most_blocks else math.ceil(most_blocks * (epoch + 1) / epochs)
 
 
-def rate_schedule(schedule: Schedule, block_counts: Sequence[int], epochs: int) -> Callable[[float], float]:
+def rate_schedule(
+    schedule: Schedule, block_counts: Sequence[int], epochs: int
+) -> Callable[[float], float]:
     """CALR holds the full rate until most rationales are wholly compressed, then a fifth of it decays by cosine."""
     usual = np.percentile(block_counts, 90, method="higher")
-    held = sum(compressed_blocks((epoch + 0.5) / epochs, epochs, max(block_counts)) <= usual for epoch in range(epochs))
+    held = sum(
+        compressed_blocks((epoch + 0.5) / epochs, epochs, max(block_counts)) <= usual
+        for epoch in range(epochs)
+    )
     turn = held / epochs
 
     def cosine(progress: float) -> float:
@@ -47,14 +52,22 @@ def rate_schedule(schedule: Schedule, block_counts: Sequence[int], epochs: int) 
 
 def two_part_loss(log_probabilities: Tensor, parts: Tensor) -> Tensor:
     """The mean of a mean over the thought and one over the plan, so that a long rationale cannot drown the plan."""
-    means = [-log_probabilities[parts == part].mean() for part in (THOUGHT, PLAN) if (parts == part).any()]
+    means = [
+        -log_probabilities[parts == part].mean()
+        for part in (THOUGHT, PLAN)
+        if (parts == part).any()
+    ]
     return sum(means[1:], means[0]) / len(means)
 
 
 class PicdTrainer(SFTTrainer):
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], **unused: Any) -> Tensor:
         tokens, parts = inputs["input_ids"], inputs["parts"]
-        scored = model(input_ids=tokens, labels=tokens.masked_fill(parts == PROMPT, IGNORED), fused_lm_head=True)
+        scored = model(
+            input_ids=tokens,
+            labels=tokens.masked_fill(parts == PROMPT, IGNORED),
+            fused_lm_head=True,
+        )
         return two_part_loss(scored.log_probs, parts[:, 1:])
 
 
@@ -84,18 +97,28 @@ def train_picd(
 
     def pieces(trace: Trace, compressed: int) -> list[list[int]]:
         context = {
-            name: value for name, value in trace.example.context.items() if random.random() >= settings.field_dropout
+            name: value
+            for name, value in trace.example.context.items()
+            if random.random() >= settings.field_dropout
         }
         thought = [] if settings.reasoning == "none" else thought_words(trace.rationale, compressed)
         plan = plan_words(trace.example.plan, library)
-        return [language.prompt(context), language.encode(thought), language.encode(plan, to_be_parsed=True)]
+        return [
+            language.prompt(context),
+            language.encode(thought),
+            language.encode(plan, to_be_parsed=True),
+        ]
 
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
-        compressed = compressed_blocks(phase.progress, settings.epochs, max(blocks)) * (settings.reasoning == "latent")
+        compressed = compressed_blocks(phase.progress, settings.epochs, max(blocks)) * (
+            settings.reasoning == "latent"
+        )
         batch = [pieces(traces[row["example"]], compressed) for row in rows]
         return {
             "input_ids": pad_right([np.concatenate(each) for each in batch], language.end),
-            "parts": pad_right([np.repeat([PROMPT, THOUGHT, PLAN], list(map(len, each))) for each in batch], PROMPT),
+            "parts": pad_right(
+                [np.repeat([PROMPT, THOUGHT, PLAN], list(map(len, each))) for each in batch], PROMPT
+            ),
         }
 
     config = {
@@ -104,4 +127,12 @@ def train_picd(
         "dataset_kwargs": {"skip_prepare_dataset": True},
     }
     numbers = Dataset.from_dict({"example": range(len(traces))})
-    run_trainer(PicdTrainer, SFTConfig, phase, language.tokenizer, config, train_dataset=numbers, data_collator=collate)
+    run_trainer(
+        PicdTrainer,
+        SFTConfig,
+        phase,
+        language.tokenizer,
+        config,
+        train_dataset=numbers,
+        data_collator=collate,
+    )

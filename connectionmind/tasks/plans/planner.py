@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 
 from connectionmind.errors import DataError, OptionError
 from connectionmind.policies.language_models import load_causal_lm, load_tokenizer
-from connectionmind.policies.llm.engines import Engine, TorchEngine, check_backend, open_engine, write_probe
+from connectionmind.policies.llm.engines import (
+    Engine,
+    TorchEngine,
+    check_backend,
+    open_engine,
+    write_probe,
+)
 from connectionmind.support.folders import PLANNER, open_parts, publish, sweep, write_parts, writing
 from connectionmind.tasks.plans.decoding import typical
 from connectionmind.tasks.plans.examples import Context, PlanExample, checked_context
@@ -64,14 +70,18 @@ class Planner:
     def check_learning(self, examples: Sequence[PlanExample]) -> None:
         """Records whether most of its plans for some of its own examples are valid without the guard."""
         written = self.write([example.context for example in examples[:EXAMPLES_CHECKED]])
-        valid = sum(not fault_in(parse_plan(words, self.library), self.library) for words in written)
+        valid = sum(
+            not fault_in(parse_plan(words, self.library), self.library) for words in written
+        )
         self.report |= {"valid": valid / max(len(written), 1), "learned": 2 * valid >= len(written)}
 
     def plan(self, context: Mapping[str, Any]) -> Plan:
         require_learned("plans", self.report)
         checked = checked_context(context)
         if unknown := checked.keys() - self.language.fields:
-            raise DataError(f"the planner knows no field {min(unknown)!r}; it reads {', '.join(self.language.fields)}")
+            raise DataError(
+                f"the planner knows no field {min(unknown)!r}; it reads {', '.join(self.language.fields)}"
+            )
         return self.guarded(self.write([checked])[0], self.library)
 
     def write(self, contexts: Sequence[Context]) -> list[list[str]]:
@@ -80,11 +90,18 @@ class Planner:
 
     def write_whole(self, contexts: Sequence[Context], library: ToolLibrary) -> list[list[str]]:
         """The likeliest first step, and then the most typical of several drawn continuations that `library` allows."""
-        engine, second, written = self.engine or TorchEngine(self.model), self.language.encode([NUMBERS[1]])[0], []
+        engine, second, written = (
+            self.engine or TorchEngine(self.model),
+            self.language.encode([NUMBERS[1]])[0],
+            [],
+        )
         for context, tokens in zip(contexts, self._likeliest(contexts), strict=True):
             opening = tokens[: tokens.index(second)] if second in tokens else tokens[:-1]
             with self._lock:
-                prompt, most = self.language.prompt(context) + opening, self.most_tokens - len(opening)
+                prompt, most = (
+                    self.language.prompt(context) + opening,
+                    self.most_tokens - len(opening),
+                )
                 drawn = [
                     self.language.decode(opening + rest)
                     for rest in engine.samples(prompt, DRAWN, most, self.language.end)
@@ -95,29 +112,42 @@ class Planner:
                 if (plan := parse_plan(words, self.library)) and not fault_in(plan, self.library)
             ]
             if allowed := [plan for plan in plans if not fault_in(plan, library)] or plans:
-                thought = list(takewhile(lambda word: word != NUMBERS[0], self.language.decode(opening)))
-                written.append(thought + plan_words(typical(allowed, plans, self.library), self.library))
+                thought = list(
+                    takewhile(lambda word: word != NUMBERS[0], self.language.decode(opening))
+                )
+                written.append(
+                    thought + plan_words(typical(allowed, plans, self.library), self.library)
+                )
             else:
                 written.append(self.language.decode(tokens))
         return written
 
-    def guarded(self, words: Sequence[str], library: ToolLibrary, habits: Sequence[Call] = ()) -> Plan:
+    def guarded(
+        self, words: Sequence[str], library: ToolLibrary, habits: Sequence[Call] = ()
+    ) -> Plan:
         """`habits` are the calls with which to top a plan up, before everybody's commonest."""
         calls, usual = parse_plan(words, self.library), [*habits, *self.common_calls]
         if not (fault := fault_in(calls, library)):
             return Plan(calls or [], None)
-        cause, lenient = f"{fault.level}: {fault.cause}", library.model_copy(update={"fewest_steps": 1})
+        cause, lenient = (
+            f"{fault.level}: {fault.cause}",
+            library.model_copy(update={"fewest_steps": 1}),
+        )
         if repaired(calls, lenient, []) and (mended := repaired(calls, library, usual)):
             return Plan(mended, cause)
         if (mended := repaired([], library, usual)) is None:
             raise OptionError("no valid plan can be made for this request")
         instead = "the user's habits" if habits else "the commonest steps"
-        return Plan(mended, f"{cause}; nothing of the model's plan could be kept, so these are {instead}")
+        return Plan(
+            mended, f"{cause}; nothing of the model's plan could be kept, so these are {instead}"
+        )
 
     def _likeliest(self, contexts: Sequence[Context]) -> list[list[int]]:
         engine = self.engine or TorchEngine(self.model)
         with self._lock:
-            return engine.complete(list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end)
+            return engine.complete(
+                list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end
+            )
 
     def save(self, folder: str | Path) -> None:
         """As a folder of its own. A planner of check-ins is saved with its Recommender."""
@@ -138,11 +168,21 @@ class Planner:
             raise OptionError("a planner on a vLLM back end holds no weights to save")
         self.model.save_pretrained(folder)
         self.language.tokenizer.save_pretrained(folder)
-        plan = self.language.encode(plan_words(self.common_calls[:MOST_STEPS], self.library), to_be_parsed=True)
+        plan = self.language.encode(
+            plan_words(self.common_calls[:MOST_STEPS], self.library), to_be_parsed=True
+        )
         write_probe(self.model, plan, folder)
-        facts = {name: getattr(self, name) for name in ("reasoning", "most_tokens", "common_calls", "report")}
-        facts |= {"compact": isinstance(self.language, CompactLanguage), "fields": self.language.fields}
-        (folder / FACTS).write_text(json.dumps(facts | {"library": self.library.model_dump()}), encoding="utf-8")
+        facts = {
+            name: getattr(self, name)
+            for name in ("reasoning", "most_tokens", "common_calls", "report")
+        }
+        facts |= {
+            "compact": isinstance(self.language, CompactLanguage),
+            "fields": self.language.fields,
+        }
+        (folder / FACTS).write_text(
+            json.dumps(facts | {"library": self.library.model_dump()}), encoding="utf-8"
+        )
 
     @classmethod
     def read_part(cls, folder: Path, backend: str = "transformers") -> Planner:
@@ -154,5 +194,7 @@ class Planner:
         else:
             model, tokenizer = None, load_tokenizer(folder)
             engine = open_engine(backend, folder, LONGEST_SEQUENCE, TIMEOUT_SECONDS)
-        language = (CompactLanguage if facts.pop("compact") else TextLanguage)(tokenizer, facts.pop("fields"), library)
+        language = (CompactLanguage if facts.pop("compact") else TextLanguage)(
+            tokenizer, facts.pop("fields"), library
+        )
         return cls(model, language, library, engine=engine, **facts)

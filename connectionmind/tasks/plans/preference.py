@@ -45,7 +45,9 @@ def counterfactual_pairs(traces: Sequence[Trace], library: ToolLibrary, seed: in
         for own, other in zip(group[::2], group[1::2], strict=False):
             context = own.example.context
             moved = context | {name: other.example.context.get(name) for name in library.situation}
-            if own.example.plan != other.example.plan and any(moved[n] != context.get(n) for n in library.situation):
+            if own.example.plan != other.example.plan and any(
+                moved[n] != context.get(n) for n in library.situation
+            ):
                 pairs += [Pair(context, own, other), Pair(moved, other, own)]
     return pairs
 
@@ -76,7 +78,8 @@ class ScDpoTrainer(PlainDpoTrainer):
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], **unused: Any) -> Tensor:
         chosen, rejected = _log_likelihoods(model, inputs).chunk(2)
         return sc_dpo_loss(
-            BETA * (chosen - inputs["ref_chosen_logps"]), BETA * (rejected - inputs["ref_rejected_logps"])
+            BETA * (chosen - inputs["ref_chosen_logps"]),
+            BETA * (rejected - inputs["ref_rejected_logps"]),
         )
 
 
@@ -90,14 +93,19 @@ def pair_scores(planner: Planner, pairs: Sequence[Pair], batch_size: int = 16) -
     with torch.no_grad():
         for start in range(0, len(pairs), batch_size):
             batch = {
-                name: value.to(device) for name, value in _batch(planner, pairs[start : start + batch_size]).items()
+                name: value.to(device)
+                for name, value in _batch(planner, pairs[start : start + batch_size]).items()
             }
             scores.append(_log_likelihoods(forward, batch).view(2, -1).T.cpu())
     return torch.cat(scores)
 
 
 def train_preference(
-    planner: Planner, pairs: Sequence[Pair], settings: PlanSettings, seed: int, deadline: float = math.inf
+    planner: Planner,
+    pairs: Sequence[Pair],
+    settings: PlanSettings,
+    seed: int,
+    deadline: float = math.inf,
 ) -> None:
     """One epoch, with the planner as it is now for the reference."""
     log.info("%s on %s counterfactual pairs", settings.preference.upper(), f"{len(pairs):,}")
@@ -106,7 +114,10 @@ def train_preference(
 
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
         numbers = [row["pair"] for row in rows]
-        scores = {"ref_chosen_logps": reference[numbers, 0], "ref_rejected_logps": reference[numbers, 1]}
+        scores = {
+            "ref_chosen_logps": reference[numbers, 0],
+            "ref_rejected_logps": reference[numbers, 1],
+        }
         return _batch(planner, [pairs[number] for number in numbers]) | scores
 
     phase = Phase(
@@ -133,11 +144,16 @@ def train_preference(
 def _batch(planner: Planner, pairs: Sequence[Pair]) -> dict[str, Tensor]:
     """As TRL lays it out: every chosen answer, then every rejected one."""
     language, rows, masks = planner.language, [], []
-    for context, trace in [*((p.context, p.chosen) for p in pairs), *((p.context, p.rejected) for p in pairs)]:
+    for context, trace in [
+        *((p.context, p.chosen) for p in pairs),
+        *((p.context, p.rejected) for p in pairs),
+    ]:
         compressed = len(trace.rationale) * (planner.reasoning == "latent")
         thought = [] if planner.reasoning == "none" else thought_words(trace.rationale, compressed)
         prompt = language.prompt(context)
-        answer = language.encode(thought) + language.encode(plan_words(trace.example.plan, planner.library), True)
+        answer = language.encode(thought) + language.encode(
+            plan_words(trace.example.plan, planner.library), True
+        )
         rows.append(np.array(prompt + answer))
         masks.append(np.repeat([0, 1], [len(prompt), len(answer)]))
     attention = pad_right([np.ones(len(row)) for row in rows], 0)
@@ -150,4 +166,6 @@ def _batch(planner: Planner, pairs: Sequence[Pair]) -> dict[str, Tensor]:
 
 def _log_likelihoods(forward: Any, batch: dict[str, Tensor]) -> Tensor:
     labels = batch["input_ids"].masked_fill(batch["completion_mask"] == 0, IGNORED)
-    return forward(input_ids=batch["input_ids"], labels=labels, fused_lm_head=True).log_probs.sum(dim=1)
+    return forward(input_ids=batch["input_ids"], labels=labels, fused_lm_head=True).log_probs.sum(
+        dim=1
+    )

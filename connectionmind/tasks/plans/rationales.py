@@ -41,15 +41,25 @@ def from_template(example: PlanExample, library: ToolLibrary) -> Trace:
 
     def step(number: int) -> list[str]:
         parameters = library.tools[plan[number][library.tool_key]].parameters
-        return [*meaning(number), *(word for key in parameters for word in (",", key, plan[number][key]))]
+        return [
+            *meaning(number),
+            *(word for key in parameters for word in (",", key, plan[number][key])),
+        ]
 
     names = (library.situation or list(context))[:FIELDS_RESTATED]
-    facts = [word for name in names if isinstance(value := context.get(name), str) for word in (name, "is", value, ",")]
+    facts = [
+        word
+        for name in names
+        if isinstance(value := context.get(name), str)
+        for word in (name, "is", value, ",")
+    ]
     strategy = ["first", *meaning(0), ",", "and", "make", str(len(plan)), "steps", "in", "all"]
     return Trace(example, [facts[:-1], strategy, *map(step, range(len(plan)))])
 
 
-def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher: Chat) -> list[Trace]:
+def from_teacher(
+    examples: Sequence[PlanExample], library: ToolLibrary, teacher: Chat
+) -> list[Trace]:
     """A reply is dropped unless it arrives at the known, valid plan, with a sentence for each call."""
 
     def question(example: PlanExample) -> dict[str, object]:
@@ -60,7 +70,9 @@ def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher:
         return {"context": context, "strategy": strategy, "steps": steps, "plan": example.plan}
 
     shown = [(question(example), worked_reply(example)) for example in examples[:EXAMPLES_SHOWN]]
-    replies = teacher.replies(INSTRUCTION + library.model_dump_json(), shown, [question(each) for each in examples])
+    replies = teacher.replies(
+        INSTRUCTION + library.model_dump_json(), shown, [question(each) for each in examples]
+    )
     traces = []
     for example, text in zip(examples, replies, strict=True):
         try:
@@ -68,6 +80,9 @@ def from_teacher(examples: Sequence[PlanExample], library: ToolLibrary, teacher:
         except ValidationError:
             continue
         if reply.plan == example.plan and len(reply.steps) == len(reply.plan):
-            blocks = [block.split()[:LONGEST_BLOCK] for block in (reply.context, reply.strategy, *reply.steps)]
+            blocks = [
+                block.split()[:LONGEST_BLOCK]
+                for block in (reply.context, reply.strategy, *reply.steps)
+            ]
             traces.append(Trace(example, blocks))
     return traces

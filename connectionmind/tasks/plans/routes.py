@@ -48,14 +48,20 @@ class Day:
         use = self.choice.use
         is_own = np.isin(venues, self.traveller.venues)
         # A home falls silent when its only user stops checking in, so their own are judged as of their last visit.
-        is_in_use = np.where(is_own, use.are_in_use(venues, self.traveller.latest), use.are_in_use(venues, use.end))
-        return venues[(is_own | use.take_strangers(venues)) & is_in_use & use.are_open(venues, moment)]
+        is_in_use = np.where(
+            is_own, use.are_in_use(venues, self.traveller.latest), use.are_in_use(venues, use.end)
+        )
+        return venues[
+            (is_own | use.take_strangers(venues)) & is_in_use & use.are_open(venues, moment)
+        ]
 
     def best(self, steps: Sequence[tuple[Array, int]]) -> tuple[Leg, ...]:
         """Takes each step's venues and moment. By beam search; a step that no route can take sensibly is left out."""
         routes = [Route((), 0.0)]
         for number, (venues, moment) in enumerate(steps):
-            longer = [each for route in routes for each in self._extended(route, number, venues, moment)]
+            longer = [
+                each for route in routes for each in self._extended(route, number, venues, moment)
+            ]
             routes = sorted(longer, key=lambda route: -route.utility)[:BEAM] or routes
         return routes[0].legs
 
@@ -68,7 +74,11 @@ class Day:
         utilities = self.choice.utilities(self.traveller, graph, venues, stops[-1], moment)
         chances = softmax(utilities)
         legs = graph.kilometres(stops[-1], venues)
-        utilities = utilities - COST_OF_A_RETURN * np.isin(venues, stops) - COST_OF_A_LONG_LEG * (legs > LONG_LEG_KM)
+        utilities = (
+            utilities
+            - COST_OF_A_RETURN * np.isin(venues, stops)
+            - COST_OF_A_LONG_LEG * (legs > LONG_LEG_KM)
+        )
 
         # Only to a venue of their own does a user come back on the same day, and only once.
         times_there = np.array([stops.count(venue) for venue in venues.tolist()])
@@ -82,6 +92,9 @@ class Day:
 
         places = np.flatnonzero(is_sensible)
         return [
-            Route((*route.legs, Leg(step, venues.item(place), chances.item(place))), route.utility + utilities[place])
+            Route(
+                (*route.legs, Leg(step, venues.item(place), chances.item(place))),
+                route.utility + utilities[place],
+            )
             for place in places[strongest(utilities[places], BEAM)].tolist()
         ]

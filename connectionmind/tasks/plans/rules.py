@@ -20,20 +20,30 @@ def fault_in(plan: Calls | None, library: ToolLibrary) -> Fault | None:
     return _fault_in_calls(plan, library)
 
 
-def repaired(plan: Calls | None, library: ToolLibrary, common_calls: Sequence[Call]) -> Calls | None:
+def repaired(
+    plan: Calls | None, library: ToolLibrary, common_calls: Sequence[Call]
+) -> Calls | None:
     """The plan's usable calls, topped up with the commonest that fit; None if the library allows no plan."""
     kept: Calls = []
     places: dict[int, int] = {}
     names = {step: value for value, step in library.references.items()}
     for number, call in enumerate(plan or [], 1):
         # Dropping a call moves the later ones up. A reference to a dropped call becomes empty, which no schema allows.
-        steps = {key: step for key, value in call.items() if isinstance(step := library.references.get(value), int)}
+        steps = {
+            key: step
+            for key, value in call.items()
+            if isinstance(step := library.references.get(value), int)
+        }
         moved = call | {key: names.get(places.get(step, 0), "") for key, step in steps.items()}
         if len(kept) < library.most_steps and (fitted := _fitted(moved, kept, library)):
             kept.append(fitted)
             places[number] = len(kept)
     for call in common_calls:
-        if len(kept) < library.fewest_steps and (fitted := _fitted(call, kept, library)) and fitted not in kept:
+        if (
+            len(kept) < library.fewest_steps
+            and (fitted := _fitted(call, kept, library))
+            and fitted not in kept
+        ):
             kept.append(fitted)
     return None if fault_in(kept, library) else kept
 
@@ -41,8 +51,12 @@ def repaired(plan: Calls | None, library: ToolLibrary, common_calls: Sequence[Ca
 def _fitted(call: Call, earlier: Calls, library: ToolLibrary) -> Call | None:
     """The call, if it may come next; or else moved to the first value of the ordered parameter at which it may."""
     tool, ordered = library.tools.get(call.get(library.tool_key, "")), library.in_order or ""
-    moved = (call | {ordered: value} for value in (tool.parameters.get(ordered, []) if tool else []))
-    return next((each for each in (call, *moved) if not _fault_in_calls([*earlier, each], library)), None)
+    moved = (
+        call | {ordered: value} for value in (tool.parameters.get(ordered, []) if tool else [])
+    )
+    return next(
+        (each for each in (call, *moved) if not _fault_in_calls([*earlier, each], library)), None
+    )
 
 
 def _fault_in_calls(plan: Calls, library: ToolLibrary) -> Fault | None:
@@ -59,7 +73,11 @@ def _against_schema(call: Call, library: ToolLibrary) -> str | None:
     parameters = library.tools[name].parameters
     if call.keys() - {library.tool_key} != parameters.keys():
         return f"{name} takes {', '.join(parameters) or 'no parameters'}"
-    wrong = (f"{key} may not be {call[key]!r}" for key, allowed in parameters.items() if call[key] not in allowed)
+    wrong = (
+        f"{key} may not be {call[key]!r}"
+        for key, allowed in parameters.items()
+        if call[key] not in allowed
+    )
     return next(wrong, None)
 
 

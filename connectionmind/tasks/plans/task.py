@@ -25,7 +25,9 @@ def _read(folder: Path, base: Base, backend: str) -> Planner:
 
 def _checked_again(folder: Path, base: Base, settings: PlanSettings) -> Trained:
     planner = Planner.read_part(folder)
-    planner.check_learning(day_examples(base.environment.graph, base.visits, planner.library, EXAMPLES_CHECKED, 0))
+    planner.check_learning(
+        day_examples(base.environment.graph, base.visits, planner.library, EXAMPLES_CHECKED, 0)
+    )
     return Trained(planner, planner.report)
 
 

@@ -30,17 +30,24 @@ ROOM_TO_SPARE = 1.25
 
 
 def train_planner(
-    examples: Sequence[PlanExample], library: ToolLibrary, settings: PlanSettings, seed: int, deadline: float = math.inf
+    examples: Sequence[PlanExample],
+    library: ToolLibrary,
+    settings: PlanSettings,
+    seed: int,
+    deadline: float = math.inf,
 ) -> Planner:
     traces, library, report = prepare(examples, library, settings, seed)
-    planner, report["validation"] = _best_reasoning(traces, library, settings, seed, share_of(deadline, 0.85))
+    planner, report["validation"] = _best_reasoning(
+        traces, library, settings, seed, share_of(deadline, 0.85)
+    )
     report["reasoning"] = planner.reasoning
     pairs = counterfactual_pairs(traces, library, seed) if settings.preference != "none" else []
     if pairs:
         train_preference(planner, pairs, settings, seed, deadline)
     elif settings.preference != "none":
         log.warning(
-            "%s is skipped: no two examples of a group differ in plan and in `situation`", settings.preference.upper()
+            "%s is skipped: no two examples of a group differ in plan and in `situation`",
+            settings.preference.upper(),
         )
     planner.model = merged(planner.model)
     planner.report = report | {"pairs": len(pairs), "settings": asdict(settings), "seed": seed}
@@ -49,7 +56,11 @@ def train_planner(
 
 
 def _best_reasoning(
-    traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings, seed: int, deadline: float
+    traces: Sequence[Trace],
+    library: ToolLibrary,
+    settings: PlanSettings,
+    seed: int,
+    deadline: float,
 ) -> tuple[Planner, dict[str, float]]:
     """With the mean of Acc@1 and NES of each that was tried. Reasoning is slower, so it must win clearly."""
     held_out = min(len(traces) // 10, MOST_HELD_OUT)
@@ -61,12 +72,23 @@ def _best_reasoning(
     ):
         return supervised(traces, library, settings, seed, deadline), {}
     examples, planners, scores = [trace.example for trace in traces[:held_out]], {}, {}
-    trials = replace(settings, reasoning="none", schedule="cosine"), replace(settings, reasoning="latent")
+    trials = (
+        replace(settings, reasoning="none", schedule="cosine"),
+        replace(settings, reasoning="latent"),
+    )
     for trial, share in zip(trials, (0.4, 1), strict=True):
         reasoning: str = trial.reasoning
-        planner = planners[reasoning] = supervised(traces[held_out:], library, trial, seed, share_of(deadline, share))
-        plans = (planner.guarded(words, library).calls for words in planner.write([each.context for each in examples]))
-        metrics = [plan_metrics(plan, example.plan, library) for plan, example in zip(plans, examples, strict=True)]
+        planner = planners[reasoning] = supervised(
+            traces[held_out:], library, trial, seed, share_of(deadline, share)
+        )
+        plans = (
+            planner.guarded(words, library).calls
+            for words in planner.write([each.context for each in examples])
+        )
+        metrics = [
+            plan_metrics(plan, example.plan, library)
+            for plan, example in zip(plans, examples, strict=True)
+        ]
         scores[reasoning] = np.array([(each["acc@1"] + each["nes"]) / 2 for each in metrics])
         log.info("  reasoning %s: validation %.4f", reasoning, scores[reasoning].mean())
     gains = scores["latent"] - scores["none"]
@@ -80,22 +102,37 @@ def prepare(
     """The traces to learn from, the library with its open parameters filled, and what was dropped."""
     library = library.filled_from(example.plan for example in examples)
     kept, dropped = valid_examples(examples, library)
-    kept = [kept[number] for number in np.random.default_rng(seed).permutation(len(kept))[: settings.examples]]
+    kept = [
+        kept[number]
+        for number in np.random.default_rng(seed).permutation(len(kept))[: settings.examples]
+    ]
     if settings.teacher_url:
         traces = from_teacher(kept, library, Chat(settings.teacher_url, settings.teacher_model))
         dropped["the teacher's reply failed the filter"] = len(kept) - len(traces)
     else:
         traces = [from_template(example, library) for example in kept]
-    losses = "".join(f"; dropped {count:,}: {cause}" for cause, count in Counter(dropped).most_common(5))
+    losses = "".join(
+        f"; dropped {count:,}: {cause}" for cause, count in Counter(dropped).most_common(5)
+    )
     if len(traces) < FEWEST_EXAMPLES:
-        raise DataError(f"too few plans to learn from: {len(traces)}, and {FEWEST_EXAMPLES} are the least{losses}")
-    source = f"model-labelled by {settings.teacher_model}" if settings.teacher_url else "generated from templates"
+        raise DataError(
+            f"too few plans to learn from: {len(traces)}, and {FEWEST_EXAMPLES} are the least{losses}"
+        )
+    source = (
+        f"model-labelled by {settings.teacher_model}"
+        if settings.teacher_url
+        else "generated from templates"
+    )
     log.info("Plans: %s examples, with rationales %s%s", f"{len(traces):,}", source, losses)
     return traces, library, {"examples": len(traces), "dropped": dropped, "rationales": source}
 
 
 def supervised(
-    traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings, seed: int, deadline: float = math.inf
+    traces: Sequence[Trace],
+    library: ToolLibrary,
+    settings: PlanSettings,
+    seed: int,
+    deadline: float = math.inf,
 ) -> Planner:
     reasoning = "latent" if settings.reasoning == "auto" else settings.reasoning
     settings = replace(settings, reasoning=reasoning)
@@ -103,10 +140,16 @@ def supervised(
         model, language = new_compact(traces, library, seed)
     else:
         model, language = new_pretrained(settings.model, traces, library, seed)
-        model = with_lora(model, settings.lora_rank, seed, language.tokenizer.convert_tokens_to_ids(MARKERS))
+        model = with_lora(
+            model, settings.lora_rank, seed, language.tokenizer.convert_tokens_to_ids(MARKERS)
+        )
     train_picd(model, language, library, traces, settings, seed, deadline)
     longest = max(
-        len(language.encode(thought_words(rationale, len(rationale) * (settings.reasoning != "written"))))
+        len(
+            language.encode(
+                thought_words(rationale, len(rationale) * (settings.reasoning != "written"))
+            )
+        )
         + len(language.encode(plan_words(example.plan, library), to_be_parsed=True))
         for example, rationale in traces
     )

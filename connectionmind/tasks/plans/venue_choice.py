@@ -44,9 +44,13 @@ class Traveller:
         self.latest = float(times.max(initial=-np.inf))
         self._recency = 0.5 ** ((self.latest - times) / HALF_LIFE)
         self._moments = moments_of(times)
-        self._before = np.where(np.diff(times, prepend=-np.inf) <= OUTING, np.roll(self._items, 1), -1)
+        self._before = np.where(
+            np.diff(times, prepend=-np.inf) <= OUTING, np.roll(self._items, 1), -1
+        )
 
-    def features(self, use: VenueUse, graph: Graph, venues: Array, last_stop: int, moment: int) -> Array:
+    def features(
+        self, use: VenueUse, graph: Graph, venues: Array, last_stop: int, moment: int
+    ) -> Array:
         """[distinct venues, PRIOR]"""
         is_own = np.isin(venues, self.venues)
         distance = np.log(graph.kilometres(last_stop, venues) + 0.2)
@@ -100,7 +104,9 @@ class VenueChoice:
 
         return cls(VenueUse(visits, graph), minimize(loss, prior, jac=True, method="L-BFGS-B").x)
 
-    def utilities(self, traveller: Traveller, graph: Graph, venues: Array, last_stop: int, moment: int) -> Array:
+    def utilities(
+        self, traveller: Traveller, graph: Graph, venues: Array, last_stop: int, moment: int
+    ) -> Array:
         return traveller.features(self.use, graph, venues, last_stop, moment) @ self.weights
 
 
@@ -109,7 +115,11 @@ def _cases(visits: Visits, known: Visits, graph: Graph, cutoff: int) -> list[Arr
     use = VenueUse(known, graph)
     is_located = ~np.isnan(graph.places[:, 0])
     rows = visits.followed(OUTING)
-    rows = rows[(visits.times[rows] >= cutoff) & is_located[visits.items[rows]] & is_located[visits.items[rows + 1]]]
+    rows = rows[
+        (visits.times[rows] >= cutoff)
+        & is_located[visits.items[rows]]
+        & is_located[visits.items[rows + 1]]
+    ]
     cases = []
     for row in np.random.default_rng(0).permutation(rows)[:MOST_CASES].tolist():
         last_stop, chosen = visits.items[row : row + 2].tolist()
@@ -119,5 +129,9 @@ def _cases(visits: Visits, known: Visits, graph: Graph, cutoff: int) -> list[Arr
         others = graph.neighbours(category, Relation.IN_CATEGORY)[1]
         others = others[is_located[others] & (others != chosen) & (others != last_stop)]
         venues = np.append(chosen, traveller.shortlist(graph, others, last_stop))
-        cases.append(traveller.features(use, graph, venues, last_stop, int(moments_of(visits.times[row + 1]))))
+        cases.append(
+            traveller.features(
+                use, graph, venues, last_stop, int(moments_of(visits.times[row + 1]))
+            )
+        )
     return cases

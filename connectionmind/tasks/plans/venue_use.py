@@ -42,21 +42,35 @@ class VenueUse:
             """[venues] how often something is so of its visits, relative to how often it is of all."""
             overall = (of_visits[among].sum() + 1) / (among.sum() + 2)
             hits, totals = (np.bincount(items, each, size) for each in (of_visits & among, among))
-            hits_by_category, totals_by_category = (np.bincount(categories, each, size) for each in (hits, totals))
-            of_category = (hits_by_category + BORROWED_VISITS * overall) / (totals_by_category + BORROWED_VISITS)
-            of_venue = (hits + BORROWED_VISITS * of_category[categories]) / (totals + BORROWED_VISITS)
+            hits_by_category, totals_by_category = (
+                np.bincount(categories, each, size) for each in (hits, totals)
+            )
+            of_category = (hits_by_category + BORROWED_VISITS * overall) / (
+                totals_by_category + BORROWED_VISITS
+            )
+            of_venue = (hits + BORROWED_VISITS * of_category[categories]) / (
+                totals + BORROWED_VISITS
+            )
             return np.stack([of_venue, of_category[categories]]) / overall
 
         is_first = np.zeros(len(items), bool)
-        is_first[np.unique(visits.users.astype(np.int64) * size + items, return_index=True)[1]] = True
-        firsts, ends = (np.searchsorted(visits.users, visits.users, side) for side in ("left", "right"))
+        is_first[np.unique(visits.users.astype(np.int64) * size + items, return_index=True)[1]] = (
+            True
+        )
+        firsts, ends = (
+            np.searchsorted(visits.users, visits.users, side) for side in ("left", "right")
+        )
         is_settled = np.arange(len(items)) - firsts >= SETTLING_SHARE * (ends - firsts)
         # A few first visits do not make one office a place to send strangers to.
         self._welcome = shares(is_first, is_settled).min(axis=0)
-        self._newcomers = np.bincount(items, is_first * is_settled * 0.5 ** ((self.end - times) / HALF_LIFE), size)
+        self._newcomers = np.bincount(
+            items, is_first * is_settled * 0.5 ** ((self.end - times) / HALF_LIFE), size
+        )
 
         moments = moments_of(times)
-        self._timeliness = np.stack([shares(moments == each, moments >= 0)[0] for each in range(MOMENTS)], axis=1)
+        self._timeliness = np.stack(
+            [shares(moments == each, moments >= 0)[0] for each in range(MOMENTS)], axis=1
+        )
 
         self._visits = np.bincount(items, minlength=size)
         self._first = np.full(size, self.end)
@@ -80,7 +94,9 @@ class VenueUse:
 
     def are_in_use(self, venues: Array, now: float) -> Array:
         """At a steady rate, n visits over a span s are followed by a silence t with the chance (s / (s + t))ⁿ⁻¹."""
-        visits, first, last = (each.take(venues, mode="clip") for each in (self._visits, self._first, self._last))
+        visits, first, last = (
+            each.take(venues, mode="clip") for each in (self._visits, self._first, self._last)
+        )
         is_visited = visits > 0
         span = np.where(is_visited, last - first, 0) + DAY
         silence = np.where(is_visited, np.maximum(min(now, self.end) - last, 0), 0)

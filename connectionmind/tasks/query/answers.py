@@ -23,10 +23,14 @@ def for_query(search: Search, request: Request, k: int) -> list[Recommendation]:
     listed = filled(_ranked(search, request, restrictions, k), walk, restrictions, k, matches=False)
     # The distance from the user's latest place tells a chain's branches apart.
     history = walk.profile.items
-    return placed(listed, walk, int(history[0]) if walk.graph.is_ordered and len(history) else walk.user)
+    return placed(
+        listed, walk, int(history[0]) if walk.graph.is_ordered and len(history) else walk.user
+    )
 
 
-def _ranked(search: Search, request: Request, restrictions: Restrictions, k: int) -> list[Recommendation]:
+def _ranked(
+    search: Search, request: Request, restrictions: Restrictions, k: int
+) -> list[Recommendation]:
     """Where the matches are too few for a list, a walk from them finds their kin."""
     walk, text = request.walk, request.options.query or ""
     graph, user = walk.graph, walk.user
@@ -43,13 +47,18 @@ def _ranked(search: Search, request: Request, restrictions: Restrictions, k: int
     matched = {node: term.cosine for term in search.matched_terms(query) for node in term.nodes}
 
     def hop(node: int) -> Step:
-        cosine = matched.get(node) or float(search.index.vectors_of(np.array([node]))[0] @ query.vector)
+        cosine = matched.get(node) or float(
+            search.index.vectors_of(np.array([node]))[0] @ query.vector
+        )
         return Step(user, QUERY, node, cosine, NO_TIME)
 
     def of_match(item: int, fit: int) -> list[Path]:
         labels = graph.stored_edges(np.array([item]), LABELS).reversed()
         steps = steps_of(labels.take(np.isin(labels.source, list(matched))))
-        found: list[Path] = [(hop(step.source), step) for step in sorted(steps, key=lambda step: -matched[step.source])]
+        found: list[Path] = [
+            (hop(step.source), step)
+            for step in sorted(steps, key=lambda step: -matched[step.source])
+        ]
         return ([(hop(item),), *found] if fit == Fit.NAME or not found else found)[:TERMS_CITED]
 
     of_kin = paths_from(onward, items, hop) if onward else [Support([], [])] * len(items)
@@ -60,6 +69,8 @@ def _ranked(search: Search, request: Request, restrictions: Restrictions, k: int
     listed, say = [], walk.environment.wording.say
     for entry, fit in zip(in_context(walk, items, scores, own, "query"), fits, strict=True):
         if fit == Fit.LIKE_CHOSEN or (fit == Fit.NEAR and not entry.named):
-            entry = entry.having(reason=say("near_search" if fit == Fit.NEAR else "like_chosen"), named=[])
+            entry = entry.having(
+                reason=say("near_search" if fit == Fit.NEAR else "like_chosen"), named=[]
+            )
         listed.append(entry.having(matches=fit >= Fit.MET))
     return listed

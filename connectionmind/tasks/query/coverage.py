@@ -6,11 +6,18 @@ from typing import Any
 import torch
 
 from connectionmind.support.compiled import Array
-from connectionmind.tasks.lists import Lists
-from connectionmind.tasks.query.ranker import BUCKETS, LEAST_COVERAGE, BucketedCosine, cross_count_coverage
+from connectionmind.tasks.lists import CandidateLists
+from connectionmind.tasks.query.ranker import (
+    BUCKETS,
+    LEAST_COVERAGE,
+    BucketedCosine,
+    cross_count_coverage,
+)
 
 
-def coverage_report(lists: Lists, query_vectors: Array, item_vectors: Array) -> dict[str, Any]:
+def coverage_report(
+    lists: CandidateLists, query_vectors: Array, item_vectors: Array
+) -> dict[str, Any]:
     bucketed, present = BucketedCosine(), lists.items >= 0
     bucketed.fit(lists)
     buckets = bucketed.buckets(lists.features)[present]

@@ -46,9 +46,19 @@ class Encoder(nn.Module):
         require_extra("sentence_transformers", "query")
         from sentence_transformers.sentence_transformer.modules import Pooling
 
-        self.backbone, self.tokenizer, self.marked, self.width = backbone.to(best_device()), tokenizer, marked, width
-        self.pooling, self.prompts = Pooling(backbone.config.hidden_size, pooling), dict(prompts or {})
-        self.projections = nn.Sequential(*projections).float().to(best_device()).requires_grad_(False)
+        self.backbone, self.tokenizer, self.marked, self.width = (
+            backbone.to(best_device()),
+            tokenizer,
+            marked,
+            width,
+        )
+        self.pooling, self.prompts = (
+            Pooling(backbone.config.hidden_size, pooling),
+            dict(prompts or {}),
+        )
+        self.projections = (
+            nn.Sequential(*projections).float().to(best_device()).requires_grad_(False)
+        )
         self.eval()
 
     @classmethod
@@ -57,17 +67,25 @@ class Encoder(nn.Module):
         from sentence_transformers import SentenceTransformer
 
         try:
-            model: Any = SentenceTransformer(source, trust_remote_code=False, model_kwargs={"use_safetensors": True})
+            model: Any = SentenceTransformer(
+                source, trust_remote_code=False, model_kwargs={"use_safetensors": True}
+            )
         except (OSError, ValueError) as error:
             raise ModelError(
                 f"{source}: cannot be loaded as an embedding model: {str(error).splitlines()[0]}"
             ) from error
         modules, kinds = list(model), " ".join(type(module).__name__ for module in model)
-        if not re.fullmatch("Transformer Pooling( Dense)*( Normalize)?", kinds) or not modules[1].include_prompt:
-            raise ModelError(f"{source}: only a transformer, plain pooling and Dense layers are supported, not {kinds}")
+        if (
+            not re.fullmatch("Transformer Pooling( Dense)*( Normalize)?", kinds)
+            or not modules[1].include_prompt
+        ):
+            raise ModelError(
+                f"{source}: only a transformer, plain pooling and Dense layers are supported, not {kinds}"
+            )
         usual = model.prompts.get(model.default_prompt_name)
         prompts = {
-            side: next(filter(None, map(model.prompts.get, names)), usual) or "" for side, names in PROMPTS.items()
+            side: next(filter(None, map(model.prompts.get, names)), usual) or ""
+            for side, names in PROMPTS.items()
         }
         return cls(
             model[0].auto_model.float(),
@@ -86,14 +104,18 @@ class Encoder(nn.Module):
         # ModernBERT and others hold query, key and value in one matrix, under names of their own.
         has_them = any(QUERY_AND_VALUE.fullmatch(name) for name, _ in self.backbone.named_modules())
         projections = QUERY_AND_VALUE.pattern if has_them else "all-linear"
-        lora = LoraConfig(r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers)
+        lora = LoraConfig(
+            r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers
+        )
         self.backbone = get_peft_model(self.backbone, lora)
 
     def _add_markers(self) -> list[int]:
         self.tokenizer.add_tokens(list(MARKERS.values()), special_tokens=True)
         markers = self.tokenizer.convert_tokens_to_ids(list(MARKERS.values()))
         mean = self.backbone.get_input_embeddings().weight.detach().mean(dim=0)
-        self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False).weight.data[markers] = mean
+        self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False).weight.data[
+            markers
+        ] = mean
         self.marked = True
         if self.pooling.pooling_mode != "lasttoken":
             self.pooling.pooling_mode = "cls"
@@ -106,31 +128,45 @@ class Encoder(nn.Module):
         """A marker ends a decoder's text, and takes the place of an encoder's [CLS], where its summary forms."""
         # A marker typed by a user is split into ordinary tokens.
         texts = [self.prompts.get(side, "") + text for text in texts]
-        rows = self.tokenizer(texts, truncation=True, max_length=MOST_TOKENS, split_special_tokens=True)["input_ids"]
+        rows = self.tokenizer(
+            texts, truncation=True, max_length=MOST_TOKENS, split_special_tokens=True
+        )["input_ids"]
         if not self.marked:
             return rows
-        marker, opening = self.tokenizer.convert_tokens_to_ids(MARKERS[side]), self.tokenizer.cls_token_id
+        marker, opening = (
+            self.tokenizer.convert_tokens_to_ids(MARKERS[side]),
+            self.tokenizer.cls_token_id,
+        )
         if self.pooling.pooling_mode == "lasttoken":
             return [[*row, marker] for row in rows]
         return [[marker, *row[row[:1] == [opening] :]] for row in rows]
 
     def forward(self, texts: Sequence[str], side: Side) -> Tensor:
         """[texts, the full width], not normalised."""
-        batch = self.tokenizer.pad({"input_ids": self.tokens(texts, side)}, padding_side="right", return_tensors="pt")
+        batch = self.tokenizer.pad(
+            {"input_ids": self.tokens(texts, side)}, padding_side="right", return_tensors="pt"
+        )
         batch = batch.to(self.backbone.device)
         states = self.backbone(**batch).last_hidden_state
-        pooled = self.pooling({"token_embeddings": states, "attention_mask": batch["attention_mask"]})
+        pooled = self.pooling(
+            {"token_embeddings": states, "attention_mask": batch["attention_mask"]}
+        )
         return self.projections(pooled)["sentence_embedding"]
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str], side: Side) -> Array:
         """[texts, width] of length 1; all zeros for an empty text."""
         vectors = np.zeros((len(texts), self.width), np.float32)
-        order = sorted((number for number, text in enumerate(texts) if text), key=lambda number: len(texts[number]))
+        order = sorted(
+            (number for number, text in enumerate(texts) if text),
+            key=lambda number: len(texts[number]),
+        )
         starts = range(0, len(order), BATCH_SIZE)
         for start in track(starts, f"batches of {side} vectors", len(starts)):
             batch = order[start : start + BATCH_SIZE]
-            vectors[batch] = cut(self([texts[number] for number in batch], side), self.width).cpu().numpy()
+            vectors[batch] = (
+                cut(self([texts[number] for number in batch], side), self.width).cpu().numpy()
+            )
         return vectors
 
     def save(self, folder: Path) -> None:
@@ -153,11 +189,16 @@ class Encoder(nn.Module):
         require_extra("sentence_transformers", "query")
         from sentence_transformers.sentence_transformer.modules import Dense
 
-        backbone = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False, disable_mmap=True)
+        backbone = AutoModel.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, disable_mmap=True
+        )
         facts = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
         projections = [Dense.load(str(path)) for path in sorted(folder.glob("dense-*"))]
         return cls(
-            backbone, AutoTokenizer.from_pretrained(folder, trust_remote_code=False), **facts, projections=projections
+            backbone,
+            AutoTokenizer.from_pretrained(folder, trust_remote_code=False),
+            **facts,
+            projections=projections,
         )
 
 

@@ -60,10 +60,20 @@ def commonest_terms(graph: Graph, choices: Sequence[Choice]) -> list[str]:
 
 class Index:
     def __init__(
-        self, graph: Graph, choices: Sequence[Choice], vectors: Array, terms: list[str], term_vectors: Array
+        self,
+        graph: Graph,
+        choices: Sequence[Choice],
+        vectors: Array,
+        terms: list[str],
+        term_vectors: Array,
     ) -> None:
         """`vectors` has a row for each of the graph's items, in order."""
-        self.items, self.vectors, self.terms, self.term_vectors = graph.of_kind(Kind.ITEM), vectors, terms, term_vectors
+        self.items, self.vectors, self.terms, self.term_vectors = (
+            graph.of_kind(Kind.ITEM),
+            vectors,
+            terms,
+            term_vectors,
+        )
         self._labels = _labels(graph)
         self._titled: dict[str, set[int]] = defaultdict(set)
         for item in self.items.tolist():
@@ -74,9 +84,12 @@ class Index:
             chosen[query].append(item)
             self._own[user][query].append(item)
         self._chosen = {
-            query: np.unique(np.array(items, np.int32), return_counts=True) for query, items in chosen.items()
+            query: np.unique(np.array(items, np.int32), return_counts=True)
+            for query, items in chosen.items()
         }
-        self.times_chosen = np.bincount([choice.item for choice in choices], minlength=len(graph.kinds))
+        self.times_chosen = np.bincount(
+            [choice.item for choice in choices], minlength=len(graph.kinds)
+        )
         """By graph number, over all queries."""
 
     def with_items(self, items: Array, titles: Sequence[str | None], vectors: Array) -> Index:
@@ -108,7 +121,11 @@ class Index:
         """The query itself comes first."""
         posted = graph.nodes.known("tag", [query]) + graph.nodes.known("category", [query])
         cosines = self.term_vectors @ vector
-        others = [(self.terms[n], float(cosines[n])) for n in strongest(cosines, CLOSE_TERMS) if self.terms[n] != query]
+        others = [
+            (self.terms[n], float(cosines[n]))
+            for n in strongest(cosines, CLOSE_TERMS)
+            if self.terms[n] != query
+        ]
         return [
             Term(query, 1.0, list(dict.fromkeys(self._labels.get(query, []) + posted))),
             *(Term(text, cosine, self._labels.get(text, [])) for text, cosine in others),
@@ -117,7 +134,10 @@ class Index:
     def titled(self, graph: Graph, query: str) -> Array:
         """The items whose title is the query."""
         items = sorted(self._titled.get(query, ()))
-        return np.array([item for item in items if normalised(graph.nodes.titles[item] or "") == query], np.int32)
+        return np.array(
+            [item for item in items if normalised(graph.nodes.titles[item] or "") == query],
+            np.int32,
+        )
 
     def chosen_for(self, query: str) -> tuple[Array, Array]:
         """Items, and how many users chose each."""

@@ -21,7 +21,9 @@ class Kinds:
 
     def __init__(self, dataset: Dataset, graph: Graph) -> None:
         family = pl.col("category_path").str.split(">").list.first().str.strip_chars()
-        rows = graph.nodes.numbered(dataset.items.select("item", "category", family=family).drop_nulls(), "item")
+        rows = graph.nodes.numbered(
+            dataset.items.select("item", "category", family=family).drop_nulls(), "item"
+        )
         self._family_of = dict(rows["item", "family"].rows())
         self._items: dict[str, Counter[str]] = defaultdict(Counter)
         """For each word of a category's or a family's name, how many such items each family has."""
@@ -31,11 +33,15 @@ class Kinds:
             for word in {*words_of(category), *words_of(name)}:
                 self._items[word][name] += count
         self._general = {word for word, count in categories.items() if count >= FEWEST_CATEGORIES}
-        self._general |= {words[0] for name in rows["family"].unique() if len(words := words_of(name)) == 1}
+        self._general |= {
+            words[0] for name in rows["family"].unique() if len(words := words_of(name)) == 1
+        }
 
     def telling(self, words: Sequence[str]) -> list[str]:
         """All but those that only say what sort of thing is meant, as "restaurant" does, unless none would be left."""
-        return [word for word in words if word not in self._general and word not in FILLERS] or list(words)
+        return [
+            word for word in words if word not in self._general and word not in FILLERS
+        ] or list(words)
 
     def fit(self, words: Sequence[str], items: Array) -> Array:
         """Which items are of a family that the query's last word stands for. Church Street Station is no church."""
@@ -43,4 +49,6 @@ class Kinds:
         if not counts:
             return np.ones(len(items), bool)
         families = {name for name, count in counts.items() if count >= LEAST_SHARE * counts.total()}
-        return np.array([self._family_of.get(item) in (None, *families) for item in items.tolist()], bool)
+        return np.array(
+            [self._family_of.get(item) in (None, *families) for item in items.tolist()], bool
+        )

@@ -19,7 +19,14 @@ from connectionmind.tasks.query.index import Index, Term
 
 R = Relation
 SEMANTIC = ("cosine", "has_vector", "close_terms", "like_own_choices", "like_an_own_choice")
-CROSS_COUNTS = ("query_item", "query_item_share", "label_item", "user_item", "user_category", "own_choices_co_item")
+CROSS_COUNTS = (
+    "query_item",
+    "query_item_share",
+    "label_item",
+    "user_item",
+    "user_category",
+    "own_choices_co_item",
+)
 PLAIN = (
     "walk_score",
     "walk_rank",
@@ -57,7 +64,9 @@ class Query(NamedTuple):
 
 def understand(index: Index, graph: Graph, text: str, vector: Array, k: int = 10) -> Query:
     nearest = index.nearest_items(vector, max(FROM_EACH_SOURCE // 2, 2 * k))[0]
-    return Query(text, vector, index.close_terms(graph, text, vector), nearest, index.titled(graph, text))
+    return Query(
+        text, vector, index.close_terms(graph, text, vector), nearest, index.titled(graph, text)
+    )
 
 
 class Matching:
@@ -71,31 +80,46 @@ class Matching:
         self._ranked, self._scores = walk.items[order], walk.scores[order] - walk.scores[order[:1]]
         self._edges = np.bincount(walk.messages["target"], minlength=len(walk.items))[order]
 
-    def candidates(self, query: Query, k: int = 10, more: Array = NO_ITEMS, met: Array = NO_ITEMS) -> Candidates:
+    def candidates(
+        self, query: Query, k: int = 10, more: Array = NO_ITEMS, met: Array = NO_ITEMS
+    ) -> Candidates:
         """`more` join those that are found here, and `met` are allowed even if the user already likes them."""
         graph, restrictions, counted = self.walk.graph, self.restrictions, self._counted(query)
         if restrictions.only is None:
             sources = [
-                _leading(*counted[name]) for name in ("query_item", "label_item", "close_terms", "own_choices_co_item")
+                _leading(*counted[name])
+                for name in ("query_item", "label_item", "close_terms", "own_choices_co_item")
             ]
             # An item that fits both the query and the user may lead neither list.
-            fitting = self._ranked[among(self._ranked, counted["close_terms"][0])][: FROM_EACH_SOURCE // 2]
+            fitting = self._ranked[among(self._ranked, counted["close_terms"][0])][
+                : FROM_EACH_SOURCE // 2
+            ]
             favoured = self._ranked[: max(FROM_EACH_SOURCE, k)]
-            items = relabel(np.concatenate([*sources, query.titled, query.nearest, favoured, fitting, more]))[0]
+            items = relabel(
+                np.concatenate([*sources, query.titled, query.nearest, favoured, fitting, more])
+            )[0]
         else:
             items = relabel(np.array(restrictions.only, np.int32))[0]
-        is_asked_for = among(items, met) & replace(restrictions, repeats=True).allows(graph, self.user, items)
+        is_asked_for = among(items, met) & replace(restrictions, repeats=True).allows(
+            graph, self.user, items
+        )
         items = items[restrictions.allows(graph, self.user, items) | is_asked_for]
 
         values: dict[str, Array | float] = {
             name: np.log1p(sum_by_key(items, *source)) for name, source in counted.items()
         }
-        values |= self._semantic(query, items) | self._used_alike(query, items) | self._personal(graph, items)
+        values |= (
+            self._semantic(query, items)
+            | self._used_alike(query, items)
+            | self._personal(graph, items)
+        )
         chosen = self.index.times_chosen
         times_chosen = chosen[items.clip(max=len(chosen) - 1)] * (items < len(chosen))
         own = self.index.choices_of(self.user)
         values |= {
-            "query_item_share": np.sqrt(sum_by_key(items, *counted["query_item"]) / (times_chosen + 2)),
+            "query_item_share": np.sqrt(
+                sum_by_key(items, *counted["query_item"]) / (times_chosen + 2)
+            ),
             "users": np.log1p(graph.degrees(items)),
             "times_chosen": np.log1p(times_chosen),
             "query_uses": np.log1p(counted["query_item"][1].sum()),
@@ -113,7 +137,9 @@ class Matching:
             return edges.target, edges.weight
 
         close = [
-            (*source, term.cosine) for term in query.terms for source in (index.chosen_for(term.text), labelled(term))
+            (*source, term.cosine)
+            for term in query.terms
+            for source in (index.chosen_for(term.text), labelled(term))
         ]
         shared = graph.stored_edges(self._own_choices(query), CO_ITEMS)
         likes = graph.likes(self.user)
@@ -130,7 +156,9 @@ class Matching:
 
     def _own_choices(self, query: Query) -> Array:
         """What this user chose when they last made this query."""
-        return np.array(self.index.choices_of(self.user).get(query.text, [])[:OWN_CHOICES_READ], np.int32)
+        return np.array(
+            self.index.choices_of(self.user).get(query.text, [])[:OWN_CHOICES_READ], np.int32
+        )
 
     def _semantic(self, query: Query, items: Array) -> dict[str, Array | float]:
         vectors, own = self.index.vectors_of(items), self.index.vectors_of(self._own_choices(query))
@@ -147,7 +175,11 @@ class Matching:
         environment = self.walk.environment
         chosen, counts = self.index.chosen_for(query.text)
         vectors, of_chosen, of_own = (
-            _unit(environment.factors.of(rows_of(environment.graph.compiled, environment.tables, as_nodes(each))))
+            _unit(
+                environment.factors.of(
+                    rows_of(environment.graph.compiled, environment.tables, as_nodes(each))
+                )
+            )
             for each in (items, chosen, self._own_choices(query))
         )
         likeness = vectors @ of_own.T
@@ -172,7 +204,9 @@ class Matching:
             "factors": described[:, FACTORS],
             "trend": described[:, POPULARITY + Stat.RECENT],
             "user_category": np.log1p(
-                sum_by_key(items, theirs.source, sum_by_key(categories, own, np.ones(len(own)))[places])
+                sum_by_key(
+                    items, theirs.source, sum_by_key(categories, own, np.ones(len(own)))[places]
+                )
             ),
         }
 

@@ -25,9 +25,13 @@ def semantic_edges(items: Array, vectors: Array, seed: int) -> Edges:
             continue
         members = torch.from_numpy(vectors[block])
         for start in range(0, len(block), 1024):
-            cosines, nearest = (members[start : start + 1024] @ members.T).topk(min(PER_ITEM + 1, len(block)))
+            cosines, nearest = (members[start : start + 1024] @ members.T).topk(
+                min(PER_ITEM + 1, len(block))
+            )
             row, column = np.nonzero(cosines.numpy() >= LEAST_COSINE)
-            found.append(np.stack([block[start + row], block[nearest.numpy()[row, column]]], axis=1))
+            found.append(
+                np.stack([block[start + row], block[nearest.numpy()[row, column]]], axis=1)
+            )
     pairs = np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
     first, second = pairs[pairs[:, 0] != pairs[:, 1]].T
     cosines = np.einsum("ij,ij->i", vectors[first], vectors[second])

@@ -37,13 +37,19 @@ def _read(folder: Path, base: Base, backend: str) -> Search:
 
 def _with_semantic_edges(search: Search, base: Base) -> Graph:
     """The encoder's edges join those that shared words gave."""
-    graph, found = base.environment.graph, semantic_edges(search.index.items, search.index.vectors, base.report["seed"])
+    graph, found = (
+        base.environment.graph,
+        semantic_edges(search.index.items, search.index.vectors, base.report["seed"]),
+    )
     nodes = np.arange(len(graph.nodes))
     owners, lists = graph.lists(nodes)
     edges = graph.read(owners, lists["relation"], lists["length"])[1]
     by_words = edges.take(edges.relation == Relation.SEMANTIC)
     known = np.isin(found.pairs(), by_words.pairs())
-    return replace(graph, stored=Adjacency.from_edges([edges, found.take(~known)], graph.kinds, graph.stats(nodes)))
+    return replace(
+        graph,
+        stored=Adjacency.from_edges([edges, found.take(~known)], graph.kinds, graph.stats(nodes)),
+    )
 
 
 def _with_stored_encoder(folder: Path, base: Base, settings: QuerySettings) -> Trained:
@@ -51,4 +57,6 @@ def _with_stored_encoder(folder: Path, base: Base, settings: QuerySettings) -> T
     return Trained(training.search(math.inf, Encoder.load(folder / "encoder")), training.report)
 
 
-TASK = Task(_check, _train, _read, for_query, _with_stored_encoder, _with_semantic_edges, Search.with_items)
+TASK = Task(
+    _check, _train, _read, for_query, _with_stored_encoder, _with_semantic_edges, Search.with_items
+)

@@ -32,7 +32,9 @@ def query_log(dataset: Dataset) -> tuple[str, pl.DataFrame]:
     logs = ((name, read()) for name, read in sources.items())
     name, log = next((found for found in logs if found[1].height), ("nowhere", dataset.queries))
     plain = {query: normalised(query) for query in log["query"].unique()}
-    return name, log.select("user", pl.col("query").replace(plain), "item").unique().sort("user", "query", "item")
+    return name, log.select("user", pl.col("query").replace(plain), "item").unique().sort(
+        "user", "query", "item"
+    )
 
 
 def item_text(title: str | None, labels: Iterable[str], text: str | None) -> str:
@@ -46,7 +48,9 @@ class ItemTexts:
         def number(item: str) -> int:
             return graph.nodes.number(f"item:{item}")
 
-        first = dataset.items.group_by("item").agg(pl.col("title", "text", "category").drop_nulls().first())
+        first = dataset.items.group_by("item").agg(
+            pl.col("title", "text", "category").drop_nulls().first()
+        )
         self._described = {number(item): rest for item, *rest in first.iter_rows()}
         self._tags: dict[int, Counter[str]] = defaultdict(Counter)
         for item, tag, count in dataset.tags.group_by("item", "tag").len().sort("tag").iter_rows():
@@ -58,7 +62,9 @@ class ItemTexts:
             for near, far in (("source", "target"), ("target", "source"))
         )
         groups = pl.concat([first.select("item", group="category").drop_nulls(), linked])
-        self.groups = {number(item): group for item, group in groups.unique("item", keep="first").iter_rows()}
+        self.groups = {
+            number(item): group for item, group in groups.unique("item", keep="first").iter_rows()
+        }
         """An item's category or, failing that, its creator: the first entity that an edge links it to."""
 
     def of(self, item: int, without: Collection[str] = ()) -> str:

@@ -26,7 +26,7 @@ from connectionmind.students.guided import unguided
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import is_past, share_of, step_count
 from connectionmind.support.progress import log, track
-from connectionmind.tasks.lists import BATCH_SIZE, Candidates, Lists, fit_ranker
+from connectionmind.tasks.lists import BATCH_SIZE, CandidateLists, Candidates, fit_ranker
 from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import Encoder, Side
 from connectionmind.tasks.query.index import Index, commonest_terms, numbered
@@ -58,8 +58,12 @@ def require_query_log(dataset: Dataset) -> None:
             f"the query stage needs {FEWEST_CHOICES} searches to learn from, and the data gives {rows}: "
             "add a queries table, or tags, categories or titles for the items"
         )
-    if dataset.tags.is_empty() and not any(dataset.items[column].count() for column in ("title", "text", "category")):
-        raise DataError("the query stage needs text for the items: titles, texts, categories or tags")
+    if dataset.tags.is_empty() and not any(
+        dataset.items[column].count() for column in ("title", "text", "category")
+    ):
+        raise DataError(
+            "the query stage needs text for the items: titles, texts, categories or tags"
+        )
 
 
 class QueryTraining:
@@ -71,27 +75,39 @@ class QueryTraining:
         source, searches = query_log(dataset)
         log.info("Queries: %s rows from %s", f"{searches.height:,}", source)
         # A search counts as a liking here, so that pairs known only from the query log are hidden too.
-        met = pl.concat([dataset.interactions, searches.select("user", "item", strength=1.0)], how="diagonal")
+        met = pl.concat(
+            [dataset.interactions, searches.select("user", "item", strength=1.0)], how="diagonal"
+        )
         hidden = split_per_user(replace(dataset, interactions=met), 0, HIDDEN_SHARE, seed).test
         self._known = dataset.without(hidden)
-        fold = build_graph(self._known, nodes_of=dataset, semantic=graph.semantic_edges(), codes_of=graph)
+        fold = build_graph(
+            self._known, nodes_of=dataset, semantic=graph.semantic_edges(), codes_of=graph
+        )
         factors = Factors.fit(fold, FactorSettings(**base.report["tuned"]["factors"]), seed)
         terms = Terms.of(fold, Words(dataset, fold.nodes).matrix)
         # The language model has read the hidden pairs, and so would give them away.
         self._student = unguided(base.student)
-        self._environment = replace(base.environment, graph=fold, factors=factors, terms=terms, ranker=self._student)
+        self._environment = replace(
+            base.environment, graph=fold, factors=factors, terms=terms, ranker=self._student
+        )
         self.choices = numbered(searches, graph)
         self._known_choices, self._hidden_choices = (
-            numbered(searches.join(hidden, on=["user", "item"], how=how, maintain_order="left"), graph)
+            numbered(
+                searches.join(hidden, on=["user", "item"], how=how, maintain_order="left"), graph
+            )
             for how in ("anti", "semi")
         )
         users = self._random.permutation(sorted({choice.user for choice in self._hidden_choices}))
         if len(users) < 2 or not self._known_choices:
-            raise DataError("too little data for the query stage: it takes several users with searches or tags")
+            raise DataError(
+                "too little data for the query stage: it takes several users with searches or tags"
+            )
         self._validators = set(users[: math.ceil(VALIDATION_SHARE * len(users))].tolist())
         self._texts = ItemTexts(self._known, graph)
         self._retrieval = Retrieval(
-            [c for c in self._hidden_choices if c.user in self._validators], self._texts, self._random
+            [c for c in self._hidden_choices if c.user in self._validators],
+            self._texts,
+            self._random,
         )
         self._vectors: dict[tuple[Encoder, str, str], Array] = {}
         self.report: dict[str, Any] = {"log": source, "validation_ndcg@10": {}}
@@ -108,7 +124,10 @@ class QueryTraining:
 
     def encoder(self, deadline: float = math.inf) -> Encoder:
         """The tuned encoder, unless the untuned one validates better."""
-        untuned, scores = Encoder.pretrained(self.settings.encoder), self.report["validation_ndcg@10"]
+        untuned, scores = (
+            Encoder.pretrained(self.settings.encoder),
+            self.report["validation_ndcg@10"],
+        )
         scores["untuned encoder"] = self._retrieval.scores(untuned)[untuned.width]
         log.info("  untuned encoder: validation NDCG@10 %.4f", scores["untuned encoder"])
         encoder, steps = untuned, self.settings.encoder_steps
@@ -118,35 +137,60 @@ class QueryTraining:
         self.report |= {"tuned": encoder is not untuned, "width": encoder.width}
         return encoder
 
-    def tuned(self, untuned: Encoder, settings: QuerySettings, deadline: float = math.inf) -> tuple[Encoder, float]:
+    def tuned(
+        self, untuned: Encoder, settings: QuerySettings, deadline: float = math.inf
+    ) -> tuple[Encoder, float]:
         """A tuned copy, and its validation NDCG@10."""
         # Items that somebody chose for something: the rest would be told apart by their thin text alone.
         chosen = sorted({choice.item for choice in self._known_choices})
         items = np.random.default_rng(self.seed).permutation(chosen)[:MINED_ITEMS].tolist()
         vectors = dict(
-            zip(items, self._encoded(untuned, [self._texts.of(item) for item in items], "item"), strict=True)
+            zip(
+                items,
+                self._encoded(untuned, [self._texts.of(item) for item in items], "item"),
+                strict=True,
+            )
         )
         encoder = copy.deepcopy(untuned)
         return encoder, tune_encoder(
-            encoder, self._known_choices, self._texts, vectors, self._retrieval, settings, self.seed, deadline
+            encoder,
+            self._known_choices,
+            self._texts,
+            vectors,
+            self._retrieval,
+            settings,
+            self.seed,
+            deadline,
         )
 
-    def ranking_lists(self, encoder: Encoder, deadline: float = math.inf) -> tuple[Lists, Lists]:
+    def ranking_lists(
+        self, encoder: Encoder, deadline: float = math.inf
+    ) -> tuple[CandidateLists, CandidateLists]:
         """For training and for validation."""
         graph = self._environment.graph
         index = self._index(encoder, graph, self._known_choices, self._texts)
         wanted = self._hidden_searches()
         texts = sorted({query for own in wanted.values() for query in own})
         vectors = self._encoded(encoder, texts, "query")
-        queries = {text: understand(index, graph, text, vector) for text, vector in zip(texts, vectors, strict=True)}
+        queries = {
+            text: understand(index, graph, text, vector)
+            for text, vector in zip(texts, vectors, strict=True)
+        }
         training: list[Candidates] = []
         validation: list[Candidates] = []
-        lent = [case for user, own in wanted.items() if user not in self._validators for case in own.items()]
+        lent = [
+            case
+            for user, own in wanted.items()
+            if user not in self._validators
+            for case in own.items()
+        ]
         for user, own in track(wanted.items(), "users' queries", len(wanted)):
             (walk,) = play(self._student, [self._environment.reset(user)])
             matching, cases = Matching(walk, index, Restrictions()), list(own.items())
             if user not in self._validators:
-                borrowed = self._random.integers(len(lent), size=self._random.poisson(BORROWED * len(cases)))
+                borrowed = self._random.integers(
+                    len(lent), size=self._random.poisson(BORROWED * len(cases))
+                )
                 cases += [lent[number] for number in borrowed]
             for text, items in cases:
                 found = matching.candidates(queries[text])
@@ -158,19 +202,27 @@ class QueryTraining:
             if training and validation and is_past(deadline):
                 break
         if not training or not validation:
-            raise DataError("too little data for the query stage: no hidden search could be answered from the others")
-        lists = Lists.of(training)
+            raise DataError(
+                "too little data for the query stage: no hidden search could be answered from the others"
+            )
+        lists = CandidateLists.of(training)
         self.report["coverage"] = coverage_report(lists, vectors, index.vectors)
         log.info("%s", coverage_text(self.report["coverage"]))
-        return lists, Lists.of(validation)
+        return lists, CandidateLists.of(validation)
 
     def ranker(
-        self, injection: Injection, training: Lists, validation: Lists, deadline: float = math.inf
+        self,
+        injection: Injection,
+        training: CandidateLists,
+        validation: CandidateLists,
+        deadline: float = math.inf,
     ) -> QueryRanker:
         torch.manual_seed(self.seed)
         ranker, name = QueryRanker(injection), f"query ranker, {injection}"
         ranker.fit_inputs(training)
-        steps = step_count(self.settings.ranking_epochs, len(training), BATCH_SIZE, self.settings.fewest_steps)
+        steps = step_count(
+            self.settings.ranking_epochs, len(training), BATCH_SIZE, self.settings.fewest_steps
+        )
         self.report["validation_ndcg@10"][name] = fit_ranker(
             name, ranker, training, validation, steps, self.seed, deadline
         )
@@ -179,13 +231,20 @@ class QueryTraining:
     def assemble(self, encoder: Encoder, ranker: QueryRanker) -> Search:
         """The stage over all of the data."""
         index = self._index(encoder, self.graph, self.choices, ItemTexts(self.dataset, self.graph))
-        sample = [self._hidden_choices[number] for number in self._random.permutation(len(self._hidden_choices))[:2000]]
+        sample = [
+            self._hidden_choices[number]
+            for number in self._random.permutation(len(self._hidden_choices))[:2000]
+        ]
         queries = self._encoded(encoder, [choice.query for choice in sample], "query")
-        cosines = (queries * index.vectors_of(np.array([choice.item for choice in sample]))).sum(axis=1)
+        cosines = (queries * index.vectors_of(np.array([choice.item for choice in sample]))).sum(
+            axis=1
+        )
         matching = float(np.median(cosines[cosines != 0])) if cosines.any() else 1.0
         terms = self._random.permutation(index.term_vectors)[:1000]
         between = np.append((terms @ terms.T)[np.triu_indices(len(terms), 1)], LEAST_SYNONYM_COSINE)
-        synonym = max(float(np.quantile(between, 0.99, method="higher")) + 1e-4, LEAST_SYNONYM_COSINE)
+        synonym = max(
+            float(np.quantile(between, 0.99, method="higher")) + 1e-4, LEAST_SYNONYM_COSINE
+        )
         return Search(
             encoder,
             index,
@@ -202,16 +261,25 @@ class QueryTraining:
         for user, query, item in self._hidden_choices:
             wanted[user][query].append(item)
         users = self._random.permutation(list(wanted)).tolist()
-        enough = np.searchsorted(np.cumsum([len(wanted[user]) for user in users]), self.settings.ranking_cases)
+        enough = np.searchsorted(
+            np.cumsum([len(wanted[user]) for user in users]), self.settings.ranking_cases
+        )
         return {user: wanted[user] for user in users[: enough + 2]}
 
-    def _index(self, encoder: Encoder, graph: Graph, choices: Sequence[Choice], texts: ItemTexts) -> Index:
-        vectors = self._encoded(encoder, [texts.of(item) for item in graph.of_kind(Kind.ITEM).tolist()], "item")
+    def _index(
+        self, encoder: Encoder, graph: Graph, choices: Sequence[Choice], texts: ItemTexts
+    ) -> Index:
+        vectors = self._encoded(
+            encoder, [texts.of(item) for item in graph.of_kind(Kind.ITEM).tolist()], "item"
+        )
         terms = commonest_terms(graph, choices)
         return Index(graph, choices, vectors, terms, self._encoded(encoder, terms, "query"))
 
     def _encoded(self, encoder: Encoder, texts: Sequence[str], side: Side) -> Array:
         """Most texts are the same with and without the hidden rows, and are encoded once."""
         new = [text for text in dict.fromkeys(texts) if (encoder, side, text) not in self._vectors]
-        self._vectors |= {(encoder, side, text): row for text, row in zip(new, encoder.encode(new, side), strict=True)}
+        self._vectors |= {
+            (encoder, side, text): row
+            for text, row in zip(new, encoder.encode(new, side), strict=True)
+        }
         return np.stack([self._vectors[encoder, side, text] for text in texts])

@@ -23,7 +23,9 @@ class WordIndex:
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._lock = threading.Lock()
         self._takes_posts = False
-        self._database.execute("CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'unicode61')")
+        self._database.execute(
+            "CREATE VIRTUAL TABLE items USING fts5(title, rest, tokenize = 'unicode61')"
+        )
         for item in items:
             self.put(*item)
 
@@ -43,7 +45,9 @@ class WordIndex:
     def put(self, item: int, title: str | None, rest: str) -> None:
         row = item, " ".join(words_of(title or "")), " ".join(words_of(rest))
         with self._lock:
-            self._database.execute("INSERT OR REPLACE INTO items (rowid, title, rest) VALUES (?, ?, ?)", row)
+            self._database.execute(
+                "INSERT OR REPLACE INTO items (rowid, title, rest) VALUES (?, ?, ?)", row
+            )
 
     def holding(self, words: Sequence[str], in_title: bool = False) -> Array:
         """The items with every one of these words, best first."""

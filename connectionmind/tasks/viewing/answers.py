@@ -30,8 +30,13 @@ def for_viewing(cascade: Cascade, request: Request, k: int) -> list[Recommendati
 
     from_trigger = request.walk_from([trigger])
     reached = np.append(leading(from_trigger, FROM_EACH_WALK), walk.items[walk.top(FROM_EACH_WALK)])
-    items, scores = cascade.ranked(graph, user, request.history(), trigger, time, k, restrictions, reached)
-    viewing, is_closed = Step(user, VIEWING, trigger, np.nan, NO_TIME), off_limits(graph, user, np.array([trigger]))[0]
+    items, scores = cascade.ranked(
+        graph, user, request.history(), trigger, time, k, restrictions, reached
+    )
+    viewing, is_closed = (
+        Step(user, VIEWING, trigger, np.nan, NO_TIME),
+        off_limits(graph, user, np.array([trigger]))[0],
+    )
 
     def opening(item: int, km: float, paths: list[Path]) -> list[Path]:
         """The strongest link to the viewed item. A list of nearby places is short, so any that is near counts."""
@@ -40,5 +45,7 @@ def for_viewing(cascade: Cascade, request: Request, k: int) -> list[Recommendati
 
     linked = paths_from(from_trigger, items, lambda _: viewing)
     rows = zip(items.tolist(), graph.kilometres(trigger, items).tolist(), linked, strict=True)
-    listed = in_context(walk, items, scores, [opening(item, km, paths) for item, km, (paths, _) in rows], "viewing")
+    listed = in_context(
+        walk, items, scores, [opening(item, km, paths) for item, km, (paths, _) in rows], "viewing"
+    )
     return placed(filled(listed, walk, restrictions, k), walk, trigger)

@@ -18,7 +18,7 @@ from connectionmind.graphs.schema import PRIVATE
 from connectionmind.graphs.visits import History, Visits
 from connectionmind.support.arrays import relabel, strongest
 from connectionmind.support.compiled import Array
-from connectionmind.tasks.lists import Candidates, Lists, scores_of
+from connectionmind.tasks.lists import CandidateLists, Candidates, scores_of
 from connectionmind.tasks.viewing.catalogue import Catalogue
 from connectionmind.tasks.viewing.cidm import Cidm
 from connectionmind.tasks.viewing.dtin import Dtin
@@ -52,15 +52,25 @@ class Cascade(nn.Module):
         catalogue = self.habits.catalogue
         # What the networks learned of such a trigger is one person's habits, so they are shown an unknown one.
         discreet = tells_of_one_stranger(graph, user, trigger)
-        request = catalogue.requests([history.items], np.array([-1 if discreet else trigger]), np.array([time]))
+        request = catalogue.requests(
+            [history.items], np.array([-1 if discreet else trigger]), np.array([time])
+        )
         if restrictions.only is None:
             wanted = max(RECALLED, 2 * k)
             disliked = graph.seen_items(user, with_liked=not restrictions.repeats)
-            unwanted = len(disliked) + len(restrictions.excluded) + int(np.count_nonzero(graph.flags & PRIVATE))
+            unwanted = (
+                len(disliked)
+                + len(restrictions.excluded)
+                + int(np.count_nonzero(graph.flags & PRIVATE))
+            )
             slots = self.recall.top(request, wanted + unwanted + 1)[0]
-            recalled = catalogue.items(slots[slots > 0])  # a small catalogue is recalled down to the padding
+            recalled = catalogue.items(
+                slots[slots > 0]
+            )  # a small catalogue is recalled down to the padding
             recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]
-            items = np.concatenate([graph_candidates(graph, history, trigger, discreet), recalled, reached])
+            items = np.concatenate(
+                [graph_candidates(graph, history, trigger, discreet), recalled, reached]
+            )
             items = np.append(items, restrictions.candidates(graph, user))
         else:
             items = np.array(restrictions.only, np.int32)
@@ -69,9 +79,18 @@ class Cascade(nn.Module):
         slots = catalogue.slots(items)
         scores = self.prerank.scores(request, torch.from_numpy(slots)[None])[0].numpy()
         # The towers know nothing of an item posted after training, so the ranker has to judge it.
-        items = items[strongest(np.where(slots > 0, scores, np.inf), max(PRERANKED, k) + int((slots == 0).sum()))]
-        lists = Lists.of(
-            [Candidates(items, self.habits.describe(graph, history, trigger, time, items, discreet))], request
+        items = items[
+            strongest(
+                np.where(slots > 0, scores, np.inf), max(PRERANKED, k) + int((slots == 0).sum())
+            )
+        ]
+        lists = CandidateLists.of(
+            [
+                Candidates(
+                    items, self.habits.describe(graph, history, trigger, time, items, discreet)
+                )
+            ],
+            request,
         )
         probabilities = scores_of(self.rank, lists)[0, : len(items)].softmax(dim=0).numpy()
         best = restrictions.best(items, probabilities, k)
@@ -90,6 +109,8 @@ class Cascade(nn.Module):
             Catalogue.of(dataset, graph),
         )
         habits = Habits(visits, catalogue, facts["within"])
-        cascade = cls(habits, Cidm(catalogue, facts["additions"]), Towers(catalogue), Dtin(catalogue))
+        cascade = cls(
+            habits, Cidm(catalogue, facts["additions"]), Towers(catalogue), Dtin(catalogue)
+        )
         cascade.load_state_dict(safetensors.torch.load_file(folder / "networks.safetensors"))
         return cascade

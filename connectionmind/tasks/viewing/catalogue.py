@@ -42,13 +42,18 @@ class Catalogue:
             leaf=leaf.drop_nulls().first(),
             top=pl.coalesce(parts.list.first().str.strip_chars(), leaf).drop_nulls().first(),
         )
-        table = graph.nodes.table[items].join(described, on="name", how="left", maintain_order="left")
+        table = graph.nodes.table[items].join(
+            described, on="name", how="left", maintain_order="left"
+        )
         codes = [
             np.pad(table[level].rank("dense").fill_null(0).to_numpy().astype(np.int64), (1, 0))
             for level in ("leaf", "top")
         ]
         return cls(
-            int(items[0]), codes[0], codes[1], np.pad(graph.places[items], ((1, 0), (0, 0)), constant_values=np.nan)
+            int(items[0]),
+            codes[0],
+            codes[1],
+            np.pad(graph.places[items], ((1, 0), (0, 0)), constant_values=np.nan),
         )
 
     def __len__(self) -> int:
@@ -67,8 +72,14 @@ class Catalogue:
         for row, items in zip(padded, histories, strict=True):
             row[max(HISTORY_LENGTH - len(items), 0) :] = items[-HISTORY_LENGTH:]
         known = np.nan_to_num(times)
-        moments = np.where(np.isnan(times), 0, 1 + hour_of_day(known).astype(np.int64) + 24 * (weekday(known) >= 5))
-        columns = {"history": self.slots(padded), "trigger": self.slots(triggers), "moment": moments}
+        moments = np.where(
+            np.isnan(times), 0, 1 + hour_of_day(known).astype(np.int64) + 24 * (weekday(known) >= 5)
+        )
+        columns = {
+            "history": self.slots(padded),
+            "trigger": self.slots(triggers),
+            "moment": moments,
+        }
         return {name: torch.from_numpy(values) for name, values in columns.items()}
 
 
@@ -82,7 +93,9 @@ class ItemEmbedding(nn.Module):
         self.leaf, self.top = torch.from_numpy(catalogue.leaf), torch.from_numpy(catalogue.top)
         self._places = torch.from_numpy(catalogue.places)
         self.own = nn.Embedding(len(catalogue), width, padding_idx=0) if own_vectors else None
-        self.of_leaf, self.of_top = (nn.Embedding(int(codes.max()) + 1, width) for codes in (self.leaf, self.top))
+        self.of_leaf, self.of_top = (
+            nn.Embedding(int(codes.max()) + 1, width) for codes in (self.leaf, self.top)
+        )
         for table in (self.own, self.of_leaf, self.of_top):
             if table:
                 table.weight.data *= 0.1
@@ -96,7 +109,9 @@ class ItemEmbedding(nn.Module):
         phases = (self._places[distinct, :, None] * self.waves).sum(dim=1)
         vectors = self.of_place(0.3 * torch.cat([phases.sin(), phases.cos()], dim=1).nan_to_num())
         vectors = vectors + self.of_leaf(self.leaf[distinct]) + self.of_top(self.top[distinct])
-        return nn.functional.embedding(places, vectors + self.own(distinct) if self.own else vectors)
+        return nn.functional.embedding(
+            places, vectors + self.own(distinct) if self.own else vectors
+        )
 
 
 def masked_mean(vectors: Tensor, mask: Tensor) -> Tensor:

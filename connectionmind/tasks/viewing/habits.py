@@ -17,7 +17,9 @@ from connectionmind.tasks.viewing.catalogue import Catalogue
 
 R = Relation
 OWN_ITEMS = 80
-FROM_TRIGGER = fan_out({Kind.ITEM: {R.NEXT: 32, R.PREVIOUS: 16, R.CO_ITEM: 24, R.NEARBY: 10, R.SEMANTIC: 10}})
+FROM_TRIGGER = fan_out(
+    {Kind.ITEM: {R.NEXT: 32, R.PREVIOUS: 16, R.CO_ITEM: 24, R.NEARBY: 10, R.SEMANTIC: 10}}
+)
 PLAIN_FEATURES = (
     "visits", "recent_visits", "latest_visits", "last_visit", "visits_at_hour", "visits_on_such_days", "arrivals",
     "category_visits", "history_length", "idle", "users", "recent_users", "last_use", "all_visits", "all_arrivals",
@@ -36,7 +38,9 @@ RECENT, LATEST = 0.25, 0.05
 def graph_candidates(graph: Graph, history: History, trigger: int, discreet: bool = False) -> Array:
     """What one hop from the user, or from the trigger, reaches."""
     own, places = relabel(history.items)
-    favourites = own[strongest(np.bincount(places, np.linspace(0.3, 1, len(places)), len(own)), OWN_ITEMS)]
+    favourites = own[
+        strongest(np.bincount(places, np.linspace(0.3, 1, len(places)), len(own)), OWN_ITEMS)
+    ]
     return np.concatenate([favourites, _linked(graph, trigger, discreet).target])
 
 
@@ -62,20 +66,32 @@ class Habits:
         leaves, categories = catalogue.leaf[slots], catalogue.leaf.max() + 1
         self._category_onward = counts(leaves[rows], leaves[rows + 1], categories, categories)
         self._category_arrivals = np.bincount(leaves[rows + 1], minlength=categories)
-        self._visit_counts, self._arrivals = (np.bincount(each, minlength=size) for each in (slots, slots[rows + 1]))
+        self._visit_counts, self._arrivals = (
+            np.bincount(each, minlength=size) for each in (slots, slots[rows + 1])
+        )
         hours = hour_of_day(visits.times).astype(int)
         near_hour = _near_hour(np.arange(24)[:, None], np.arange(24))
         self._item_hours = counts(slots, hours, size, 24) @ near_hour
         self._category_hours = counts(leaves, hours, categories, 24) @ near_hour
 
     def describe(
-        self, graph: Graph, history: History, trigger: int, time: float, items: Array, discreet: bool = False
+        self,
+        graph: Graph,
+        history: History,
+        trigger: int,
+        time: float,
+        items: Array,
+        discreet: bool = False,
     ) -> Array:
         """[items, FEATURES] for distinct items. `time` may be NaN."""
-        values = self._own(graph, history, trigger, time, items) | self._shared(graph, trigger, time, items, discreet)
+        values = self._own(graph, history, trigger, time, items) | self._shared(
+            graph, trigger, time, items, discreet
+        )
         return np.log1p(4 * feature_matrix(values, FEATURES, len(items)))
 
-    def _own(self, graph: Graph, history: History, trigger: int, time: float, items: Array) -> dict[str, Array | float]:
+    def _own(
+        self, graph: Graph, history: History, trigger: int, time: float, items: Array
+    ) -> dict[str, Array | float]:
         visited, times = history
         places = relabel(np.concatenate([items, visited]))[1][len(items) :]
 
@@ -85,17 +101,25 @@ class Habits:
         # Ages run from the user's last visit, and skip the wait for their first posted one, so that a model that
         # has aged sees what it was trained on.
         is_posted = times > self._now
-        closed_up = times - is_posted * (times[is_posted].min() - self._now) if is_posted.any() else times
+        closed_up = (
+            times - is_posted * (times[is_posted].min() - self._now) if is_posted.any() else times
+        )
         last = np.fmax.reduce(closed_up, initial=self._now - self._span)
         age = np.nan_to_num((last - closed_up) / self._span, nan=0.5)
-        recent, at_hour = np.exp(-age / RECENT), np.nan_to_num(_near_hour(hour_of_day(times), hour_of_day(time)))
+        recent, at_hour = (
+            np.exp(-age / RECENT),
+            np.nan_to_num(_near_hour(hour_of_day(times), hour_of_day(time))),
+        )
         same_days = ((weekday(times) >= 5) == (weekday(time) >= 5)) & ~np.isnan(times + time)
         before = np.roll(visited, 1)
         arrived = (np.diff(times, prepend=np.nan) <= self.within) & (before != visited)
         onward, is_trigger = arrived & (before == trigger), visited == trigger
         trigger_times = np.concatenate([[-np.inf], times[is_trigger & ~np.isnan(times)], [np.inf]])
         after = np.searchsorted(trigger_times, np.nan_to_num(times))
-        same_outing = np.minimum(trigger_times[after] - times, times - trigger_times[after - 1]) <= self.within
+        same_outing = (
+            np.minimum(trigger_times[after] - times, times - trigger_times[after - 1])
+            <= self.within
+        )
         leaf, slots = self.catalogue.leaf, self.catalogue.slots
         leaves, last_visit = leaf[slots(visited)], np.zeros(len(items) + len(visited))
         last_visit[places] = np.exp(-age / RECENT)
@@ -107,7 +131,9 @@ class Habits:
             "visits_at_hour": total(at_hour * np.sqrt(recent)),
             "visits_on_such_days": total(same_days * np.sqrt(recent)),
             "arrivals": total(arrived * recent),
-            "category_visits": np.bincount(leaves, recent, len(self._category_arrivals))[leaf[slots(items)]],
+            "category_visits": np.bincount(leaves, recent, len(self._category_arrivals))[
+                leaf[slots(items)]
+            ],
             "history_length": recent.sum(),
             "idle": 10 * max(self._now - last, 0) / self._span,
             "own_onward": total(onward),
@@ -115,8 +141,12 @@ class Habits:
             "own_onward_at_hour": total(onward * at_hour),
             "own_backward": total(np.roll(arrived & is_trigger, -1)),
             "own_same_outing": total(same_outing * recent),
-            "own_from_category": total(arrived * (np.roll(leaves, 1) == leaf[slots(np.array(trigger))]) * recent),
-            "own_from_nearby": total(arrived * np.nan_to_num(np.exp(-2 * graph.kilometres(trigger, before))) * recent),
+            "own_from_category": total(
+                arrived * (np.roll(leaves, 1) == leaf[slots(np.array(trigger))]) * recent
+            ),
+            "own_from_nearby": total(
+                arrived * np.nan_to_num(np.exp(-2 * graph.kilometres(trigger, before))) * recent
+            ),
             "trigger_visits": recent[is_trigger].sum(),
             "trigger_own_onward": onward.sum(),
         }
@@ -129,8 +159,12 @@ class Habits:
         leaves, km = catalogue.leaf[slots], graph.kilometres(trigger, items)
         edges = _linked(graph, trigger, discreet)
         linked = {
-            "next_users": sum_by_key(items, edges.target, edges.weight * np.isin(edges.relation, [R.NEXT, R.PREVIOUS])),
-            "co_item": sum_by_key(items, edges.target, edges.strength * (edges.relation == R.CO_ITEM)),
+            "next_users": sum_by_key(
+                items, edges.target, edges.weight * np.isin(edges.relation, [R.NEXT, R.PREVIOUS])
+            ),
+            "co_item": sum_by_key(
+                items, edges.target, edges.strength * (edges.relation == R.CO_ITEM)
+            ),
         }
         has_time, hour = not np.isnan(time), int(np.nan_to_num(hour_of_day(time)))
         by_category = self._category_hours[leaves]
@@ -140,8 +174,13 @@ class Habits:
             "last_use": stats[:, Stat.LAST_USE],
             "all_visits": self._visit_counts[slots],
             "all_arrivals": self._arrivals[slots],
-            "item_at_hour": has_time * 4 * (self._item_hours[slots, hour] + 0.5) / (self._visit_counts[slots] + 3),
-            "category_at_hour": has_time * (by_category[:, hour] + 1) / (by_category.mean(axis=1) + 1),
+            "item_at_hour": has_time
+            * 4
+            * (self._item_hours[slots, hour] + 0.5)
+            / (self._visit_counts[slots] + 3),
+            "category_at_hour": has_time
+            * (by_category[:, hour] + 1)
+            / (by_category.mean(axis=1) + 1),
             "has_time": has_time,
             "onward": _row(self._onward, slot, slots) * (not discreet),
             "backward": _row(self._backward, slot, slots) * (not discreet),
@@ -152,7 +191,9 @@ class Habits:
             "category_onward": 20
             * _row(self._category_onward, catalogue.leaf[slot], leaves)
             / (self._category_arrivals[leaves] + 10),
-            "trigger_onward": self._onward.data[self._onward.indptr[slot] : self._onward.indptr[slot + 1]].sum(),
+            "trigger_onward": self._onward.data[
+                self._onward.indptr[slot] : self._onward.indptr[slot + 1]
+            ].sum(),
             "trigger_users": graph.degree(trigger),
         }
 
@@ -165,6 +206,9 @@ def _near_hour(hours: Array, hour: Array) -> Array:
 def _row(matrix: csr_matrix, row: int, columns: Array) -> Array:
     """matrix[row, columns], without the tenth of a millisecond that scipy's indexing takes."""
     span = slice(matrix.indptr[row], matrix.indptr[row + 1])
-    present, values = np.append(matrix.indices[span], matrix.shape[1]), np.append(matrix.data[span], 0)
+    present, values = (
+        np.append(matrix.indices[span], matrix.shape[1]),
+        np.append(matrix.data[span], 0),
+    )
     places = np.searchsorted(present, columns)
     return values[places] * (present[places] == columns)

@@ -39,9 +39,14 @@ class Matcher(nn.Module):
         """Softmax over each target and a uniform sample of the catalogue."""
         vectors, own_loss = self.request_vectors(requests)
         negatives = 1 + torch.randperm(len(self.slots) - 1)[:NEGATIVES]
-        wanted, others = self.item_vectors(torch.cat([targets, negatives])).split([len(targets), len(negatives)])
+        wanted, others = self.item_vectors(torch.cat([targets, negatives])).split(
+            [len(targets), len(negatives)]
+        )
         not_rivals = (negatives == targets[:, None]) | (negatives == requests["trigger"][:, None])
-        logits = [(vectors * wanted).sum(dim=1, keepdim=True), (vectors @ others.T).masked_fill(not_rivals, ABSENT)]
+        logits = [
+            (vectors * wanted).sum(dim=1, keepdim=True),
+            (vectors @ others.T).masked_fill(not_rivals, ABSENT),
+        ]
         return own_loss - torch.cat(logits, dim=1).log_softmax(dim=1)[:, 0].mean()
 
     @torch.inference_mode()
@@ -50,7 +55,11 @@ class Matcher(nn.Module):
         if self._table is None:
             self._table = self.item_vectors(self.slots)
         vectors = self.request_vectors(requests)[0]
-        return vectors @ self._table.T if slots is None else (self._table[slots] @ vectors[..., None])[..., 0]
+        return (
+            vectors @ self._table.T
+            if slots is None
+            else (self._table[slots] @ vectors[..., None])[..., 0]
+        )
 
     @torch.inference_mode()
     def top(self, requests: Requests, count: int) -> Array:
@@ -83,16 +92,32 @@ def fit_matcher(
         return float(ndcg(hits, 1).mean())
 
     checkpoints = Checkpoints(matcher, score)
-    phase = Phase(name, checkpoints, steps=steps, learning_rate=LEARNING_RATE, seed=seed, checks=3, deadline=deadline)
+    phase = Phase(
+        name,
+        checkpoints,
+        steps=steps,
+        learning_rate=LEARNING_RATE,
+        seed=seed,
+        checks=3,
+        deadline=deadline,
+    )
     phase.run(partial(_loss, matcher, training), len(training[1]), BATCH_SIZE)
     return checkpoints.scores[checkpoints.kept]
 
 
-def catch_up(name: str, matcher: Matcher, latest: tuple[Requests, Tensor], seed: int, deadline: float) -> None:
+def catch_up(
+    name: str, matcher: Matcher, latest: tuple[Requests, Tensor], seed: int, deadline: float
+) -> None:
     """Two passes at half the rate, after validation has had its say."""
     steps = math.ceil(2 * len(latest[1]) / BATCH_SIZE)
     phase = Phase(
-        name, Checkpoints(matcher), steps=steps, learning_rate=LEARNING_RATE / 2, seed=seed, checks=0, deadline=deadline
+        name,
+        Checkpoints(matcher),
+        steps=steps,
+        learning_rate=LEARNING_RATE / 2,
+        seed=seed,
+        checks=0,
+        deadline=deadline,
     )
     phase.run(partial(_loss, matcher, latest), len(latest[1]), BATCH_SIZE)
 

@@ -3,7 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from connectionmind.tasks.viewing.catalogue import MOMENTS, Catalogue, ItemEmbedding, Requests, masked_mean
+from connectionmind.tasks.viewing.catalogue import (
+    MOMENTS,
+    Catalogue,
+    ItemEmbedding,
+    Requests,
+    masked_mean,
+)
 from connectionmind.tasks.viewing.matching import Matcher
 
 WIDTH = 64
@@ -11,7 +17,9 @@ WIDTH = 64
 
 class Tower(nn.Sequential):
     def __init__(self) -> None:
-        super().__init__(nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Dropout(0.2), nn.Linear(WIDTH, WIDTH))
+        super().__init__(
+            nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Dropout(0.2), nn.Linear(WIDTH, WIDTH)
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
@@ -22,7 +30,10 @@ class Towers(Matcher):
 
     def __init__(self, catalogue: Catalogue, with_trigger: bool = True) -> None:
         super().__init__(catalogue)
-        self.embed, self.embed_moment = ItemEmbedding(catalogue, WIDTH), nn.Embedding(MOMENTS, WIDTH)
+        self.embed, self.embed_moment = (
+            ItemEmbedding(catalogue, WIDTH),
+            nn.Embedding(MOMENTS, WIDTH),
+        )
         nn.init.zeros_(self.embed_moment.weight)
         self.user, self.item, self.trigger = Tower(), Tower(), Tower() if with_trigger else None
         self.dropout = nn.Dropout(0.2)

@@ -17,7 +17,10 @@ ERRANDS = ToolLibrary(
         },
         "walk": {"exclusive": True},
         "find": {
-            "parameters": {"what": ["<END>; tea", "café"], "near": ["here", "last result", "step 1", "step 2"]},
+            "parameters": {
+                "what": ["<END>; tea", "café"],
+                "near": ["here", "last result", "step 1", "step 2"],
+            },
             "yields_result": True,
         },
         "weather": {},
@@ -30,12 +33,18 @@ def find(near, what="café"):
     return {"tool": "find", "what": what, "near": near}
 
 
-PLANS = {"morning": [WEATHER, find("here", "<END>; tea")], "night": [RIDE, find("last result"), WEATHER]}
+PLANS = {
+    "morning": [WEATHER, find("here", "<END>; tea")],
+    "night": [RIDE, find("last result"), WEATHER],
+}
 
 
 def errands(count=40):
     hours = list(PLANS)
     return [
-        PlanExample(context={"hour": hours[n % 2], "age": n % 3, "likes": ["café"]}, plan=PLANS[hours[n % 2]])
+        PlanExample(
+            context={"hour": hours[n % 2], "age": n % 3, "likes": ["café"]},
+            plan=PLANS[hours[n % 2]],
+        )
         for n in range(count)
     ]

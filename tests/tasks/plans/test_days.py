@@ -30,7 +30,16 @@ def test_a_day_becomes_a_plan_whose_origins_are_the_nearest_places():
         "latitude": [40, 40.1, 40.101, 40.001],
         "longitude": [0.0] * 4,
     }
-    stops = [("a", 9), ("b", 19), ("b", 19.5), ("c", 22), ("d", 25), ("a", 33), ("c", 36), ("d", 42)]
+    stops = [
+        ("a", 9),
+        ("b", 19),
+        ("b", 19.5),
+        ("c", 22),
+        ("d", 25),
+        ("a", 33),
+        ("c", 36),
+        ("d", 42),
+    ]
     log = {
         "user": ["ann"] * 8,
         "item": [item for item, _ in stops],
@@ -39,13 +48,21 @@ def test_a_day_becomes_a_plan_whose_origins_are_the_nearest_places():
     dataset = Dataset.from_frames(log, items=venues)
     graph, library = build_graph(dataset), ToolLibrary.read("check-ins")
     found = {
-        (e.context["day"], e.context["hour"]): e for e in day_examples(graph, Visits.of(dataset, graph), library, 99, 0)
+        (e.context["day"], e.context["hour"]): e
+        for e in day_examples(graph, Visits.of(dataset, graph), library, 99, 0)
     }
     assert found.keys() == {("Monday", "9"), ("Monday", "19"), ("Tuesday", "9")}
     steps = [list(call.values())[1:] for call in found["Monday", "9"].plan]
-    assert steps == [["Theatre", "evening", "here"], ["Pub", "night", "step 1"], ["Home", "night", "here"]]
+    assert steps == [
+        ["Theatre", "evening", "here"],
+        ["Pub", "night", "step 1"],
+        ["Home", "night", "here"],
+    ]
     # Habits come from earlier days only.
-    assert [found[day, "9"].context["usually next"] for day in ("Monday", "Tuesday")] == [None, "Theatre"]
+    assert [found[day, "9"].context["usually next"] for day in ("Monday", "Tuesday")] == [
+        None,
+        "Theatre",
+    ]
 
 
 def test_each_step_has_a_real_venue_near_its_origin_with_true_paths(city_model, city):
@@ -53,12 +70,25 @@ def test_each_step_has_a_real_venue_near_its_origin_with_true_paths(city_model, 
     for n in range(8):
         user = f"member-{n}"
         plan = city_model.plan(user, f"{MONDAY} 09:00", near=f"Office-{n % 4}-0")
-        learned += [step.category for step in plan.steps] == [("Noodle bar", "Bakery")[n % 2], "Pub", "Home"]
-        places = {"here": plan.here} | {f"step {number}": step.venue.item for number, step in enumerate(plan.steps, 1)}
+        learned += [step.category for step in plan.steps] == [
+            ("Noodle bar", "Bakery")[n % 2],
+            "Pub",
+            "Home",
+        ]
+        places = {"here": plan.here} | {
+            f"step {number}": step.venue.item for number, step in enumerate(plan.steps, 1)
+        }
         for step in plan.steps:
-            venue, origin = (graph.nodes.number(f"item:{item}") for item in (step.venue.item, places[step.origin]))
-            assert audit.supports(f"item:{step.venue.item}", "in_category", f"category:{step.category}")
-            assert step.km == pytest.approx(graph.kilometres(origin, np.array([venue]))[0], abs=0.01)
+            venue, origin = (
+                graph.nodes.number(f"item:{item}")
+                for item in (step.venue.item, places[step.origin])
+            )
+            assert audit.supports(
+                f"item:{step.venue.item}", "in_category", f"category:{step.category}"
+            )
+            assert step.km == pytest.approx(
+                graph.kilometres(origin, np.array([venue]))[0], abs=0.01
+            )
             assert step.venue.item == f"home-{n}" if step.category == "Home" else step.km <= 1.5
             assert check_paths(audit, user, step.venue.item, step.venue.paths)
     assert learned >= 6
@@ -85,18 +115,23 @@ def test_a_user_without_a_place_is_asked_for_one(own_city_model):
 
 
 def test_a_time_is_read_as_in_the_tables(city_model):
-    assert {city_model.plan("member-1", at).at for at in ("20240517", "2024-05-17T02:00+02:00", "1715904000")} == {
-        "2024-05-17T00:00:00"
-    }
+    assert {
+        city_model.plan("member-1", at).at
+        for at in ("20240517", "2024-05-17T02:00+02:00", "1715904000")
+    } == {"2024-05-17T00:00:00"}
 
 
 class ClockInTokyo(datetime):
     @classmethod
     def now(cls, tz=None):
-        return datetime(2024, 3, 4, 9, tzinfo=UTC).astimezone(tz) if tz else datetime(2024, 3, 4, 18)
+        return (
+            datetime(2024, 3, 4, 9, tzinfo=UTC).astimezone(tz) if tz else datetime(2024, 3, 4, 18)
+        )
 
 
-@pytest.mark.parametrize(("time", "now"), [("2024-01-01T10:00:00+02:00", "09:00:00"), ("2024-01-01 10:00", "18:00:00")])
+@pytest.mark.parametrize(
+    ("time", "now"), [("2024-01-01T10:00:00+02:00", "09:00:00"), ("2024-01-01 10:00", "18:00:00")]
+)
 def test_a_plan_without_a_time_starts_now_on_the_logs_clock(own_city_model, monkeypatch, time, now):
     log = Dataset.from_frames({"user": ["u"], "item": ["a"], "time": [time]})
     monkeypatch.setattr(own_city_model.model, "meanings", log.meanings)
@@ -105,37 +140,57 @@ def test_a_plan_without_a_time_starts_now_on_the_logs_clock(own_city_model, monk
 
 
 def test_a_log_of_dates_cannot_teach_plans(city):
-    dates = replace(city, interactions=city.interactions.with_columns(pl.col("time") // (24 * HOUR) * (24 * HOUR)))
+    dates = replace(
+        city,
+        interactions=city.interactions.with_columns(pl.col("time") // (24 * HOUR) * (24 * HOUR)),
+    )
     with pytest.raises(DataError, match="time of day"):
         Recommender.train(dates, stages=["plans"])
 
 
 def test_the_commands(cli, city_folder, city_model):
-    status, out, _ = cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T09:00", "--json")
-    assert status == 0 and json.loads(out) == city_model.plan("member-1", f"{MONDAY} 09:00").to_dict()
+    status, out, _ = cli(
+        "plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T09:00", "--json"
+    )
+    assert (
+        status == 0 and json.loads(out) == city_model.plan("member-1", f"{MONDAY} 09:00").to_dict()
+    )
     assert "km from" in cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T09:00")[1]
-    assert "No venue suits" in cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T23:30")[1]
+    assert (
+        "No venue suits"
+        in cli("plan", city_folder, "--user", "member-1", "--at", f"{MONDAY}T23:30")[1]
+    )
     for flag, value in (("viewing", "Pub-1-1"), ("query", "pub")):
         out = cli("recommend", city_folder, "--user", "member-1", f"--{flag}", value, "--json")[1]
-        assert without_id(json.loads(out)) == without_id(city_model.recommend("member-1", **{flag: value}))
+        assert without_id(json.loads(out)) == without_id(
+            city_model.recommend("member-1", **{flag: value})
+        )
 
 
 def test_finished_optional_stages_are_reused_and_answer_as_the_saved_ones(
     city, staged_settings, city_folder, city_model, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        "connectionmind.training.optional.task_named", lambda name: task_named(name)._replace(train=None)
+        "connectionmind.training.optional.task_named",
+        lambda name: task_named(name)._replace(train=None),
     )
     work = shutil.copytree(city_folder.with_name("work"), tmp_path / "work")
-    again = Recommender.train(city, settings=staged_settings, stages=["viewing", "query", "plans"], work=work)
+    again = Recommender.train(
+        city, settings=staged_settings, stages=["viewing", "query", "plans"], work=work
+    )
     for options in ({"viewing": "Pub-1-1"}, {"query": "pub"}):
         assert again.recommend("member-1", **options) == city_model.recommend("member-1", **options)
-    assert again.plan("member-1", f"{MONDAY} 09:00") == city_model.plan("member-1", f"{MONDAY} 09:00")
+    assert again.plan("member-1", f"{MONDAY} 09:00") == city_model.plan(
+        "member-1", f"{MONDAY} 09:00"
+    )
 
 
 def with_fixed_plan(model, monkeypatch, *steps):
     planner = model.model.task("plans")
-    calls = [{"tool": "visit", "category": category, "time": time, "origin": "here"} for category, time in steps]
+    calls = [
+        {"tool": "visit", "category": category, "time": time, "origin": "here"}
+        for category, time in steps
+    ]
     monkeypatch.setattr(planner, "write_whole", lambda *_: [plan_words(calls, planner.library)])
 
 
@@ -154,17 +209,27 @@ def test_someone_at_their_own_venue_is_not_sent_to_another_of_its_kind(city_mode
 
 
 def test_a_step_at_an_hour_when_nobody_goes_there_is_left_out(city_model, monkeypatch):
-    with_fixed_plan(city_model, monkeypatch, ("Bakery", "midday"), ("Pub", "evening"), ("Office", "night"))
+    with_fixed_plan(
+        city_model, monkeypatch, ("Bakery", "midday"), ("Pub", "evening"), ("Office", "night")
+    )
     plan = city_model.plan("member-1", "2024-03-04 09:00", "Office-1-1")
     assert [step.category for step in plan.steps] == ["Bakery", "Pub"]
 
 
-def test_a_plan_of_which_nothing_is_kept_says_so_and_follows_the_users_habits(city_model, monkeypatch):
+def test_a_plan_of_which_nothing_is_kept_says_so_and_follows_the_users_habits(
+    city_model, monkeypatch
+):
     with_fixed_plan(city_model, monkeypatch, ("Zoo", "midday"), ("Zoo", "night"))
     for user, lunch in (("member-0", "Noodle bar"), ("member-1", "Bakery")):
         plan = city_model.plan(user, "2024-03-04 11:30", "Office-1-1")
-        assert [(step.category, step.time) for step in plan.steps] == [(lunch, "midday"), ("Pub", "evening")]
-        assert "nothing of the model's plan could be kept, so these are the user's habits" in plan.repair
+        assert [(step.category, step.time) for step in plan.steps] == [
+            (lunch, "midday"),
+            ("Pub", "evening"),
+        ]
+        assert (
+            "nothing of the model's plan could be kept, so these are the user's habits"
+            in plan.repair
+        )
 
 
 def test_a_whole_plan_is_typical_of_the_drawn_ones_without_their_repeats():
@@ -175,7 +240,9 @@ def test_a_whole_plan_is_typical_of_the_drawn_ones_without_their_repeats():
             for step in text.split()
         ]
 
-    drawn = list(map(day, ["T1 T1 T1"] * 4 + ["T1 B1", "T1 B1 G1", "T1 B2 G3", "T1 B2 G3 H4 B4", "T1 G2 H4"]))
+    drawn = list(
+        map(day, ["T1 T1 T1"] * 4 + ["T1 B1", "T1 B1 G1", "T1 B2 G3", "T1 B2 G3 H4 B4", "T1 G2 H4"])
+    )
     assert typical(drawn, drawn, ToolLibrary.read("check-ins")) in (drawn[5], drawn[6])
     assert shape_of(drawn[3:7], ToolLibrary.read("check-ins")) == {
         "repeated steps": 2 / 7,
@@ -184,13 +251,17 @@ def test_a_whole_plan_is_typical_of_the_drawn_ones_without_their_repeats():
     }
 
 
-def test_a_plan_is_made_when_only_the_drawn_continuations_come_to_a_first_step(city_model, monkeypatch):
+def test_a_plan_is_made_when_only_the_drawn_continuations_come_to_a_first_step(
+    city_model, monkeypatch
+):
     planner = city_model.model.task("plans")
     likeliest = planner._likeliest
     (first,) = planner.language.encode(["<1>"])
 
     def without_steps(contexts):
-        return [[*tokens[: tokens.index(first)], planner.language.end] for tokens in likeliest(contexts)]
+        return [
+            [*tokens[: tokens.index(first)], planner.language.end] for tokens in likeliest(contexts)
+        ]
 
     monkeypatch.setattr(planner, "_likeliest", without_steps)
     assert city_model.plan("member-1", f"{MONDAY} 09:00").steps

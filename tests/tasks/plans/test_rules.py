@@ -45,7 +45,10 @@ def test_each_level_of_the_filter(plan, level):
 
 
 def test_a_check_in_plan_cannot_go_back_in_time():
-    plan = [{"tool": "visit", "category": "Pub", "time": time, "origin": "here"} for time in ("midday", "night")]
+    plan = [
+        {"tool": "visit", "category": "Pub", "time": time, "origin": "here"}
+        for time in ("midday", "night")
+    ]
     library = ToolLibrary.read("check-ins").filled_from([plan])
     assert fault_in(plan, library) is None and "backwards" in fault_in(plan[::-1], library).cause
     assert fault_in(plan, library.with_values({"time": ["night"]})).level == "schema"
@@ -54,18 +57,35 @@ def test_a_check_in_plan_cannot_go_back_in_time():
 
 def test_a_repair_keeps_each_reference_on_the_same_call():
     assert repaired([{"tool": "fly"}, RIDE, find("step 2")], ERRANDS, []) == [RIDE, find("step 1")]
-    assert repaired([find("here", "wine"), RIDE, find("step 1")], ERRANDS, [WALK, WEATHER]) == [RIDE, WEATHER]
+    assert repaired([find("here", "wine"), RIDE, find("step 1")], ERRANDS, [WALK, WEATHER]) == [
+        RIDE,
+        WEATHER,
+    ]
     assert repaired(None, ERRANDS, [RIDE, WALK]) is None
 
 
 WORDS = st.sampled_from(
-    [*MARKERS[:9], "ride", "walk", "find", "weather", "hotel", "café", "here", "step 1", "step 2", "x"]
+    [
+        *MARKERS[:9],
+        "ride",
+        "walk",
+        "find",
+        "weather",
+        "hotel",
+        "café",
+        "here",
+        "step 1",
+        "step 2",
+        "x",
+    ]
 )
 
 
 @given(st.lists(st.lists(WORDS, max_size=4), max_size=6))
 def test_whatever_the_model_writes_the_guard_gives_a_valid_plan(calls):
-    words = [word for number, call in enumerate(calls, 1) for word in (f"<{number}>", *call)] + [END]
+    words = [word for number, call in enumerate(calls, 1) for word in (f"<{number}>", *call)] + [
+        END
+    ]
     assert fault_in(repaired(parse_plan(words, ERRANDS), ERRANDS, [WEATHER, RIDE]), ERRANDS) is None
 
 
@@ -73,7 +93,9 @@ def test_whatever_the_model_writes_the_guard_gives_a_valid_plan(calls):
 def test_a_plan_comes_back_from_its_words_even_if_a_value_looks_like_a_marker(plan):
     words = plan_words(plan, ERRANDS)
     assert words.count(END) == 1 and parse_plan([*latent_words(len(plan)), *words], ERRANDS) == plan
-    assert parse_plan(words[:-1], ERRANDS) is None and parse_plan(["<2>", *words[1:]], ERRANDS) is None
+    assert (
+        parse_plan(words[:-1], ERRANDS) is None and parse_plan(["<2>", *words[1:]], ERRANDS) is None
+    )
 
 
 def test_blocks_are_compressed_from_the_front_with_their_tags():
@@ -110,18 +132,30 @@ def test_the_latent_valid_check():
 
 def test_the_metrics_against_worked_examples():
     known = [RIDE, find("last result"), WEATHER]
-    assert plan_metrics(known, known, ERRANDS) == {"acc@1": 1, "tool acc@1": 1, "ndcg@3": 1, "nes": 1}
+    assert plan_metrics(known, known, ERRANDS) == {
+        "acc@1": 1,
+        "tool acc@1": 1,
+        "ndcg@3": 1,
+        "nes": 1,
+    }
     # Other parameters cost 0.3, another tool 1 and a call too many 1; the second ride gains nothing.
     plan = [RIDE | {"to": "home"}, RIDE, WEATHER, WALK]
     expected = {"acc@1": 0, "tool acc@1": 1, "ndcg@3": 1.5 / 2.13093, "nes": 1 - 2.3 / 4}
     assert plan_metrics(plan, known, ERRANDS) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n\r\n")])
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n\r\n")]
+)
 def test_examples_and_libraries_as_people_save_them(tmp_path, encoding, ending):
-    (tmp_path / "e.jsonl").write_bytes("".join(e.model_dump_json() + ending for e in errands(4)).encode(encoding))
+    (tmp_path / "e.jsonl").write_bytes(
+        "".join(e.model_dump_json() + ending for e in errands(4)).encode(encoding)
+    )
     (tmp_path / "t.json").write_bytes(ERRANDS.model_dump_json(indent=1).encode(encoding))
-    assert read_examples(tmp_path / "e.jsonl") == errands(4) and ToolLibrary.read(tmp_path / "t.json") == ERRANDS
+    assert (
+        read_examples(tmp_path / "e.jsonl") == errands(4)
+        and ToolLibrary.read(tmp_path / "t.json") == ERRANDS
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +177,11 @@ def test_a_bad_file_names_its_fault(tmp_path, name, text, cause):
 def test_the_real_gsisr_rows_pass_the_shipped_library(shared):
     examples = read_examples(shared / "data/gsisr/test.csv")
     kept, dropped = valid_examples(examples, ToolLibrary.read("gsisr"))
-    assert len(examples) == 1000 and len(kept) > 990 and all(cause.startswith("logic") for cause in dropped)
+    assert (
+        len(examples) == 1000
+        and len(kept) > 990
+        and all(cause.startswith("logic") for cause in dropped)
+    )
     first = examples[0]
     assert (first.id, first.context["distance to order"], first.context["order starts"]) == (
         89458,

@@ -35,7 +35,9 @@ def town():
         for day in range(40):
             stops = [("office", 9), (random.choice(cafes), 12), (random.choice(cafes), 23)]
             stops += [("festival", 18)] * (day < 3)
-            rows += [(str(user), str(venue), START + day * DAY + hour * HOUR) for venue, hour in stops]
+            rows += [
+                (str(user), str(venue), START + day * DAY + hour * HOUR) for venue, hour in stops
+            ]
     venues = [(name, category, 40 + km / 111.2, 0.0) for name, (category, km) in VENUES.items()]
     dataset = Dataset.from_frames(
         pl.DataFrame(rows, ["user", "item", "time"], orient="row"),
@@ -48,7 +50,9 @@ def town():
 def day_of(town, own):
     """From "cafe 0", for someone who has been to these venues."""
     graph, choice = town
-    history = History(np.int32(graph.nodes.known("item", own)), np.full(len(own), START + 39.0 * DAY))
+    history = History(
+        np.int32(graph.nodes.known("item", own)), np.full(len(own), START + 39.0 * DAY)
+    )
     return Day(choice, graph, Traveller(history), graph.nodes.number("item:cafe 0"))
 
 

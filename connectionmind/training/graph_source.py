@@ -14,7 +14,7 @@ from connectionmind.graphs.words import Words
 from connectionmind.policies.baselines import ItemNeighbours
 
 
-class Catalogue:
+class GraphSource:
     """What no fold hides: the nodes, and the items' words."""
 
     def __init__(self, dataset: Dataset, features: Mapping[str, Feature], seed: int) -> None:
