@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,30 @@ from hypothesis import settings
 from connectionmind import Recommender
 from connectionmind.cli import main
 from connectionmind.datasets import split_dataset
-from tests.support import QUICK, city_dataset, rich_dataset, staged, write_tiny_encoder
+from tests.support import FIXED_MODEL, QUICK, city_dataset, rich_dataset, staged, write_tiny_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="use a stored model, and leave out slow tests and those of the optional stages",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        slow = [
+            item
+            for item in items
+            if "city_folder" in item.fixturenames or item.get_closest_marker("slow")
+        ]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
 
 
 @pytest.fixture(scope="session")
@@ -28,8 +48,10 @@ def split():
 
 
 @pytest.fixture(scope="session")
-def model_folder(split, tmp_path_factory):
+def model_folder(split, tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("trained") / "model"
+    if pytestconfig.getoption("quick"):
+        return shutil.copytree(FIXED_MODEL, folder)
     Recommender.train(split.train, settings=QUICK).save(folder)
     return folder
 

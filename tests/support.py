@@ -22,13 +22,22 @@ QUICK = Settings(
     grpo_groups=2,
     teacher_examples=64,
 )
-QUICK_TOML = "folds = 2\nfewest_steps = 30\nsft_examples = 32\nteacher_examples = 32\ngrpo_steps = 1\ngrpo_groups = 2\n"
+QUICK_TOML = """
+folds = 2
+fewest_steps = 30
+sft_examples = 32
+teacher_examples = 32
+grpo_steps = 1
+grpo_groups = 2
+"""
 HOSTILE_TITLE = '=<script>alert("x")</script>\x1b[31m'
+FIXED_MODEL = Path(__file__).parent / "fixed/club"
+"""What QUICK trained on `split_dataset(rich_dataset()).train`."""
 SMALL_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def rich_dataset(users=150):
-    """The demo's club, with places, dislikes, users' tags, relations of its own and a hostile title."""
+    """The demo's club, with places, dislikes, users' tags, own relations and a hostile title."""
     demo, random = generate_demo(users), np.random.default_rng(1)
     count = demo.items.height
     interactions = demo.interactions.with_columns(
@@ -60,7 +69,7 @@ def rich_dataset(users=150):
 
 
 def city_dataset(users=60, days=40):
-    """Generated check-ins: each user has a home, and goes from work to lunch to a bar near work on most days."""
+    """Generated check-ins: on half of the days, a user goes to work, to lunch, out and home."""
     random = np.random.default_rng(2)
     kinds = {
         "Office": "Work",
@@ -92,7 +101,8 @@ def city_dataset(users=60, days=40):
             stops = [("Office", 9), (lunch, 12), ("Theatre" if day % 7 == 5 else "Pub", 18)]
             stops = [
                 (
-                    f"{kind}-{user % 4}-{favourite if random.random() < 0.8 else random.integers(3)}",
+                    f"{kind}-{user % 4}-"
+                    f"{favourite if random.random() < 0.8 else random.integers(3)}",
                     h,
                 )
                 for kind, h in stops
@@ -150,9 +160,14 @@ def write_tiny_encoder(folder):
     ]
     words += ["office", "noodle", "bar", "bakery", "pub", "theatre", "home"]
     config = BertConfig(
-        vocab_size=len(words), hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32,
-        max_position_embeddings=80, initializer_range=0.2,
-    )  # fmt: skip
+        vocab_size=len(words),
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        max_position_embeddings=80,
+        initializer_range=0.2,
+    )
     torch.manual_seed(0)
     BertModel(config).save_pretrained(folder)
     BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
@@ -210,13 +225,21 @@ def write_tiny_llm(folder, context=2048):
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    text = f'{INSTRUCTION} Allowed: Their items, latest first. Lists: Similar users Friends " co item next semantic'
+    text = f"{INSTRUCTION} Allowed: Their items, latest first. Lists: Similar users Friends"
+    text += ' " co item next semantic'
     words.train_from_iterator([text, *generate_demo(20).items["title"]], trainer)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|end|>")
     config = LlamaConfig(
-        vocab_size=len(tokenizer), hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=1,
-        max_position_embeddings=context, bos_token_id=None, eos_token_id=0, initializer_range=0.1,
-    )  # fmt: skip
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=1,
+        max_position_embeddings=context,
+        bos_token_id=None,
+        eos_token_id=0,
+        initializer_range=0.1,
+    )
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -1,5 +1,6 @@
-"""The manual's examples, run on the demo's data with short training."""
+"""The manual's examples, run on stored models. What they print must be what the manual shows."""
 
+import doctest
 import re
 import shlex
 import shutil
@@ -13,11 +14,11 @@ from connectionmind.datasets.demo import generate_demo
 from connectionmind.evaluation.benchmarks import runner
 from connectionmind.tasks.plans import training
 from connectionmind.training import optional
-from tests.support import QUICK
+from tests.support import FIXED_MODEL, QUICK
 
 ROOT = Path(__file__).parent.parent
 BRIEFLY = PlanSettings(fewest_steps=200)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language):
@@ -30,11 +31,26 @@ def blocks(language):
     ]
 
 
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypatch, capsys):
+def examples():
+    """Each block of Python, with the block of text right after it."""
+    pattern = r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?"
+    return [
+        pytest.param(code, output, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, (code, output) in enumerate(re.findall(pattern, page.read_text(), re.S))
+    ]
+
+
+def assert_shown(shown, printed):
+    """In the manual, "..." stands for any text."""
+    assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+
+
+@pytest.mark.parametrize(("code", "shown"), examples())
+def test_python_examples_print_what_is_shown(code, shown, tmp_path, monkeypatch, capsys):
     generate_demo(60).write_csv(tmp_path / "my-data")
-    shutil.copytree(model_folder, tmp_path / "my-model")
-    shutil.copytree(city_folder, tmp_path / "city-model")
+    shutil.copytree(FIXED_MODEL, tmp_path / "my-model")
+    shutil.copytree(ROOT / "tests/storage/format-4/model", tmp_path / "city-model")
     monkeypatch.chdir(tmp_path)
     train, plan = optional.train_all, training.train_planner
     monkeypatch.setattr(
@@ -46,7 +62,21 @@ def test_python_examples_run(code, model_folder, city_folder, tmp_path, monkeypa
     monkeypatch.setattr(runner.Settings, "of", lambda *_: QUICK)
     monkeypatch.setattr(runner, "BASELINES", {})
     exec(code, {})
-    assert ("print(" in code) == bool(capsys.readouterr().out)
+    assert_shown(shown, capsys.readouterr().out)
+
+
+def test_the_tutorial_shows_how_the_real_data_is_read(shared, cli, tmp_path, monkeypatch):
+    published = shared / "data/native/hetrec2011-lastfm-2k"
+    shutil.make_archive(tmp_path / published.name, "zip", published)
+    monkeypatch.setenv("CONNECTIONMIND_CACHE", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    steps = re.findall(
+        r"connectionmind ((?:check|split) [^\n]*)\n```\n\n```text\n(.*?)```", tutorial, re.S
+    )
+    assert len(steps) == 2
+    for command, shown in steps:
+        assert_shown(shown, cli(*command.split())[1])
 
 
 @pytest.mark.parametrize(

@@ -1,48 +1,78 @@
-"""Imports run one way, those inside functions and those for typing included."""
+"""The layout that docs/architecture.md describes, and the names that the package gives out."""
 
 import ast
 import importlib
+import inspect
 import re
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 from numba.core.dispatcher import Dispatcher
 
-PACKAGE = Path(__file__).parent.parent / "connectionmind"
-ORDER = [
-    "errors", "support", "datasets", "graphs", "exploration", "students", "policies", "training", "storage", "answers",
-    "recommender", "tasks", "evaluation", "serving", "cli", "__main__",
-]  # fmt: skip
+import connectionmind
+
+ROOT = Path(__file__).parent.parent
+PACKAGE = ROOT / "connectionmind"
+MODULES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        file.read_text(encoding="utf-8")
+    )
+    for file in PACKAGE.rglob("*.py")
+}
 
 
-def unit_of(file):
-    return file.relative_to(PACKAGE).parts[0].removesuffix(".py")
-
-
-def imported_by(file):
-    names = []
-    for node in ast.walk(ast.parse(file.read_text())):
+def imported_by(module):
+    """Inside functions and for typing too."""
+    names = set()
+    for node in ast.walk(MODULES[module]):
         if isinstance(node, ast.ImportFrom):
             assert not node.level
-            names += [f"{node.module}.{alias.name}" for alias in node.names]
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                names.add(submodule if submodule in MODULES else node.module)
         elif isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("connectionmind.")}
+            names.update(alias.name for alias in node.names)
+    return names & MODULES.keys()
 
 
-def test_every_unit_has_its_place():
-    assert {unit_of(file) for file in PACKAGE.rglob("*.py")} == {*ORDER, "__init__"}
+def test_no_modules_import_each_other():
+    TopologicalSorter({module: imported_by(module) for module in MODULES}).prepare()
 
 
-@pytest.mark.parametrize("unit", ORDER)
-def test_a_unit_knows_only_what_comes_before_it(unit):
-    imported = {
-        name
-        for file in PACKAGE.rglob("*.py")
-        if unit_of(file) == unit
-        for name in imported_by(file)
-    }
-    assert imported <= set(ORDER[: ORDER.index(unit) + 1])
+def test_a_package_imports_only_those_above_it_in_the_manual():
+    manual = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    table = manual.partition("## Packages")[2].partition("\n## ")[0]
+    order = ["errors", *re.findall(r"^\| `(\w+)", table, re.M), "__main__"]
+    for module in MODULES.keys() - {"connectionmind"}:
+        place = order.index(module.split(".")[1])
+        for imported in imported_by(module):
+            assert order.index(imported.split(".")[1]) <= place, f"{module} imports {imported}"
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name
+        for tree in MODULES.values()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize("name", connectionmind.__all__)
+def test_a_public_call_describes_each_of_its_arguments(name):
+    public = getattr(connectionmind, name)
+    assert public.__doc__
+    calls = [public]
+    if inspect.isclass(public):
+        calls = [getattr(public, each) for each in vars(public) if not each.startswith("_")]
+    for call in calls:
+        if inspect.isfunction(call) or inspect.ismethod(call):
+            assert call.__doc__, call
+            for argument in inspect.signature(call).parameters.keys() - {"self"}:
+                assert f"{argument}:" in call.__doc__, (call, argument)
 
 
 def is_in_the_caches_digest(module_name):

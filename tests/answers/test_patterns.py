@@ -312,7 +312,7 @@ def test_search_takes_text_as_people_type_it(own_model):
         "acdc": "b",
         "the matrix": "c",
         "!!!": "d",
-    }  # noqa: RUF001
+    }
     for text, item in (typed | {"simon and garfunkel": "e"}).items():
         assert own_model.search(text)[0].name == f"item:{item}"
     assert own_model.search("User member-10")[0].name == "user:member-10"

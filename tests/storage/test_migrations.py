@@ -13,10 +13,12 @@ from connectionmind import Dataset, Interaction, Recommender
 from connectionmind.datasets.earlier_formats import migrated
 from connectionmind.datasets.meanings import DISLIKE
 from connectionmind.errors import ModelError
+from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs.changes import removals_in
 from connectionmind.storage import migrations
+from connectionmind.storage.absorbing import absorb
 from connectionmind.storage.journal import Journal, _digest
-from tests.support import items
+from tests.support import check_paths, items
 
 
 @pytest.fixture
@@ -55,12 +57,15 @@ def test_format_1_is_upgraded_by_its_command_and_keeps_its_old_parts(stored, cli
         and "posted-user" in model.users()
         and "member-2" not in model.users()
     )
+    audit = Audit(absorb(model.model.dataset, entries))
+    kept = []
     for recorded in map(json.loads, (stored / "answers.jsonl").read_text().splitlines()):
-        answer = model.recommend(recorded["user"], route=recorded["route"]).to_dict()
-        assert (
-            answer.keys() >= recorded.keys()
-            and answer["items"][0].keys() >= recorded["items"][0].keys()
-        )
+        answer = model.recommend(recorded["user"], 30, recorded["route"])
+        kept += [entry["item"] in items(answer) for entry in recorded["items"]]
+        for entry in answer[:10]:
+            assert check_paths(audit, answer.user, entry.item, entry.paths)
+    # It is trained anew, so its lists differ. By chance a tenth of the items would be kept.
+    assert sum(kept) > len(kept) / 2
 
     model.save(folder)
     assert old_parts.exists() and (folder / "manifest.format-1.json").read_text() == old_manifest

@@ -34,7 +34,7 @@ from tests.support import SMALL_LLM, write_tiny_llm
 from tests.tasks.plans.support import ERRANDS, PLANS, errands
 
 ON_CPU = {"dtype": "float32", "enforce_eager": True, "gpu_memory_utilization": 0.2}
-# The `vllm` command looks up its version under that name, and the CPU build is installed under another.
+# The `vllm` command looks up its version under that name, and the CPU build has another.
 VLLM_COMMAND = """
 import importlib.metadata as metadata
 version = metadata.version
@@ -95,7 +95,7 @@ def vllm_serve(policy):
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager"
     options += f" --max-model-len {CONTEXT} --gpu-memory-utilization 0.2 --served-model-name served"
-    # Only whole blocks are reused, and these prompts are shorter than the 128 tokens of the CPU build's default one.
+    # Only whole blocks are reused, and these prompts are shorter than the default of 128 tokens.
     options += " --block-size 32"
     command = [sys.executable, "-c", VLLM_COMMAND, "serve", policy, *options.split()]
     command += ["--override-generation-config", '{"temperature": 0, "max_new_tokens": 256}']
@@ -124,14 +124,9 @@ def test_an_endpoint_as_the_models_own_policy_and_as_a_chat_model(
             "policy",
         ]
         with urllib.request.urlopen(f"{url}/metrics") as response:
-            assert (
-                float(
-                    re.search(
-                        r"^vllm:prefix_cache_hits_total\S* (\S+)", response.read().decode(), re.M
-                    )[1]
-                )
-                > 0
-            )
+            metrics = response.read().decode()
+        hits = re.search(r"^vllm:prefix_cache_hits_total\S* (\S+)", metrics, re.M)[1]
+        assert float(hits) > 0
 
         other = nudged(adapted())
         other.model = other.model.merge_and_unload()
@@ -248,7 +243,7 @@ def test_training_takes_its_rollouts_from_vllm(split, tmp_path, monkeypatch):
 
 
 def test_a_tekken_tokenizer_keeps_text_as_text(tmp_path):
-    """vLLM brings mistral-common, whose presence makes transformers choose another back end for such a folder."""
+    """vLLM brings mistral-common, with which transformers reads such a folder in another way."""
     (tmp_path / "tekken.json").write_bytes(
         (files("mistral_common") / "data/tekken_240911.json").read_bytes()
     )
