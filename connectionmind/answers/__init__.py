@@ -1,1 +1,1 @@
-"""From a request to what the caller gets: the walk that it starts, ranked items, their paths and their reasons."""
+"""From a request to its result: the walk, the ranked items, their paths and their reasons."""

@@ -1,4 +1,4 @@
-"""The users who are worth asking about an item."""
+"""A shortlist of the users who may like an item, so that only they need a walk."""
 
 import numpy as np
 
@@ -8,33 +8,61 @@ from connectionmind.graphs.schema import Kind, Relation, fan_out
 from connectionmind.support.arrays import among, relabel, strongest
 from connectionmind.support.compiled import Array
 
-R = Relation
-KIN = fan_out({Kind.ITEM: {R.CO_ITEM: 32, R.PREVIOUS: 16, R.SEMANTIC: 16, R.NEARBY: 8, R.OTHER: 8}})
-LABELS = fan_out({Kind.ITEM: {R.IN_CATEGORY: 2, R.TAGGED: 4, R.OTHER: 4}})
-LABELLED = fan_out(
+# How many edges of each relation are read.
+TO_RELATED_ITEMS = fan_out(
     {
-        kind: dict.fromkeys([R.IN_CATEGORY, R.TAGGED, R.OTHER], 8)
+        Kind.ITEM: {
+            Relation.CO_ITEM: 32,
+            Relation.PREVIOUS: 16,
+            Relation.SEMANTIC: 16,
+            Relation.NEARBY: 8,
+            Relation.OTHER: 8,
+        }
+    }
+)
+TO_LABELS = fan_out({Kind.ITEM: {Relation.IN_CATEGORY: 2, Relation.TAGGED: 4, Relation.OTHER: 4}})
+FROM_LABELS = fan_out(
+    {
+        kind: {Relation.IN_CATEGORY: 8, Relation.TAGGED: 8, Relation.OTHER: 8}
         for kind in Kind
         if kind > Kind.ITEM
     }
 )
 USERS_READ = 300
+FRIEND_VOTE = 0.5
 
 
 def likely_users(graph: Graph, item: int, count: int) -> Array:
-    """Those who like most of the item's kin for the length of their history, and those whose friends like it."""
+    """The `count` users with the most votes, of those who do not like the item already.
+
+    A user gets (1 + its users)^-0.25 for each related item that they like, and FRIEND_VOTE for
+    each friend who likes this one. The sum is divided by √(1 + the length of their history).
+    """
     origin = np.array([item])
-    kin, labels = graph.stored_edges(origin, KIN), graph.stored_edges(origin, LABELS).target
-    by_label = graph.stored_edges(labels[graph.kinds[labels] > Kind.ITEM], LABELLED).target
-    items = np.concatenate([kin.target, by_label])
-    items = items[graph.kinds[items] == Kind.ITEM]
-    owner, users = graph.neighbours(items, R.INTERACTED, USERS_READ)
-    friends = graph.neighbours(
-        graph.neighbours(origin, R.INTERACTED, USERS_READ)[1], R.FRIEND, USERS_READ
-    )[1]
-    pulls = np.append((graph.degrees(items) + 1)[owner] ** -0.25, np.full(len(friends), 0.5))
-    distinct, places = relabel(np.concatenate([users, friends]))
-    votes = np.bincount(places, pulls, len(distinct)) / np.sqrt(graph.degrees(distinct) + 1)
-    is_open = ~among(distinct, graph.neighbours(origin, R.INTERACTED, len(graph.kinds))[1])
-    is_private = len(distinct) and off_limits(graph, int(distinct[0]), origin)[0]
-    return distinct[:0] if is_private else distinct[is_open][strongest(votes[is_open], count)]
+    related = _related_items(graph, origin)
+    place_in_related, users = graph.neighbours(related, Relation.INTERACTED, USERS_READ)
+    _, fans = graph.neighbours(origin, Relation.INTERACTED, USERS_READ)
+    _, friends = graph.neighbours(fans, Relation.FRIEND, USERS_READ)
+
+    item_votes = (graph.degrees(related) + 1)[place_in_related] ** -0.25
+    friend_votes = np.full(len(friends), FRIEND_VOTE)
+    candidates, places = relabel(np.concatenate([users, friends]))
+    votes = np.bincount(places, np.append(item_votes, friend_votes), len(candidates))
+    scores = votes / np.sqrt(graph.degrees(candidates) + 1)  # [candidates]
+
+    is_private = len(candidates) and off_limits(graph, int(candidates[0]), origin)[0]
+    if is_private:
+        return candidates[:0]
+    _, all_fans = graph.neighbours(origin, Relation.INTERACTED, len(graph.kinds))
+    is_new = ~among(candidates, all_fans)
+    return candidates[is_new][strongest(scores[is_new], count)]
+
+
+def _related_items(graph: Graph, origin: Array) -> Array:
+    """Its neighbours, and the items that share a category, a tag or an entity with it."""
+    neighbours = graph.stored_edges(origin, TO_RELATED_ITEMS).target
+    labels = graph.stored_edges(origin, TO_LABELS).target
+    labels = labels[graph.kinds[labels] > Kind.ITEM]
+    labelled = graph.stored_edges(labels, FROM_LABELS).target
+    nodes = np.concatenate([neighbours, labelled])
+    return nodes[graph.kinds[nodes] == Kind.ITEM]

@@ -14,7 +14,7 @@ from connectionmind.training.settings import EARLIER_DEFAULT_POLICY, is_pretrain
 
 @dataclass(frozen=True)
 class Backends:
-    """Each is "transformers", "vllm" or a URL."""
+    """`policy` and `plans` are each "transformers", "vllm" or a URL."""
 
     policy: str
     chat_model: str | None
@@ -24,7 +24,8 @@ class Backends:
     def __post_init__(self) -> None:
         if self.chat_model and not is_url(self.policy):
             raise OptionError(
-                "a back end's model goes with the URL of its chat endpoint, as http://127.0.0.1:8001/v1"
+                "a back end's model goes with the URL of its chat endpoint, "
+                "as http://127.0.0.1:8001/v1"
             )
 
     @property
@@ -44,10 +45,9 @@ class Backends:
             from connectionmind.policies.llm.agent import ChatAgent
             from connectionmind.policies.llm.chat import Chat
 
-            return ChatAgent(
-                Chat(self.policy, self.chat_model, deadline, retries=2),
-                model.report["settings"]["titles"],
-            )
+            chat = Chat(self.policy, self.chat_model, deadline, retries=2)
+            return ChatAgent(chat, model.report["settings"]["titles"])
+
         from connectionmind.policies.llm.engines import check_backend
         from connectionmind.policies.llm.pretrained import TokenAgent
 
@@ -63,7 +63,10 @@ class Backends:
 
 
 def _fixed_rule_of(model: Model) -> AnyPolicy | None:
-    """Where validation kept 0.3.0's policy as it started, that gives the rule's logits, at many times the cost."""
+    """The rule that stands in for a policy of release 0.3.0 which training did not improve.
+
+    Such a policy gives the rule's logits, at many times the cost.
+    """
     if model.report["policy"] != EARLIER_DEFAULT_POLICY or not model.is_policy_validated:
         return None
     rules: dict[str, AnyPolicy] = {"rule": Rule(), **BASELINES}

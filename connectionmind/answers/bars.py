@@ -11,10 +11,12 @@ from connectionmind.graphs.privacy import off_limits
 class Bar(NamedTuple):
     cause: str
     title: str | None
+    """The item's title, or None if the user must not learn it."""
     reason: str = "Not offered"
 
 
 def bar_to(request: Request, item: int) -> Bar | None:
+    """The first rule that keeps the item out of the request's list, if any does."""
     walk = request.walk
     graph = walk.graph
     options = request.options
@@ -33,11 +35,8 @@ def bar_to(request: Request, item: int) -> Bar | None:
     if graph.nodes.own_id(item) == options.viewing:
         return Bar("it is the viewed item itself", title)
     if item in walk.start.seen and not restrictions.repeats and options.query is None:
-        return Bar(
-            "the user already has it, and this list leaves out repeats",
-            title,
-            "You have it already",
-        )
+        cause = "the user already has it, and this list leaves out repeats"
+        return Bar(cause, title, "You have it already")
     if item in restrictions.excluded:
         return Bar("the request excludes it", title)
     if restrictions.only is not None and item not in restrictions.only:

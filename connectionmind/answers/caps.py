@@ -8,7 +8,7 @@ from connectionmind.support.compiled import Array
 
 
 class Caps:
-    """For one list, which is filled from some of these `items`."""
+    """Counts the values that one list has used. The list is filled from some of `items`."""
 
     def __init__(self, caps: Mapping[str, int], attributes: Attributes, items: Array) -> None:
         self._caps = caps
@@ -17,7 +17,10 @@ class Caps:
 
     def take(self, item: int) -> bool:
         """Count the item, unless that would break a cap."""
-        own = [(name, value) for name in self._caps for value in self._values[name].get(item, ())]
+        own = []
+        for name in self._caps:
+            for value in self._values[name].get(item, ()):
+                own.append((name, value))
         fits = all(self._used[name, value] < self._caps[name] for name, value in own)
         if fits:
             self._used.update(own)

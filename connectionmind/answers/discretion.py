@@ -1,4 +1,4 @@
-"""Which paths a user may be shown: none that rests on a single other person, unless that is a friend."""
+"""Which paths a user may be shown: none that rests on one other person, unless that is a friend."""
 
 import numpy as np
 
@@ -16,38 +16,42 @@ USES_TAG = np.int16(Relation.USES_TAG)
 
 @compiled
 def shareable_paths(graph: Snapshot, user: np.int32, hops: Array, lengths: Array) -> Array:
-    """[items, paths]. An item's paths through strangers stand together if they look alike without the ids."""
+    """[items, paths] whether the user may see each path.
+
+    None of its edges may rest on one person. A path through a stranger also needs company: another
+    path to the item, through someone else, that looks the same once the ids are hidden.
+    """
     liked = _table_of_likes(graph, user)
     kinds = graph.kinds
     shareable = np.zeros(lengths.shape, np.bool_)
-    is_sound = np.empty(hops.shape[1], np.bool_)
-    strangers = np.empty(hops.shape[1], np.int32)  # the last one on each path
-    looks = np.empty(
-        (hops.shape[1], hops.shape[2]), np.int64
-    )  # each hop's relation and target, but for a stranger
+
+    # Room for the work on one item's paths.
+    most_paths = hops.shape[1]
+    most_hops = hops.shape[2]
+    is_sound = np.empty(most_paths, np.bool_)
+    strangers = np.empty(most_paths, np.int32)  # the last one on each path
+    looks = np.empty((most_paths, most_hops), np.int64)  # each hop's relation and visible target
     for item in range(len(hops)):
-        for path in range(hops.shape[1]):
+        for path in range(most_paths):
             is_sound[path] = lengths[item, path] > 0
             strangers[path] = NONE
-            for place in range(hops.shape[2]):
+            for place in range(most_hops):
                 looks[path, place] = NONE
                 if place < lengths[item, path]:
                     hop = hops[item, path, place]
                     is_sound[path] &= not _rests_on_one_person(graph, hop, liked)
-                    is_stranger = kinds[hop.target] == USER and (
-                        hop.relation != FRIEND or place > 0
-                    )
-                    if is_stranger:
+                    is_to_a_friend = hop.relation == FRIEND and place == 0
+                    looks[path, place] = i64(hop.relation) << 32
+                    if kinds[hop.target] == USER and not is_to_a_friend:
                         strangers[path] = hop.target
-                    looks[path, place] = (i64(hop.relation) << 32) + (
-                        0 if is_stranger else hop.target + 1
-                    )
+                    else:
+                        looks[path, place] += hop.target + 1
 
-        for path in range(hops.shape[1]):
+        for path in range(most_paths):
             has_company = strangers[path] == NONE
-            for other in range(hops.shape[1]):
+            for other in range(most_paths):
                 is_alike = is_sound[other] & (strangers[other] != strangers[path])
-                for place in range(hops.shape[2]):
+                for place in range(most_hops):
                     is_alike &= looks[other, place] == looks[path, place]
                 has_company |= is_alike
             shareable[item, path] = is_sound[path] & has_company
@@ -75,12 +79,17 @@ def _table_of_likes(graph: Snapshot, user: np.int32) -> Array:
 
 @inner
 def _rests_on_one_person(graph: Snapshot, hop: Record, liked: Array) -> bool:
-    """Of an edge whose weight counts people. The user may be one of them."""
+    """Whether an edge whose weight counts people has too few of them besides the user.
+
+    The user is taken to be one of them wherever their likes make that possible.
+    """
     likes_source = liked[slot_of(liked, hop.source), 0] != NONE
     likes_target = liked[slot_of(liked, hop.target), 0] != NONE
     if hop.relation in BY_WITNESSES:
-        return hop.weight - (likes_source and likes_target) < FEWEST_PEOPLE
-    if hop.relation == TAGGED and hop.weight - (likes_source or likes_target) < FEWEST_PEOPLE:
+        own_part = 1 if likes_source and likes_target else 0
+        return hop.weight - own_part < FEWEST_PEOPLE
+    own_part = 1 if likes_source or likes_target else 0
+    if hop.relation == TAGGED and hop.weight - own_part < FEWEST_PEOPLE:
         tag = hop.source if graph.kinds[hop.source] > graph.kinds[hop.target] else hop.target
         item = hop.target if tag == hop.source else hop.source
         # A tag that no user gave is a fact of the catalogue, and so is any tag of a posted item.

@@ -9,53 +9,83 @@ from itertools import compress
 from typing import Any, ClassVar
 
 from connectionmind.answers.drawing import paths_svg
-from connectionmind.answers.results import HOP_COLUMNS, Hop, as_dicts, hop_row, nodes_on, shared
-from connectionmind.answers.tables import Tabular
+from connectionmind.answers.results import (
+    HOP_COLUMNS,
+    Hop,
+    as_dicts,
+    hop_row,
+    nodes_on,
+    paths_for_end_user,
+)
+from connectionmind.answers.tables import Row, Tabular
 
 UNUSED = "The graph also joins the two as follows. The answer does not rest on these paths."
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Tabular):
-    """Its frame has a row for each hop."""
+    """Why an item is, or is not, in a user's list.
+
+    Read `standing` first. The frame has a row for each hop of `paths` and `unused_paths`, and a
+    notebook draws them.
+    """
 
     _COLUMNS: ClassVar = {"path": int, "is_used": bool, **HOP_COLUMNS}
 
     user: str
+    """The user's id."""
     item: str
+    """The item's id."""
     title: str | None
+    """The item's title, unless it has none or is somebody else's private place."""
     route: str
+    """What made the list: `"policy"`, `"student"`, `"viewing"`, `"related"` or `"query"`."""
     rank: int | None
-    """Its place among the items that were ranked for the request; None if it is not one of them."""
+    """The item's place among all that were ranked, from 1, or `None` if it was not ranked."""
     standing: str
-    """The verdict, and then its causes and any remedy that works."""
+    """The verdict, its causes, and a remedy if one was found to work."""
     reason: str
-    """For a listed item the very one that its answer has, as are the paths."""
+    """The reason for the user. A listed item has the very one that it has in its answer."""
     paths: list[list[Hop]]
-    """Those that add to its score."""
+    """The paths that support the item. A listed item has the very ones of its answer."""
     fallback: str | None = None
+    """Why the student answered in the policy's place, if it did."""
     shareable: tuple[bool, ...] = ()
+    """For each of `paths`, whether the user may see it once strangers' ids are hidden."""
     rank_by_evidence: int | None = None
-    """Where a language model had a part in `rank`: the place that the ranker alone gives it."""
+    """The place that the ranker alone gives the item, if a language model had a part in `rank`."""
     verdict: str = ""
     """One line, which begins with "Yes" or "No"."""
     is_listed: bool = False
+    """Whether the item is in the list, or with an `offset` on an earlier page of it."""
     path_shares: list[float] = field(default_factory=list)
+    """Each path's share of what all paths add to the score, or empty if that was not measured."""
     unused_paths: list[list[Hop]] = field(default_factory=list)
-    """Where it has no `paths`, the shortest connections. They are true, and are no evidence."""
+    """The shortest connections to the user, if the item has no `paths`.
+
+    They are true, but the answer does not rest on them.
+    """
     unused_shareable: tuple[bool, ...] = ()
+    """For each of `unused_paths`, whether the user may see it once strangers' ids are hidden."""
     asked: Mapping[str, Any] = field(default_factory=dict)
-    """The length of the list, and each other option that was given."""
+    """The length of the list as `k`, and each other option that was given."""
     change: str | None = None
-    """With `since`: how its rank has changed, and what else has."""
+    """With `since`, how the item's rank has changed, and what else has."""
     earlier: Explanation | None = None
-    """With `since`: its explanation then, if the model knew the user and the item."""
+    """With `since`, the explanation as it was then, if the model knew the user and the item."""
     titles: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Of the nodes on its paths."""
+    """The titles of the nodes on its paths, by node name."""
 
     def for_end_user(self) -> Explanation:
-        paths = shared(self.paths, self.shareable)
-        unused = shared(self.unused_paths, self.unused_shareable)
+        """Give the view that the user may see.
+
+        Returns:
+            A copy with only the shareable paths. In them, strangers are named `"user:?"`, and
+                only the user's own edges keep their amounts and times.
+        """
+        paths = paths_for_end_user(self.paths, self.shareable)
+        unused = paths_for_end_user(self.unused_paths, self.unused_shareable)
+        shown = nodes_on(paths + unused)
         return replace(
             self,
             paths=paths,
@@ -64,16 +94,18 @@ class Explanation(Tabular):
             unused_paths=unused,
             unused_shareable=(True,) * len(unused),
             earlier=self.earlier and self.earlier.for_end_user(),
-            titles={
-                name: self.titles[name] for name in nodes_on(paths + unused) if name in self.titles
-            },
+            titles={name: self.titles[name] for name in shown if name in self.titles},
         )
 
     def to_dict(self) -> dict[str, Any]:
-        known = {
-            name: value for name, value in vars(self).items() if not name.endswith("shareable")
-        }
-        return known | {
+        """Give the explanation as JSON can hold it.
+
+        Returns:
+            Its fields, without `shareable` and `unused_shareable`.
+        """
+        fields = dict(vars(self))
+        del fields["shareable"], fields["unused_shareable"]
+        return fields | {
             "paths": as_dicts(self.paths),
             "unused_paths": as_dicts(self.unused_paths),
             "earlier": self.earlier and self.earlier.to_dict(),
@@ -81,30 +113,30 @@ class Explanation(Tabular):
 
     @property
     def request_in_words(self) -> str:
-        """As in "top 10; where: category=Museum"."""
-        options = [
-            f"{name}: {_in_words(value)}" for name, value in self.asked.items() if name != "k"
-        ]
-        return "; ".join([f"top {self.asked['k']}", *options]) if self.asked else ""
+        """What was asked, as in `"top 10; where: category=Museum"`."""
+        if not self.asked:
+            return ""
+        parts = [f"top {self.asked['k']}"]
+        for name, value in self.asked.items():
+            if name != "k":
+                parts.append(f"{name}: {_in_words(value)}")
+        return "; ".join(parts)
 
     @property
     def _heading(self) -> str:
         return f"{self.title or self.item} for user {self.user}? {self.verdict}"
 
-    def _rows(self) -> list[tuple[Any, ...]]:
-        paths = enumerate(self.paths + self.unused_paths, 1)
-        return [
-            (number, number <= len(self.paths), *hop_row(hop, self.titles))
-            for number, path in paths
-            for hop in path
-        ]
+    def _rows(self) -> list[Row]:
+        rows: list[Row] = []
+        for number, path in enumerate(self.paths + self.unused_paths, 1):
+            is_used = number <= len(self.paths)
+            rows += [(number, is_used, *hop_row(hop, self.titles)) for hop in path]
+        return rows
 
     def _repr_html_(self) -> str:
-        sentences = [
-            self.standing,
-            self.change,
-            f"{self.reason}." if self.is_listed or self.paths else None,
-        ]
+        sentences = [self.standing, self.change]
+        if self.is_listed or self.paths:
+            sentences.append(f"{self.reason}.")
         parts = [f"<p><b>{escape(self.title or self.item)}</b>, for user {escape(self.user)}</p>"]
         parts += [f"<p>{escape(sentence)}</p>" for sentence in sentences if sentence]
         parts.append(paths_svg(self.paths, self.titles))
@@ -113,7 +145,9 @@ class Explanation(Tabular):
         return "".join(parts)
 
 
-def _in_words(value: Any) -> str:
+def _in_words(value: object) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{name} = {_in_words(each)}" for name, each in value.items())
-    return ", ".join(map(_in_words, value)) if isinstance(value, list | tuple) else str(value)
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_in_words, value))
+    return str(value)

@@ -1,7 +1,7 @@
-"""For an item of whose paths nothing can be named: one of the user's own tags, on the user's side of such a path.
+"""Naming one of the user's own tags, for an item on whose paths nothing else can be named.
 
-That tells the user only of their own records. The tag marks several of their items and is common, so it points to
-nobody.
+The tag lies on the user's side of such a path, so it tells them only of their own records. It
+marks several of their items and is common, so it points to nobody.
 """
 
 import numpy as np
@@ -20,8 +20,9 @@ from connectionmind.support.compiled import Array, inner
 
 OWN_TAGS_READ = i64(512)
 FEWEST_GIVINGS = 3
+"""The user must have given the tag so many times."""
 FEWEST_USERS = 6
-"""The user and five others."""
+"""So many people must use it: the user and five others."""
 USER = Kind.USER.value
 ITEM = Kind.ITEM.value
 
@@ -34,10 +35,9 @@ def interests_of(graph: Snapshot, user: np.int32) -> Array:
     interests = new_table(min(entry.length, OWN_TAGS_READ))
     for edge in read(graph, user, entry, OWN_TAGS_READ, np.empty(OWN_TAGS_READ, np.uint64)):
         tag = part.target[edge]
-        is_common = (
-            part.weight[edge] >= FEWEST_GIVINGS
-            and list_of(graph, tag, USES_TAG).length >= FEWEST_USERS
-        )
+        if part.weight[edge] < FEWEST_GIVINGS:
+            continue
+        is_common = list_of(graph, tag, USES_TAG).length >= FEWEST_USERS
         if is_common and graph.name_codes[tag]:
             slot = slot_of(interests, tag)
             interests[slot, 0] = tag
@@ -54,7 +54,7 @@ def interest_on(graph: Snapshot, user: np.int32, path: Array, interests: Array) 
     for hop in path:
         if interests[slot_of(interests, hop.source), 0] != NONE:
             return i64(hop.source)
-    marks = np.zeros(len(interests))
+    marks = np.zeros(len(interests))  # for each slot of the table
     first = path[0].target
     if graph.kinds[first] == ITEM and graph.flags[first] & PRIVATE == 0:
         _add_marks(marks, graph, first, 1.0, interests)
@@ -69,7 +69,8 @@ def interest_on(graph: Snapshot, user: np.int32, path: Array, interests: Array) 
                 _add_marks(marks, graph, own[place], telling[place], interests)
     best = 0
     for slot in range(len(marks)):
-        best = slot if marks[slot] > marks[best] else best
+        if marks[slot] > marks[best]:
+            best = slot
     return i64(interests[best, 0] if marks[best] > 0 else NONE)
 
 

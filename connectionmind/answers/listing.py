@@ -20,7 +20,10 @@ from connectionmind.support.compiled import Array
 
 def ranking(walk: Walk, restrictions: Restrictions, k: int) -> Ranking:
     """The best `k` candidates that are allowed."""
-    graph, user, owned = walk.graph, walk.user, restrictions.owned
+    graph = walk.graph
+    user = walk.user
+    owned = restrictions.owned
+    # Some items must be ranked even if the walk did not reach them.
     if restrictions.only is not None or (restrictions.is_narrow and len(walk.start.popular)):
         walk.reach(restrictions.candidates(graph, user))
     if owned:
@@ -28,25 +31,33 @@ def ranking(walk: Walk, restrictions: Restrictions, k: int) -> Ranking:
     allowed = restrictions.allows(graph, user, walk.items)
     if not owned and not restrictions.caps:
         return walk.ranking(allowed, k)
+
+    # A cap may pass over any number of items, so it needs them all.
     depth = len(walk.items) if restrictions.caps else k
-    places, chances = (
-        _with_repeats(walk, allowed, owned, depth) if owned else walk.ranking(allowed, depth)
-    )
+    if owned:
+        places, chances = _with_repeats(walk, allowed, owned, depth)
+    else:
+        places, chances = walk.ranking(allowed, depth)
     best = restrictions.best(walk.items[places], chances, k)
     return Ranking(places[best], chances[best])
 
 
 def _with_repeats(walk: Walk, allowed: Array, owned: Owned, k: int) -> tuple[Array, Array]:
-    """Each item that the user has gets its own chance, and the best `k` new items share what is left."""
+    """Each item that the user has gets its own chance, and the new items share what is left.
+
+    Returns the places and chances of the best `k` new items and of all the repeats.
+    """
     is_new = walk.is_new
     new = walk.ranking(allowed & is_new, k)
     repeats = walk.ranking(allowed & ~is_new, len(walk.items))
-    left = (1 - owned.chances.sum()) * bool(len(new.places))
-    # The ranker knows only of new items. It merely orders the repeats that have no chance of their own.
-    again = sum_by_key(walk.items[repeats.places], *owned) + 1e-30 * repeats.chances
-    return np.append(new.places, repeats.places), np.append(left * new.chances, again) / (
-        left + again.sum() + 1e-300
-    )
+    left_for_new = (1 - owned.chances.sum()) * bool(len(new.places))  # 0 if there are none
+    # The ranker is trained on new items, so among repeats its chances only break ties.
+    own_chances = sum_by_key(walk.items[repeats.places], *owned)
+    repeat_chances = own_chances + 1e-30 * repeats.chances
+    places = np.append(new.places, repeats.places)
+    chances = np.append(left_for_new * new.chances, repeat_chances)
+    total = left_for_new + repeat_chances.sum() + 1e-300
+    return places, chances / total
 
 
 def recommendations(
@@ -55,24 +66,31 @@ def recommendations(
     places, chances = ranking(walk, restrictions, k)
     items = walk.items[places]
     listed = cited(walk, items, chances, paths_of(walk, places), ranked_by)
-    return listed if len(listed) == k else listed + rest_of_list(walk, restrictions, items, k)
+    if len(listed) == k:
+        return listed
+    return listed + rest_of_list(walk, restrictions, items, k)
 
 
 def rest_of_list(
     walk: Walk, restrictions: Restrictions, taken: Array, k: int
 ) -> list[Recommendation]:
-    """Where the walk reached fewer than `k`: what people with the user's traits like, and then popular items."""
-    graph, listed = walk.graph, list[Recommendation]()
+    """What fills a list of the `taken` items up to `k`.
+
+    A user without history first gets what people with their traits like. Popular items follow.
+    """
+    graph = walk.graph
+    listed: list[Recommendation] = []
     if len(taken) >= k or restrictions.only is not None:
         return listed
 
     def fitting(items: Array) -> Array:
-        """The places of those that complete the list."""
+        """The places of the first of these items that complete the list."""
         free = np.flatnonzero(~among(items, taken) & restrictions.allows(graph, walk.user, items))
+        # The taken items go first, so that they count towards the caps.
         ordered = np.append(taken, items[free])
-        return free[
-            restrictions.best(ordered, -np.arange(len(ordered)), k)[len(taken) :] - len(taken)
-        ]
+        falling_scores = -np.arange(len(ordered))
+        kept = restrictions.best(ordered, falling_scores, k)
+        return free[kept[len(taken) :] - len(taken)]
 
     if not len(walk.profile.history):
         items, support_of = liked_by_peers(graph, walk.user)
@@ -80,12 +98,14 @@ def rest_of_list(
         paths = Paths.of(list(map(support_of, places)))
         listed += cited(walk, items[places], np.zeros(len(places)), paths, "traits")
         taken = np.append(taken, items[places])
-    # The head of the popular items nearly always fills the list, and a large catalogue has very many.
+
+    # The most popular items nearly always fill the list, so a large catalogue is seldom searched.
     items = graph.popular[: 2 * (k + len(walk.start.seen))]
-    if len(places := fitting(items)) < k - len(taken):
+    places = fitting(items)
+    if len(places) < k - len(taken):
         # Under a filter, an item that nobody has used yet still qualifies.
-        unused = graph.of_kind(Kind.ITEM) if restrictions.is_narrow else graph.popular[:0]
-        items = np.append(graph.popular, unused[~among(unused, graph.popular)])
+        others = graph.of_kind(Kind.ITEM) if restrictions.is_narrow else graph.popular[:0]
+        items = np.append(graph.popular, others[~among(others, graph.popular)])
         places = fitting(items)
     pathless = Paths.of([Support([], [])] * len(places))
     return listed + cited(walk, items[places], np.zeros(len(places)), pathless, "popularity")
@@ -94,12 +114,16 @@ def rest_of_list(
 def in_context(
     walk: Walk, items: Array, scores: Array, own: Sequence[list[Path]], ranked_by: str
 ) -> list[Recommendation]:
-    """For items that another ranker chose. The request's `own` paths come first, and the walk's fill the room left."""
+    """Cites items that another ranker chose: the request's `own` paths, and then the walk's."""
     supports = []
     for paths, usual in zip(own, supports_of(walk, walk.reach(items)), strict=True):
-        # A usual path through a node that the request already leads to would say the same thing twice.
-        opened = {path[0].target for path in paths}
-        supports.append(
-            Support([*paths, *(path for path in usual.paths if path[0].target not in opened)], [])
-        )
+        # A usual path through a node that the request leads to would say the same thing twice.
+        first_nodes = {path[0].target for path in paths}
+        others = [path for path in usual.paths if path[0].target not in first_nodes]
+        supports.append(Support([*paths, *others], []))
     return cited(walk, items, scores, Paths.of(supports), ranked_by)
+
+
+def numbers_of(walk: Walk, entries: Sequence[Recommendation]) -> Array:
+    """The nodes of these items."""
+    return np.array(walk.graph.nodes.known("item", [entry.item for entry in entries]), np.int32)

@@ -9,9 +9,9 @@ import numpy as np
 
 from connectionmind.answers.browsing import Node, node_at
 from connectionmind.answers.citing import to_hops
-from connectionmind.answers.results import STRANGER, Hop, path_for_end_user
+from connectionmind.answers.results import STRANGER, Hop, as_dicts, path_for_end_user
 from connectionmind.answers.strangers import are_strangers, sound_paths
-from connectionmind.answers.tables import Tabular
+from connectionmind.answers.tables import Row, Tabular
 from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
 from connectionmind.graphs.graph import Graph
@@ -28,35 +28,51 @@ Order = Literal["count", "weight"]
 
 @dataclass(frozen=True)
 class Match:
+    """One node that a pattern leads to."""
+
     node: Node
+    """The node."""
     count: int
-    """Of its paths."""
+    """How many of the pattern's paths lead to it."""
     paths: list[list[Hop]]
-    """The strongest few."""
+    """The strongest of those paths, up to three."""
     weight: float | None = None
-    """The summed weights of its paths' last hops, such as plays."""
+    """The summed weights of all its paths' last hops, such as plays.
+
+    It is `None` if it has no paths, or if an end user may not see those weights.
+    """
 
 
 @dataclass(frozen=True, repr=False)
 class Matches(Tabular):
+    """A page of the results of a pattern. Its frame has a row for each."""
+
     _COLUMNS: ClassVar = {"node": str, "title": str, "count": int, "weight": float}
 
     matches: list[Match]
+    """The results on this page, best first."""
     nodes: int
+    """How many nodes matched, on all pages."""
     paths: int
+    """How many paths lead to those nodes."""
     is_complete: bool
-    """False if the search was cut off; the counts are then lower bounds."""
+    """False if the search was cut off, in which case the counts are lower bounds."""
     note: str | None = None
     """Why the pattern, or a part of it, matches nothing."""
     hidden: int = 0
     """For an end user, how many of the `nodes` are strangers, who are not listed."""
 
     def to_dict(self) -> dict[str, Any]:
-        def of(match: Match) -> dict[str, Any]:
-            paths = [[hop.to_dict() for hop in path] for path in match.paths]
-            return vars(match) | {"node": vars(match.node), "paths": paths}
+        """Give the results as JSON can hold them.
 
-        return vars(self) | {"matches": list(map(of, self.matches))}
+        Returns:
+            Its fields, with each match, node and hop as a dictionary.
+        """
+        listed = [
+            vars(match) | {"node": vars(match.node), "paths": as_dicts(match.paths)}
+            for match in self.matches
+        ]
+        return vars(self) | {"matches": listed}
 
     @property
     def _heading(self) -> str:
@@ -64,7 +80,7 @@ class Matches(Tabular):
         counts = f"Found {at_least}{self.nodes:,} nodes on {at_least}{self.paths:,} paths"
         return f"{counts}. {self.note}" if self.note else counts
 
-    def _rows(self) -> list[tuple[Any, ...]]:
+    def _rows(self) -> list[Row]:
         return [
             (match.node.name, match.node.title, match.count, match.weight) for match in self.matches
         ]
@@ -115,59 +131,69 @@ def matches(live: LiveState, question: PatternQuestion) -> Matches:
                 return Matches([], 0, 0, True, f"{name} came after {question.as_of}.")
 
     graph = state.graph
-    matcher = Matcher(
-        graph, start, lambda: state.model.dataset.tags, sound_paths if question.end_user else None
-    )
-    trails, results = matcher.matched(parts, graph.nodes.number(end) if end else None)
-    is_named = not is_every(graph, (not parts[0].is_negated and parts[0].origin) or start)
-    listed, nodes, hidden = _ranked(graph, trails, results, question, is_named)
-    return Matches(
-        listed, nodes, len(results), trails.is_complete, " ".join(matcher.notes) or None, hidden
-    )
+    path_filter = sound_paths if question.end_user else None
+    matcher = Matcher(graph, start, lambda: state.model.dataset.tags, path_filter)
+    end_node = graph.nodes.number(end) if end else None
+    trails, results = matcher.matched(parts, end_node)
+
+    # The first part may begin at a node of its own.
+    origin = start if parts[0].is_negated else (parts[0].origin or start)
+    has_one_origin = not is_every(graph, origin)
+    listed, nodes, hidden = _ranked(graph, trails, results, question, has_one_origin)
+    note = " ".join(matcher.notes) or None
+    return Matches(listed, nodes, len(results), trails.is_complete, note, hidden)
 
 
 def _as_named(graph: Graph, typed: str) -> str:
+    """A name that the graph has is taken as it is. Any other is read as in a pattern."""
     return typed if typed in graph.nodes else node_named(typed)
 
 
 def _ranked(
-    graph: Graph, trails: Trails, results: Array, question: PatternQuestion, is_named: bool
+    graph: Graph, trails: Trails, results: Array, question: PatternQuestion, has_one_origin: bool
 ) -> tuple[list[Match], int, int]:
-    """The page that was asked for, how many nodes there are, and how many of them are hidden."""
+    """The page that was asked for, how many nodes there are, and how many of them are hidden.
+
+    `results` is [paths], the node that each path counts for.
+    """
     nodes, node_of_path, counts = np.unique(results, return_inverse=True, return_counts=True)
-    strengths = trails.strengths
-    last_weights = (
-        np.nan_to_num(trails.hops(-1).weight) if trails.layers else np.zeros(len(results))
-    )
-    weights = np.bincount(node_of_path, last_weights, len(nodes))
+    strengths = trails.strengths  # [paths]
+    last_weights = np.zeros(len(results))  # [paths]
+    if trails.layers:
+        last_weights = np.nan_to_num(trails.hops(-1).weight)
+    weights = np.bincount(node_of_path, last_weights, len(nodes))  # [nodes]
+    total_strengths = np.bincount(node_of_path, strengths, len(nodes))  # [nodes], to break ties
     first_key = weights if question.order == "weight" else counts
-    order = np.lexsort((-np.bincount(node_of_path, strengths, len(nodes)), -first_key))
+    order = np.lexsort((-total_strengths, -first_key))
     if question.end_user:
-        is_hidden = (
-            are_strangers(graph, trails, is_named) & (trails.stops == results[:, None])
-        ).any(axis=1)
-        order = order[~np.isin(nodes[order], results[is_hidden])]
+        is_stranger = are_strangers(graph, trails, has_one_origin)  # [paths, stops]
+        is_result = trails.stops == results[:, None]  # [paths, stops]
+        hidden = results[(is_stranger & is_result).any(axis=1)]
+        order = order[~np.isin(nodes[order], hidden)]
 
     listed = []
     for place in order[question.offset : question.offset + question.limit].tolist():
         own = np.flatnonzero(node_of_path == place)
-        paths = to_hops(graph, trails.take(own[strongest(strengths[own], PATHS_SHOWN)]).paths())
+        shown = own[strongest(strengths[own], PATHS_SHOWN)]
+        paths = to_hops(graph, trails.take(shown).paths())
         weight = round(float(weights[place]), 3) if trails.layers else None
         if question.end_user:
-            paths = [_without_strangers(path, is_named) for path in paths]
-            weight = weight if paths and paths[0][-1].weight is not None else None
+            paths = [_without_strangers(path, has_one_origin) for path in paths]
+            # A sum of weights that the user may not see is hidden with them.
+            if not paths or paths[0][-1].weight is None:
+                weight = None
         listed.append(Match(node_at(graph, int(nodes[place])), int(counts[place]), paths, weight))
     return listed, len(nodes), len(nodes) - len(order)
 
 
-def _without_strangers(path: list[Hop], is_named: bool) -> list[Hop]:
-    if is_named or not path[0].source.startswith("user:"):
+def _without_strangers(path: list[Hop], has_one_origin: bool) -> list[Hop]:
+    if has_one_origin or not path[0].source.startswith("user:"):
         return path_for_end_user(path)
-    hidden = [
-        hop._replace(target=STRANGER) if hop.target.startswith("user:") else hop for hop in path
-    ]
-    sources = [STRANGER, *(hop.target for hop in hidden)]
-    return [
-        hop._replace(source=source, weight=None, time=None)
-        for hop, source in zip(hidden, sources, strict=False)
-    ]
+    # The pattern starts from every user, so even the first one is a stranger.
+    shown = []
+    source = STRANGER
+    for hop in path:
+        target = STRANGER if hop.target.startswith("user:") else hop.target
+        shown.append(hop._replace(source=source, target=target, weight=None, time=None))
+        source = target
+    return shown

@@ -1,7 +1,8 @@
 """A plain answer of the built-in student or policy, in one compiled call.
 
-It calls the functions that a Walk, the ranker and the citing call one at a time, where passing their arrays through
-Python takes as long as their work. A test holds the two ways to the same answers.
+Otherwise a Walk, the ranker and `citing` call the same functions one at a time, and passing their
+arrays through Python takes as long as their work. A test checks that both ways give the same
+answers.
 """
 
 import numpy as np
@@ -40,20 +41,21 @@ from connectionmind.students.shortlist import shortlist
 from connectionmind.support.arrays import f32, i64, is_among, strongest_few
 from connectionmind.support.compiled import Array, compiled, inner
 
-BUILT_IN = GraphStudent, Guided, GraphPolicy
-"""A subclass may answer otherwise."""
+BUILT_IN_MODELS = GraphStudent, Guided, GraphPolicy
+"""Exactly these types, since a subclass may answer otherwise."""
 
 
 def in_one_call(
     environment: Environment, policy: AnyPolicy, user: int, k: int, route: str
 ) -> list[Recommendation] | None:
-    """None where it takes more than this call. `policy` is the environment's student, the graph model or the rule."""
+    """The user's best `k` new items, or None if they take more than this call.
+
+    `policy` is the environment's student, the graph language model or the rule.
+    """
     model = environment.ranker if type(policy) is Rule else policy
-    if (
-        not isinstance(model, GraphStudent | Guided)
-        or type(model) not in BUILT_IN
-        or type(model.ranker) is not GraphRanker
-    ):
+    if not isinstance(model, GraphStudent | Guided):
+        return None
+    if type(model) not in BUILT_IN_MODELS or type(model.ranker) is not GraphRanker:
         return None
     if not environment.has_built_in_features_only or k > SHORTLISTED_PLACES:
         return None
@@ -63,6 +65,7 @@ def in_one_call(
     if isinstance(model, Guided):
         reading = model.reading(environment.vectors, history_of(graph.compiled, node))
     uses_head = type(policy) is not Rule and not model.reads_by_the_rule
+    needs_paths = getattr(model, "needs_paths", False)
     items, chances, hops, lengths, shares, shareable, clauses, fames = _answer(
         graph.compiled,
         environment.tables,
@@ -72,7 +75,7 @@ def in_one_call(
         node,
         environment.budget,
         uses_head,
-        getattr(model, "needs_paths", False),
+        needs_paths,
         k,
     )
     if len(items) < k:
@@ -95,13 +98,17 @@ def _answer(
     uses_head: bool,
     needs_paths: bool,
     k: int,
-) -> tuple:
-    reading = Reading(state, item_gate, list_gate)  # as a tuple it would take longer to pass
+) -> tuple[Array, Array, Array, Array, Array, Array, Array, Array]:
+    """The fields of Grounds for the best `k` items, with those of Paths in the place of `paths`."""
+    # A Reading comes as three arrays, because numba takes longer to receive a tuple.
+    reading = Reading(state, item_gate, list_gate)
+
+    # 1. The start, which costs nothing of the budget.
     steps, history_length, waiting, own_lists, own_venues, seen, items = start(graph, user)
     history = steps[:history_length]
     profile = summarise(graph, tables, history)
 
-    # The lists that were read, in order.
+    # The first `count` rows are the lists that were read, in order. The user's own come first.
     lists = np.empty(len(own_lists) + budget.expansions, ACTION)
     features = np.zeros((len(lists), FEATURE_COUNT), f32)
     count = len(own_lists)
@@ -113,15 +120,18 @@ def _answer(
     )
     fitted = with_fit(lists[:count], features, messages, items, history)
 
-    for rounds in range(budget.depth):
+    # 2. The rounds.
+    for rounds_done in range(budget.depth):
         spent = count - len(own_lists)
         places, actions, offered, allowed = next_round(
-            graph, steps, history_length, waiting, budget, spent, rounds, uses_head
+            graph, steps, history_length, waiting, budget, spent, rounds_done, uses_head
         )
         if not allowed:
             break
-        if rounds:
+        if rounds_done:
             add_earlier_rounds(actions, offered, lists[:count], fitted, len(graph.relations_off))
+
+        # The rule takes the first actions, and a head those with the highest logits.
         chosen = np.arange(allowed)
         if uses_head:
             logits = head_logits(student.action_encoder, student.head, actions, offered)
@@ -139,7 +149,8 @@ def _answer(
         )
         fitted = with_fit(lists[:count], features, messages, items, history)
 
-        if rounds + 1 < budget.depth:
+        # The leading new items so far add their own lists to the next round's frontier.
+        if rounds_done + 1 < budget.depth:
             is_new = is_among(items, seen)
             for number in range(len(items)):
                 is_new[number] = not is_new[number]
@@ -150,28 +161,33 @@ def _answer(
             )
             scores = lifted(scores, listed, reading, lifts)
             read = _taken(places, chosen)
+            leading = _taken(items, listed)
             steps, waiting = go_on(
-                graph, user, steps, waiting, read, budget, _taken(items, listed), _doubles(scores)
+                graph, user, steps, waiting, read, budget, leading, _doubles(scores)
             )
 
-    is_offered = offered_to(graph, user, items, False)
+    # 3. The ranking. The ranker scores a shortlist, and the language model's state lifts each item.
+    is_offered = offered_to(graph, user, items, False)  # [candidates]
     gates = gates_of(student.list_encoder, student.scorer, lists[:count], fitted)
     lifts = lifts_of(graph, vectors, reading, items, messages)
-    scored = _shortlisted(
+    listed, sums, described, scores = _shortlisted(
         graph, tables, student, history, profile, gates, messages, items, lifts, is_offered
     )
-    listed, sums, described, scores = scored
-    logits = lifted(scores, listed, reading, lifts)
-    best = strongest_few(_doubles(logits), k)
-    top = _taken(listed, best)
+    logits = lifted(scores, listed, reading, lifts)  # [shortlist]
+    best = strongest_few(_doubles(logits), k)  # [k] places in the shortlist
+    top = _taken(listed, best)  # [k] places among the candidates
 
+    # 4. The paths. A message's gain is how far its item's score would fall without it.
     edges = messages_into(messages, top, len(items))
+    into_top = _taken(messages, edges)
     gains = support_of(
-        student.scorer, gates, _taken(messages, edges), len(items), listed, sums, described, scores
+        student.scorer, gates, into_top, len(items), listed, sums, described, scores
     )[0]
     hops, lengths, shares = strongest_paths(
         graph, user, steps, lists, messages, edges, _doubles(gains), items, top, needs_paths
     )
+
+    # 5. The reasons, from the paths that the user may see.
     shareable = shareable_paths(graph, user, hops, lengths)
     top_items = _taken(items, top)
     clauses, fames = clauses_of(graph, user, top_items, hops, lengths, shares, shareable)
@@ -191,7 +207,7 @@ def _shortlisted(
     lifts: Array,
     allowed: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    """The fields of Scored."""
+    """The shortlist's places among the candidates, and its message sums, features and scores."""
     places = shortlist(
         graph,
         tables,
@@ -203,15 +219,15 @@ def _shortlisted(
         allowed,
         student.shortlist_size,
     )
-    features = describe(
-        graph, tables, history, profile[0], profile[1], profile[2], _taken(items, places)
-    )
+    listed = _taken(items, places)
+    features = describe(graph, tables, history, profile[0], profile[1], profile[2], listed)
     sums = message_sums(gates, messages, places, len(items))
     return places, sums, features, scores_of(student.scorer, sums, features)
 
 
 @inner
 def _chances(scores: Array, best: Array) -> Array:
+    """softmax(scores)[best], rounded to six decimals. `best` begins with the highest."""
     total = 0.0
     for score in scores:
         total += np.exp(np.float64(score - scores[best[0]]))
@@ -224,7 +240,7 @@ def _chances(scores: Array, best: Array) -> Array:
 
 @inner
 def _taken(values: Array, places: Array) -> Array:
-    """values[places], which takes numba seconds to compile."""
+    """values[places] as a loop, because numba takes seconds to compile that expression."""
     taken = np.empty(len(places), values.dtype)
     for number in range(len(places)):
         taken[number] = values[places[number]]
@@ -233,6 +249,7 @@ def _taken(values: Array, places: Array) -> Array:
 
 @inner
 def _doubles(values: Array) -> Array:
+    """values.astype(np.float64) as a loop."""
     doubles = np.empty(len(values))
     for number in range(len(values)):
         doubles[number] = values[number]

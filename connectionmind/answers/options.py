@@ -1,21 +1,19 @@
 """What a caller asks for, checked once for any number of users."""
 
-import math
-import unicodedata
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydantic_core import to_jsonable_python
 
 from connectionmind.answers.caps import Caps
-from connectionmind.datasets.values import as_id, as_ids
+from connectionmind.answers.parsing import as_list, boosts_in, caps_in, conditions_in, pins_in
+from connectionmind.datasets.values import as_ids
 from connectionmind.errors import OptionError
 from connectionmind.exploration.rounds import MOST_EXPANSIONS
 from connectionmind.graphs.attributes import Attributes, Condition
@@ -25,11 +23,10 @@ from connectionmind.students.repeats import Owned
 from connectionmind.support.arrays import among, as_nodes, relabel, strongest
 from connectionmind.support.compiled import Array
 
-T = TypeVar("T")
 LONGEST_QUERY = 500
 MOST_SKIPPED = 1000
 QUALIFYING_RANKED = 200
-"""Under a filter, so many of the most popular items that pass it are ranked beside those that the walk reached."""
+"""Under a filter or a cap, so many of the most popular items that pass join the candidates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +37,11 @@ class Restrictions:
     excluded: tuple[int, ...] = ()
     only: tuple[int, ...] | None = None
     passing: Array | None = None
-    """[nodes] those that pass the filters."""
+    """[nodes] whether each passes the filters."""
     caps: Mapping[str, int] = field(default_factory=dict)
     attributes: Attributes | None = None
     owned: Owned | None = None
+    """With repeats, the user's own items and the chance that each is chosen again."""
 
     @property
     def is_narrow(self) -> bool:
@@ -63,58 +61,90 @@ class Restrictions:
         """The items that must be ranked, whatever else was found."""
         if self.only is None and not self.is_narrow:
             return graph.popular[:0]
-        items = graph.popular if self.only is None else relabel(np.array(self.only, np.int32))[0]
-        items = items if self.passing is None else items[self.passing[items]]
-        return items[self.allows(graph, user, items)][
-            : QUALIFYING_RANKED if self.only is None else None
-        ]
+        items = graph.popular
+        if self.only is not None:
+            items, _ = relabel(np.array(self.only, np.int32))
+        if self.passing is not None:
+            items = items[self.passing[items]]
+        items = items[self.allows(graph, user, items)]
+        return items[:QUALIFYING_RANKED] if self.only is None else items
 
     def best(self, items: Array, scores: Array, k: int) -> Array:
         """The places of the `k` highest scores, passing over each item that would break a cap."""
         if not self.caps or self.attributes is None:
             return strongest(scores, k)
         caps = Caps(self.caps, self.attributes, items)
-        fitting = (
-            place
-            for place in strongest(scores, len(scores)).tolist()
-            if caps.take(items.item(place))
-        )
-        kept = list(islice(fitting, k))
-        return np.array(kept, np.int64)
+        best_first = strongest(scores, len(scores)).tolist()
+        fitting = (place for place in best_first if caps.take(items.item(place)))
+        return np.array(list(islice(fitting, k)), np.int64)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The options of a list.
+
+    Give them as keyword arguments to `Recommender.recommend`, as in
+    `model.recommend("8", exclude=["52"], diversity=0.25)`. The calls `shelves`, `recommend_many`,
+    `recommend_for_history`, `explain` and `replay` take them too.
+
+    A value that is not valid raises `OptionError`. An unknown item in `exclude`, `only`, `pin` or
+    `boost` is no error, and is named in the answer's `unknown`.
+    """
+
     repeats: bool = False
-    """Allows items that the user already likes. With `viewing` they are, unless it asks for `related` ones."""
+    """Whether items that the user already likes may be listed.
+
+    They always may with `viewing`, unless `related` is set, and with a `query` that they match.
+    """
     exclude: Collection[str] = ()
+    """The ids of items to leave out."""
     only: Collection[str] | None = None
-    where: Mapping[str, Any] | Collection[str] = ()
-    """{"brand": ["OPI", "Essie"], "price": {"max": 20}}, or the same as ["brand=OPI|Essie", "price=..20"]."""
+    """The ids of the only items that may be listed."""
+    where: Mapping[str, object] | Collection[str] = ()
+    """Filters, all of which an item must pass. `Recommender.filters` has the names.
+
+    Each gives a value, a list of values or a range, as in
+    `{"brand": ["OPI", "Essie"], "price": {"max": 20}}`. The same may be written as
+    `["brand=OPI|Essie", "price=..20"]`.
+    """
     cap: Mapping[str, int] | Collection[str] = ()
-    """{"brand": 2} or ["brand=2"]: at most so many items with any one value."""
+    """Limits such as `{"brand": 2}` or `["brand=2"]`, for at most two items of each brand."""
     without: Collection[Part] = ()
-    """Answer as if these nodes ("user:275"), relations ("friend") or edges (source, relation, target) were gone."""
+    """Parts of the graph to switch off for this request, for asking "what if?".
+
+    Each is a node such as `"user:275"`, a relation such as `"friend"`, or an edge as a tuple of
+    source, relation and target. It cannot be combined with `viewing` or `query`.
+    """
     viewing: str | None = None
-    """The item on the user's screen."""
+    """The id of the item on the user's screen. The list is then of what they may choose next.
+
+    Unless `related` is set, it needs the stage `"viewing"`.
+    """
     related: bool = False
-    """Asks for new items like the viewed one, and not for where the user goes next."""
+    """Whether to list new items like the viewed one, rather than what the user may choose next."""
     at: datetime | str | None = None
-    """When they are viewing it, on the clock of the log."""
+    """When the user is viewing that item, on the clock of the log."""
     query: str | None = None
+    """What the user searches for, in up to 500 characters. Matches come before suggestions.
+
+    It needs the stage `"query"`, and cannot be combined with `viewing`.
+    """
     budget: int | None = None
-    """The lists that this request's walk may read, in place of the model's own number."""
+    """How many lists this request's walk may read, in place of the model's own number."""
 
     offset: int = 0
-    """Skip so many items, which earlier pages have shown."""
+    """How many items to skip, up to 1,000, because earlier pages have shown them."""
     diversity: float = 0.0
-    """From 0 to 1: how far an item is moved down for being like one above it."""
+    """How far an item is moved down for being like one above it, from 0 to 1."""
     pin: Collection[str] | Mapping[str, int] = ()
-    """Items for the first places, in order; or each with its place, from 1."""
+    """The ids of items for the first places, or each id with its place, as in `{"film-9": 2}`.
+
+    Places count from 1. A pin overrides a cap, but nothing else that bars an item.
+    """
     boost: Mapping[str, float] | Collection[str] = ()
-    """{"film-9": 2} or ["film-9=2"]: what an item's score is multiplied by."""
+    """Factors above 0 that multiply items' scores, as in `{"film-9": 2}` or `["film-9=2"]`."""
     new_share: float = 0.0
-    """From 0 to 1: the share of the places that go to items which few have tried."""
+    """The share of the places, from 0 to 1, that are kept for new items which few have tried."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.offset, Integral) or not 0 <= self.offset <= MOST_SKIPPED:
@@ -122,24 +152,26 @@ class Options:
                 f"the offset must be a whole number from 0 to {MOST_SKIPPED}, not {self.offset!r}"
             )
         for name in ("diversity", "new_share"):
-            if not isinstance(share := getattr(self, name), Real) or not 0 <= float(share) <= 1:
+            share = getattr(self, name)
+            if not isinstance(share, Real) or not 0 <= float(share) <= 1:
                 raise OptionError(f"{name} must be a number from 0 to 1, not {share!r}")
         if self.budget is not None and self.budget not in range(1, MOST_EXPANSIONS + 1):
             raise OptionError(
-                f"the budget must be a whole number from 1 to {MOST_EXPANSIONS}, not {self.budget!r}"
+                f"the budget must be a whole number from 1 to {MOST_EXPANSIONS}, "
+                f"not {self.budget!r}"
             )
         if self.viewing is not None and self.query is not None:
             raise OptionError("give a viewed item or a query, not both")
         if (self.at is not None or self.related) and self.viewing is None:
-            raise OptionError(
-                f"{'related' if self.related else 'a time'} applies only to a viewed item"
-            )
+            what = "related" if self.related else "a time"
+            raise OptionError(f"{what} applies only to a viewed item")
         if self.context and self.without:
             raise OptionError(
                 "parts of the graph cannot be switched off for a viewed item or a query"
             )
         if self.query is not None and not 0 < len(self.query.strip()) <= LONGEST_QUERY:
             raise OptionError(f"a query must have 1 to {LONGEST_QUERY} characters")
+        # Bytes that could not be decoded arrive as lone surrogates.
         if any("\ud800" <= character <= "\udfff" for character in self.query or ""):
             raise OptionError("the query is not valid text; send it as UTF-8")
 
@@ -153,13 +185,10 @@ class Options:
     @cached_property
     def restricts(self) -> bool:
         """Whether it changes which items may be offered."""
-        lists = self.exclude, self.where, self.cap
-        return bool(
-            self.repeats
-            or self.viewing is not None
-            or self.only is not None
-            or any(map(len, lists))
-        )
+        if self.repeats or self.viewing is not None or self.only is not None:
+            return True
+        # These may be arrays, which have a length but no truth value.
+        return bool(len(self.exclude) or len(self.where) or len(self.cap))
 
     @property
     def is_by_score(self) -> bool:
@@ -168,6 +197,7 @@ class Options:
 
     @cached_property
     def arranges(self) -> bool:
+        """Whether it changes the order that the scores give."""
         return bool(self.diversity or self.new_share or len(self.pin) or len(self.boost))
 
     @cached_property
@@ -186,33 +216,19 @@ class Options:
     @cached_property
     def pins(self) -> dict[str, int]:
         """Each pinned item's place."""
-        items = as_ids(as_list(self.pin))
-        if not isinstance(self.pin, Mapping):
-            return {item: place for place, item in enumerate(dict.fromkeys(items), 1)}
-        places = list(self.pin.values())
-        if not all(isinstance(place, int | np.integer) and place >= 1 for place in places) or len(
-            set(places)
-        ) != len(items):
-            raise OptionError(
-                f"each pinned item needs a place of its own, from 1 up; not {dict(self.pin)}"
-            )
-        return dict(zip(items, map(int, places), strict=True))
+        return pins_in(self.pin)
 
     @cached_property
     def boosts(self) -> dict[str, float]:
-        given = self.boost
-        pairs = (
-            given.items()
-            if isinstance(given, Mapping)
-            else [str(each).rpartition("=")[::2] for each in as_list(given)]
-        )
-        return {as_id(item) or "": _factor(item, factor) for item, factor in pairs}
+        """Each boosted item's factor."""
+        return boosts_in(self.boost)
 
     @property
     def given(self) -> dict[str, Any]:
-        """Those that differ from their defaults, as JSON can hold them."""
+        """The options that differ from their defaults, as JSON can hold them."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         given = to_jsonable_python(values, fallback=_as_plain)
+        # An empty `only` is not the default: it allows nothing.
         return {
             name: value
             for name, value in given.items()
@@ -221,7 +237,7 @@ class Options:
 
     @property
     def conditions(self) -> list[Condition]:
-        return [_condition(*each) for each in _named(self.where, "filter", "brand=OPI")]
+        return conditions_in(self.where)
 
     def restrictions(self, graph: Graph, attributes: Attributes) -> Restrictions:
         if not self.restricts:
@@ -233,7 +249,7 @@ class Options:
             excluded=tuple(graph.nodes.known("item", self.excluded_ids)),
             only=None if self.only is None else tuple(graph.nodes.known("item", self.only_ids)),
             passing=np.logical_and.reduce(masks) if masks else None,
-            caps={name: _cap(name, most) for name, most, _ in _named(self.cap, "cap", "brand=2")},
+            caps=caps_in(self.cap),
             attributes=attributes,
         )
 
@@ -242,67 +258,8 @@ NO_OPTIONS = Options()
 NO_RESTRICTIONS = Restrictions()
 
 
-def as_list(ids: Collection[T]) -> list[T]:
-    if isinstance(ids, str):
-        raise OptionError(f"expected a list, not the single text {ids!r}")
-    return list(ids)
-
-
-def _as_plain(value: Any) -> Any:
-    """Of an array, a series, or one of their numbers."""
-    return np.asarray(value).tolist() if isinstance(value, Collection | np.generic) else str(value)
-
-
-def _named(
-    given: Mapping[str, Any] | Collection[str], what: str, example: str
-) -> list[tuple[str, Any, bool]]:
-    """Each name, its value, and whether that was written as text."""
-    if isinstance(given, Mapping):
-        return [(name, value, False) for name, value in given.items()]
-    if wrong := [text for text in as_list(given) if not isinstance(text, str) or "=" not in text]:
-        raise OptionError(f"a {what} is written like {example}, not {wrong[0]!r}")
-    return [
-        (name.strip(), value, True) for name, _, value in (text.partition("=") for text in given)
-    ]
-
-
-def _condition(name: str, wanted: Any, is_text: bool) -> Condition:
-    if is_text:
-        low, dots, high = "".join(
-            each for each in wanted if unicodedata.category(each) != "Sc"
-        ).partition("..")
-        is_range = dots and (low + high).replace(".", "").replace("-", "").strip().isdecimal()
-        wanted = {"min": low or None, "max": high or None} if is_range else wanted.split("|")
-    if not isinstance(wanted, Mapping):
-        values = wanted if isinstance(wanted, list | tuple | set) else [wanted]
-        return Condition(
-            name, tuple((as_id(value) or "").encode(errors="replace").decode() for value in values)
-        )
-    try:
-        least, most = (wanted.get(end) for end in ("min", "max"))
-        bounds = (
-            float(-math.inf if least is None else least),
-            float(math.inf if most is None else most),
-        )
-    except (TypeError, ValueError):
-        bounds = math.nan, math.nan
-    if not bounds[0] <= bounds[1] or wanted.keys() - {"min", "max"}:
-        raise OptionError(
-            f"the range of {name!r} takes a number as min, a larger one as max, or both; not {wanted}"
-        )
-    return Condition(name, None, *bounds)
-
-
-def _factor(item: str, given: Any) -> float:
-    with suppress(TypeError, ValueError):
-        if item != "" and 0 < (factor := float(given)) < math.inf:
-            return factor
-    raise OptionError(
-        f"a boost is an item and a number above 0, as film-9=2; not {item!r} and {given!r}"
-    )
-
-
-def _cap(name: str, most: Any) -> int:
-    if not str(most).strip().isdecimal() or int(most) < 1:
-        raise OptionError(f"the cap on {name!r} must be a whole number from 1 up, not {most!r}")
-    return int(most)
+def _as_plain(value: object) -> object:
+    """An array or a series as a list, a NumPy number as Python's, and anything else as text."""
+    if isinstance(value, Collection | np.generic):
+        return np.asarray(value).tolist()
+    return str(value)

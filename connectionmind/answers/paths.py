@@ -1,9 +1,8 @@
-"""The paths that support each item: the messages into it without which its score would fall most."""
+"""The paths that support each item: the messages without which its score would fall most."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from connectionmind.support.arrays import NONE, f32, i64, slot_of, strongest_few
 from connectionmind.support.compiled import Array, Record, compiled, inner
 
 PATHS_WEIGHED = 8
+"""An item's reason is chosen from so many of its strongest paths."""
 MOST_HOPS = 4
 HOP = np.dtype(
     [
@@ -36,11 +36,11 @@ HOP = np.dtype(
 
 
 class Support(NamedTuple):
-    """One item's, strongest first."""
+    """One item's paths, strongest first."""
 
     paths: list[Path]
     shares: list[float]
-    """Each path's part of all that single edges add to the score; empty where that was not measured."""
+    """Each path's part of all that single edges add to the score. Empty if it was not measured."""
 
 
 class Paths(NamedTuple):
@@ -55,8 +55,13 @@ class Paths(NamedTuple):
 
     @classmethod
     def of(cls, supports: Sequence[Support]) -> Paths:
-        shape = len(supports), max([1, *(len(support.paths) for support in supports)])
-        packed = cls(np.zeros((*shape, MOST_HOPS), HOP), np.zeros(shape, np.int64), np.zeros(shape))
+        most_paths = max([1, *(len(support.paths) for support in supports)])
+        shape = (len(supports), most_paths)
+        packed = cls(
+            hops=np.zeros((*shape, MOST_HOPS), HOP),
+            lengths=np.zeros(shape, np.int64),
+            shares=np.zeros(shape),
+        )
         for item, (paths, shares) in enumerate(supports):
             packed.shares[item, : len(shares)] = shares
             for number, path in enumerate(paths):
@@ -65,25 +70,23 @@ class Paths(NamedTuple):
         return packed
 
     def support(self, item: int) -> Support:
-        lengths = [length for length in self.lengths[item].tolist() if length]
-        rows = zip(self.hops[item].tolist(), lengths, strict=False)
-        paths = [tuple(Step(*hop) for hop in hops[:length]) for hops, length in rows]
+        paths = []
+        for hops, length in zip(self.hops[item].tolist(), self.lengths[item].tolist(), strict=True):
+            if length:
+                paths.append(tuple(Step(*hop) for hop in hops[:length]))
         return Support(paths, self.shares[item, : len(paths)].tolist())
 
 
 def paths_of(walk: Walk, places: Array) -> Paths:
-    """For these candidates of the walk."""
+    """The paths of the walk's candidates at these places."""
+    ranker = walk.environment.ranker
     edges = messages_into(walk.messages, places, len(walk.items))
-    gains = (
-        np.asarray(walk.environment.ranker.support(walk, edges), np.float64)
-        if len(edges)
-        else np.empty(0)
-    )
+    gains = np.asarray(ranker.support(walk, edges), np.float64) if len(edges) else np.empty(0)
     if gains.shape != edges.shape:
         raise ModelError("the student's support did not give a number for every edge")
     user = np.int32(walk.user)
-    needs_paths = getattr(walk.environment.ranker, "needs_paths", False)
-    found = strongest_paths(
+    needs_paths = getattr(ranker, "needs_paths", False)
+    hops, lengths, shares = strongest_paths(
         walk.graph.compiled,
         user,
         walk.steps,
@@ -95,22 +98,23 @@ def paths_of(walk: Walk, places: Array) -> Paths:
         places,
         needs_paths,
     )
-    return Paths(*found)
+    return Paths(hops, lengths, shares)
 
 
 def supports_of(walk: Walk, places: Array) -> list[Support]:
-    """`paths_of`, for a caller that adds paths of its own."""
-    return list(map(paths_of(walk, places).support, range(len(places))))
+    """`paths_of`, unpacked for a caller that adds paths of its own."""
+    paths = paths_of(walk, places)
+    return list(map(paths.support, range(len(places))))
 
 
 def nearest_support(graph: Graph, user: int, item: int) -> Support:
-    """The shortest paths, for an item that has none from the walk."""
-    paths = shortest_paths(graph, user, item, 4 * PATHS_WEIGHED)
-    is_open = [
-        not off_limits(graph, user, np.array([step.target for step in path])).any()
-        for path in paths
-    ]
-    return Support(list(compress(paths, is_open)), [])
+    """The shortest paths that pass nobody else's private venue, for an item that has no others."""
+    paths = []
+    for path in shortest_paths(graph, user, item, 4 * PATHS_WEIGHED):
+        nodes = np.array([step.target for step in path])
+        if not off_limits(graph, user, nodes).any():
+            paths.append(path)
+    return Support(paths, [])
 
 
 @compiled
@@ -126,15 +130,19 @@ def strongest_paths(
     places: Array,
     needs_paths: bool,
 ) -> tuple[Array, Array, Array]:
-    """The fields of Paths. `gains` are those of the messages numbered `edges`.
+    """The fields of Paths, for the candidates at `places`.
 
-    An item to whose score no message adds gets the paths that reached it, without shares. A popular one is there for
-    its popularity, and gets them only with `needs_paths`.
+    `edges` are the numbers of the messages into them, and `gains` what each adds to its item's
+    score. A path's share is its gain / Σ the item's positive gains.
+
+    An item to whose score no message adds gets the paths that reached it, without shares. A popular
+    one is there for its popularity, and gets them only with `needs_paths`.
     """
+    # There is room for one more path, which is the user's own record of the item.
     hops = np.zeros((len(places), 1 + PATHS_WEIGHED, MOST_HOPS), HOP)
     lengths = np.zeros((len(places), 1 + PATHS_WEIGHED), np.int64)
     shares = np.zeros((len(places), 1 + PATHS_WEIGHED))
-    counts = np.zeros(len(places), np.int64)
+    counts = np.zeros(len(places), np.int64)  # each item's paths so far
     items = np.empty(len(places), np.int32)
     may_stand_in = np.empty(len(places), np.bool_)
     for row in range(len(places)):
@@ -149,36 +157,41 @@ def strongest_paths(
         row = rows[slot_of(rows, liked[edge]), 1]
         if row != NONE:
             set_hop(hops[row, 0, 0], graph, user, likes, edge)
-            lengths[row, 0] = counts[row] = 1
+            lengths[row, 0] = 1
+            counts[row] = 1
 
     totals = np.zeros(len(places))
     row_of_edge = np.empty(len(edges), np.int64)
     for number in range(len(edges)):
-        row_of_edge[number] = rows[slot_of(rows, candidates[messages[edges[number]].target]), 1]
+        item = candidates[messages[edges[number]].target]
+        row_of_edge[number] = rows[slot_of(rows, item), 1]
         totals[row_of_edge[number]] += max(gains[number], 0.0)
 
+    # The messages become paths, the highest gain first, until their item has enough.
     weighed = np.zeros(len(places), np.int64)
     for number in strongest_few(gains, len(gains)):
         row = row_of_edge[number]
+        gain = gains[number]
         stands_in = may_stand_in[row] and (totals[row] == 0 or counts[row] == 0)
-        if (gains[number] > 0 or stands_in) and weighed[row] < PATHS_WEIGHED:
+        if (gain > 0 or stands_in) and weighed[row] < PATHS_WEIGHED:
             weighed[row] += 1
             message = messages[edges[number]]
-            length = _set_path(
-                hops[row, counts[row]], graph, steps, lists[message.source], message.offset
-            )
+            path = counts[row]
+            length = _set_path(hops[row, path], graph, steps, lists[message.source], message.offset)
             if length:
-                lengths[row, counts[row]] = length
-                shares[row, counts[row]] = (
-                    np.rint(1e4 * gains[number] / totals[row]) / 1e4 if gains[number] > 0 else 0
-                )
+                lengths[row, path] = length
+                if gain > 0:
+                    shares[row, path] = np.rint(1e4 * gain / totals[row]) / 1e4
                 counts[row] += 1
     return hops, lengths, shares
 
 
 @inner
 def _set_path(path: Array, graph: Snapshot, steps: Array, action: Record, offset: np.uint32) -> int:
-    """The steps to a list's node, and then one edge of the list. Returns its length, or 0 if it passes a node twice."""
+    """Writes the steps to a list's node, and then the list's edge at `offset`, into `path`.
+
+    Returns the path's length, or 0 if it passes a node twice.
+    """
     entry = list_of(graph, action.node, action.relation)
     last = i64(action.hops)
     set_hop(path[last], graph, action.node, entry, np.uint64(entry.start + offset))

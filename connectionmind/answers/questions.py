@@ -28,7 +28,7 @@ PREVIOUS = "previous"
 
 @dataclass(frozen=True)
 class Questions:
-    """About the list that `recommend` gives for the same arguments."""
+    """Questions about the list that `recommend` gives for the same arguments."""
 
     answerer: Answerer
     kept: KeptModel
@@ -46,31 +46,31 @@ class Questions:
         request, told = self._explained(self.answerer, state, options, self.route, item)
         if not told.is_listed:
             told = replace(told, standing=told.standing + self._remedy(request, told))
-        asked = {
-            "k": int(self.k),
-            "route": self.route if self.route != "auto" else None,
-            **options.given,
-        }
+
+        asked: dict[str, object] = {"k": int(self.k)}
+        if self.route != "auto":
+            asked["route"] = self.route
+        asked |= options.given
         if since is not None:
             asked["since"] = str(since)
             told = self._compared(request, told, since)
-        return replace(
-            told, asked={name: value for name, value in asked.items() if value is not None}
-        )
+        given = {name: value for name, value in asked.items() if value is not None}
+        return replace(told, asked=given)
 
     def replay(self) -> Replay:
         state = self.kept.live.current()
         options = checked(state, self.k, self.given)
         request = self._request(state, options)
-        ((walk, by, fallback),) = self.answerer.finish([request], self.route)
-        replayed = replay(request.having(walk=walk), self.k, by)
-        replayed.route = by
-        replayed.fallback = fallback
-        is_routed = options.context or self.answerer.router.wants_policy(
-            request.node, "auto", state.model
-        ) == (by == "policy")
-        has_usual_budget = walk.environment.budget == state.environment.budget
-        replayed.is_served = bool(is_routed) and has_usual_budget and not options.without
+        (finished,) = self.answerer.finish([request], self.route)
+        replayed = replay(request.having(walk=finished.walk), self.k, finished.route)
+        replayed.route = finished.route
+        replayed.fallback = finished.fallback
+
+        goes_to_policy = self.answerer.router.wants_policy(request.node, "auto", state.model)
+        usual_route = "policy" if goes_to_policy else "student"
+        has_usual_route = bool(options.context) or finished.route == usual_route
+        has_usual_budget = finished.walk.environment.budget == state.environment.budget
+        replayed.is_served = has_usual_route and has_usual_budget and not options.without
         return replayed
 
     def _request(self, state: State, options: Options) -> Request:
@@ -80,29 +80,30 @@ class Questions:
         self, answerer: Answerer, state: State, options: Options, route: Route, item: str
     ) -> tuple[Request, Explanation]:
         request = self._request(state, options)
-        state.graph.nodes.number(f"item:{item}")  # before a slow policy takes its walk
-        ((walk, by, fallback),) = answerer.finish([request], route)
-        request = request.having(walk=walk)
-        told = explanation(request, item, self.k, by)
-        return request, replace(
-            told, fallback=fallback, titles=titles_on(walk.graph, told.paths + told.unused_paths)
-        )
+        # An unknown item raises here, before a slow policy takes its walk.
+        state.graph.nodes.number(f"item:{item}")
+        (finished,) = answerer.finish([request], route)
+        request = request.having(walk=finished.walk)
+        told = explanation(request, item, self.k, finished.route)
+        titles = titles_on(finished.walk.graph, told.paths + told.unused_paths)
+        return request, replace(told, fallback=finished.fallback, titles=titles)
 
     def _remedy(self, request: Request, told: Explanation) -> str:
+        """A sentence to append to the standing of an item that is not listed. It may be empty."""
+        state = request.state
         route: Route = "policy" if told.route == "policy" else "student"
         budget = request.environment.budget.expansions
-        remedy = remedy_in_words(
-            request.options, route, budget, partial(self._rank_with, request.state, told.item)
-        )
-        was_tried = told.route == "student" or (
-            route == "policy" and self.answerer.has_instant_policy(request.state.model)
-        )
-        if (
-            remedy
-            or not was_tried
-            or bar_to(request, request.state.graph.nodes.number(f"item:{told.item}"))
-        ):
+        rank_with = partial(self._rank_with, state, told.item)
+        remedy = remedy_in_words(request.options, route, budget, rank_with)
+        if remedy:
             return remedy
+
+        # Larger budgets are not tried for a viewed item, a query, a slow policy or a barred item.
+        is_instant_policy = route == "policy" and self.answerer.has_instant_policy(state.model)
+        if told.route != "student" and not is_instant_policy:
+            return ""
+        if bar_to(request, state.graph.nodes.number(f"item:{told.item}")):
+            return ""
         return " No doubling of the budget brings it in."
 
     def _rank_with(self, state: State, item: str, options: Options, route: Route) -> int | None:
@@ -111,18 +112,22 @@ class Questions:
             return None
         if bar_to(request, state.graph.nodes.number(f"item:{item}")):
             return None
-        ((walk, by, _),) = self.answerer.finish([request], route)
-        return rank_in(items_for(request.having(walk=walk), self.k, by), item)
+        (finished,) = self.answerer.finish([request], route)
+        listed = items_for(request.having(walk=finished.walk), self.k, finished.route)
+        return rank_in(listed, item)
 
     def _compared(self, request: Request, told: Explanation, since: datetime | str) -> Explanation:
+        """`told`, with how the item stood earlier and what has changed."""
         answerer = self.answerer
         route = self.route
         if since == PREVIOUS:
             when = "under the previous model"
             state = self.kept.previous()
-            # An answerer holds one policy, and a second LLM would only fill the memory.
+            # An answerer holds one policy, so the previous model needs its own. If that policy is
+            # an LLM the student answers, since a second LLM would only fill the memory.
             answerer = Answerer(answerer.router, answerer.backends)
-            route = route if answerer.has_instant_policy(state.model) else "student"
+            if not answerer.has_instant_policy(state.model):
+                route = "student"
         else:
             when = f"as of {since}"
             state = self.kept.live.as_of(read_time(since))
@@ -130,6 +135,5 @@ class Questions:
             then, earlier = self._explained(answerer, state, request.options, route, told.item)
         except UnknownIdError as error:
             return replace(told, change=f"It cannot be compared {when}: {error.cause}.")
-        return replace(
-            told, earlier=earlier, change=change_in_words(when, then, earlier, request, told)
-        )
+        change = change_in_words(when, then, earlier, request, told)
+        return replace(told, earlier=earlier, change=change)

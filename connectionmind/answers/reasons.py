@@ -44,17 +44,21 @@ class Phrasebook:
         said = self._said(item, first) if first[SHAPE] != NONE else None
         if said is None:
             return None if fame == OBSCURE else self._popular
-        # The best-known items rank high with any evidence at all, and the paths alone would hide that.
+        # The best-known items rank high with any evidence, and the paths alone would hide that.
         if fame == BEST_KNOWN and first[SHAPE] != OWN_RECORD:
             return self._joined(self._popular, said) or said
         more = self._said(item, second) if second[SHAPE] != NONE else None
-        return (more and self._joined(said, more)) or said
+        if more is None:
+            return said
+        return self._joined(said, more) or said
 
     def without_a_clause(self, users: int, has_paths: bool, is_filler: bool) -> Said:
+        """The reason of an item for which `reason` has none. `users` is how many like it."""
         if has_paths:
             return self._wording.say("private_paths"), (), ()
         is_liked = users >= FEWEST_PEOPLE and not is_filler
-        return self._wording.say("no_path" if is_liked else "filler", count=f"{users:,}"), (), ()
+        word = "no_path" if is_liked else "filler"
+        return self._wording.say(word, count=f"{users:,}"), (), ()
 
     def _said(self, item: int, clause: Clause) -> Said | None:
         """The first sentence for its shape whose names are all known, and that is short enough."""
@@ -66,18 +70,16 @@ class Phrasebook:
             name = self._wording.say("namesake", name=name)
         both_paths = (path,) if other_path == NONE else (path, other_path)
 
+        # A sentence that names two nodes, as in "You like Muse and Blur", is tried first.
         if other_first != NONE and name != names[other_first]:
-            both = self._two_names % {"first": name, "second": names[other_first]}
-            for sentence in of_one[:1] if shape == BY_SIMILAR_USER else of_two[:1]:
-                text = sentence.format % {
-                    "first": both,
-                    "shared": both,
-                    "second": "",
-                    "last": "",
-                    "relation": "",
-                }
+            sentences = of_one if shape == BY_SIMILAR_USER else of_two
+            if sentences:
+                both = self._two_names % {"first": name, "second": names[other_first]}
+                pair = {"first": both, "shared": both, "second": "", "last": "", "relation": ""}
+                text = sentences[0].format % pair
                 if len(text) <= LONGEST_REASON:
-                    return text, (first, other_first) if sentence.needs else (), both_paths
+                    named = (first, other_first) if sentences[0].needs else ()
+                    return text, named, both_paths
 
         described = name or (self._descriptions[stand_in] if stand_in != NONE else None)
         words = {
@@ -89,28 +91,32 @@ class Phrasebook:
         }
         nodes = {"first": first, "shared": first, "second": second, "last": last}
         is_of_several = other_path != NONE and not described and of_two
-        for sentence in also if follows_on != NONE else of_two if is_of_several else of_one:
+        shown = both_paths if is_of_several or shape == BY_SIMILAR_USER else (path,)
+        if follows_on != NONE:
+            sentences = also
+        elif is_of_several:
+            sentences = of_two
+        else:
+            sentences = of_one
+        for sentence in sentences:
+            if not all(map(words.__getitem__, sentence.needs)):
+                continue
             # An item is not described by a label where the sentence names one too.
-            if all(map(words.__getitem__, sentence.needs)) and (
-                name or not sentence.names_two_nodes
-            ):
-                text = sentence.format % words
-                if len(text) <= LONGEST_REASON:
-                    named = tuple([nodes[need] for need in sentence.nodes])
-                    return (
-                        text,
-                        named,
-                        both_paths if is_of_several or shape == BY_SIMILAR_USER else (path,),
-                    )
+            if sentence.names_two_nodes and not name:
+                continue
+            text = sentence.format % words
+            if len(text) <= LONGEST_REASON:
+                return text, tuple([nodes[need] for need in sentence.nodes]), shown
         return None
 
     def _joined(self, first: Said, second: Said) -> Said | None:
-        text = self._two_sentences % {"first": first[0], "second": second[0]}
-        return (
-            (text, first[1] + second[1], first[2] + second[2])
-            if len(text) <= LONGEST_REASON
-            else None
-        )
+        """Both as one reason, or None if that is too long."""
+        first_text, first_nodes, first_paths = first
+        second_text, second_nodes, second_paths = second
+        text = self._two_sentences % {"first": first_text, "second": second_text}
+        if len(text) > LONGEST_REASON:
+            return None
+        return text, first_nodes + second_nodes, first_paths + second_paths
 
 
 def _name(wording: Wording, names: Column, titles: Column, node: int) -> str | None:
@@ -121,15 +127,16 @@ def _name(wording: Wording, names: Column, titles: Column, node: int) -> str | N
 
 
 def _description(wording: Wording, names: Column, titles: Column, label: int) -> str:
-    """Of an item that has no name, by this category or tag."""
+    """What an item without a name is called, after this category or tag."""
     word = "item_with_tag" if names[label].startswith("tag:") else "item_in_category"
     return wording.say(word, name=shortened(name_of(names[label], titles[label])))
 
 
 def _sentences(wording: Wording, hop_names: dict[int, str], shape: int) -> ShapeSentences:
-    relations = relations_in(shape)
-    steps = tuple("~" * is_reversed(code) + hop_names[code] for code in relations)
-    general = tuple(
-        "*" if code >= Relation.OTHER else step for code, step in zip(relations, steps, strict=True)
-    )
-    return wording.sentences(steps, general)
+    steps = []
+    general = []  # with * for each relation that is not built in
+    for code in relations_in(shape):
+        step = f"~{hop_names[code]}" if is_reversed(code) else hop_names[code]
+        steps.append(step)
+        general.append("*" if code >= Relation.OTHER else step)
+    return wording.sentences(tuple(steps), tuple(general))

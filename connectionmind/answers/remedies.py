@@ -9,7 +9,7 @@ from connectionmind.answers.router import Route
 from connectionmind.exploration.rounds import MOST_EXPANSIONS
 
 RankWith = Callable[[Options, Route], int | None]
-"""The item's place in the list of another request; None if it is not in it, or if asking would be slow."""
+"""Gives the item's rank in another request's list. None if it is not there, or asking is slow."""
 
 
 class Remedy(NamedTuple):
@@ -36,9 +36,8 @@ def _remedies(options: Options, route: Route, budget: int) -> Iterator[Remedy]:
     if options.without:
         yield Remedy("Without the what-if", replace(options, without=()), route)
     if options.arranges:
-        yield Remedy(
-            "By score alone", replace(options, diversity=0, new_share=0, pin=(), boost=()), route
-        )
+        unarranged = replace(options, diversity=0, new_share=0, pin=(), boost=())
+        yield Remedy("By score alone", unarranged, route)
     if options.context:
         return
     while budget < MOST_EXPANSIONS:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from connectionmind.answers.options import Options, Restrictions, as_list
+from connectionmind.answers.options import Options, Restrictions
+from connectionmind.answers.parsing import as_list
 from connectionmind.answers.similar import walk_from
 from connectionmind.errors import OptionError
 from connectionmind.exploration import Environment, Walk
@@ -26,9 +27,11 @@ class Request:
     options: Options
     user: str | None
     unknown: list[str]
+    """The user, or the items of the history, that the model does not know."""
     environment: Environment
     """With the request's own visitor, what-if and budget."""
     node: int
+    """The user's, or else the visitor's."""
 
     @classmethod
     def of(
@@ -47,12 +50,10 @@ class Request:
             unknown = []
         else:
             node = graph.nodes.visitor
-            unknown = [
-                f"item:{item}"
-                for item in dict.fromkeys(history)
-                if f"item:{item}" not in graph.nodes
-            ]
-            unknown += [] if user is None else [f"user:{user}"]
+            names = [f"item:{item}" for item in dict.fromkeys(history)]
+            unknown = [name for name in names if name not in graph.nodes]
+            if user is not None:
+                unknown.append(f"user:{user}")
             graph = graph.with_visitor(graph.nodes.known("item", history))
         if options.without:
             graph = graph.without(as_list(options.without))
@@ -60,7 +61,8 @@ class Request:
                 raise OptionError(f"user {user!r} cannot be switched off in their own answer")
         if graph is not environment.graph:
             environment = environment.having(graph=graph)
-        if options.query is not None:  # the query stage was trained on these scores
+        if options.query is not None:
+            # The query stage was trained on the ranker's own scores, without the language model's.
             environment = environment.having(ranker=unguided(environment.ranker))
         if options.budget:
             environment = environment.with_budget(options.budget)
@@ -70,8 +72,8 @@ class Request:
     def walk(self) -> Walk:
         return self.environment.reset(self.node)
 
-    def having(self, **changes: Any) -> Request:
-        """With the same walk, unless that is what changes."""
+    def having(self, **changes: object) -> Request:
+        """A copy with these changes. Unlike `replace`, it keeps the walk."""
         changed = copy(self)
         vars(changed).update(changes)
         return changed
@@ -83,17 +85,15 @@ class Request:
         """With the chance of each item that the user has, if those are allowed."""
         if not restrictions.repeats:
             return restrictions
-        visits = self.state.model.visits
-        as_trained = visits.items[visits.rows_of(self.walk.user)]
-        return replace(
-            restrictions, owned=self.state.model.repeats.owned(self.history().items, as_trained)
-        )
+        model = self.state.model
+        as_trained = model.visits.items[model.visits.rows_of(self.walk.user)]
+        owned = model.repeats.owned(self.history().items, as_trained)
+        return replace(restrictions, owned=owned)
 
     def history(self) -> History:
         user = self.walk.user
-        return self.state.model.visits.history(
-            self.walk.graph, user, tuple(self.state.visits.get(user, ()))
-        )
+        posted = tuple(self.state.visits.get(user, ()))
+        return self.state.model.visits.history(self.walk.graph, user, posted)
 
     def walk_from(self, items: Sequence[int]) -> Walk:
         """A finished walk that starts from these items alone."""
@@ -101,6 +101,6 @@ class Request:
 
 
 def stage_of(state: State, name: str, backend: str = "transformers") -> Any:
-    """The trained part of an optional stage."""
+    """The trained part of an optional stage. Its class is in `tasks`, which builds on this."""
     require_learned(name, state.model.report.get(name, {}))
     return state.stages.get(name) or state.model.task(name, backend)

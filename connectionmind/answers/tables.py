@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
     import polars as pl
@@ -13,9 +13,15 @@ ROWS_SHOWN = 50
 NAMES_IN_REPR = 3
 LETTERS_IN_REPR = 30
 
+Row = tuple[object, ...]
+
 
 class Tabular:
-    """A result gives its `_heading` and its `_rows`. It must come before `list` or `tuple` among the bases."""
+    """The base of results that can be shown as a table.
+
+    A subclass gives `_COLUMNS`, `_heading` and `_rows`. This class must come before `list`, `tuple`
+    or `dict` among its bases, or their repr is used.
+    """
 
     _COLUMNS: ClassVar[dict[str, type]]
 
@@ -23,7 +29,7 @@ class Tabular:
     def _heading(self) -> str:
         raise NotImplementedError
 
-    def _rows(self) -> list[tuple[Any, ...]]:
+    def _rows(self) -> list[Row]:
         raise NotImplementedError
 
     def _labels(self) -> Sequence[str]:
@@ -31,7 +37,11 @@ class Tabular:
         return ()
 
     def to_frame(self) -> pl.DataFrame:
-        """`.to_pandas()` takes it on from there."""
+        """Give the result as a polars frame, whose `to_pandas()` gives a pandas one.
+
+        Returns:
+            The rows that the result's class describes.
+        """
         import polars as pl
 
         return pl.DataFrame(self._rows(), self._COLUMNS, orient="row")
@@ -41,14 +51,11 @@ class Tabular:
 
     def _repr_html_(self) -> str:
         rows = self._rows()
-        lines = [
-            _row_html("th", list(self._COLUMNS)),
-            *(_row_html("td", row) for row in rows[:ROWS_SHOWN]),
-        ]
-        rest = (
-            f"<p>… and {len(rows) - ROWS_SHOWN:,} more rows.</p>" if len(rows) > ROWS_SHOWN else ""
-        )
-        return f"<p>{escape(self._heading)}</p><table>{''.join(lines)}</table>{rest}"
+        header = _row_html("th", list(self._COLUMNS))
+        body = "".join(_row_html("td", row) for row in rows[:ROWS_SHOWN])
+        left_out = len(rows) - ROWS_SHOWN
+        rest = f"<p>… and {left_out:,} more rows.</p>" if left_out > 0 else ""
+        return f"<p>{escape(self._heading)}</p><table>{header}{body}</table>{rest}"
 
 
 def short_repr(heading: str, labels: Sequence[str]) -> str:
@@ -58,6 +65,7 @@ def short_repr(heading: str, labels: Sequence[str]) -> str:
     return f"<{heading}: {', '.join(named)}>" if named else f"<{heading}>"
 
 
-def _row_html(cell: str, values: Sequence[Any]) -> str:
-    cells = (f"<{cell}>{'' if value is None else escape(str(value))}</{cell}>" for value in values)
-    return f"<tr>{''.join(cells)}</tr>"
+def _row_html(tag: str, values: Sequence[object]) -> str:
+    texts = ["" if value is None else escape(str(value)) for value in values]
+    cells = "".join(f"<{tag}>{text}</{tag}>" for text in texts)
+    return f"<tr>{cells}</tr>"

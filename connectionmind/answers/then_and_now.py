@@ -1,4 +1,4 @@
-"""Why an item rose or fell: its standing beside that under the previous model, or at an earlier time."""
+"""Why an item rose or fell, since the previous model or since an earlier time."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,10 @@ from connectionmind.answers.sources import main_source, path_supports
 from connectionmind.graphs.names import quoted
 from connectionmind.support.plurals import counted
 
-MOST_COMPARED = 200
+LOWEST_RANK_COMPARED = 200
+"""The items that passed one are named only if it has fallen no further than this."""
 LEAST_CHANGE = 0.1
-"""In what paths add to a logit. Less is not worth a sentence."""
+"""A smaller change in what paths add to a logit is not worth a sentence."""
 
 
 def change_in_words(
@@ -27,64 +28,65 @@ def change_in_words(
         sentences.append(f"The {earlier.route} answered then, and the {told.route} does now.")
 
     name = f"item:{told.item}"
-    nodes = [request.walk.graph.nodes.number(name) for request in (then, now)]
+    node_then = then.walk.graph.nodes.number(name)
+    node_now = now.walk.graph.nodes.number(name)
     liked_then = set(_likes(then))
     gained = [item for item in _likes(now) if item not in liked_then]
     if name in gained:
         return f"{sentences[0]} The user has chosen it since."
     if gained:
-        sentences.append(
-            f"The user has since liked {counted(len(gained), 'more item')}, {_such_as(now, gained)}."
-        )
-    (support_then,) = path_supports(then.walk, nodes[:1])
-    (support_now,) = path_supports(now.walk, nodes[1:])
-    if support_then.total - support_now.total > LEAST_CHANGE:
-        sentences.append(
-            f"Its paths support it less, above all those through {main_source(support_then, support_now)}."
-        )
-    elif support_now.total - support_then.total > LEAST_CHANGE:
-        sentences.append(
-            f"Its paths support it more, above all those through {main_source(support_now, support_then)}."
-        )
-    users = [
-        request.walk.graph.degree(node) for request, node in zip((then, now), nodes, strict=True)
-    ]
-    if users[0] != users[1]:
-        sentences.append(f"It had {counted(users[0], 'user')}, and has {users[1]:,}.")
+        how_many = counted(len(gained), "more item")
+        sentences.append(f"The user has since liked {how_many}, {_such_as(now, gained)}.")
 
-    if earlier.rank and told.rank and earlier.rank < told.rank <= MOST_COMPARED:
+    (support_then,) = path_supports(then.walk, [node_then])
+    (support_now,) = path_supports(now.walk, [node_now])
+    if support_then.total - support_now.total > LEAST_CHANGE:
+        source = main_source(support_then, support_now)
+        sentences.append(f"Its paths support it less, above all those through {source}.")
+    elif support_now.total - support_then.total > LEAST_CHANGE:
+        source = main_source(support_now, support_then)
+        sentences.append(f"Its paths support it more, above all those through {source}.")
+
+    users_then = then.walk.graph.degree(node_then)
+    users_now = now.walk.graph.degree(node_now)
+    if users_then != users_now:
+        sentences.append(f"It had {counted(users_then, 'user')}, and has {users_now:,}.")
+
+    if earlier.rank and told.rank and earlier.rank < told.rank <= LOWEST_RANK_COMPARED:
         above_then = set(_above(then, earlier))
         passed = [item for item in _above(now, told) if item not in above_then]
-        sentences.append(
-            f"It was passed by {counted(len(passed), 'item')}, {_such_as(now, passed)}."
-        )
+        how_many = counted(len(passed), "item")
+        sentences.append(f"It was passed by {how_many}, {_such_as(now, passed)}.")
     return " ".join(sentences)
 
 
 def _movement(when: str, earlier: int | None, rank: int | None) -> str:
     if earlier is None:
-        return f"It was not ranked {when}{'' if rank else ' either'}."
+        return f"It was not ranked {when}." if rank else f"It was not ranked {when} either."
     if rank is None:
         return f"It was number {earlier:,} {when}, and is no longer ranked."
     if rank == earlier:
         return f"It was number {earlier:,} {when} too."
-    return f"It {'rose' if rank < earlier else 'fell'} from number {earlier:,} {when} to number {rank:,}."
+    verb = "rose" if rank < earlier else "fell"
+    return f"It {verb} from number {earlier:,} {when} to number {rank:,}."
 
 
 def _likes(request: Request) -> list[str]:
-    """The latest first."""
+    """The names of the user's items, the latest first."""
     graph = request.walk.graph
     likes = graph.likes(request.node)
-    return [graph.nodes.names[item] for item in likes.target[np.argsort(likes.time)[::-1]].tolist()]
+    latest_first = np.argsort(likes.time)[::-1]
+    return [graph.nodes.names[item] for item in likes.target[latest_first].tolist()]
 
 
 def _above(request: Request, told: Explanation) -> list[str]:
+    """The names of the items that rank above the explained one."""
     assert told.rank
-    return [
-        f"item:{entry.item}" for entry in items_for(request, told.rank, told.route)[: told.rank - 1]
-    ]
+    listed = items_for(request, told.rank, told.route)
+    return [f"item:{entry.item}" for entry in listed[: told.rank - 1]]
 
 
 def _such_as(request: Request, items: Sequence[str]) -> str:
     nodes = request.walk.graph.nodes
-    return "such as " * (len(items) > 1) + quoted(nodes.label(nodes.number(items[0])))
+    first = quoted(nodes.label(nodes.number(items[0])))
+    return f"such as {first}" if len(items) > 1 else first
