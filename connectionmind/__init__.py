@@ -1,4 +1,9 @@
-"""Recommendations that show their reasons."""
+"""Recommendations that show their reasons.
+
+Read your data with `read_dataset`, train on it with `Recommender.train`, and ask the model to
+`recommend`. Each item comes with a reason for the user, and with the paths in the graph that
+support it.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -29,12 +34,36 @@ if TYPE_CHECKING:
     from connectionmind.training.stage_settings import QuerySettings, ViewingSettings
 
 __all__ = [
-    "Answer", "Availability", "ConnectionMindError", "Dataset", "DeleteUser", "Explanation", "Feedback",
+    "Answer",
+    "Availability",
+    "ConnectionMindError",
+    "Dataset",
+    "DeleteUser",
+    "Explanation",
+    "Feedback",
     "Friendship",
-    "GraphModelSettings", "Hop", "Interaction", "Itinerary", "NewItem", "NewUser", "PlanExample", "PlanSettings",
-    "Planner", "QuerySettings", "ReadOptions", "Recommendation", "Recommender", "Settings", "ToolLibrary",
-    "ViewingSettings", "WithdrawItem", "evaluate", "read_dataset", "read_examples", "split_dataset",
-]  # fmt: skip
+    "GraphModelSettings",
+    "Hop",
+    "Interaction",
+    "Itinerary",
+    "NewItem",
+    "NewUser",
+    "PlanExample",
+    "PlanSettings",
+    "Planner",
+    "QuerySettings",
+    "ReadOptions",
+    "Recommendation",
+    "Recommender",
+    "Settings",
+    "ToolLibrary",
+    "ViewingSettings",
+    "WithdrawItem",
+    "evaluate",
+    "read_dataset",
+    "read_examples",
+    "split_dataset",
+]
 
 # Lightest first. Names are imported when first used, so that `--help` does not wait for torch.
 _HOMES = (
