@@ -173,7 +173,7 @@ def test_venues_are_judged_again_on_an_edited_graph(own_city_model):
 
 
 def test_viewing_a_place_of_one_visitor_does_not_tell_where_they_went(own_city_model):
-    """Whoever's home is viewed, only its place on the map may matter, and not its owner's favourite office."""
+    """Of a viewed home, only its place on the map may matter, not its owner's favourite office."""
     model, favourite_first = own_city_model, 0
     for owner in range(4, 28):
         answer = model.recommend("member-0", 120, viewing=f"home-{owner}")

@@ -1,4 +1,4 @@
-"""Pages, shelves, variety, pins, boosts and places for new items; and filters that are never silent."""
+"""Pages, shelves, variety, pins, boosts, places for new items, and filters that are not silent."""
 
 import numpy as np
 import pytest

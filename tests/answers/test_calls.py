@@ -29,7 +29,10 @@ KINDS = ["milk", "book", "toy", "tool"]
 
 @pytest.fixture(scope="module")
 def shop_data():
-    """Each age group buys one kind of thing. Everyone buys their own milk again and again, and nothing else twice."""
+    """Each age group buys one kind of thing.
+
+    Everyone buys their own milk again and again, and nothing else twice.
+    """
     random, rows = np.random.default_rng(0), []
     for user in range(240):
         things = [f"{KINDS[1 + user % 3]}-{n}" for n in random.choice(60, 6, replace=False)]

@@ -307,7 +307,7 @@ def test_search_takes_text_as_people_type_it(own_model):
     own_model.post(*(NewItem(item=item, title=title) for item, title in titles.items()))
     typed = {
         "guns n roses": "a",
-        " guns  n’ roses": "a",
+        " guns  n’ roses": "a",  # noqa: RUF001
         "ac dc": "b",
         "acdc": "b",
         "the matrix": "c",

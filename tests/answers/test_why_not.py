@@ -1,4 +1,4 @@
-"""An explanation is checked against the list that the same request gives, and each remedy by trying it."""
+"""An explanation is checked against the same request's list, and each remedy by trying it."""
 
 import json
 import re
@@ -115,8 +115,11 @@ def test_connections_that_the_walk_did_not_read_are_set_apart(model, model_folde
     assert (told.paths, told.reason) == ([], "Not recommended")
     printed = cli("explain", model_folder, "--user", USER, "--item", told.item, "--budget", 1)[1]
     assert "does not rest on these paths" in printed and "budget: 1" in printed
-    assert all(hop.target.startswith("user:?") or "user:" not in hop.target or hop.relation == "friend"
-               for path in told.for_end_user().unused_paths for hop in path)  # fmt: skip
+    assert all(
+        hop.target.startswith("user:?") or "user:" not in hop.target or hop.relation == "friend"
+        for path in told.for_end_user().unused_paths
+        for hop in path
+    )
 
 
 @pytest.mark.parametrize("asked", REQUESTS, ids=str)
