@@ -1,1 +1,4 @@
-"""The optional stages, as plug-ins: each package has a `task.TASK`, which the core finds by name and never imports."""
+"""The optional stages, as plug-ins.
+
+Each package has a `task.TASK`, which `training/stages.py` imports by name when the stage is used.
+"""

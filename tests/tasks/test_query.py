@@ -24,12 +24,12 @@ from connectionmind.graphs import build_graph
 from connectionmind.support.wording import Wording
 from connectionmind.tasks.lists import CandidateLists, Candidates
 from connectionmind.tasks.query import semantic
+from connectionmind.tasks.query.candidates import FEATURES
+from connectionmind.tasks.query.category_words import CategoryWords
 from connectionmind.tasks.query.coverage import coverage_report, coverage_text
 from connectionmind.tasks.query.encoder import MARKERS, Encoder
-from connectionmind.tasks.query.kinds import Kinds
-from connectionmind.tasks.query.matching import FEATURES
+from connectionmind.tasks.query.fits import Fit
 from connectionmind.tasks.query.ranker import BUCKETS, COSINE, HAS_VECTOR, INJECTIONS, QueryRanker
-from connectionmind.tasks.query.search import Fit
 from connectionmind.tasks.query.texts import ItemTexts, query_log
 from connectionmind.tasks.query.tuning import TEMPERATURE, embedding_loss
 from tests.support import check_paths, pairs, write_tiny_encoder
@@ -272,7 +272,7 @@ def test_every_injection_but_none_reads_the_cosine(injection):
 
 @pytest.mark.parametrize("block", [1000, 40])
 def test_semantic_edges_join_close_vectors_both_ways(block, monkeypatch):
-    monkeypatch.setattr(semantic, "BLOCK", block)
+    monkeypatch.setattr(semantic, "LARGEST_BLOCK", block)
     random = np.random.default_rng(0)
     vectors = np.repeat(random.normal(0, 1, (50, 128)), 4, axis=0).astype(np.float32)
     vectors += random.normal(0, 0.1, vectors.shape)
@@ -404,12 +404,12 @@ def test_a_word_of_many_categories_tells_nothing_but_the_sort_of_item():
     table = pl.DataFrame(rows, ["item", "category", "category_path"], orient="row")
     dataset = Dataset.from_frames(pairs("ann:Thai,chapel,stop"), items=table)
     graph = build_graph(dataset)
-    kinds = Kinds(dataset, graph)
-    assert kinds.telling(["a", "halal", "restaurant"]) == ["halal"]
-    assert kinds.telling(["restaurant"]) == ["restaurant"]
+    category_words = CategoryWords(dataset, graph)
+    assert category_words.telling(["a", "halal", "restaurant"]) == ["halal"]
+    assert category_words.telling(["restaurant"]) == ["restaurant"]
     items = np.int32(graph.nodes.known("item", ["chapel", "stop", "Thai"]))
-    assert kinds.fit(["church"], items).tolist() == [True, False, False]
-    assert kinds.fit(["halal", "restaurant"], items).tolist() == [False, False, True]
+    assert category_words.in_family(["church"], items).tolist() == [True, False, False]
+    assert category_words.in_family(["halal", "restaurant"], items).tolist() == [False, False, True]
 
 
 def test_a_name_puts_the_best_known_first_and_matches_no_other_of_its_kind(own_city_model):

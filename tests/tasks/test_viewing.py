@@ -15,19 +15,19 @@ from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.visits import DAY, HOUR, Visits
 from connectionmind.tasks.lists import CandidateLists, Candidates, listwise_loss
-from connectionmind.tasks.viewing.catalogue import Catalogue
 from connectionmind.tasks.viewing.cidm import ADDITIONS, Cidm, TriggerGatedLstm, gaussian_divergence
 from connectionmind.tasks.viewing.dtin import Dtin
 from connectionmind.tasks.viewing.habits import FEATURES, PLAIN_FEATURES, Habits
 from connectionmind.tasks.viewing.towers import Towers
 from connectionmind.tasks.viewing.training import ViewingTraining
+from connectionmind.tasks.viewing.vocabulary import ItemVocabulary
 from connectionmind.training.stage_settings import ViewingSettings
 from tests.support import check_paths, items
 
 
 @pytest.fixture(scope="module")
-def catalogue(city):
-    return Catalogue.of(city, build_graph(city))
+def vocabulary(city):
+    return ItemVocabulary.of(city, build_graph(city))
 
 
 def test_the_trigger_decides_what_comes_next(city_model):
@@ -152,8 +152,8 @@ def test_no_count_of_a_training_case_has_seen_that_case(city):
     )
     dataset = replace(city, interactions=fresh)
     training = ViewingTraining(dataset, build_graph(dataset), ViewingSettings(), 0)
-    recall = Cidm(training.catalogue).eval()
-    found = training._lists(training.cutoffs[-1], training.validation, recall, 0, np.inf)
+    recall = Cidm(training.vocabulary).eval()
+    found = training._ranking_cases(training.cutoffs[-1], training.validation, recall, 0, np.inf)
     targets = [each.features[each.items == each.wanted[0]] for each, *_ in found]
     assert sum(map(len, targets)) > 0
     counts = [
@@ -177,7 +177,7 @@ def test_the_counts_of_a_small_log():
     graph = build_graph(dataset)
     visits, number = Visits.of(dataset, graph), graph.nodes.number
     habits, history = (
-        Habits(visits, Catalogue.of(dataset, graph), 6 * HOUR),
+        Habits(visits, ItemVocabulary.of(dataset, graph), 6 * HOUR),
         visits.history(graph, number("user:ann")),
     )
     features = habits.describe(
@@ -199,17 +199,17 @@ def test_the_counts_of_a_small_log():
     ]
 
 
-def two_triggers(catalogue):
-    history = catalogue.items(np.arange(1, 40, 3))
-    return catalogue.requests(
-        [history, history], catalogue.items(np.array([1, 30])), np.full(2, np.nan)
+def two_triggers(vocabulary):
+    history = vocabulary.items(np.arange(1, 40, 3))
+    return vocabulary.requests(
+        [history, history], vocabulary.items(np.array([1, 30])), np.full(2, np.nan)
     )
 
 
 @pytest.mark.parametrize("additions", [(), *[(each,) for each in ADDITIONS]])
-def test_each_addition_brings_in_the_trigger_and_the_parent_is_free_of_it(catalogue, additions):
+def test_each_addition_brings_in_the_trigger_and_the_parent_is_free_of_it(vocabulary, additions):
     torch.manual_seed(0)
-    recall, requests = Cidm(catalogue, additions).eval(), two_triggers(catalogue)
+    recall, requests = Cidm(vocabulary, additions).eval(), two_triggers(vocabulary)
     vectors = recall.request_vectors(requests)[0]
     # The VAE meets the trigger only in its prior, and so only in its loss.
     assert torch.allclose(*vectors, atol=1e-6) == (additions in ((), ("VAE",)))
@@ -221,18 +221,18 @@ def test_each_addition_brings_in_the_trigger_and_the_parent_is_free_of_it(catalo
 
 
 @pytest.mark.parametrize("with_trigger", [False, True])
-def test_two_towers_and_din_are_free_of_the_trigger(catalogue, with_trigger):
+def test_two_towers_and_din_are_free_of_the_trigger(vocabulary, with_trigger):
     torch.manual_seed(0)
-    requests, features = two_triggers(catalogue), np.zeros((2, 3, len(FEATURES)))
+    requests, features = two_triggers(vocabulary), np.zeros((2, 3, len(FEATURES)))
     features[1, :, len(PLAIN_FEATURES) :] = 1
     lists = CandidateLists.of(
-        [Candidates(catalogue.items(np.array([4, 5, 6])), each) for each in features], requests
+        [Candidates(vocabulary.items(np.array([4, 5, 6])), each) for each in features], requests
     )
     assert (
-        torch.allclose(*Towers(catalogue, with_trigger).eval().scores(requests), atol=1e-6)
+        torch.allclose(*Towers(vocabulary, with_trigger).eval().scores(requests), atol=1e-6)
         != with_trigger
     )
-    assert torch.allclose(*Dtin(catalogue, with_trigger)(lists), atol=1e-6) != with_trigger
+    assert torch.allclose(*Dtin(vocabulary, with_trigger)(lists), atol=1e-6) != with_trigger
 
 
 def test_without_its_second_gate_the_lstm_is_torchs():

@@ -1,15 +1,16 @@
-"""The query stage against exact match and the untuned encoder, and the three ways of injecting its features."""
+"""The query stage beside exact match, other encoders and each injection of its features."""
 
 import copy
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import polars as pl
 
 from connectionmind.answers.options import Restrictions
+from connectionmind.answers.results import Answer
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.benchmarks.stage import (
     SEED,
@@ -18,6 +19,7 @@ from connectionmind.evaluation.benchmarks.stage import (
     path_figures,
     timed,
 )
+from connectionmind.graphs.graph import Graph
 from connectionmind.policies import play
 from connectionmind.recommender import Recommender
 from connectionmind.students.guided import unguided
@@ -25,155 +27,179 @@ from connectionmind.support.arrays import strongest
 from connectionmind.support.compiled import Array
 from connectionmind.support.metrics import mean_metrics, ndcg
 from connectionmind.tasks.lists import CandidateLists, scores_of
+from connectionmind.tasks.query.candidates import CandidateFinder, understand
 from connectionmind.tasks.query.encoder import Encoder
-from connectionmind.tasks.query.matching import Matching, understand
+from connectionmind.tasks.query.index import Index
 from connectionmind.tasks.query.ranker import INJECTIONS
 from connectionmind.tasks.query.search import Search
 from connectionmind.tasks.query.texts import normalised
-from connectionmind.tasks.query.training import QueryTraining
+from connectionmind.tasks.query.training import QueryTraining, ranker_name
 from connectionmind.training.rebuilding import attach
+from connectionmind.training.stage_settings import Injection
 from connectionmind.training.stages import Trained
 
 RARE_BELOW = 5
+"""A query is rare if the training log has fewer choices for it."""
+POPULAR_ITEMS_READ = 100
+
+HeldOutSearches = dict[tuple[int, str], set[int | str]]
+"""The items wanted for each user and query. One that the graph lacks stays an id, and is missed."""
 
 
 def run(benchmark: StageBenchmark) -> Results:
-    table, model = benchmark.cases("user", "query", "item"), benchmark.model
-    graph = model.environment.graph
-    nodes = graph.nodes
-    wanted = defaultdict(set)
-    for user, query, item in table.iter_rows():
-        wanted[nodes.number(f"user:{user}"), normalised(query)].add(
-            nodes.find(f"item:{item}") or item
-        )
-    texts = sorted({query for _, query in wanted})
+    table = benchmark.cases("user", "query", "item")
+    model = benchmark.model
+    settings = benchmark.settings.query
+    searches = _held_out_searches(table, model.environment.graph)
 
     started = time.monotonic()
-    training = QueryTraining(model, benchmark.settings.query, SEED)
+    training = QueryTraining(model, settings, SEED)
     encoder = training.encoder()
-    lists = training.ranking_lists(encoder)
-    search = training.assemble(encoder, training.ranker(benchmark.settings.query.injection, *lists))
-    minutes, report = (time.monotonic() - started) / 60, copy.deepcopy(training.report)
-    uses, validation = (
-        Counter(choice.query for choice in training.choices),
-        training.report["validation_ndcg@10"],
-    )
-    results: Results = {"training": {"minutes": minutes, **report}}
+    ranking_lists = training.ranking_lists(encoder)
+    ranker = training.ranker(settings.injection, *ranking_lists)
+    search = training.assemble(encoder, ranker)
+    minutes = (time.monotonic() - started) / 60
+    # The variants below write to the training's report too.
+    report = copy.deepcopy(training.report)
 
-    def record(name: str, tops: Sequence[Array], **more: Any) -> None:
-        rows = []
-        for items, top in zip(wanted.values(), tops, strict=True):
-            hits = [item in items for item in top.tolist()]
-            rows.append(
-                {
-                    "ndcg@10": float(ndcg(hits, len(items))),
-                    "ndcg@5": float(ndcg(hits, len(items), 5)),
-                    "wrong first": hits[:1] != [True],
-                }
-            )
-        rare = [
-            row for row, (_, query) in zip(rows, wanted, strict=True) if uses[query] < RARE_BELOW
-        ]
-        of_rare = (
-            {f"rare {key}": value for key, value in mean_metrics(rare).items()} if rare else {}
-        )
-        results[name] = {**mean_metrics(rows), **of_rare, **more}
+    comparison = QueryComparison(benchmark, training, searches)
+    results = comparison.results
+    results["training"] = {"minutes": minutes, **report}
+    comparison.add_exact_match(search.index)
+    label = "tuned encoder" if report["tuned"] else "untuned encoder"
+    comparison.add_encoder(label, search, INJECTIONS, ranking_lists)
 
-    def unmet(user: int, items: Array) -> Array:
-        return items[~np.isin(items, graph.seen_items(user))][:10]
-
-    def compare(
-        label: str,
-        stage: Search,
-        injections: Sequence[Any],
-        fitted: tuple[CandidateLists, CandidateLists],
-    ) -> None:
-        index, vectors = stage.index, stage.encoder.encode(texts, "query")
-        queries = {
-            text: understand(index, graph, text, vector)
-            for text, vector in zip(texts, vectors, strict=True)
-        }
-        record(
-            f"{label}, cosine alone",
-            [unmet(user, queries[query].nearest) for user, query in wanted],
-        )
-        student = unguided(model.student)
-        environment = model.environment.having(ranker=student)
-        walks = {
-            user: play(student, [environment.reset(user)])[0]
-            for user in {user for user, _ in wanted}
-        }
-        matchings = (Matching(walks[user], index, Restrictions()) for user, _ in wanted)
-        test = CandidateLists.of(
-            [
-                each.candidates(queries[query])
-                for each, (_, query) in zip(matchings, wanted, strict=True)
-            ]
-        )
-        for injection in injections:
-            tops = test.best(scores_of(training.ranker(injection, *fitted), test), 10).items.numpy()
-            record(
-                f"{label}, {injection}",
-                list(tops),
-                validation=validation[f"query ranker, {injection}"],
-            )
-
-    exact = {text: search.index.chosen_for(text) for text in texts}
-    ordered = {
-        text: items[strongest(counts, len(counts))] for text, (items, counts) in exact.items()
-    }
-    filled = [
-        unmet(
-            user,
-            np.concatenate(
-                [ordered[query], graph.popular[:100][~np.isin(graph.popular[:100], ordered[query])]]
-            ),
-        )
-        for user, query in wanted
-    ]
-    record(
-        "exact match",
-        filled,
-        cases=len(wanted),
-        rare_cases=sum(uses[query] < RARE_BELOW for _, query in wanted),
-    )
-    compare("tuned encoder" if report["tuned"] else "untuned encoder", search, INJECTIONS, lists)
-    settings, untuned = (
-        benchmark.settings.query,
-        Encoder.pretrained(benchmark.settings.query.encoder),
-    )
+    untuned = Encoder.pretrained(settings.encoder)
+    other_encoders = {"untuned encoder": untuned} if report["tuned"] else {}
     other_pooling = "tuned without markers" if settings.markers else "tuned with markers"
-    others = {"untuned encoder": untuned} if report["tuned"] else {}
-    others[other_pooling], results["training"][other_pooling] = training.tuned(
-        untuned, replace(settings, markers=not settings.markers)
-    )
-    for label, other in others.items():
-        compare(
-            label,
-            training.assemble(other, search.ranker),
-            [settings.injection],
-            training.ranking_lists(other),
-        )
+    retuned, score = training.tuned(untuned, replace(settings, markers=not settings.markers))
+    other_encoders[other_pooling] = retuned
+    results["training"][other_pooling] = score
+    for label, other in other_encoders.items():
+        other_search = training.assemble(other, ranker)
+        other_lists = training.ranking_lists(other)
+        comparison.add_encoder(label, other_search, [settings.injection], other_lists)
 
     attach(model, "query", Trained(search, report))
-    recommender, audit = Recommender(model), Audit(benchmark.dataset, with_encoder=True)
-    requests = [(graph.nodes.own_id(user), query) for user, query in wanted]
-    # A search finds the user's own items too, and only new ones are held out.
-    own = {
-        user: list(map(nodes.own_id, graph.seen_items(nodes.number(f"user:{user}")).tolist()))
-        for user, _ in requests
-    }
-    answers, latency = timed(
-        lambda case: recommender.recommend(case[0], query=case[1], exclude=own[case[0]]), requests
-    )
-    verdicts = (
-        [audit.is_true(str(answer.user), entry.item, path, searched=True) for path in entry.paths]
-        for answer in answers
-        for entry in answer
-    )
-    tops = [
-        np.array([nodes.number(f"item:{entry.item}") for entry in answer]) for answer in answers
-    ]
-    record("through recommend", tops, **latency, **path_figures(verdicts))
+    recommender = Recommender(model)
+    comparison.add_recommend(recommender)
     recommender.save(benchmark.out / "query-model")
     return results
+
+
+def _held_out_searches(table: pl.DataFrame, graph: Graph) -> HeldOutSearches:
+    searches: HeldOutSearches = defaultdict(set)
+    for user, query, item in table.iter_rows():
+        search = (graph.nodes.number(f"user:{user}"), normalised(query))
+        searches[search].add(graph.nodes.find(f"item:{item}") or item)
+    return searches
+
+
+class QueryComparison:
+    """Scores one contender after another on the same held-out searches."""
+
+    def __init__(
+        self, benchmark: StageBenchmark, training: QueryTraining, searches: HeldOutSearches
+    ) -> None:
+        self._benchmark = benchmark
+        self._training = training
+        self._graph = training.graph
+        self._searches = searches
+        self._texts = sorted({text for _, text in searches})
+        uses = Counter(choice.query for choice in training.choices)
+        self._is_rare = [uses[text] < RARE_BELOW for _, text in searches]
+        self.results: Results = {}
+
+    def add_exact_match(self, index: Index) -> None:
+        """What was most often chosen for the same text, filled up with popular items."""
+        popular = self._graph.popular[:POPULAR_ITEMS_READ]
+        rankings = {}
+        for text in self._texts:
+            items, counts = index.chosen_for(text)
+            chosen = items[strongest(counts, len(counts))]
+            rankings[text] = np.concatenate([chosen, popular[~np.isin(popular, chosen)]])
+        tops = [self._first_new(user, rankings[text]) for user, text in self._searches]
+        self._record("exact match", tops, cases=len(tops), rare_cases=sum(self._is_rare))
+
+    def add_encoder(
+        self,
+        label: str,
+        search: Search,
+        injections: Sequence[Injection],
+        ranking_lists: tuple[CandidateLists, CandidateLists],
+    ) -> None:
+        """Its cosine alone, and then a ranker for each injection, trained on these lists."""
+        vectors = search.encoder.encode(self._texts, "query")
+        queries = {
+            text: understand(search.index, self._graph, text, vector)
+            for text, vector in zip(self._texts, vectors, strict=True)
+        }
+        nearest = [self._first_new(user, queries[text].nearest) for user, text in self._searches]
+        self._record(f"{label}, cosine alone", nearest)
+
+        model = self._benchmark.model
+        student = unguided(model.student)
+        environment = model.environment.having(ranker=student)
+        users = {user for user, _ in self._searches}
+        walks = {user: play(student, [environment.reset(user)])[0] for user in users}
+        candidates = []
+        for user, text in self._searches:
+            finder = CandidateFinder(walks[user], search.index, Restrictions())
+            candidates.append(finder.candidates(queries[text]))
+        test_lists = CandidateLists.of(candidates)
+
+        for injection in injections:
+            ranker = self._training.ranker(injection, *ranking_lists)
+            tops = test_lists.best(scores_of(ranker, test_lists), 10).items.numpy()
+            validation = self._training.validation_scores[ranker_name(injection)]
+            self._record(f"{label}, {injection}", list(tops), validation=validation)
+
+    def add_recommend(self, recommender: Recommender) -> None:
+        """The public call, with its latency and an audit of its paths."""
+        nodes = self._graph.nodes
+        requests = [(nodes.own_id(user), text) for user, text in self._searches]
+        # A search finds the user's own items too, and only new ones are held out.
+        seen_by = {}
+        for user, _ in self._searches:
+            seen = self._graph.seen_items(user).tolist()
+            seen_by[nodes.own_id(user)] = [nodes.own_id(item) for item in seen]
+
+        def answer_to(request: tuple[str, str]) -> Answer:
+            user, text = request
+            return recommender.recommend(user, query=text, exclude=seen_by[user])
+
+        audit = Audit(self._benchmark.dataset, with_encoder=True)
+        answers, latency = timed(answer_to, requests)
+        tops = []
+        verdicts = []
+        for answer in answers:
+            tops.append(np.array([nodes.number(f"item:{entry.item}") for entry in answer]))
+            asker = str(answer.user)
+            for entry in answer:
+                verdicts.append(
+                    [audit.is_true(asker, entry.item, path, searched=True) for path in entry.paths]
+                )
+        self._record("through recommend", tops, **latency, **path_figures(verdicts))
+
+    def _first_new(self, user: int, items: Array) -> Array:
+        is_new = ~np.isin(items, self._graph.seen_items(user))
+        return items[is_new][:10]
+
+    def _record(self, name: str, tops: Sequence[Array], **more: float) -> None:
+        """`tops` has the contender's best items for each search."""
+        rows = []
+        for wanted, top in zip(self._searches.values(), tops, strict=True):
+            hits = [item in wanted for item in top.tolist()]
+            row = {
+                "ndcg@10": float(ndcg(hits, len(wanted))),
+                "ndcg@5": float(ndcg(hits, len(wanted), 5)),
+                "wrong first": not any(hits[:1]),
+            }
+            rows.append(row)
+
+        figures = mean_metrics(rows)
+        rare_rows = [row for row, is_rare in zip(rows, self._is_rare, strict=True) if is_rare]
+        if rare_rows:
+            for metric, value in mean_metrics(rare_rows).items():
+                figures[f"rare {metric}"] = value
+        self.results[name] = figures | more

@@ -1,4 +1,7 @@
-"""Answers for a typed query: its matches, and then suggestions. Paths may open with the request's own hop."""
+"""Answers for a typed query: its matches, and then suggestions.
+
+A path may open with a `query` hop, from the user to a tag, category or item that matched.
+"""
 
 import numpy as np
 
@@ -13,64 +16,93 @@ from connectionmind.exploration.terms import LABELS
 from connectionmind.graphs.paths import Path, Step, steps_of
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import NO_TIME, QUERY
-from connectionmind.tasks.query.search import Fit, Search
+from connectionmind.tasks.query.candidates import NO_ITEMS, Query
+from connectionmind.tasks.query.fits import Fit
+from connectionmind.tasks.query.search import Search
 
-TERMS_CITED, STARTING_MATCHES, KIN_RANKED = 2, 5, 24
+QUERY_PATHS_CITED = 2
+STARTING_MATCHES = 5
+RELATED_ITEMS_RANKED = 24
 
 
 def for_query(search: Search, request: Request, k: int) -> list[Recommendation]:
-    walk, restrictions = request.walk, request.restrictions()
-    listed = filled(_ranked(search, request, restrictions, k), walk, restrictions, k, matches=False)
+    walk = request.walk
+    restrictions = request.restrictions()
+    listed = _ranked(search, request, restrictions, k)
+    listed = filled(listed, walk, restrictions, k, matches=False)
+
     # The distance from the user's latest place tells a chain's branches apart.
-    history = walk.profile.items
-    return placed(
-        listed, walk, int(history[0]) if walk.graph.is_ordered and len(history) else walk.user
-    )
+    latest_first = walk.profile.items
+    origin = int(latest_first[0]) if walk.graph.is_ordered and len(latest_first) else walk.user
+    return placed(listed, walk, origin)
 
 
 def _ranked(
     search: Search, request: Request, restrictions: Restrictions, k: int
 ) -> list[Recommendation]:
-    """Where the matches are too few for a list, a walk from them finds their kin."""
-    walk, text = request.walk, request.options.query or ""
-    graph, user = walk.graph, walk.user
-    query = search.understand(graph, text, k)
+    walk = request.walk
+    graph = walk.graph
+    query = search.understand(graph, request.options.query or "", k)
     matches = search.matches(walk, query)
-    few = (
-        matches.items[graph.has(matches.items) & ~off_limits(graph, user, matches.items)]
-        if len(matches.items) < k
-        else matches.items[:0]
-    )
-    onward = request.walk_from(few[:STARTING_MATCHES].tolist()) if len(few) else None
-    kin = leading(onward, KIN_RANKED) if onward else few
-    items, scores, fits = search.ranked(walk, restrictions, query, matches, kin, k)
-    matched = {node: term.cosine for term in search.matched_terms(query) for node in term.nodes}
 
-    def hop(node: int) -> Step:
-        cosine = matched.get(node) or float(
-            search.index.vectors_of(np.array([node]))[0] @ query.vector
-        )
-        return Step(user, QUERY, node, cosine, NO_TIME)
+    # Where the matches are too few for a list, a walk from them finds related items.
+    from_matches = None
+    related = NO_ITEMS
+    if len(matches.items) < k:
+        can_start = graph.has(matches.items) & ~off_limits(graph, walk.user, matches.items)
+        starts = matches.items[can_start][:STARTING_MATCHES]
+        if len(starts):
+            from_matches = request.walk_from(starts.tolist())
+            related = leading(from_matches, RELATED_ITEMS_RANKED)
+    items, scores, fits = search.ranked(walk, restrictions, query, matches, related, k)
 
-    def of_match(item: int, fit: int) -> list[Path]:
-        labels = graph.stored_edges(np.array([item]), LABELS).reversed()
-        steps = steps_of(labels.take(np.isin(labels.source, list(matched))))
-        found: list[Path] = [
-            (hop(step.source), step)
-            for step in sorted(steps, key=lambda step: -matched[step.source])
-        ]
-        return ([(hop(item),), *found] if fit == Fit.NAME or not found else found)[:TERMS_CITED]
-
-    of_kin = paths_from(onward, items, hop) if onward else [Support([], [])] * len(items)
-    own = [
-        of_match(item, fit) if fit >= Fit.MET else paths[:1]
-        for item, fit, (paths, _) in zip(items.tolist(), fits, of_kin, strict=True)
+    query_paths = QueryPaths(search, request, query)
+    supports = [Support([], [])] * len(items)
+    if from_matches is not None:
+        supports = paths_from(from_matches, items, query_paths.hop_to)
+    openings = [
+        query_paths.of_match(item, fit) if fit >= Fit.KNOWN else support.paths[:1]
+        for item, fit, support in zip(items.tolist(), fits, supports, strict=True)
     ]
-    listed, say = [], walk.environment.wording.say
-    for entry, fit in zip(in_context(walk, items, scores, own, "query"), fits, strict=True):
-        if fit == Fit.LIKE_CHOSEN or (fit == Fit.NEAR and not entry.named):
-            entry = entry.having(
-                reason=say("near_search" if fit == Fit.NEAR else "like_chosen"), named=[]
-            )
-        listed.append(entry.having(matches=fit >= Fit.MET))
+
+    say = walk.environment.wording.say
+    listed = []
+    for entry, fit in zip(in_context(walk, items, scores, openings, "query"), fits, strict=True):
+        if fit == Fit.LIKE_CHOSEN:
+            entry = entry.having(reason=say("like_chosen"), named=[])
+        elif fit == Fit.NEAR and not entry.named:
+            entry = entry.having(reason=say("near_search"), named=[])
+        listed.append(entry.having(matches=fit >= Fit.KNOWN))
     return listed
+
+
+class QueryPaths:
+    """The paths that open with one request's `query` hop."""
+
+    def __init__(self, search: Search, request: Request, query: Query) -> None:
+        self._index = search.index
+        self._graph = request.walk.graph
+        self._user = request.walk.user
+        self._query = query
+        self._label_cosines = {
+            node: term.cosine for term in search.matched_terms(query) for node in term.nodes
+        }
+
+    def hop_to(self, node: int) -> Step:
+        """To a matched label or to an item. Its weight is that node's cosine with the query."""
+        cosine = self._label_cosines.get(node)
+        if not cosine:
+            vector = self._index.vectors_of(np.array([node]))[0]
+            cosine = float(vector @ self._query.vector)
+        return Step(self._user, QUERY, node, cosine, NO_TIME)
+
+    def of_match(self, item: int, fit: int) -> list[Path]:
+        """Through the item's closest labels. One that was named, or has none, is led to at once."""
+        from_labels = self._graph.stored_edges(np.array([item]), LABELS).reversed()
+        is_matched = np.isin(from_labels.source, list(self._label_cosines))
+        steps = steps_of(from_labels.take(is_matched))
+        closest_first = sorted(steps, key=lambda step: -self._label_cosines[step.source])
+        paths: list[Path] = [(self.hop_to(step.source), step) for step in closest_first]
+        if fit == Fit.NAME or not paths:
+            paths = [(self.hop_to(item),), *paths]
+        return paths[:QUERY_PATHS_CITED]

@@ -1,4 +1,4 @@
-"""The check that comes before the ranker is trained: is the cosine there, and does it mean anything?"""
+"""A check before the ranker is trained: is the cosine there, and do choices rise with it?"""
 
 from itertools import pairwise
 from typing import Any
@@ -18,17 +18,21 @@ from connectionmind.tasks.query.ranker import (
 def coverage_report(
     lists: CandidateLists, query_vectors: Array, item_vectors: Array
 ) -> dict[str, Any]:
-    bucketed, present = BucketedCosine(), lists.items >= 0
+    bucketed = BucketedCosine()
     bucketed.fit(lists)
-    buckets = bucketed.buckets(lists.features)[present]
-    rows = torch.bincount(buckets, minlength=BUCKETS + 1)
+    present = lists.items >= 0
+    buckets = bucketed.buckets(lists.features)[present]  # one for each pair of query and item
+
+    # [BUCKETS + 1], where the last counts the pairs without a vector.
+    pairs = torch.bincount(buckets, minlength=BUCKETS + 1)
     positives = torch.bincount(buckets[lists.relevant[present]], minlength=BUCKETS + 1)
-    rates = (positives / rows)[:BUCKETS][rows[:BUCKETS] > 0].tolist()
+    is_used = pairs[:BUCKETS] > 0
+    rates = (positives / pairs)[:BUCKETS][is_used].tolist()
     return {
         "with_vector": {
             "queries": float(query_vectors.any(axis=1).mean()),
             "items": float(item_vectors.any(axis=1).mean()),
-            "pairs": 1 - int(rows[BUCKETS]) / len(buckets),
+            "pairs": 1 - int(pairs[BUCKETS]) / len(buckets),
         },
         "positive_rate_by_cosine": rates,
         "monotonic": all(lower <= higher for lower, higher in pairwise(rates)),
@@ -39,9 +43,10 @@ def coverage_report(
 def coverage_text(report: dict[str, Any]) -> str:
     shares = ", ".join(f"{share:.1%} of {name}" for name, share in report["with_vector"].items())
     rates = " ".join(f"{rate:.2%}" for rate in report["positive_rate_by_cosine"])
-    dropped = [name for name, share in report["cross_counts"].items() if share < LEAST_COVERAGE]
+    trend = "rising throughout" if report["monotonic"] else "not rising throughout"
+    too_rare = [name for name, share in report["cross_counts"].items() if share < LEAST_COVERAGE]
     return (
-        f"With a vector: {shares}\nChosen, from the lowest cosines to the highest: {rates} "
-        f"({'rising throughout' if report['monotonic'] else 'not rising throughout'})\n"
-        f"Cross counts too rare to use: {', '.join(dropped) or 'none'}"
+        f"With a vector: {shares}\n"
+        f"Chosen, from the lowest cosines to the highest: {rates} ({trend})\n"
+        f"Cross counts too rare to use: {', '.join(too_rare) or 'none'}"
     )

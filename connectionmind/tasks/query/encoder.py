@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
@@ -19,103 +19,112 @@ from connectionmind.support.compiled import Array
 from connectionmind.support.hardware import best_device
 from connectionmind.support.progress import track
 
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
 transformers_logging.disable_progress_bar()
+
 Side = Literal["query", "item"]
 MARKERS: dict[Side, str] = {"query": "<|query|>", "item": "<|item|>"}
-PROMPTS = {"query": ("query",), "item": ("document", "passage", "corpus")}
+PROMPT_NAMES = {"query": ("query",), "item": ("document", "passage", "corpus")}
 """The names under which sentence-transformers looks for each side's prompt."""
+SUPPORTED_MODULES = re.compile("Transformer Pooling( Dense)*( Normalize)?")
 QUERY_AND_VALUE = re.compile(r".*\.(query|value|q|v|q_proj|v_proj|q_lin|v_lin)")
-MOST_TOKENS, BATCH_SIZE = 64, 128
+"""The usual names of attention's query and value projections, which LoRA tunes."""
+MOST_TOKENS = 64
+BATCH_SIZE = 128
 
 
 class Encoder(nn.Module):
-    """Pools as its source does, unless it is `marked`: then each text gets a marker token, and is pooled there."""
+    """A transformer, its pooling, and any Dense layers after that.
+
+    It pools as the source model does, unless it is `marked`. Then each text gets its side's
+    marker token, and that token's state is the text's vector.
+    """
 
     def __init__(
         self,
-        backbone: Any,
-        tokenizer: Any,
+        backbone: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
         pooling: str,
         marked: bool,
         width: int,
         prompts: Mapping[str, str] | None = None,
-        projections: Sequence[Any] = (),
+        projections: Sequence[Dense] = (),
     ) -> None:
-        """`width` is where `encode` cuts its vectors. `prompts` open each side's texts, and Dense layers end it."""
+        """`width` is where `encode` cuts its vectors. `prompts` open each side's texts."""
         super().__init__()
         require_extra("sentence_transformers", "query")
         from sentence_transformers.sentence_transformer.modules import Pooling
 
-        self.backbone, self.tokenizer, self.marked, self.width = (
-            backbone.to(best_device()),
-            tokenizer,
-            marked,
-            width,
-        )
-        self.pooling, self.prompts = (
-            Pooling(backbone.config.hidden_size, pooling),
-            dict(prompts or {}),
-        )
-        self.projections = (
-            nn.Sequential(*projections).float().to(best_device()).requires_grad_(False)
-        )
+        device = best_device()
+        self.backbone = backbone.to(device)
+        self.tokenizer = tokenizer
+        self.marked = marked
+        self.width = width
+        self.pooling = Pooling(backbone.config.hidden_size, pooling)
+        self.prompts = dict(prompts or {})
+        self.projections = nn.Sequential(*projections).float().to(device).requires_grad_(False)
         self.eval()
 
     @classmethod
     def pretrained(cls, source: str) -> Encoder:
+        """`source` is a Hugging Face id or a folder."""
         require_extra("sentence_transformers", "query")
         from sentence_transformers import SentenceTransformer
 
         try:
-            model: Any = SentenceTransformer(
+            model = SentenceTransformer(
                 source, trust_remote_code=False, model_kwargs={"use_safetensors": True}
             )
         except (OSError, ValueError) as error:
+            cause = str(error).splitlines()[0]
             raise ModelError(
-                f"{source}: cannot be loaded as an embedding model: {str(error).splitlines()[0]}"
+                f"{source}: cannot be loaded as an embedding model: {cause}"
             ) from error
-        modules, kinds = list(model), " ".join(type(module).__name__ for module in model)
-        if (
-            not re.fullmatch("Transformer Pooling( Dense)*( Normalize)?", kinds)
-            or not modules[1].include_prompt
-        ):
+
+        modules = list(model)
+        layout = " ".join(type(module).__name__ for module in modules)
+        if not SUPPORTED_MODULES.fullmatch(layout) or not modules[1].include_prompt:
             raise ModelError(
-                f"{source}: only a transformer, plain pooling and Dense layers are supported, not {kinds}"
+                f"{source}: only a transformer, plain pooling and Dense layers are supported, "
+                f"not {layout}"
             )
-        usual = model.prompts.get(model.default_prompt_name)
-        prompts = {
-            side: next(filter(None, map(model.prompts.get, names)), usual) or ""
-            for side, names in PROMPTS.items()
-        }
+        transformer, pooling, *later_modules = modules
         return cls(
-            model[0].auto_model.float(),
+            transformer.auto_model.float(),
             model.tokenizer,
-            model[1].pooling_mode,
-            False,
-            model.get_embedding_dimension(),
-            prompts,
-            modules[2 : 2 + kinds.count("Dense")],
+            pooling.pooling_mode,
+            marked=False,
+            width=model.get_embedding_dimension(),
+            prompts={side: _prompt_of(model, names) for side, names in PROMPT_NAMES.items()},
+            projections=later_modules[: layout.count("Dense")],
         )
 
     def prepare_tuning(self, with_markers: bool) -> None:
+        """After this, only the LoRA adapters and the markers' embeddings are trainable."""
         from peft import LoraConfig, get_peft_model
 
         markers = self._add_markers() if with_markers else None
         # ModernBERT and others hold query, key and value in one matrix, under names of their own.
-        has_them = any(QUERY_AND_VALUE.fullmatch(name) for name, _ in self.backbone.named_modules())
-        projections = QUERY_AND_VALUE.pattern if has_them else "all-linear"
+        names = [name for name, _ in self.backbone.named_modules()]
+        has_usual_names = any(QUERY_AND_VALUE.fullmatch(name) for name in names)
+        targets = QUERY_AND_VALUE.pattern if has_usual_names else "all-linear"
         lora = LoraConfig(
-            r=8, lora_alpha=32, target_modules=projections, trainable_token_indices=markers
+            r=8, lora_alpha=32, target_modules=targets, trainable_token_indices=markers
         )
         self.backbone = get_peft_model(self.backbone, lora)
 
     def _add_markers(self) -> list[int]:
+        """Returns their token ids. Each starts as the mean of the other tokens' embeddings."""
         self.tokenizer.add_tokens(list(MARKERS.values()), special_tokens=True)
         markers = self.tokenizer.convert_tokens_to_ids(list(MARKERS.values()))
         mean = self.backbone.get_input_embeddings().weight.detach().mean(dim=0)
-        self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False).weight.data[
-            markers
-        ] = mean
+        embeddings = self.backbone.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
+        embeddings.weight.data[markers] = mean
+
         self.marked = True
         if self.pooling.pooling_mode != "lasttoken":
             self.pooling.pooling_mode = "cls"
@@ -125,63 +134,62 @@ class Encoder(nn.Module):
         self.backbone = self.backbone.merge_and_unload()
 
     def tokens(self, texts: Sequence[str], side: Side) -> list[list[int]]:
-        """A marker ends a decoder's text, and takes the place of an encoder's [CLS], where its summary forms."""
-        # A marker typed by a user is split into ordinary tokens.
-        texts = [self.prompts.get(side, "") + text for text in texts]
+        prompt = self.prompts.get(side, "")
         rows = self.tokenizer(
-            texts, truncation=True, max_length=MOST_TOKENS, split_special_tokens=True
+            [prompt + text for text in texts],
+            truncation=True,
+            max_length=MOST_TOKENS,
+            split_special_tokens=True,  # a marker that a user types is ordinary text
         )["input_ids"]
         if not self.marked:
             return rows
-        marker, opening = (
-            self.tokenizer.convert_tokens_to_ids(MARKERS[side]),
-            self.tokenizer.cls_token_id,
-        )
+
+        # The marker goes where the model forms its summary: last in a decoder, and in place of
+        # [CLS] in an encoder.
+        marker = self.tokenizer.convert_tokens_to_ids(MARKERS[side])
         if self.pooling.pooling_mode == "lasttoken":
             return [[*row, marker] for row in rows]
-        return [[marker, *row[row[:1] == [opening] :]] for row in rows]
+        opening = [self.tokenizer.cls_token_id]
+        return [[marker, *row[1:]] if row[:1] == opening else [marker, *row] for row in rows]
 
     def forward(self, texts: Sequence[str], side: Side) -> Tensor:
         """[texts, the full width], not normalised."""
-        batch = self.tokenizer.pad(
-            {"input_ids": self.tokens(texts, side)}, padding_side="right", return_tensors="pt"
-        )
+        rows = self.tokens(texts, side)
+        batch = self.tokenizer.pad({"input_ids": rows}, padding_side="right", return_tensors="pt")
         batch = batch.to(self.backbone.device)
-        states = self.backbone(**batch).last_hidden_state
-        pooled = self.pooling(
-            {"token_embeddings": states, "attention_mask": batch["attention_mask"]}
-        )
+        states = self.backbone(**batch).last_hidden_state  # [texts, tokens, hidden size]
+        mask = batch["attention_mask"]
+        pooled = self.pooling({"token_embeddings": states, "attention_mask": mask})
         return self.projections(pooled)["sentence_embedding"]
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str], side: Side) -> Array:
         """[texts, width] of length 1; all zeros for an empty text."""
         vectors = np.zeros((len(texts), self.width), np.float32)
-        order = sorted(
-            (number for number, text in enumerate(texts) if text),
-            key=lambda number: len(texts[number]),
-        )
-        starts = range(0, len(order), BATCH_SIZE)
+        # Texts of a similar length share a batch, so that little of it is padding.
+        not_empty = [number for number, text in enumerate(texts) if text]
+        by_length = sorted(not_empty, key=lambda number: len(texts[number]))
+        starts = range(0, len(by_length), BATCH_SIZE)
         for start in track(starts, f"batches of {side} vectors", len(starts)):
-            batch = order[start : start + BATCH_SIZE]
-            vectors[batch] = (
-                cut(self([texts[number] for number in batch], side), self.width).cpu().numpy()
-            )
+            batch = by_length[start : start + BATCH_SIZE]
+            full_vectors = self([texts[number] for number in batch], side)
+            vectors[batch] = unit_prefix(full_vectors, self.width).cpu().numpy()
         return vectors
 
     def save(self, folder: Path) -> None:
         self.backbone.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+        projection: Dense
+        for number, projection in enumerate(self.projections):
+            subfolder = folder / f"dense-{number}"
+            subfolder.mkdir()
+            projection.save(str(subfolder))
         facts = {
             "pooling": self.pooling.pooling_mode,
             "marked": self.marked,
             "width": self.width,
             "prompts": self.prompts,
         }
-        projections: Any = self.projections
-        for number, projection in enumerate(projections):
-            (folder / f"dense-{number}").mkdir()
-            projection.save(str(folder / f"dense-{number}"))
         (folder / "encoder.json").write_text(json.dumps(facts), encoding="utf-8")
 
     @classmethod
@@ -194,13 +202,18 @@ class Encoder(nn.Module):
         )
         facts = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
         projections = [Dense.load(str(path)) for path in sorted(folder.glob("dense-*"))]
-        return cls(
-            backbone,
-            AutoTokenizer.from_pretrained(folder, trust_remote_code=False),
-            **facts,
-            projections=projections,
-        )
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return cls(backbone, tokenizer, **facts, projections=projections)
 
 
-def cut(vectors: Tensor, width: int) -> Tensor:
+def _prompt_of(model: SentenceTransformer, names: Sequence[str]) -> str:
+    """The first prompt that the model has under one of these names, or else its default."""
+    for name in (*names, model.default_prompt_name):
+        if model.prompts.get(name):
+            return model.prompts[name]
+    return ""
+
+
+def unit_prefix(vectors: Tensor, width: int) -> Tensor:
+    """The first `width` dimensions of each vector, scaled to length 1."""
     return nn.functional.normalize(vectors[..., :width], dim=-1)

@@ -37,26 +37,31 @@ def _read(folder: Path, base: Base, backend: str) -> Search:
 
 def _with_semantic_edges(search: Search, base: Base) -> Graph:
     """The encoder's edges join those that shared words gave."""
-    graph, found = (
-        base.environment.graph,
-        semantic_edges(search.index.items, search.index.vectors, base.report["seed"]),
-    )
+    graph = base.environment.graph
+    by_encoder = semantic_edges(search.index.items, search.index.vectors, base.report["seed"])
+
     nodes = np.arange(len(graph.nodes))
     owners, lists = graph.lists(nodes)
-    edges = graph.read(owners, lists["relation"], lists["length"])[1]
-    by_words = edges.take(edges.relation == Relation.SEMANTIC)
-    known = np.isin(found.pairs(), by_words.pairs())
-    return replace(
-        graph,
-        stored=Adjacency.from_edges([edges, found.take(~known)], graph.kinds, graph.stats(nodes)),
-    )
+    _, all_edges = graph.read(owners, lists["relation"], lists["length"])
+    by_words = all_edges.take(all_edges.relation == Relation.SEMANTIC)
+    is_new = ~np.isin(by_encoder.pairs(), by_words.pairs())
+
+    edges = [all_edges, by_encoder.take(is_new)]
+    return replace(graph, stored=Adjacency.from_edges(edges, graph.kinds, graph.stats(nodes)))
 
 
 def _with_stored_encoder(folder: Path, base: Base, settings: QuerySettings) -> Trained:
     training = QueryTraining(base, settings, base.report["seed"])
-    return Trained(training.search(math.inf, Encoder.load(folder / "encoder")), training.report)
+    encoder = Encoder.load(folder / "encoder")
+    return Trained(training.search(math.inf, encoder), training.report)
 
 
 TASK = Task(
-    _check, _train, _read, for_query, _with_stored_encoder, _with_semantic_edges, Search.with_items
+    check=_check,
+    train=_train,
+    read=_read,
+    answer=for_query,
+    from_earlier_format=_with_stored_encoder,
+    graph=_with_semantic_edges,
+    with_items=Search.with_items,
 )

@@ -1,1 +1,1 @@
-"""The cascade for a viewed item: recall, pre-rank, rank."""
+"""The cascade for a viewed item, which is called the trigger: recall, pre-rank, rank."""

@@ -19,19 +19,23 @@ from connectionmind.graphs.visits import History, Visits
 from connectionmind.support.arrays import relabel, strongest
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import CandidateLists, Candidates, scores_of
-from connectionmind.tasks.viewing.catalogue import Catalogue
 from connectionmind.tasks.viewing.cidm import Cidm
 from connectionmind.tasks.viewing.dtin import Dtin
 from connectionmind.tasks.viewing.habits import Habits, graph_candidates
 from connectionmind.tasks.viewing.towers import Towers
+from connectionmind.tasks.viewing.vocabulary import ItemVocabulary, Requests
 
-RECALLED, PRERANKED = 64, 128
+RECALLED = 64
+PRERANKED = 128
 
 
 class Cascade(nn.Module):
     def __init__(self, habits: Habits, recall: Cidm, prerank: Towers, rank: Dtin) -> None:
         super().__init__()
-        self.habits, self.recall, self.prerank, self.rank = habits, recall, prerank, rank
+        self.habits = habits
+        self.recall = recall
+        self.prerank = prerank
+        self.rank = rank
         self.eval()
 
     def ranked(
@@ -45,56 +49,57 @@ class Cascade(nn.Module):
         restrictions: Restrictions,
         reached: Array,
     ) -> tuple[Array, Array]:
-        """The best `k` items, and the probability of each being the next among those that were ranked.
+        """The best `k` items, and each one's probability of being next among all that were ranked.
 
         `reached` are the leading items of the walks from the user and from the trigger.
         """
-        catalogue = self.habits.catalogue
-        # What the networks learned of such a trigger is one person's habits, so they are shown an unknown one.
+        # All that the networks have learned of such a trigger is one person's habits, so they are
+        # shown an unknown item in its place.
         discreet = tells_of_one_stranger(graph, user, trigger)
-        request = catalogue.requests(
-            [history.items], np.array([-1 if discreet else trigger]), np.array([time])
+        shown_trigger = -1 if discreet else trigger
+        request = self.habits.vocabulary.requests(
+            [history.items], np.array([shown_trigger]), np.array([time])
         )
+
         if restrictions.only is None:
-            wanted = max(RECALLED, 2 * k)
-            disliked = graph.seen_items(user, with_liked=not restrictions.repeats)
-            unwanted = (
-                len(disliked)
-                + len(restrictions.excluded)
-                + int(np.count_nonzero(graph.flags & PRIVATE))
-            )
-            slots = self.recall.top(request, wanted + unwanted + 1)[0]
-            recalled = catalogue.items(
-                slots[slots > 0]
-            )  # a small catalogue is recalled down to the padding
-            recalled = recalled[restrictions.allows(graph, user, recalled)][: wanted + 1]
-            items = np.concatenate(
-                [graph_candidates(graph, history, trigger, discreet), recalled, reached]
-            )
-            items = np.append(items, restrictions.candidates(graph, user))
+            linked = graph_candidates(graph, history, trigger, discreet)
+            recalled = self._recalled(graph, user, request, restrictions, max(RECALLED, 2 * k))
+            by_filters = restrictions.candidates(graph, user)
+            items = np.concatenate([linked, recalled, reached, by_filters])
         else:
             items = np.array(restrictions.only, np.int32)
-        items = relabel(items)[0]
+        items, _ = relabel(items)
         items = items[restrictions.allows(graph, user, items) & (items != trigger)]
-        slots = catalogue.slots(items)
-        scores = self.prerank.scores(request, torch.from_numpy(slots)[None])[0].numpy()
-        # The towers know nothing of an item posted after training, so the ranker has to judge it.
-        items = items[
-            strongest(
-                np.where(slots > 0, scores, np.inf), max(PRERANKED, k) + int((slots == 0).sum())
-            )
-        ]
-        lists = CandidateLists.of(
-            [
-                Candidates(
-                    items, self.habits.describe(graph, history, trigger, time, items, discreet)
-                )
-            ],
-            request,
-        )
-        probabilities = scores_of(self.rank, lists)[0, : len(items)].softmax(dim=0).numpy()
+
+        items = self._preranked(request, items, max(PRERANKED, k))
+
+        features = self.habits.describe(graph, history, trigger, time, items, discreet)
+        lists = CandidateLists.of([Candidates(items, features)], request)
+        scores = scores_of(self.rank, lists)[0, : len(items)]
+        probabilities = scores.softmax(dim=0).numpy()
         best = restrictions.best(items, probabilities, k)
         return items[best], probabilities[best]
+
+    def _recalled(
+        self, graph: Graph, user: int, request: Requests, restrictions: Restrictions, count: int
+    ) -> Array:
+        """CIDM's best items among those that are allowed."""
+        # It is asked for as many more as may be thrown out for being seen, excluded or private.
+        seen = graph.seen_items(user, with_liked=not restrictions.repeats)
+        private_count = int(np.count_nonzero(graph.flags & PRIVATE))
+        spare = len(seen) + len(restrictions.excluded) + private_count
+        slots = self.recall.top(request, count + spare + 1)[0]
+        # In a small catalogue, even the padding slot is among the best.
+        items = self.habits.vocabulary.items(slots[slots > 0])
+        return items[restrictions.allows(graph, user, items)][: count + 1]
+
+    def _preranked(self, request: Requests, items: Array, count: int) -> Array:
+        slots = self.habits.vocabulary.slots(items)
+        scores = self.prerank.scores(request, torch.from_numpy(slots)[None])[0].numpy()
+        # The towers know nothing of an item posted after training, so it always goes on.
+        is_posted = slots == 0
+        scores = np.where(is_posted, np.inf, scores)
+        return items[strongest(scores, count + int(is_posted.sum()))]
 
     def write_part(self, folder: Path) -> None:
         folder.mkdir()
@@ -104,13 +109,13 @@ class Cascade(nn.Module):
 
     @classmethod
     def read_part(cls, folder: Path, dataset: Dataset, graph: Graph, visits: Visits) -> Cascade:
-        facts, catalogue = (
-            json.loads((folder / "cascade.json").read_text(encoding="utf-8")),
-            Catalogue.of(dataset, graph),
-        )
-        habits = Habits(visits, catalogue, facts["within"])
+        facts = json.loads((folder / "cascade.json").read_text(encoding="utf-8"))
+        vocabulary = ItemVocabulary.of(dataset, graph)
         cascade = cls(
-            habits, Cidm(catalogue, facts["additions"]), Towers(catalogue), Dtin(catalogue)
+            habits=Habits(visits, vocabulary, facts["within"]),
+            recall=Cidm(vocabulary, facts["additions"]),
+            prerank=Towers(vocabulary),
+            rank=Dtin(vocabulary),
         )
         cascade.load_state_dict(safetensors.torch.load_file(folder / "networks.safetensors"))
         return cascade

@@ -1,4 +1,11 @@
-"""The graph's candidates for a viewed item, and the counts that describe any candidate to the ranker."""
+"""The graph's candidates for a viewed item, and the counts that describe a candidate to the ranker.
+
+A *transition* is two visits of one user in a row, to different items and within one outing. It
+runs *onward* from the first item to the second, where it is an *arrival*.
+
+A request is *discreet* if what was done after its trigger would give away one other person's
+habits. Then other people's transitions from and to the trigger are left out.
+"""
 
 from __future__ import annotations
 
@@ -12,67 +19,156 @@ from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
 from connectionmind.graphs.visits import History, Visits, hour_of_day, weekday
 from connectionmind.support.arrays import relabel, strongest, sum_by_key
 from connectionmind.support.compiled import Array
-from connectionmind.tasks.lists import feature_matrix
-from connectionmind.tasks.viewing.catalogue import Catalogue
+from connectionmind.tasks.lists import FeatureValues, feature_matrix
+from connectionmind.tasks.viewing.vocabulary import SATURDAY, ItemVocabulary
 
-R = Relation
-OWN_ITEMS = 80
+OWN_ITEMS_RECALLED = 80
 FROM_TRIGGER = fan_out(
-    {Kind.ITEM: {R.NEXT: 32, R.PREVIOUS: 16, R.CO_ITEM: 24, R.NEARBY: 10, R.SEMANTIC: 10}}
+    {
+        Kind.ITEM: {
+            Relation.NEXT: 32,
+            Relation.PREVIOUS: 16,
+            Relation.CO_ITEM: 24,
+            Relation.NEARBY: 10,
+            Relation.SEMANTIC: 10,
+        }
+    }
 )
+# A visit's weight falls to 1/e over these shares of the log's span.
+RECENT_SHARE = 0.25
+LATEST_SHARE = 0.05
+
 PLAIN_FEATURES = (
-    "visits", "recent_visits", "latest_visits", "last_visit", "visits_at_hour", "visits_on_such_days", "arrivals",
-    "category_visits", "history_length", "idle", "users", "recent_users", "last_use", "all_visits", "all_arrivals",
-    "item_at_hour", "category_at_hour", "has_time",
-)  # fmt: skip
+    # The user's own visits.
+    "visits",
+    "recent_visits",
+    "latest_visits",
+    "last_visit",
+    "visits_at_hour",
+    "visits_on_such_days",  # on working days or at weekends, as the request is
+    "arrivals",
+    "category_visits",
+    "history_length",
+    "idle",  # the time from their last visit to the end of the log
+    # Everyone's visits.
+    "users",
+    "recent_users",
+    "last_use",
+    "all_visits",
+    "all_arrivals",
+    "item_at_hour",
+    "category_at_hour",
+    "has_time",
+)
 TRIGGER_FEATURES = (
-    "own_onward", "own_recent_onward", "own_onward_at_hour", "own_backward", "own_same_outing", "own_from_category",
-    "own_from_nearby", "onward", "backward", "next_users", "co_item", "km", "closeness", "same_leaf",
-    "same_top", "category_onward", "trigger_visits", "trigger_own_onward", "trigger_onward", "trigger_users",
-)  # fmt: skip
+    # The user's own transitions.
+    "own_onward",  # from the trigger to the item
+    "own_recent_onward",
+    "own_onward_at_hour",
+    "own_backward",  # from the item to the trigger
+    "own_same_outing",  # visits to the item that are close in time to one to the trigger
+    "own_from_category",  # arrivals from the trigger's category
+    "own_from_nearby",  # arrivals from near the trigger
+    # Everyone's transitions, and how the two items are related.
+    "onward",
+    "backward",
+    "next_users",
+    "co_item",
+    "km",
+    "closeness",
+    "same_leaf",
+    "same_top",
+    "category_onward",
+    # The trigger alone.
+    "trigger_visits",
+    "trigger_own_onward",
+    "trigger_onward",
+    "trigger_users",
+)
 FEATURES = PLAIN_FEATURES + TRIGGER_FEATURES
-RECENT, LATEST = 0.25, 0.05
-"""Shares of the log's span over which a visit's pull falls to 1/e."""
 
 
 def graph_candidates(graph: Graph, history: History, trigger: int, discreet: bool = False) -> Array:
-    """What one hop from the user, or from the trigger, reaches."""
-    own, places = relabel(history.items)
-    favourites = own[
-        strongest(np.bincount(places, np.linspace(0.3, 1, len(places)), len(own)), OWN_ITEMS)
-    ]
-    return np.concatenate([favourites, _linked(graph, trigger, discreet).target])
+    """The user's most visited items, and those that are one hop from the trigger."""
+    own_items, places = relabel(history.items)
+    weights = np.linspace(0.3, 1, len(places))  # from the oldest visit to the latest
+    visits = np.bincount(places, weights, len(own_items))
+    favourites = own_items[strongest(visits, OWN_ITEMS_RECALLED)]
+    return np.concatenate([favourites, _edges_from(graph, trigger, discreet).target])
 
 
-def _linked(graph: Graph, trigger: int, discreet: bool) -> Edges:
-    """If `discreet`, only by facts of the catalogue, and not by what the trigger's visitors did."""
+def _edges_from(graph: Graph, trigger: int, discreet: bool) -> Edges:
+    """If `discreet`, only the facts of the catalogue, and not what the trigger's visitors did."""
     edges = graph.stored_edges(np.array([trigger]), FROM_TRIGGER)
     return edges.take(~np.isin(edges.relation, BY_WITNESSES)) if discreet else edges
 
 
+class WeightedVisits:
+    """One user's visits, weighted for one request. Each array is [visits], oldest first."""
+
+    def __init__(
+        self, history: History, candidates: Array, time: float, log_end: float, log_span: float
+    ) -> None:
+        self.items, self.times = history
+        self._candidate_count = len(candidates)
+        # A visit's place is that of its item among the candidates, or one beyond them.
+        _, places = relabel(np.concatenate([candidates, self.items]))
+        self._places = places[self._candidate_count :]
+
+        # Ages run from the user's last visit, and skip the wait from the log's end to their first
+        # posted visit. An old model thus sees ages like those that it was trained on.
+        times = self.times
+        is_posted = times > log_end
+        if is_posted.any():
+            wait = times[is_posted].min() - log_end
+            times = times - is_posted * wait
+        self.last_time = np.fmax.reduce(times, initial=log_end - log_span)  # fmax ignores NaN
+        self.age = np.nan_to_num((self.last_time - times) / log_span, nan=0.5)
+        self.recency = np.exp(-self.age / RECENT_SHARE)
+        self.at_hour = np.nan_to_num(_near_hour(hour_of_day(self.times), hour_of_day(time)))
+
+    def total(self, weights: Array) -> Array:
+        """[candidates] the sum of the weights of the visits to each."""
+        count = self._candidate_count
+        return np.bincount(self._places, weights, count)[:count]
+
+    def of_last_visit(self, weights: Array) -> Array:
+        """[candidates] the weight of the last visit to each, or 0."""
+        by_place = np.zeros(self._candidate_count + len(self.items))
+        by_place[self._places] = weights  # a later visit overwrites an earlier one
+        return by_place[: self._candidate_count]
+
+
 class Habits:
-    """Everyone's transitions and hours, by slot. `within` is the longest gap between two visits of one outing."""
+    """Everyone's transitions and hours, by slot and by category."""
 
-    def __init__(self, visits: Visits, catalogue: Catalogue, within: float) -> None:
-        self.catalogue, self.within = catalogue, within
-        slots, rows, size = catalogue.slots(visits.items), visits.followed(within), len(catalogue)
-        self._now, self._span = visits.times.max(), max(np.ptp(visits.times), 1)
+    def __init__(self, visits: Visits, vocabulary: ItemVocabulary, within: float) -> None:
+        """`within` is the longest gap between two visits of one outing, in milliseconds."""
+        self.vocabulary = vocabulary
+        self.within = within
+        self._log_end = visits.times.max()
+        self._log_span = max(np.ptp(visits.times), 1)
 
-        def counts(first: Array, second: Array, height: int, width: int) -> csr_matrix:
-            return csr_matrix((np.ones(len(first), np.float32), (first, second)), (height, width))
+        slots = vocabulary.slots(visits.items)  # [visits]
+        leaves = vocabulary.leaf[slots]  # [visits]
+        slot_count = len(vocabulary)
+        leaf_count = vocabulary.leaf.max() + 1
+        departures = visits.followed(within)
+        arrivals = departures + 1
 
-        self._onward = counts(slots[rows], slots[rows + 1], size, size)
+        self._onward = _count_pairs(slots[departures], slots[arrivals], slot_count, slot_count)
         self._backward = self._onward.T.tocsr()
-        leaves, categories = catalogue.leaf[slots], catalogue.leaf.max() + 1
-        self._category_onward = counts(leaves[rows], leaves[rows + 1], categories, categories)
-        self._category_arrivals = np.bincount(leaves[rows + 1], minlength=categories)
-        self._visit_counts, self._arrivals = (
-            np.bincount(each, minlength=size) for each in (slots, slots[rows + 1])
+        self._category_onward = _count_pairs(
+            leaves[departures], leaves[arrivals], leaf_count, leaf_count
         )
+        self._category_arrivals = np.bincount(leaves[arrivals], minlength=leaf_count)
+        self._visit_counts = np.bincount(slots, minlength=slot_count)
+        self._arrivals = np.bincount(slots[arrivals], minlength=slot_count)
+
         hours = hour_of_day(visits.times).astype(int)
-        near_hour = _near_hour(np.arange(24)[:, None], np.arange(24))
-        self._item_hours = counts(slots, hours, size, 24) @ near_hour
-        self._category_hours = counts(leaves, hours, categories, 24) @ near_hour
+        smoothing = _near_hour(np.arange(24)[:, None], np.arange(24))  # [24, 24]
+        self._item_hours = _count_pairs(slots, hours, slot_count, 24) @ smoothing
+        self._category_hours = _count_pairs(leaves, hours, leaf_count, 24) @ smoothing
 
     def describe(
         self,
@@ -83,132 +179,154 @@ class Habits:
         items: Array,
         discreet: bool = False,
     ) -> Array:
-        """[items, FEATURES] for distinct items. `time` may be NaN."""
-        values = self._own(graph, history, trigger, time, items) | self._shared(
-            graph, trigger, time, items, discreet
+        """[items, FEATURES] for distinct items, each as log(1 + 4x). `time` may be NaN."""
+        slots = self.vocabulary.slots(items)
+        trigger_slot = int(self.vocabulary.slots(np.array(trigger)))
+        visits = WeightedVisits(history, items, time, self._log_end, self._log_span)
+        values = (
+            self._own_features(graph, visits, time, slots, trigger, trigger_slot)
+            | self._popularity_features(graph, time, items, slots)
+            | self._link_features(graph, items, slots, trigger, trigger_slot, discreet)
         )
         return np.log1p(4 * feature_matrix(values, FEATURES, len(items)))
 
-    def _own(
-        self, graph: Graph, history: History, trigger: int, time: float, items: Array
-    ) -> dict[str, Array | float]:
-        visited, times = history
-        places = relabel(np.concatenate([items, visited]))[1][len(items) :]
+    def _own_features(
+        self,
+        graph: Graph,
+        visits: WeightedVisits,
+        time: float,
+        slots: Array,
+        trigger: int,
+        trigger_slot: int,
+    ) -> FeatureValues:
+        """Sums over the user's own visits. Every mask here is [visits]."""
+        times = visits.times
+        recency = visits.recency
+        slow_recency = np.sqrt(recency)
+        leaf = self.vocabulary.leaf
+        leaves = leaf[self.vocabulary.slots(visits.items)]
+        visits_per_category = np.bincount(leaves, recency, len(self._category_arrivals))
 
-        def total(weights: Array) -> Array:
-            return np.bincount(places, weights, len(items))[: len(items)]
+        is_weekend = weekday(times) >= SATURDAY
+        has_both_times = ~np.isnan(times + time)
+        on_such_a_day = (is_weekend == (weekday(time) >= SATURDAY)) & has_both_times
 
-        # Ages run from the user's last visit, and skip the wait for their first posted one, so that a model that
-        # has aged sees what it was trained on.
-        is_posted = times > self._now
-        closed_up = (
-            times - is_posted * (times[is_posted].min() - self._now) if is_posted.any() else times
-        )
-        last = np.fmax.reduce(closed_up, initial=self._now - self._span)
-        age = np.nan_to_num((last - closed_up) / self._span, nan=0.5)
-        recent, at_hour = (
-            np.exp(-age / RECENT),
-            np.nan_to_num(_near_hour(hour_of_day(times), hour_of_day(time))),
-        )
-        same_days = ((weekday(times) >= 5) == (weekday(time) >= 5)) & ~np.isnan(times + time)
-        before = np.roll(visited, 1)
-        arrived = (np.diff(times, prepend=np.nan) <= self.within) & (before != visited)
-        onward, is_trigger = arrived & (before == trigger), visited == trigger
-        trigger_times = np.concatenate([[-np.inf], times[is_trigger & ~np.isnan(times)], [np.inf]])
-        after = np.searchsorted(trigger_times, np.nan_to_num(times))
-        same_outing = (
-            np.minimum(trigger_times[after] - times, times - trigger_times[after - 1])
-            <= self.within
-        )
-        leaf, slots = self.catalogue.leaf, self.catalogue.slots
-        leaves, last_visit = leaf[slots(visited)], np.zeros(len(items) + len(visited))
-        last_visit[places] = np.exp(-age / RECENT)
+        previous = np.roll(visits.items, 1)
+        gaps = np.diff(times, prepend=np.nan)  # NaN for the first visit, which is no arrival
+        is_arrival = (gaps <= self.within) & (previous != visits.items)
+        is_trigger = visits.items == trigger
+        came_from_trigger = is_arrival & (previous == trigger)
+        went_to_trigger = np.roll(is_arrival & is_trigger, -1)
+        came_from_its_category = is_arrival & (np.roll(leaves, 1) == leaf[trigger_slot])
+        previous_closeness = np.nan_to_num(np.exp(-2 * graph.kilometres(trigger, previous)))
+        in_outing_with_trigger = _time_to_nearest(times, is_trigger) <= self.within
         return {
-            "visits": total(np.ones(len(visited))),
-            "recent_visits": total(recent),
-            "latest_visits": total(np.exp(-age / LATEST)),
-            "last_visit": last_visit[: len(items)],
-            "visits_at_hour": total(at_hour * np.sqrt(recent)),
-            "visits_on_such_days": total(same_days * np.sqrt(recent)),
-            "arrivals": total(arrived * recent),
-            "category_visits": np.bincount(leaves, recent, len(self._category_arrivals))[
-                leaf[slots(items)]
-            ],
-            "history_length": recent.sum(),
-            "idle": 10 * max(self._now - last, 0) / self._span,
-            "own_onward": total(onward),
-            "own_recent_onward": total(onward * recent),
-            "own_onward_at_hour": total(onward * at_hour),
-            "own_backward": total(np.roll(arrived & is_trigger, -1)),
-            "own_same_outing": total(same_outing * recent),
-            "own_from_category": total(
-                arrived * (np.roll(leaves, 1) == leaf[slots(np.array(trigger))]) * recent
-            ),
-            "own_from_nearby": total(
-                arrived * np.nan_to_num(np.exp(-2 * graph.kilometres(trigger, before))) * recent
-            ),
-            "trigger_visits": recent[is_trigger].sum(),
-            "trigger_own_onward": onward.sum(),
+            "visits": visits.total(np.ones(len(times))),
+            "recent_visits": visits.total(recency),
+            "latest_visits": visits.total(np.exp(-visits.age / LATEST_SHARE)),
+            "last_visit": visits.of_last_visit(recency),
+            "visits_at_hour": visits.total(visits.at_hour * slow_recency),
+            "visits_on_such_days": visits.total(on_such_a_day * slow_recency),
+            "arrivals": visits.total(is_arrival * recency),
+            "category_visits": visits_per_category[leaf[slots]],
+            "history_length": recency.sum(),
+            "idle": 10 * max(self._log_end - visits.last_time, 0) / self._log_span,
+            "own_onward": visits.total(came_from_trigger),
+            "own_recent_onward": visits.total(came_from_trigger * recency),
+            "own_onward_at_hour": visits.total(came_from_trigger * visits.at_hour),
+            "own_backward": visits.total(went_to_trigger),
+            "own_same_outing": visits.total(in_outing_with_trigger * recency),
+            "own_from_category": visits.total(came_from_its_category * recency),
+            "own_from_nearby": visits.total(is_arrival * previous_closeness * recency),
+            "trigger_visits": recency[is_trigger].sum(),
+            "trigger_own_onward": came_from_trigger.sum(),
         }
 
-    def _shared(
-        self, graph: Graph, trigger: int, time: float, items: Array, discreet: bool
-    ) -> dict[str, Array | float]:
-        catalogue, stats = self.catalogue, graph.stats(items)
-        slots, slot = catalogue.slots(items), int(catalogue.slots(np.array(trigger)))
-        leaves, km = catalogue.leaf[slots], graph.kilometres(trigger, items)
-        edges = _linked(graph, trigger, discreet)
-        linked = {
-            "next_users": sum_by_key(
-                items, edges.target, edges.weight * np.isin(edges.relation, [R.NEXT, R.PREVIOUS])
-            ),
-            "co_item": sum_by_key(
-                items, edges.target, edges.strength * (edges.relation == R.CO_ITEM)
-            ),
-        }
-        has_time, hour = not np.isnan(time), int(np.nan_to_num(hour_of_day(time)))
-        by_category = self._category_hours[leaves]
-        return linked | {
+    def _popularity_features(
+        self, graph: Graph, time: float, items: Array, slots: Array
+    ) -> FeatureValues:
+        """How much everyone visits the items, in all and at this hour."""
+        stats = graph.stats(items)
+        visit_counts = self._visit_counts[slots]
+        has_time = not np.isnan(time)
+        values: FeatureValues = {
             "users": stats[:, Stat.DEGREE],
             "recent_users": stats[:, Stat.LATEST],
             "last_use": stats[:, Stat.LAST_USE],
-            "all_visits": self._visit_counts[slots],
+            "all_visits": visit_counts,
             "all_arrivals": self._arrivals[slots],
-            "item_at_hour": has_time
-            * 4
-            * (self._item_hours[slots, hour] + 0.5)
-            / (self._visit_counts[slots] + 3),
-            "category_at_hour": has_time
-            * (by_category[:, hour] + 1)
-            / (by_category.mean(axis=1) + 1),
             "has_time": has_time,
-            "onward": _row(self._onward, slot, slots) * (not discreet),
-            "backward": _row(self._backward, slot, slots) * (not discreet),
+            "item_at_hour": 0.0,
+            "category_at_hour": 0.0,
+        }
+        if has_time:
+            # The small constants smooth the ratios of items and categories with few visits.
+            hour = int(hour_of_day(time))
+            values["item_at_hour"] = 4 * (self._item_hours[slots, hour] + 0.5) / (visit_counts + 3)
+            by_hour = self._category_hours[self.vocabulary.leaf[slots]]  # [items, 24]
+            values["category_at_hour"] = (by_hour[:, hour] + 1) / (by_hour.mean(axis=1) + 1)
+        return values
+
+    def _link_features(
+        self,
+        graph: Graph,
+        items: Array,
+        slots: Array,
+        trigger: int,
+        trigger_slot: int,
+        discreet: bool,
+    ) -> FeatureValues:
+        """What links the items to the trigger, for any user."""
+        edges = _edges_from(graph, trigger, discreet)
+        is_transition = np.isin(edges.relation, [Relation.NEXT, Relation.PREVIOUS])
+        is_co_item = edges.relation == Relation.CO_ITEM
+        km = graph.kilometres(trigger, items)  # NaN without coordinates
+
+        leaves = self.vocabulary.leaf[slots]
+        trigger_leaf = self.vocabulary.leaf[trigger_slot]
+        top = self.vocabulary.top
+        has_category = leaves > 0
+        between_categories = _row(self._category_onward, trigger_leaf, leaves)
+        row_starts = self._onward.indptr
+        from_trigger = self._onward.data[row_starts[trigger_slot] : row_starts[trigger_slot + 1]]
+        return {
+            "onward": 0.0 if discreet else _row(self._onward, trigger_slot, slots),
+            "backward": 0.0 if discreet else _row(self._backward, trigger_slot, slots),
+            "next_users": sum_by_key(items, edges.target, edges.weight * is_transition),
+            "co_item": sum_by_key(items, edges.target, edges.strength * is_co_item),
             "km": np.nan_to_num(km, nan=5),
             "closeness": np.nan_to_num(1 / (km + 0.03)),
-            "same_leaf": (leaves == catalogue.leaf[slot]) & (leaves > 0),
-            "same_top": (catalogue.top[slots] == catalogue.top[slot]) & (leaves > 0),
-            "category_onward": 20
-            * _row(self._category_onward, catalogue.leaf[slot], leaves)
-            / (self._category_arrivals[leaves] + 10),
-            "trigger_onward": self._onward.data[
-                self._onward.indptr[slot] : self._onward.indptr[slot + 1]
-            ].sum(),
+            "same_leaf": (leaves == trigger_leaf) & has_category,
+            "same_top": (top[slots] == top[trigger_slot]) & has_category,
+            "category_onward": 20 * between_categories / (self._category_arrivals[leaves] + 10),
+            "trigger_onward": from_trigger.sum(),
             "trigger_users": graph.degree(trigger),
         }
 
 
+def _time_to_nearest(times: Array, is_marked: Array) -> Array:
+    """From each of these sorted times to the nearest that is marked, before it or after it."""
+    marked = np.concatenate([[-np.inf], times[is_marked & ~np.isnan(times)], [np.inf]])
+    after = np.searchsorted(marked, np.nan_to_num(times))
+    return np.minimum(marked[after] - times, times - marked[after - 1])
+
+
 def _near_hour(hours: Array, hour: Array) -> Array:
-    """Near 1 for the hours of the day that are close to `hour`."""
-    return np.exp(4 * (np.cos((hours - hour) * np.pi / 12) - 1)).astype(np.float32)
+    """A von Mises kernel on the clock: 1 at `hour`, and about a third at three hours from it."""
+    angles = (hours - hour) * np.pi / 12
+    return np.exp(4 * (np.cos(angles) - 1)).astype(np.float32)
+
+
+def _count_pairs(rows: Array, columns: Array, height: int, width: int) -> csr_matrix:
+    """[height, width] how often each pair of row and column occurs."""
+    return csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), (height, width))
 
 
 def _row(matrix: csr_matrix, row: int, columns: Array) -> Array:
     """matrix[row, columns], without the tenth of a millisecond that scipy's indexing takes."""
     span = slice(matrix.indptr[row], matrix.indptr[row + 1])
-    present, values = (
-        np.append(matrix.indices[span], matrix.shape[1]),
-        np.append(matrix.data[span], 0),
-    )
-    places = np.searchsorted(present, columns)
-    return values[places] * (present[places] == columns)
+    # One more entry beyond the last column gives every search a place to end.
+    stored_columns = np.append(matrix.indices[span], matrix.shape[1])
+    values = np.append(matrix.data[span], 0)
+    places = np.searchsorted(stored_columns, columns)
+    return values[places] * (stored_columns[places] == columns)

@@ -23,4 +23,10 @@ def _trained_anew(folder: Path, base: Base, settings: ViewingSettings) -> Traine
     return _train(base, settings, base.report["seed"], math.inf)
 
 
-TASK = Task(require_sequences, _train, _read, for_viewing, _trained_anew)
+TASK = Task(
+    check=require_sequences,
+    train=_train,
+    read=_read,
+    answer=for_viewing,
+    from_earlier_format=_trained_anew,
+)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.errors import DataError
@@ -21,21 +20,32 @@ from connectionmind.support.fitting import is_past, share_of, step_count
 from connectionmind.support.progress import log, track
 from connectionmind.tasks import lists
 from connectionmind.tasks.lists import CandidateLists, Candidates, fit_ranker
-from connectionmind.tasks.viewing import matching
+from connectionmind.tasks.viewing import inner_product
 from connectionmind.tasks.viewing.cascade import RECALLED, Cascade
-from connectionmind.tasks.viewing.catalogue import HISTORY_LENGTH, Catalogue, Requests
 from connectionmind.tasks.viewing.cidm import Cidm
 from connectionmind.tasks.viewing.dtin import Dtin
 from connectionmind.tasks.viewing.habits import Habits, graph_candidates
-from connectionmind.tasks.viewing.matching import TIME_HIDDEN, Matcher, catch_up, fit_matcher
+from connectionmind.tasks.viewing.inner_product import (
+    SHARE_WITHOUT_TIME,
+    InnerProductNetwork,
+    LabelledRequests,
+    catch_up,
+    fit_network,
+)
 from connectionmind.tasks.viewing.towers import Towers
+from connectionmind.tasks.viewing.vocabulary import HISTORY_LENGTH, ItemVocabulary
 from connectionmind.training.stage_settings import ViewingSettings
 
-M = TypeVar("M", bound=Matcher)
-OUTING, LEAST_SHARE_FOLLOWED = 6 * HOUR, 0.3
-"""A visit follows another within six hours; in a slower log, within the time that takes in 30% of the gaps."""
-CUTOFFS = (0.25, 0.4, 0.55, 0.7, 0.85)
-"""Quantiles of the cases' times. Each later stretch is seen from the log before it; the last one validates."""
+Network = TypeVar("Network", bound=InnerProductNetwork)
+
+USUAL_OUTING_GAP = 6 * HOUR
+LEAST_SHARE_FOLLOWED = 0.3
+"""In a slow log, an outing's gap is lengthened until it takes in this share of all the gaps."""
+CUTOFF_QUANTILES = (0.25, 0.4, 0.55, 0.7, 0.85)
+"""They cut the cases into stretches of time, each of which is seen from the log before it.
+
+The last stretch is for validation.
+"""
 FEWEST_CASES = 50
 
 
@@ -48,224 +58,240 @@ class Cases(NamedTuple):
     times: Array
 
 
+class RankingCase(NamedTuple):
+    """One case's candidates, and the request that they are ranked for."""
+
+    candidates: Candidates
+    history: Array
+    trigger: int
+    time: float
+
+
 def require_sequences(dataset: Dataset) -> None:
     if not dataset.has_times:
         raise DataError(
-            "the viewing stage learns which item follows which, so the interactions need a time column"
+            "the viewing stage learns which item follows which, "
+            "so the interactions need a time column"
         )
-    rows = (
-        dataset.interactions.filter(pl.col("strength") > 0)
-        .drop_nulls("time")
-        .sort("time", maintain_order=True)
-    )
-    if (
-        count := rows.select((pl.col("item") != pl.col("item").shift().over("user")).sum()).item()
-    ) < FEWEST_CASES:
+    likings = dataset.interactions.filter(pl.col("strength") > 0).drop_nulls("time")
+    in_order = likings.sort("time", maintain_order=True)
+    previous_item = pl.col("item").shift().over("user")
+    count = in_order.select((pl.col("item") != previous_item).sum()).item()
+    if count < FEWEST_CASES:
         raise DataError(
-            f"too little data for the viewing stage: only {count} times does a user go on to another item"
+            "too little data for the viewing stage: "
+            f"only {count} times does a user go on to another item"
         )
 
 
 class ViewingTraining:
+    """`cascade` runs the steps in order. The benchmark also runs them for other networks.
+
+    A case is known by the row of `visits` that holds its trigger. The next row holds its target.
+    """
+
     def __init__(
         self, dataset: Dataset, graph: Graph, settings: ViewingSettings, seed: int
     ) -> None:
         require_sequences(dataset)
-        self.dataset, self.graph, self.settings, self.seed = dataset, graph, settings, seed
-        self.visits, self.catalogue = Visits.of(dataset, graph), Catalogue.of(dataset, graph)
-        times, self._random = self.visits.times, np.random.default_rng(seed)
-        gaps = np.diff(times)[self.visits.followed(math.inf)]
-        self.within = float(
-            max(OUTING, np.quantile(gaps, LEAST_SHARE_FOLLOWED) if len(gaps) else 0)
-        )
-        self._rows = self.visits.followed(self.within)
-        self._times = times[self._rows + 1]
-        # A cutoff with no case before it would leave nothing to learn from.
-        later = self._times[self._times > self._times.min(initial=times.max())]
-        self.cutoffs = (
-            np.unique(np.quantile(later, CUTOFFS, method="nearest")).tolist() if len(later) else []
-        )
-        if len(self._rows) < FEWEST_CASES or len(self.cutoffs) < 2:
+        self.dataset = dataset
+        self.graph = graph
+        self.settings = settings
+        self.seed = seed
+        self.visits = Visits.of(dataset, graph)
+        self.vocabulary = ItemVocabulary.of(dataset, graph)
+        self._random = np.random.default_rng(seed)
+
+        self.within = _longest_outing_gap(self.visits)
+        self._case_rows = self.visits.followed(self.within)
+        self._case_times = self.visits.times[self._case_rows + 1]
+        self.cutoffs = _cutoffs(self._case_times, log_end=self.visits.times.max())
+        if len(self._case_rows) < FEWEST_CASES or len(self.cutoffs) < 2:
             raise DataError(
-                "too little data for the viewing stage: it takes users who go on to other items, over time"
+                "too little data for the viewing stage: "
+                "it takes users who go on to other items, over time"
             )
-        self.validation = self._cases(
-            self._between(self.cutoffs[-1], math.inf, settings.validation_cases)
-        )
-        self._known = self.visits.before(self.cutoffs[-1])
-        self.report: dict[str, Any] = {"cases": len(self._rows), "validation_ndcg@10": {}}
+
+        validation_rows = self._sample_rows(self.cutoffs[-1], math.inf, settings.validation_cases)
+        self.validation = self._cases(validation_rows)
+        self._before_validation = self.visits.before(self.cutoffs[-1])
+        self.validation_scores: dict[str, float] = {}
+        self.report: dict[str, Any] = {
+            "cases": len(self._case_rows),
+            "validation_ndcg@10": self.validation_scores,
+        }
 
     def cascade(self, deadline: float = math.inf) -> Cascade:
-        recall = self.matcher("CIDM", self.new_recall, deadline=share_of(deadline, 0.3))
-        prerank = self.matcher(
-            "three towers", lambda: Towers(self.catalogue), deadline=share_of(deadline, 0.2)
-        )
-        self.make_ranking_lists(share_of(deadline, 0.6))
-        rank = self.ranker("DTIN", True, deadline)
-        self.report["learned"] = self._ranking_lists[1].is_beaten_by(
-            self.report["validation_ndcg@10"]["DTIN"]
-        )
-        return Cascade(Habits(self.visits, self.catalogue, self.within), recall, prerank, rank)
+        recall = self.network("CIDM", self._new_recall, deadline=share_of(deadline, 0.3))
+        prerank = self.network("three towers", self._new_prerank, deadline=share_of(deadline, 0.2))
+        self._make_ranking_lists(share_of(deadline, 0.6))
+        rank = self.ranker("DTIN", with_trigger=True, deadline=deadline)
+        self.report["learned"] = self._validation_lists.is_beaten_by(self.validation_scores["DTIN"])
+        habits = Habits(self.visits, self.vocabulary, self.within)
+        return Cascade(habits, recall, prerank, rank)
 
-    def new_recall(self) -> Cidm:
-        return Cidm(self.catalogue, self.settings.additions)
+    def _new_recall(self) -> Cidm:
+        return Cidm(self.vocabulary, self.settings.additions)
 
-    def matcher(
+    def _new_prerank(self) -> Towers:
+        return Towers(self.vocabulary)
+
+    def network(
         self,
         name: str,
-        new: Callable[[], M],
+        new: Callable[[], Network],
         until: float | None = None,
         deadline: float = math.inf,
-    ) -> M:
-        """Trained on the cases before `until`: by default all but the validation cases, and then briefly on those."""
-        settings = self.settings
-        rows = self._between(
-            -math.inf, self.cutoffs[-1] if until is None else until, settings.recall_cases
-        )
-        histories = [self._known.items[self._known.rows_of(user)] for user in self.validation.users]
-        torch.manual_seed(self.seed)
-        matcher, steps = (
-            new(),
-            step_count(
-                settings.recall_epochs, len(rows), matching.BATCH_SIZE, settings.fewest_steps
-            ),
-        )
-        score = fit_matcher(
-            name,
-            matcher,
-            self._from_log(rows),
-            self._requests(histories, self.validation),
-            steps,
-            self.seed,
-            share_of(deadline, 0.9),
-        )
-        self.report["validation_ndcg@10"][name] = score
-        if until is None:
-            # Or the items that are newest in the log would never be recalled.
-            latest = self._from_log(
-                self._between(self.cutoffs[-2], math.inf, settings.recall_cases)
-            )
-            catch_up(name, matcher, latest, self.seed, deadline)
-        return matcher
+    ) -> Network:
+        """A recall or pre-rank network, trained on the cases before `until`.
 
-    def make_ranking_lists(self, deadline: float = math.inf) -> None:
-        """For training and for validation. No count and no recall has seen the case that it serves."""
-        recall = self.matcher(
-            "early CIDM", self.new_recall, self.cutoffs[0], share_of(deadline, 0.3)
+        By default it learns from all but the validation cases, and then briefly from the latest.
+        """
+        settings = self.settings
+        end = self.cutoffs[-1] if until is None else until
+        rows = self._sample_rows(-math.inf, end, settings.recall_cases)
+        training = self._training_requests(rows)
+        known = self._before_validation
+        histories = [known.items[known.rows_of(user)] for user in self.validation.users]
+        validation = self._labelled(histories, self.validation)
+
+        torch.manual_seed(self.seed)
+        network = new()
+        steps = step_count(
+            settings.recall_epochs, len(rows), inner_product.BATCH_SIZE, settings.fewest_steps
         )
-        validation = self._lists(
+        self.validation_scores[name] = fit_network(
+            name, network, training, validation, steps, self.seed, share_of(deadline, 0.9)
+        )
+        if until is None:
+            # Without this, the items that are newest in the log would never be recalled.
+            latest_rows = self._sample_rows(self.cutoffs[-2], math.inf, settings.recall_cases)
+            catch_up(name, network, self._training_requests(latest_rows), self.seed, deadline)
+        return network
+
+    def _make_ranking_lists(self, deadline: float) -> None:
+        """No count and no recall network has seen the case whose list it helps to make."""
+        recall = self.network(
+            "early CIDM", self._new_recall, until=self.cutoffs[0], deadline=share_of(deadline, 0.3)
+        )
+        validation = self._ranking_cases(
             self.cutoffs[-1], self.validation, recall, 0, share_of(deadline, 0.2)
         )
+
         stretches = list(pairwise(self.cutoffs))
+        per_stretch = math.ceil(self.settings.ranking_cases / len(stretches))
         training = []
         for number, (start, end) in enumerate(stretches):
-            cases = self._cases(
-                self._between(start, end, math.ceil(self.settings.ranking_cases / len(stretches)))
-            )
-            training += self._lists(
-                start, cases, recall, TIME_HIDDEN, share_of(deadline, 1 / (len(stretches) - number))
-            )
-        training = [case for case in training if case[0].wanted[0] in case[0].items]
+            cases = self._cases(self._sample_rows(start, end, per_stretch))
+            own_deadline = share_of(deadline, 1 / (len(stretches) - number))
+            training += self._ranking_cases(start, cases, recall, SHARE_WITHOUT_TIME, own_deadline)
+
+        # The ranker can learn only from a list that holds its target.
+        training = [case for case in training if case.candidates.wanted[0] in case.candidates.items]
         if not training:
             raise DataError(
-                "too little data for the viewing stage: no later visit could be recalled from earlier ones"
+                "too little data for the viewing stage: "
+                "no later visit could be recalled from earlier ones"
             )
-        self._ranking_lists = self._stacked(training), self._stacked(validation)
+        self._training_lists = self._stacked(training)
+        self._validation_lists = self._stacked(validation)
 
     def ranker(self, name: str, with_trigger: bool, deadline: float = math.inf) -> Dtin:
-        training, validation = self._ranking_lists
+        """Trained on the lists that `cascade` makes."""
+        settings = self.settings
+        training = self._training_lists
         torch.manual_seed(self.seed)
-        ranker = Dtin(self.catalogue, with_trigger)
+        ranker = Dtin(self.vocabulary, with_trigger)
         ranker.standardise.fit(training)
         steps = step_count(
-            self.settings.ranking_epochs,
-            len(training),
-            lists.BATCH_SIZE,
-            self.settings.fewest_steps,
+            settings.ranking_epochs, len(training), lists.BATCH_SIZE, settings.fewest_steps
         )
-        self.report["validation_ndcg@10"][name] = fit_ranker(
-            name, ranker, training, validation, steps, self.seed, deadline
+        self.validation_scores[name] = fit_ranker(
+            name, ranker, training, self._validation_lists, steps, self.seed, deadline
         )
         return ranker
 
     def test_lists(self, cases: Cases, recall: Cidm) -> CandidateLists:
         """For cases that come after the whole log."""
-        return self._stacked(
-            self._lists(int(self.visits.times.max()) + 1, cases, recall, 0, math.inf)
-        )
+        after_the_log = int(self.visits.times.max()) + 1
+        return self._stacked(self._ranking_cases(after_the_log, cases, recall, 0, math.inf))
 
-    def _lists(
-        self, cutoff: int, cases: Cases, recall: Cidm, time_hidden: float, deadline: float
-    ) -> list[tuple[Candidates, Array, int, float]]:
+    def _ranking_cases(
+        self, cutoff: int, cases: Cases, recall: Cidm, share_without_time: float, deadline: float
+    ) -> list[RankingCase]:
+        """The cases' candidates and features, from the log before the cutoff."""
         log.info(
             "Viewing: candidates for %s cases, from the log before them", f"{len(cases.users):,}"
         )
-        graph = build_graph(
-            self.dataset, cutoff, nodes_of=self.dataset, semantic=self.graph.semantic_edges()
-        )
+        semantic = self.graph.semantic_edges()
+        graph = build_graph(self.dataset, cutoff, nodes_of=self.dataset, semantic=semantic)
         known = self.visits.before(cutoff)
-        habits = Habits(known, self.catalogue, self.within)
-        histories = {user: known.history(graph, user) for user in set(cases.users.tolist())}
-        times = np.where(self._random.random(len(cases.times)) < time_hidden, np.nan, cases.times)
-        requests = self.catalogue.requests(
-            [histories[user].items for user in cases.users], cases.triggers, times
-        )
-        rows = zip(
-            cases.users,
-            cases.triggers,
-            cases.targets,
-            times,
-            recall.top(requests, RECALLED),
-            strict=True,
-        )
+        habits = Habits(known, self.vocabulary, self.within)
+        history_of = {user: known.history(graph, user) for user in set(cases.users.tolist())}
+
+        has_no_time = self._random.random(len(cases.times)) < share_without_time
+        times = np.where(has_no_time, np.nan, cases.times)
+        histories = [history_of[user].items for user in cases.users]
+        requests = self.vocabulary.requests(histories, cases.triggers, times)
+        recalled = self.vocabulary.items(recall.top(requests, RECALLED))  # [cases, RECALLED]
+
+        rows = zip(cases.users, cases.triggers, cases.targets, times, recalled, strict=True)
         found = []
-        for user, trigger, target, time, slots in track(rows, "cases", len(times)):
-            history = histories[user]
-            items = relabel(
-                np.concatenate(
-                    [graph_candidates(graph, history, trigger), self.catalogue.items(slots)]
-                )
-            )[0]
+        for user, trigger, target, time, by_recall in track(rows, "cases", len(times)):
+            history = history_of[user]
+            by_graph = graph_candidates(graph, history, trigger)
+            items, _ = relabel(np.concatenate([by_graph, by_recall]))
             items = items[items != trigger]
             features = habits.describe(graph, history, trigger, time, items).astype(np.float16)
-            found.append(
-                (Candidates(items, features, np.array([target])), history.items, trigger, time)
-            )
+            candidates = Candidates(items, features, wanted=np.array([target]))
+            found.append(RankingCase(candidates, history.items, trigger, time))
             if len(found) >= FEWEST_CASES and is_past(deadline):
                 break
         return found
 
-    def _stacked(self, found: Sequence[tuple[Candidates, Array, int, float]]) -> CandidateLists:
-        candidates, histories, triggers, times = zip(*found, strict=True)
-        return CandidateLists.of(
-            candidates, self.catalogue.requests(histories, np.array(triggers), np.array(times))
-        )
+    def _stacked(self, cases: Sequence[RankingCase]) -> CandidateLists:
+        candidates, histories, triggers, times = zip(*cases, strict=True)
+        requests = self.vocabulary.requests(histories, np.array(triggers), np.array(times))
+        return CandidateLists.of(candidates, requests)
 
-    def _between(self, start: float, end: float, most: int) -> Array:
-        return self._random.permutation(self._rows[(self._times >= start) & (self._times < end)])[
-            :most
-        ]
+    def _sample_rows(self, start: float, end: float, most: int) -> Array:
+        """Cases from this stretch of time, in a random order."""
+        in_stretch = (self._case_times >= start) & (self._case_times < end)
+        return self._random.permutation(self._case_rows[in_stretch])[:most]
 
     def _cases(self, rows: Array) -> Cases:
         visits = self.visits
         return Cases(
-            visits.users[rows],
-            visits.items[rows],
-            visits.items[rows + 1],
-            visits.times[rows + 1].astype(float),
+            users=visits.users[rows],
+            triggers=visits.items[rows],
+            targets=visits.items[rows + 1],
+            times=visits.times[rows + 1].astype(float),
         )
 
-    def _from_log(self, rows: Array) -> tuple[Requests, Tensor]:
-        """Each with the user's visits up to its trigger."""
+    def _training_requests(self, rows: Array) -> LabelledRequests:
+        """Each one's history is the user's visits before its trigger."""
         visits = self.visits
-        starts = np.maximum(
-            np.searchsorted(visits.users, visits.users[rows]), rows - HISTORY_LENGTH
-        )
-        return self._requests(
-            [visits.items[start:row] for start, row in zip(starts, rows, strict=True)],
-            self._cases(rows),
-        )
+        users_first_rows = np.searchsorted(visits.users, visits.users[rows])
+        starts = np.maximum(users_first_rows, rows - HISTORY_LENGTH)
+        histories = [visits.items[start:row] for start, row in zip(starts, rows, strict=True)]
+        return self._labelled(histories, self._cases(rows))
 
-    def _requests(self, histories: Sequence[Array], cases: Cases) -> tuple[Requests, Tensor]:
-        targets = torch.from_numpy(self.catalogue.slots(cases.targets))
-        return self.catalogue.requests(histories, cases.triggers, cases.times), targets
+    def _labelled(self, histories: Sequence[Array], cases: Cases) -> LabelledRequests:
+        requests = self.vocabulary.requests(histories, cases.triggers, cases.times)
+        targets = torch.from_numpy(self.vocabulary.slots(cases.targets))
+        return LabelledRequests(requests, targets)
+
+
+def _longest_outing_gap(visits: Visits) -> float:
+    """The most milliseconds from one visit to the next, for the two to make a case."""
+    gaps = np.diff(visits.times)[visits.followed(math.inf)]
+    gap_of_this_log = np.quantile(gaps, LEAST_SHARE_FOLLOWED) if len(gaps) else 0
+    return float(max(USUAL_OUTING_GAP, gap_of_this_log))
+
+
+def _cutoffs(case_times: Array, log_end: int) -> list[int]:
+    # A cutoff with no case before it would leave nothing to learn from.
+    later = case_times[case_times > case_times.min(initial=log_end)]
+    if not len(later):
+        return []
+    return np.unique(np.quantile(later, CUTOFF_QUANTILES, method="nearest")).tolist()
