@@ -1,4 +1,8 @@
-"""The further columns of `items` and `users`: an item's are kept for filters, and a user's may become relations."""
+"""The further columns of `items` and `users`, which are those that have no meaning of ours.
+
+An item's are kept for filters. A user's may become traits: nodes that link the users who share a
+value.
+"""
 
 import re
 
@@ -6,31 +10,36 @@ import polars as pl
 
 from connectionmind.datasets.lists import bracketed_lists
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import RECBOLE_TYPE
+from connectionmind.datasets.schema import without_recbole_type
 from connectionmind.datasets.values import as_text
 
 MARK = "@"
-"""Opens the name of such a column, so that an item's `time` or `user` is never taken for one of ours."""
+"""Starts the name of a further column, so that an item's `time` is never taken for ours."""
 TRAIT = "trait"
 FEWEST_SHARING = 5
-"""A value that fewer users share says nothing of taste, and may well be an address or a phone number."""
-MOST_NUMBERS, RANGES = 12, 5
-RANGE = re.compile(r"(\S+) to (\S+)")
+"""A value that fewer users share says little, and may well be an address or a phone number."""
+MOST_DISTINCT_NUMBERS = 12
+"""A trait with more different numbers than this is cut into `RANGE_COUNT` ranges."""
+RANGE_COUNT = 5
+RANGE_PATTERN = re.compile(r"(\S+) to (\S+)")
 
 
 def further_columns(raw: RawTable, used: set[str]) -> dict[str, pl.Series]:
-    """As text, with a list's values joined by bars."""
+    """The columns that are not `used`, as text, with the values of a list joined by bars."""
+    if not raw.has_header:
+        return {}
     columns = {}
-    for cells in raw.cells if raw.has_header else ():
-        cells = bracketed_lists(cells)
-        if isinstance(dtype := cells.dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
+    for given in raw.cells:
+        cells = bracketed_lists(given)
+        dtype = cells.dtype
+        if isinstance(dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
             cells = cells.cast(pl.List(pl.String)).list.join("|")
-        if (
-            cells.name not in used
-            and not cells.dtype.is_nested()
-            and (text := as_text(cells)).count()
-        ):
-            columns[MARK + RECBOLE_TYPE.sub("", cells.name).removeprefix(MARK)] = text
+        if cells.name in used or cells.dtype.is_nested():
+            continue
+        text = as_text(cells)
+        if text.count():
+            name = without_recbole_type(cells.name).removeprefix(MARK)
+            columns[MARK + name] = text
     return columns
 
 
@@ -43,16 +52,16 @@ def trait_relation(column: str) -> str:
 
 
 def trait_edges(users: pl.DataFrame, columns: list[str]) -> dict[str, pl.DataFrame]:
-    """For each of these columns that groups the users, an edge from each to a node such as "trait:age: 25 to 34"."""
+    """For each column that groups the users, their edges to nodes such as "trait:age: 25 to 34"."""
     edges = {}
     for column in columns:
         rows = users.select("user", value=pl.col(MARK + column).str.split("|"))
         rows = rows.explode("value", empty_as_null=True, keep_nulls=True).drop_nulls()
-        rows = rows.with_columns(_spelled_alike(rows["value"].str.strip_chars())).unique(
-            maintain_order=True
-        )
+        values = _in_commonest_spelling(rows["value"].str.strip_chars())
+        rows = rows.with_columns(values).unique(maintain_order=True)
         rows = rows.with_columns(_in_ranges(rows["value"]))
-        if (rows := rows.filter(pl.len().over("value") >= FEWEST_SHARING)).height:
+        rows = rows.filter(pl.len().over("value") >= FEWEST_SHARING)
+        if rows.height:
             edges[column] = rows.select(
                 source_type=pl.lit("user"),
                 source="user",
@@ -64,46 +73,63 @@ def trait_edges(users: pl.DataFrame, columns: list[str]) -> dict[str, pl.DataFra
 
 
 def trait_of(column: str, value: str, known: list[str]) -> str:
-    """The id of the trait that holds a posted value: the nearest of the `known` ranges, if the column has those."""
-    ranges = {own_id: RANGE.fullmatch(own_id.removeprefix(f"{column}: ")) for own_id in known}
-    try:
-        gaps = {
-            own_id: max(float(m[1]) - float(value), float(value) - float(m[2]))
-            for own_id, m in ranges.items()
-            if m
-        }
-    except ValueError:
-        gaps = {}
+    """The id of the trait for a posted value, given the ids of the column's `known` traits.
+
+    A number gets the nearest known range, if there are any. Another value gets the known trait that
+    differs from it only in spelling, or else a new one.
+    """
+    distances = _distances_to_ranges(column, value, known)
+    if distances:
+        return min(distances, key=distances.__getitem__)
+
     posted = f"{column}: {value}"
-    *known_plain, posted_plain = pl.select(_plain(pl.lit(pl.Series([*known, posted])))).to_series()
-    spelled = known[known_plain.index(posted_plain)] if posted_plain in known_plain else posted
-    return min(gaps, key=gaps.__getitem__, default=spelled)
+    ids = pl.lit(pl.Series([*known, posted]))
+    *known_folded, posted_folded = pl.select(_case_folded(ids)).to_series()
+    if posted_folded in known_folded:
+        return known[known_folded.index(posted_folded)]
+    return posted
 
 
-def _spelled_alike(values: pl.Series) -> pl.Series:
-    """People type Oslo and oslo. Both take the commoner spelling."""
+def _distances_to_ranges(column: str, value: str, known: list[str]) -> dict[str, float]:
+    """How far the value lies outside each known range. Empty unless all of them are numbers."""
+    distances = {}
+    for trait in known:
+        ends = RANGE_PATTERN.fullmatch(trait.removeprefix(f"{column}: "))
+        if not ends:
+            continue
+        try:
+            low, high = map(float, ends.groups())
+            number = float(value)
+        except ValueError:
+            return {}
+        distances[trait] = max(low - number, number - high)
+    return distances
+
+
+def _in_commonest_spelling(values: pl.Series) -> pl.Series:
+    """People type both Oslo and oslo, and mean one place."""
+    value = pl.col("value")
     counts = values.value_counts().sort("count", "value", descending=[True, False])
-    usual = counts.select("value", usual=pl.col("value").first().over(_plain(pl.col("value"))))
-    return values.replace(usual["value"], usual["usual"])
+    spellings = counts.select("value", usual=value.first().over(_case_folded(value)))
+    return values.replace(spellings["value"], spellings["usual"])
 
 
-def _plain(text: pl.Expr) -> pl.Expr:
+def _case_folded(text: pl.Expr) -> pl.Expr:
     return text.str.normalize("NFKC").str.to_lowercase()
 
 
 def _in_ranges(values: pl.Series) -> pl.Series:
-    """Many different numbers are cut into ranges of equal count, unless, like ids, they are whole and rarely repeat."""
+    """A column of many different numbers as ranges that each hold about as many rows."""
     numbers = values.cast(pl.Float64, strict=False)
-    are_ids = numbers.n_unique() > 0.9 * len(numbers) and (numbers == numbers.floor()).all()
-    if numbers.null_count() or numbers.n_unique() <= MOST_NUMBERS or are_ids:
+    distinct = numbers.n_unique()
+    # Whole numbers that rarely repeat are ids, and a range of ids means nothing.
+    are_ids = distinct > 0.9 * len(numbers) and (numbers == numbers.floor()).all()
+    if numbers.null_count() or distinct <= MOST_DISTINCT_NUMBERS or are_ids:
         return values
-    part = (pl.col("number").rank("min") - 1) * RANGES // pl.len()
-    ends = (
-        pl.col("value").sort_by("number").first().over(part),
-        pl.col("value").sort_by("number").last().over(part),
-    )
-    return (
-        pl.DataFrame({"value": values, "number": numbers})
-        .select(value=pl.format("{} to {}", *ends))
-        .to_series()
-    )
+
+    range_number = (pl.col("number").rank("min") - 1) * RANGE_COUNT // pl.len()
+    ascending = pl.col("value").sort_by("number")
+    low = ascending.first().over(range_number)
+    high = ascending.last().over(range_number)
+    rows = pl.DataFrame({"value": values, "number": numbers})
+    return rows.select(value=pl.format("{} to {}", low, high)).to_series()

@@ -19,12 +19,8 @@ class Folder:
         self._taken: set[str] = set()
 
     def find(self, *patterns: str) -> list[str]:
-        """The entries that match any of the patterns, in any case."""
-        return [
-            name
-            for name in self.entries
-            if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
-        ]
+        """The entries that match any of the patterns, in upper or lower case."""
+        return [name for name in self.entries if _matches(name, patterns)]
 
     def holds_parquet(self, name: str) -> bool:
         return any((self.path / name).rglob("*.parquet"))
@@ -35,6 +31,7 @@ class Folder:
         return self.path / name
 
     def give_back(self, name: str) -> None:
+        """The entry counts as unused again."""
         self._taken.discard(name)
 
     def unused(self) -> tuple[str, ...]:
@@ -42,47 +39,38 @@ class Folder:
 
 
 class ZipFolder(Folder):
-    """Unpacks an entry only when it is taken, so that the limit on size counts nothing that is never read."""
+    """Unpacks an entry only when it is taken, so that the limit on size counts no unread file."""
 
     def __init__(self, archive: zipfile.ZipFile, scratch: Path) -> None:
-        files = [
-            member
-            for member in archive.infolist()
-            if not member.is_dir() and not _is_hidden(member.filename)
-        ]
-        paths = [member.filename.split("/") for member in files]
-        # Most archives hold one folder, with the data in it.
-        root = (
-            paths[0][:1]
-            if paths and all(len(path) > 1 and path[0] == paths[0][0] for path in paths)
-            else []
-        )
-        self._members = [
-            (path[len(root)], member) for path, member in zip(paths, files, strict=True)
-        ]
-        self._archive, self._scratch = archive, scratch
-        super().__init__(scratch.joinpath(*root), [entry for entry, _ in self._members])
+        self._archive = archive
+        self._scratch = scratch
+        files = [member for member in archive.infolist() if not member.is_dir()]
+        files = [member for member in files if not _is_hidden(member.filename)]
+        root = _single_top_folder(files)
+
+        self._members: dict[str, list[zipfile.ZipInfo]] = {}
+        """The archive's files that make up each entry."""
+        for member in files:
+            entry = member.filename.split("/")[1 if root else 0]
+            self._members.setdefault(entry, []).append(member)
+        super().__init__(scratch / root, list(self._members))
 
     def holds_parquet(self, name: str) -> bool:
-        return any(
-            entry == name and member.filename.endswith(".parquet")
-            for entry, member in self._members
-        )
+        return any(member.filename.endswith(".parquet") for member in self._members.get(name, []))
 
     def take(self, name: str) -> Path:
         path = super().take(name)
-        check_size(
-            self._scratch,
-            sum(member.file_size for entry, member in self._members if entry in self._taken),
-        )
-        self._archive.extractall(
-            self._scratch, [member for entry, member in self._members if entry == name]
-        )
+        unpacked_bytes = 0
+        for entry in self._taken:
+            unpacked_bytes += sum(member.file_size for member in self._members.get(entry, []))
+        check_size(self._scratch, unpacked_bytes)
+        self._archive.extractall(self._scratch, self._members.get(name, []))
         return path
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Folder]:
+    """`path` is a folder or a zip archive."""
     if path.is_dir():
         yield Folder(path, [entry.name for entry in path.iterdir()])
         return
@@ -93,11 +81,24 @@ def opened(path: Path) -> Iterator[Folder]:
         except zipfile.BadZipFile as error:
             raise DataError(f"{path}: not a whole zip archive: {error}") from error
         except DataError as error:
+            # The user knows the archive, and not the folder that it was unpacked into.
             raise DataError(str(error).replace(scratch, str(path))) from error
 
 
+def _single_top_folder(files: list[zipfile.ZipInfo]) -> str:
+    """Most archives hold one folder, with the data in it. This is its name, or else ""."""
+    if not all("/" in member.filename for member in files):
+        return ""
+    top_folders = {member.filename.split("/")[0] for member in files}
+    return top_folders.pop() if len(top_folders) == 1 else ""
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+
 def _is_hidden(name: str) -> bool:
-    """Also a name that would lead out of the folder."""
-    return name.startswith(("/", "__MACOSX")) or any(
-        part.startswith(".") for part in name.split("/")
-    )
+    """A name that would lead out of the folder, by a leading / or by .., counts as hidden too."""
+    if name.startswith(("/", "__MACOSX")):
+        return True
+    return any(part.startswith(".") for part in name.split("/"))

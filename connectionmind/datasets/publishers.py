@@ -11,20 +11,24 @@ from connectionmind.datasets.raw import RawTable, RawTables
 from connectionmind.datasets.schema import ReadOptions
 from connectionmind.errors import DataError
 
-LISTENING, TAGGING = "user_artists.dat", "user_taggedbookmarks-timestamps.dat"
-WORLDWIDE_CHECKINS = "dataset_WWW_Checkins_anonymized.txt"
+LASTFM_LOG = "user_artists.dat"
+DELICIOUS_LOG = "user_taggedbookmarks-timestamps.dat"
+WWW2019_LOG = "dataset_WWW_Checkins_anonymized.txt"
+MINUTE = 60_000
 
 
 def read_publisher(folder: Folder, options: ReadOptions) -> RawTables | None:
     """The tables of a publisher's folder; None if it is not one."""
-    if WORLDWIDE_CHECKINS in folder.entries:
-        return _www2019(folder, options)
+    if WWW2019_LOG in folder.entries:
+        return _read_www2019(folder, options)
     if cities := read_cities(folder, options):
         return cities
     refuse_bounding_box(folder.path, options)
-    if LISTENING in folder.entries:
-        return _lastfm(folder)
-    return _delicious(folder) if TAGGING in folder.entries else None
+    if LASTFM_LOG in folder.entries:
+        return _read_lastfm(folder)
+    if DELICIOUS_LOG in folder.entries:
+        return _read_delicious(folder)
+    return None
 
 
 def refuse_bounding_box(path: Path, options: ReadOptions) -> None:
@@ -32,54 +36,47 @@ def refuse_bounding_box(path: Path, options: ReadOptions) -> None:
         raise DataError(f"{path}: a bounding box applies to the Foursquare layouts only")
 
 
-def _with_tag_names(given: RawTable, folder: Folder, columns: dict[str, str]) -> RawTable:
+def _with_tag_names(tags: RawTable, folder: Folder, columns: dict[str, str]) -> RawTable:
     names = read_columns(folder.take("tags.dat"), columns, encoding="latin-1").cells
-    return replace(
-        given,
-        cells=given.cells.join(names, on="tag_id", how="left", maintain_order="left").drop(
-            "tag_id"
-        ),
-    )
+    named = tags.cells.join(names, on="tag_id", how="left", maintain_order="left")
+    return replace(tags, cells=named.drop("tag_id"))
 
 
-def _lastfm(folder: Folder) -> RawTables:
+def _read_lastfm(folder: Folder) -> RawTables:
     pair = {"userID": "user", "artistID": "item"}
+    friendship = {"userID": "user", "friendID": "friend"}
     tags = read_columns(folder.take("user_taggedartists.dat"), pair | {"tagID": "tag_id"})
     return {
-        "interactions": read_columns(folder.take(LISTENING), pair | {"weight": "weight"}),
-        "friends": read_columns(
-            folder.take("user_friends.dat"), {"userID": "user", "friendID": "friend"}
-        ),
+        "interactions": read_columns(folder.take(LASTFM_LOG), pair | {"weight": "weight"}),
+        "friends": read_columns(folder.take("user_friends.dat"), friendship),
         "items": read_columns(folder.take("artists.dat"), {"id": "item", "name": "title"}),
         "tags": _with_tag_names(tags, folder, {"tagID": "tag_id", "tagValue": "tag"}),
     }
 
 
-def _delicious(folder: Folder) -> RawTables:
+def _read_delicious(folder: Folder) -> RawTables:
     # bookmark_tags.dat is not read: it sums tags over all time, and would leak hidden interactions.
     event = {"userID": "user", "timestamp": "time"}
-    tags = read_columns(folder.take(TAGGING), event | {"bookmarkID": "item", "tagID": "tag_id"})
+    tagging = event | {"bookmarkID": "item", "tagID": "tag_id"}
+    friendship = event | {"contactID": "friend"}
+    tags = read_columns(folder.take(DELICIOUS_LOG), tagging)
+    bookmarks = tags.cells.select("user", "item", "time").unique(maintain_order=True)
     tables = {
         "tags": _with_tag_names(tags, folder, {"id": "tag_id", "value": "tag"}),
-        "interactions": tags.with_rows(
-            tags.cells.select("user", "item", "time").unique(maintain_order=True)
-        ),
-        "friends": read_columns(
-            folder.take("user_contacts-timestamps.dat"), event | {"contactID": "friend"}
-        ),
+        "interactions": tags.with_rows(bookmarks),
+        "friends": read_columns(folder.take("user_contacts-timestamps.dat"), friendship),
     }
     if "bookmarks.dat" in folder.entries:
-        tables["items"] = read_columns(
-            folder.take("bookmarks.dat"), {"id": "item", "title": "title"}, "latin-1"
-        )
+        columns = {"id": "item", "title": "title"}
+        tables["items"] = read_columns(folder.take("bookmarks.dat"), columns, encoding="latin-1")
     return tables
 
 
-def _www2019(folder: Folder, options: ReadOptions) -> RawTables:
-    visits = read_columns(folder.take(WORLDWIDE_CHECKINS), ["user", "item", "utc", "offset"])
-    # The worldwide venue file is gigabytes long and lists mostly unvisited places, so it is streamed.
+def _read_www2019(folder: Folder, options: ReadOptions) -> RawTables:
+    visits = read_columns(folder.take(WWW2019_LOG), ["user", "item", "utc", "offset"])
+    # The worldwide venue file is gigabytes long and mostly lists unvisited places, so it streams.
     venue_file = folder.take("raw_POIs.txt")
-    venues = pl.scan_csv(
+    all_venues = pl.scan_csv(
         venue_file,
         separator="\t",
         quote_char=None,
@@ -89,49 +86,52 @@ def _www2019(folder: Folder, options: ReadOptions) -> RawTables:
         encoding="utf8-lossy",
         glob=False,
     )
-    visited = venues.filter(pl.col("item").is_in(visits.cells["item"].unique().implode()))
+    is_visited = pl.col("item").is_in(visits.cells["item"].unique().implode())
     with reading(venue_file):
-        checkins, places = _checkins(visits, visited.collect(engine="streaming"), options)
+        venues = all_venues.filter(is_visited).collect(engine="streaming")
+        checkins, venues = _checkins_and_venues(visits, venues, options)
     if checkins.is_empty():
         raise _outside_the_box(visits.origin, options)
+
     # friendship_new is the snapshot taken after the check-ins, and would leak the future.
     friends = read_columns(folder.take("dataset_WWW_friendship_old.txt"), ["user", "friend"])
     users = checkins["user"].unique().implode()
+    both_checked_in = pl.col("user").is_in(users) & pl.col("friend").is_in(users)
     return {
         "interactions": visits.with_rows(checkins),
-        "items": RawTable(places, str(venue_file)),
-        "friends": friends.with_rows(
-            friends.cells.filter(pl.col("user").is_in(users) & pl.col("friend").is_in(users))
-        ),
+        "items": RawTable(venues, str(venue_file)),
+        "friends": friends.with_rows(friends.cells.filter(both_checked_in)),
     }
 
 
 def read_cities(folder: Folder, options: ReadOptions) -> RawTables | None:
-    """The tables of TSMC2014, which has a file for each city; None if there is none."""
-    if not (files := folder.find("dataset_TSMC2014_???.txt")):
+    """The tables of TSMC2014, which has a file for each city; None if there is no such file."""
+    files = folder.find("dataset_TSMC2014_???.txt")
+    if not files:
         return None
     columns = ["user", "item", "category_id", "category", "latitude", "longitude", "offset", "utc"]
-    logs, venues = {}, []
+    logs = {}
+    venues_by_city = []
     for file in files:
         visits = read_columns(folder.take(file), columns, encoding="latin-1")
-        listed = visits.cells.drop("user", "offset", "utc").unique(
-            "item", keep="first", maintain_order=True
-        )
-        checkins, places = _checkins(visits, listed, options)
+        venues = visits.cells.drop("user", "offset", "utc")
+        venues = venues.unique("item", keep="first", maintain_order=True)
+        checkins, venues = _checkins_and_venues(visits, venues, options)
         if checkins.height:
             logs[file] = checkins
-            venues.append(places)
+            venues_by_city.append(venues)
     if not logs:
         raise _outside_the_box(str(folder.path / files[0]), options)
+
+    if len(logs) > 1:
+        # Each city numbers its users from 1, so they become NYC-1, TKY-1 and so on.
+        for file, log in logs.items():
+            city = Path(file).stem[-3:]
+            logs[file] = log.with_columns(user=f"{city}-" + pl.col("user"))
     origin = str(folder.path / " and ".join(logs))
-    if len(logs) > 1:  # each city numbers its users from 1
-        logs = {
-            file: log.with_columns(user=f"{Path(file).stem[-3:]}-" + pl.col("user"))
-            for file, log in logs.items()
-        }
     return {
         "interactions": RawTable(pl.concat(logs.values()), origin),
-        "items": RawTable(pl.concat(venues), origin),
+        "items": RawTable(pl.concat(venues_by_city), origin),
     }
 
 
@@ -141,25 +141,23 @@ def _outside_the_box(origin: str, options: ReadOptions) -> DataError:
     )
 
 
-def _checkins(
-    visits: RawTable, places: pl.DataFrame, options: ReadOptions
+def _checkins_and_venues(
+    visits: RawTable, venues: pl.DataFrame, options: ReadOptions
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Check-ins in local time, and their venues, inside the bounding box."""
+    """The check-ins in local time, and their venues, inside the bounding box if there is one."""
     utc = visits.cells["utc"].str.to_datetime("%a %b %d %H:%M:%S %z %Y", strict=False)
-    offset = visits.cells["offset"].cast(pl.Int64, strict=False)
     # The published worldwide file has a few garbled lines; they stay as check-ins without a time.
-    visits.refuse(
-        utc.is_null() & (utc.is_null().sum() > len(utc) / 1000),
-        visits.cells["utc"],
-        "cannot read the time {}",
-    )
-    local = pl.from_epoch(utc.dt.epoch("ms") + 60_000 * offset.fill_null(0), "ms")
+    if utc.null_count() > len(utc) / 1000:
+        visits.refuse(utc.is_null(), visits.cells["utc"], "cannot read the time {}")
+    offset_minutes = visits.cells["offset"].cast(pl.Int64, strict=False).fill_null(0)
+    local = pl.from_epoch(utc.dt.epoch("ms") + MINUTE * offset_minutes, "ms")
     checkins = visits.cells.select("user", "item", time=local)
+
     if options.bounding_box:
         south, west, north, east = options.bounding_box
-        places = places.filter(
+        venues = venues.filter(
             pl.col("latitude").cast(pl.Float64, strict=False).is_between(south, north),
             pl.col("longitude").cast(pl.Float64, strict=False).is_between(west, east),
         )
-        checkins = checkins.join(places, on="item", how="semi", maintain_order="left")
-    return checkins, places
+        checkins = checkins.join(venues, on="item", how="semi", maintain_order="left")
+    return checkins, venues

@@ -15,16 +15,17 @@ class RawTable:
 
     cells: pl.DataFrame
     origin: str
+    """What an error calls the table, which is usually its file's path."""
     first_line: int | None = None
     """The file's line that holds the first row; None where rows are not lines."""
     separator: str | None = None
     has_header: bool = True
-    """Without one, the columns are named by place: 1, 2, 3."""
+    """Without a header, the columns are named by place: 1, 2, 3."""
     notes: tuple[str, ...] = ()
     """What was assumed in reading it."""
 
     def with_rows(self, cells: pl.DataFrame) -> RawTable:
-        """For cells whose rows are no longer the file's lines."""
+        """A copy with cells whose rows no longer match the file's lines."""
         return replace(self, cells=cells, first_line=None)
 
     def noting(self, note: str) -> RawTable:
@@ -33,17 +34,18 @@ class RawTable:
     def line_of(self, row: int) -> int | None:
         if self.first_line is None:
             return None
+        # A quoted cell in an earlier row may span several lines.
         texts = self.cells.head(row).select(pl.col(pl.String))
-        return (
-            self.first_line + row + sum(int(cells.str.count_matches("\n").sum()) for cells in texts)
-        )
+        line_breaks = sum(int(cells.str.count_matches("\n").sum()) for cells in texts)
+        return self.first_line + row + line_breaks
 
     def error_at(self, row: int, cause: str) -> DataError:
-        place = f"line {line}" if (line := self.line_of(row)) else f"row {row + 1}"
+        line = self.line_of(row)
+        place = f"line {line}" if line else f"row {row + 1}"
         return DataError(f"{self.origin}, {place}: {cause}")
 
     def refuse(self, bad: pl.Series, values: pl.Series, cause: str) -> None:
-        """Raise for the first row marked `bad`; `{}` in the cause stands for its value."""
+        """Raises for the first row marked `bad`. `{}` in the cause stands for that row's value."""
         if bad.any():
             row = bad.arg_true()[0]
             raise self.error_at(row, cause.replace("{}", repr(values[row])))

@@ -1,4 +1,4 @@
-"""Folders in the layouts that other recommender toolkits use: RecBole's atomic files, and MovieLens."""
+"""Folders in the layouts that other recommender toolkits use: RecBole's and MovieLens's."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,132 +8,143 @@ import polars as pl
 from connectionmind.datasets.files import read_columns, read_table_file, read_text
 from connectionmind.datasets.folders import Folder
 from connectionmind.datasets.raw import RawTable, RawTables
-from connectionmind.datasets.schema import RECBOLE_TYPE, TABLES, ReadOptions, Table
+from connectionmind.datasets.schema import TABLES, ReadOptions, Table, without_recbole_type
 from connectionmind.errors import DataError
 
 GENRES_100K = (
-    "unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama", "Fantasy",
-    "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War", "Western",
+    "unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary",
+    "Drama", "Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi",
+    "Thriller", "War", "Western",
 )  # fmt: skip
-RATING_COLUMNS = ["user", "item", "rating", "time"]
+MOVIELENS_LOG_COLUMNS = ["user", "item", "rating", "time"]
+COMMA_OR_QUOTE = r"'?,\s*'?|^'|'$"
+"""What stands around the values in a list such as `'Books', 'Maps'`."""
 
 
 def read_toolkit(folder: Folder, options: ReadOptions) -> RawTables | None:
-    """The tables of a RecBole folder, or of MovieLens's without headers; None if it is neither."""
-    if atomic := folder.find("*.inter"):
-        if len(atomic) > 1:
-            raise DataError(
-                f"{folder.path}: holds {', '.join(atomic)}; name the one to read as DATA"
-            )
-        return read_recbole(folder, atomic[0], options)
+    """The tables of a RecBole folder, or of a MovieLens one without headers; None for any other."""
+    logs = folder.find("*.inter")
+    if len(logs) > 1:
+        raise DataError(f"{folder.path}: holds {', '.join(logs)}; name the one to read as DATA")
+    if logs:
+        return read_recbole(folder, logs[0], options)
     if {"ratings.dat", "movies.dat"} <= set(folder.entries):
-        return {
-            "interactions": _double_colons(folder.take("ratings.dat"), RATING_COLUMNS, options),
-            "items": _double_colons(
-                folder.take("movies.dat"), ["item", "title", "genres"], options
-            ),
-        }
+        return _read_movielens_1m(folder, options)
     if "u.data" in folder.entries:
-        log = read_table_file(folder.take("u.data"), TABLES["interactions"], options)
-        return {
-            "interactions": replace(
-                log,
-                cells=log.cells.rename(
-                    dict(zip("1234", RATING_COLUMNS, strict=True)), strict=False
-                ),
-            ),
-            "items": _movies_100k(folder.take("u.item")),
-        }
+        return _read_movielens_100k(folder, options)
     return None
 
 
-def _double_colons(path: Path, columns: list[str], options: ReadOptions) -> RawTable:
-    parts = pl.Series(read_text(path, options.encoding).splitlines(), dtype=pl.String).str.splitn(
-        "::", len(columns)
-    )
+def _read_movielens_1m(folder: Folder, options: ReadOptions) -> RawTables:
+    log = _read_double_colons(folder.take("ratings.dat"), MOVIELENS_LOG_COLUMNS, options)
+    movies = _read_double_colons(folder.take("movies.dat"), ["item", "title", "genres"], options)
+    return {"interactions": log, "items": movies}
+
+
+def _read_double_colons(path: Path, columns: list[str], options: ReadOptions) -> RawTable:
+    lines = pl.Series(read_text(path, options.encoding).splitlines(), dtype=pl.String)
+    parts = lines.str.splitn("::", len(columns))
     cells = parts.struct.rename_fields(columns).struct.unnest()
     return RawTable(cells, str(path), first_line=1)
 
 
-def _movies_100k(path: Path) -> RawTable:
+def _read_movielens_100k(folder: Folder, options: ReadOptions) -> RawTables:
+    log = read_table_file(folder.take("u.data"), TABLES["interactions"], options)
+    name_by_place = {str(place): name for place, name in enumerate(MOVIELENS_LOG_COLUMNS, 1)}
+    log = replace(log, cells=log.cells.rename(name_by_place, strict=False))
+
+    # Each genre has a column of 0 and 1. The first, "unknown", is no genre.
     columns = ["item", "title", "released", "video", "url", *GENRES_100K]
-    movies = read_columns(path, columns, encoding="latin-1", separator="|")
-    flagged = (pl.when(pl.col(genre) == "1").then(pl.lit(genre)) for genre in GENRES_100K[1:])
+    movies = read_columns(folder.take("u.item"), columns, encoding="latin-1", separator="|")
+    flagged = [pl.when(pl.col(genre) == "1").then(pl.lit(genre)) for genre in GENRES_100K[1:]]
     genres = pl.concat_str(flagged, separator="|", ignore_nulls=True)
-    return replace(
-        movies, cells=movies.cells.select("item", "title", "released", "url", genres=genres)
-    )
+    cells = movies.cells.select("item", "title", "released", "url", genres=genres)
+    return {"interactions": log, "items": replace(movies, cells=cells)}
 
 
 def read_recbole(folder: Folder, log: str, options: ReadOptions) -> RawTables:
-    """A file of interactions, and its data set's other files: `shop.train.inter` goes with `shop.item`."""
+    """Reads the file of interactions named `log`, and the other files of its data set."""
     options = replace(options, quoting=options.quoting or "none")
-
-    def atomic(suffix: str, table: Table) -> RawTable | None:
-        names = (f"{stem}{suffix}" for stem in (Path(log).stem, Path(Path(log).stem).stem))
-        if not (name := next((name for name in names if name in folder.entries), None)):
-            return None
-        raw = read_table_file(folder.take(name), table, options)
-        # Headers read like `user_id:token`.
-        return replace(raw, cells=raw.cells.rename(lambda header: RECBOLE_TYPE.sub("", header)))
-
-    def relations(suffix: str, *columns: str) -> RawTable | None:
-        raw = atomic(suffix, Table(suffix, columns, ()))
-        if raw and (missing := [name for name in columns if name not in raw.cells]):
-            raise DataError(
-                f"{raw.origin}, header: no {missing[0]!r} column among {raw.cells.columns}"
-            )
-        return raw
-
     tables = {"interactions": read_table_file(folder.take(log), TABLES["interactions"], options)}
-    if items := atomic(".item", TABLES["items"]):
-        tables["items"] = _with_item_details(items, options)
-    if users := atomic(".user", TABLES["users"]):
+
+    if items := _read_beside(folder, log, ".item", TABLES["items"], options):
+        items = _with_title(items, options)
+        tables["items"] = _with_categories(items, options)
+    if users := _read_beside(folder, log, ".user", TABLES["users"], options):
         tables["users"] = users
-    if network := relations(".net", "source_id", "target_id"):
-        tables["friends"] = replace(
-            network, cells=network.cells.rename({"source_id": "user", "target_id": "friend"})
-        )
-    if facts := relations(".kg", "head_id", "relation_id", "tail_id"):
-        if not (links := relations(".link", "item_id", "entity_id")):
+    if network := _read_links(folder, log, ".net", ("source_id", "target_id"), options):
+        cells = network.cells.rename({"source_id": "user", "target_id": "friend"})
+        tables["friends"] = replace(network, cells=cells)
+    if facts := _read_links(folder, log, ".kg", ("head_id", "relation_id", "tail_id"), options):
+        links = _read_links(folder, log, ".link", ("item_id", "entity_id"), options)
+        if not links:
             raise DataError(
                 f"{facts.origin}: needs the .link file that says which entities are items"
             )
-        item_of = dict(links.cells.select("entity_id", "item_id").rows())
-        columns = {"relation": pl.col("relation_id")}
-        for end, entity in (("source", pl.col("head_id")), ("target", pl.col("tail_id"))):
-            item = entity.replace_strict(item_of, default=None, return_dtype=pl.String)
-            columns[f"{end}_type"] = (
-                pl.when(item.is_null()).then(pl.lit("entity")).otherwise(pl.lit("item"))
-            )
-            columns[end] = item.fill_null(entity)
-        tables["edges"] = replace(facts, cells=facts.cells.select(**columns))
+        tables["edges"] = _facts_as_edges(facts, links)
     return tables
 
 
-def _with_item_details(items: RawTable, options: ReadOptions) -> RawTable:
-    """A title under any name, and the categories of every column that lists some."""
-    cells, found = items.cells, TABLES["items"].match(items.cells.columns, options)
-    if "title" not in found and (
-        titles := [name for name in cells.columns if name.endswith(("title", "name"))]
-    ):
-        cells = cells.rename({titles[0]: "title"})
-    lists = [name for name in ("class", "genre", "genres", "categories") if name in cells]
+def _read_beside(
+    folder: Folder, log: str, suffix: str, table: Table, options: ReadOptions
+) -> RawTable | None:
+    """The file that goes with the log. For `shop.train.inter`, that may also be `shop.item`."""
+    stem = Path(log).stem
+    for name in (stem + suffix, Path(stem).stem + suffix):
+        if name in folder.entries:
+            raw = read_table_file(folder.take(name), table, options)
+            return replace(raw, cells=raw.cells.rename(without_recbole_type))
+    return None
+
+
+def _read_links(
+    folder: Folder, log: str, suffix: str, columns: tuple[str, ...], options: ReadOptions
+) -> RawTable | None:
+    """Like `_read_beside`, for a file that must have these columns under RecBole's own names."""
+    raw = _read_beside(folder, log, suffix, Table(suffix, columns, ()), options)
+    if raw is None:
+        return None
+    for name in columns:
+        if name not in raw.cells:
+            raise DataError(f"{raw.origin}, header: no {name!r} column among {raw.cells.columns}")
+    return raw
+
+
+def _facts_as_edges(facts: RawTable, links: RawTable) -> RawTable:
+    """A knowledge graph's triples as edges. An entity that is linked to an item is that item."""
+    item_of_entity = dict(links.cells.select("entity_id", "item_id").rows())
+    columns = {"relation": pl.col("relation_id")}
+    for end, entity in (("source", pl.col("head_id")), ("target", pl.col("tail_id"))):
+        item = entity.replace_strict(item_of_entity, default=None, return_dtype=pl.String)
+        node_type = pl.when(item.is_null()).then(pl.lit("entity")).otherwise(pl.lit("item"))
+        columns[f"{end}_type"] = node_type
+        columns[end] = item.fill_null(entity)
+    return replace(facts, cells=facts.cells.select(**columns))
+
+
+def _with_title(items: RawTable, options: ReadOptions) -> RawTable:
+    """RecBole's titles have many names, such as `movie_title` and `app_name`."""
+    names = items.cells.columns
+    titles = [name for name in names if name.endswith(("title", "name"))]
+    if not titles or "title" in TABLES["items"].match(names, options):
+        return items
+    return replace(items, cells=items.cells.rename({titles[0]: "title"}))
+
+
+def _with_categories(items: RawTable, options: ReadOptions) -> RawTable:
+    """Every column that holds categories is merged into one, with bars between the values."""
+    cells = items.cells
+    listed = [name for name in ("class", "genre", "genres", "categories") if name in cells]
     single = [name for name in ("category", "type") if name in cells]
-    if (lists or single) and not TABLES["items"].option_for("category", options):
+    if not (listed or single) or TABLES["items"].option_for("category", options):
+        return items
+
+    parts = []
+    for name in listed:
         # Spaces separate a list, unless commas do.
-        joints = {
-            name: r"'?,\s*'?|^'|'$" if cells[name].str.contains(",").any() else " "
-            for name in lists
-        }
-        parts = [
-            *(pl.col(name).str.replace_all(joint, "|") for name, joint in joints.items()),
-            *single,
-        ]
-        categories = cells.select(
-            pl.concat_str(parts, separator="|", ignore_nulls=True)
-            .str.replace_all(r"\|+", "|")
-            .str.strip_chars("|")
-        )
-        cells = cells.drop(*lists, *single).with_columns(category=categories.to_series())
-    return replace(items, cells=cells)
+        separator = COMMA_OR_QUOTE if cells[name].str.contains(",").any() else " "
+        parts.append(pl.col(name).str.replace_all(separator, "|"))
+    joined = pl.concat_str([*parts, *single], separator="|", ignore_nulls=True)
+    without_gaps = joined.str.replace_all(r"\|+", "|").str.strip_chars("|")
+    categories = cells.select(without_gaps).to_series()
+    return replace(items, cells=cells.drop(*listed, *single).with_columns(category=categories))
