@@ -126,7 +126,10 @@ def test_an_option_that_matches_nothing_is_an_error_except_in_a_test_file(
 
 
 def test_the_columns_of_a_log_that_options_name_describe_its_items(tmp_path):
-    log = "userId,venueId,venueCategory,lat,lon,title\n1,v,Cafe,40.7,-74,Good\n2,v,Cafe,40.7,-74,Cold\n"
+    log = (
+        "userId,venueId,venueCategory,lat,lon,title\n"
+        "1,v,Cafe,40.7,-74,Good\n2,v,Cafe,40.7,-74,Cold\n"
+    )
     dataset = read_file(
         tmp_path, log, columns={"category": "venueCategory", "latitude": "lat", "longitude": "lon"}
     )

@@ -23,8 +23,8 @@ from tests.support import QUICK_TOML, holding
 
 PASSWORD = "s3cr@t/w0rd"
 CSV_FILES = {
-    "interactions": "user,item,time,weight\n7,007,2024-01-31T10:00:00Z,2.5\n8,b,2024-02-01T09:30:00Z,\n"
-    "7,b,2024-02-02T00:00:00Z,1\n",
+    "interactions": "user,item,time,weight\n7,007,2024-01-31T10:00:00Z,2.5\n"
+    "8,b,2024-02-01T09:30:00Z,\n7,b,2024-02-02T00:00:00Z,1\n",
     "items": 'item,title,category,price\n007,Sigur Rós,Rock|Pop,12.5\nb,"A ""b""; DROP",,\n',
 }
 
@@ -102,7 +102,8 @@ def test_sqlite_by_url_or_under_any_name_reads_as_files_do(tmp_path, monkeypatch
         INSERT INTO "Order lines" VALUES (7, '007', '2024-01-31T10:00:00Z', 2.5),
             (8.0, 'b', '2024-02-01T09:30:00Z', NULL), ('7', 'b', '2024-02-02T00:00:00Z', 1);
         CREATE TABLE Items (item, title, category, price);
-        INSERT INTO Items VALUES ('007', 'Sigur Rós', 'Rock|Pop', 12.5), ('b', 'A "b"; DROP', NULL, NULL);""",
+        INSERT INTO Items VALUES ('007', 'Sigur Rós', 'Rock|Pop', 12.5),
+            ('b', 'A "b"; DROP', NULL, NULL);""",
     )
     before = path.read_bytes()
     for source in (path, f"sqlite:///{quote(str(path))}"):
@@ -113,7 +114,8 @@ def test_sqlite_by_url_or_under_any_name_reads_as_files_do(tmp_path, monkeypatch
 def test_a_missing_or_unclear_table_is_named(tmp_path):
     path = write_sqlite(
         tmp_path / "a.db",
-        "CREATE TABLE orders (user, item); CREATE TABLE logins (x); INSERT INTO orders VALUES (1, 2);",
+        "CREATE TABLE orders (user, item); CREATE TABLE logins (x); "
+        "INSERT INTO orders VALUES (1, 2);",
     )
     with pytest.raises(
         DataError, match="but logins, orders; name the log with --table interactions=NAME"
@@ -139,10 +141,13 @@ def test_postgresqls_own_types_read_as_files_do(postgres, tmp_path, monkeypatch)
         database.execute(
             """CREATE SCHEMA shop;
             CREATE TABLE shop.orders (
-                number serial PRIMARY KEY, "user" bigint, item text, time timestamptz, weight numeric);
+                number serial PRIMARY KEY, "user" bigint, item text,
+                time timestamptz, weight numeric);
             INSERT INTO shop.orders VALUES (3, 7, 'b', '2024-02-02T00:00:00Z', 1.0),
-                (1, 7, '007', '2024-01-31T10:00:00Z', 2.5), (2, 8, 'b', '2024-02-01T09:30:00Z', NULL);
-            CREATE VIEW shop.stock AS SELECT * FROM (VALUES ('007', 'Sigur Rós', ARRAY['Rock', 'Pop'], 12.5),
+                (1, 7, '007', '2024-01-31T10:00:00Z', 2.5),
+                (2, 8, 'b', '2024-02-01T09:30:00Z', NULL);
+            CREATE VIEW shop.stock AS SELECT * FROM (VALUES
+                ('007', 'Sigur Rós', ARRAY['Rock', 'Pop'], 12.5),
                 ('b', 'A "b"; DROP', NULL, NULL)) AS listed (item, title, category, price);"""
         )
     options = ReadOptions(tables={"interactions": "shop.orders", "items": "shop.stock"})

@@ -163,8 +163,8 @@ def test_of_other_objects_only_the_named_field_is_read(tmp_path):
 @pytest.mark.parametrize(
     "placeholder",
     [
-        '=""', "(not set)", "(Not Provided)", "<NA>", "[deleted]", "(Blank)", "undefined", "null", "N/A", "#REF!",
-        "00000000-0000-0000-0000-000000000000", "unknown", "None", "-", "?",
+        '=""', "(not set)", "(Not Provided)", "<NA>", "[deleted]", "(Blank)", "undefined", "null",
+        "N/A", "#REF!", "00000000-0000-0000-0000-000000000000", "unknown", "None", "-", "?",
     ],
 )  # fmt: skip
 def test_a_placeholder_is_no_id(placeholder):
@@ -203,7 +203,10 @@ def test_something_may_be_called_total(tmp_path):
 
 @pytest.mark.parametrize("third", ["Billing Address1", "2024 spend", "utm_2"])
 def test_a_header_may_have_a_digit(tmp_path, third):
-    content = f"Email,Lineitem name,{third},Paid at,Created at\nann@a.org,Mug,1,2024-01-02 10:00,2024-01-02 9:59\n"
+    content = (
+        f"Email,Lineitem name,{third},Paid at,Created at\n"
+        "ann@a.org,Mug,1,2024-01-02 10:00,2024-01-02 9:59\n"
+    )
     with pytest.raises(DataError, match=r"no 'user' column among \['Email'.*user=NAME"):
         read_file(tmp_path, content)
     dataset = read_file(tmp_path, content, columns={"user": "1", "item": "2"})

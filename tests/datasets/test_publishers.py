@@ -15,7 +15,9 @@ LASTFM = {
     "user_friends.dat": b"userID\tfriendID\r\n1\t2\r\n2\t1\r\n",
     "artists.dat": 'id\tname\turl\tpictureURL\n5\t"Odd" Björn\tu\tp\n'.encode(),
     "tags.dat": "tagID\ttagValue\r\n9\tfrançais\r\n".encode("latin-1"),
-    "user_taggedartists.dat": b"userID\tartistID\ttagID\tday\tmonth\tyear\r\n1\t5\t9\t1\t4\t2009\r\n",
+    "user_taggedartists.dat": (
+        b"userID\tartistID\ttagID\tday\tmonth\tyear\r\n1\t5\t9\t1\t4\t2009\r\n"
+    ),
 }
 DELICIOUS = {
     "user_taggedbookmarks-timestamps.dat": b"userID\tbookmarkID\ttagID\ttimestamp\n"

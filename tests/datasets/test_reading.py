@@ -188,8 +188,8 @@ def test_own_edges_cannot_pose_as_built_in_ones(row):
 
 def test_an_edge_that_uses_a_built_in_relation_in_its_proper_sense_is_a_row_of_that_table():
     edges = edge_rows(
-        "User a friend user b", "tag t tagged item x", "item x in_category category c", "item y interacted user b",
-        "user b seen item z", "item x made_by studio s",
+        "User a friend user b", "tag t tagged item x", "item x in_category category c",
+        "item y interacted user b", "user b seen item z", "item x made_by studio s",
     )  # fmt: skip
     dataset = Dataset.from_frames({"user": ["a"], "item": ["x"]}, edges=edges)
     assert dataset.interactions.select("user", "item", "strength").rows() == [

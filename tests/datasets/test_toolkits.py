@@ -7,7 +7,9 @@ from connectionmind.errors import DataError
 MOVIELENS = {
     "latest": {
         "ratings.csv": "userId,movieId,rating,timestamp\n1,5,4.0,964982703\n2,5,1.0,964982704\n",
-        "movies.csv": 'movieId,title,genres\n5,"Cité, La (1995)",Action|Drama\n6,Plain,(no genres listed)\n',
+        "movies.csv": (
+            'movieId,title,genres\n5,"Cité, La (1995)",Action|Drama\n6,Plain,(no genres listed)\n'
+        ),
     },
     "1m": {
         "ratings.dat": "1::5::4::964982703\n2::5::1::964982704\n",
@@ -43,7 +45,10 @@ def test_movielens(tmp_path, layout):
 def test_recbole(tmp_path):
     files = {
         "inter": "user_id:token\titem_id:token\tlabel:float\n1\t5\t1\n2\t6\t0\n",
-        "item": "item_id:token\tmovie_title:token_seq\tclass:token_seq\n5\tToy Story\tAnimation Comedy\n",
+        "item": (
+            "item_id:token\tmovie_title:token_seq\tclass:token_seq\n"
+            "5\tToy Story\tAnimation Comedy\n"
+        ),
         "net": "source_id:token\ttarget_id:token\n1\t2\n",
         "kg": "head_id:token\trelation_id:token\ttail_id:token\nm.1\tfilm.director\tm.9\n",
         "link": "item_id:token\tentity_id:token\n5\tm.1\n",
@@ -81,7 +86,8 @@ def test_recboles_steam_headers(tmp_path):
         "1\t0.5\t41\t7\t1513440000\t1\n"
     )
     (tmp_path / "steam.item").write_text(
-        "app_name:token\tgenres:token_seq\tid:token\ttimestamp:float\ttitle:token\nTide\tIndie RPG\t7\t1\tTide II\n"
+        "app_name:token\tgenres:token_seq\tid:token\ttimestamp:float\ttitle:token\n"
+        "Tide\tIndie RPG\t7\t1\tTide II\n"
     )
     dataset = read_dataset(tmp_path)
     assert dataset.interactions.select("user", "item", "time").rows() == [("1", "7", 1513440000000)]
