@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     )
     from connectionmind.recommender import Recommender
     from connectionmind.storage.feedback import Feedback
-    from connectionmind.tasks.plans.examples import PlanExample, read_examples
+    from connectionmind.tasks.plans.examples import PlanExample
+    from connectionmind.tasks.plans.files import read_examples
     from connectionmind.tasks.plans.library import ToolLibrary
     from connectionmind.tasks.plans.planner import Planner
     from connectionmind.training.graph_model_settings import GraphModelSettings
@@ -75,6 +76,7 @@ _HOMES = (
     "datasets",
     "training.settings",
     "tasks.plans.examples",
+    "tasks.plans.files",
     "training.plan_settings",
     "recommender",
     "evaluation.scoring",

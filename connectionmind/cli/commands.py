@@ -303,7 +303,7 @@ def explain(arguments: Namespace) -> None:
 
 def plan(arguments: Namespace) -> None:
     if arguments.context:
-        from connectionmind.tasks.plans.examples import read_context
+        from connectionmind.tasks.plans.files import read_context
 
         if arguments.at or arguments.near:
             raise OptionError(
@@ -325,7 +325,7 @@ def plan(arguments: Namespace) -> None:
 
 def train_planner(arguments: Namespace) -> None:
     from connectionmind.support.folders import PLANNER, check_destination
-    from connectionmind.tasks.plans.examples import read_examples
+    from connectionmind.tasks.plans.files import read_examples
     from connectionmind.tasks.plans.library import ToolLibrary
 
     check_destination(arguments.out, PLANNER)

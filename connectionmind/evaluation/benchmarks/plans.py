@@ -1,13 +1,13 @@
-"""Each way of training the planner, beside a counting rule."""
+"""Each way of training the planner, beside a baseline that only counts."""
 
 import copy
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -22,11 +22,11 @@ from connectionmind.support.metrics import mean_metrics
 from connectionmind.support.progress import log
 from connectionmind.tasks.plans.days import day_examples, part_of_day, require_check_ins
 from connectionmind.tasks.plans.decoding import shape_of
-from connectionmind.tasks.plans.examples import PlanExample, read_examples
+from connectionmind.tasks.plans.examples import PlanExample
+from connectionmind.tasks.plans.files import read_examples
 from connectionmind.tasks.plans.judge import judge_plans
 from connectionmind.tasks.plans.library import Calls, ToolLibrary
 from connectionmind.tasks.plans.metrics import plan_metrics
-from connectionmind.tasks.plans.planner import Planner
 from connectionmind.tasks.plans.preference import (
     counterfactual_pairs,
     pair_scores,
@@ -34,11 +34,14 @@ from connectionmind.tasks.plans.preference import (
 )
 from connectionmind.tasks.plans.rationales import Trace, from_template
 from connectionmind.tasks.plans.rules import fault_in
-from connectionmind.tasks.plans.training import prepare, supervised, train_planner
+from connectionmind.tasks.plans.training import prepare_traces, train_planner, train_supervised
 from connectionmind.tasks.plans.wording import is_latent_valid
-from connectionmind.training.plan_settings import PlanSettings
+from connectionmind.tasks.plans.writer import PlanWriter
+from connectionmind.training.plan_settings import PlanSettings, Preference
 
-FOLDS, MOST_TEST_EXAMPLES, TIMED_EXAMPLES = 5, 4000, 30
+FOLDS = 5
+MOST_TEST_EXAMPLES = 4000
+TIMED_EXAMPLES = 30
 SUPERVISED: dict[str, dict[str, Any]] = {
     "plan only": {"reasoning": "none", "schedule": "cosine"},
     "written rationale": {"reasoning": "written", "schedule": "cosine"},
@@ -46,105 +49,120 @@ SUPERVISED: dict[str, dict[str, Any]] = {
     "PICD, constant rate": {"reasoning": "latent", "schedule": "constant"},
     "PICD": {"reasoning": "latent", "schedule": "calr"},
 }
-PREFERENCES: dict[str, Any] = {"PICD + DPO": "dpo", "PICD + SC-DPO": "sc-dpo"}
+"""The settings that each supervised variant changes."""
+PREFERENCES: dict[str, Preference] = {"PICD + DPO": "dpo", "PICD + SC-DPO": "sc-dpo"}
+"""The variants that go on from "PICD" with preference training."""
+
+T = TypeVar("T", bound=Hashable)
+MarkovState = tuple[object, ...]
 
 
 def on_examples(path: Path, tools: str, settings: PlanSettings, judge: Chat | None) -> Results:
-    """The mean of five folds, by `id` or else by line."""
-    examples, library, folds = read_examples(path), ToolLibrary.read(tools), []
-    places = [
-        (number if example.id is None else example.id) % FOLDS
-        for number, example in enumerate(examples)
-    ]
-    for fold in sorted(set(places)):
-        training = [
-            example for example, place in zip(examples, places, strict=True) if place != fold
-        ]
-        test = [
-            example
-            for example, place in zip(examples, places, strict=True)
-            if place == fold and example.plan
-        ]
-        results = _compare(training, test, library, settings, judge)
-        commonest = Counter(
-            tuple(tuple(call.items()) for call in each.plan) for each in training
-        ).most_common(1)[0][0]
-        folds.append(
-            {"commonest plan": _accuracy([list(map(dict, commonest))] * len(test), test, library)}
-            | results
-        )
-    return {
-        name: {
-            key: sum(given) / len(given)
-            for key in row
-            if (given := [f[name][key] for f in folds if key in f[name]])
-        }
-        for name, row in folds[0].items()
-    }
+    """The mean of five folds. An example's fold follows from its `id`, or else from its line."""
+    examples = read_examples(path)
+    library = ToolLibrary.read(tools)
+    fold_numbers = []
+    for number, example in enumerate(examples):
+        key = number if example.id is None else example.id
+        fold_numbers.append(key % FOLDS)
+
+    by_fold = []
+    for fold in sorted(set(fold_numbers)):
+        training = []
+        test = []
+        for example, own_fold in zip(examples, fold_numbers, strict=True):
+            if own_fold != fold:
+                training.append(example)
+            elif example.plan:
+                test.append(example)
+        variants = _compare(training, test, library, settings, judge)
+        baseline = _accuracy([_commonest_plan(training)] * len(test), test, library)
+        by_fold.append({"commonest plan": baseline} | variants)
+    return _mean_of_folds(by_fold)
+
+
+def _mean_of_folds(by_fold: Sequence[Results]) -> Results:
+    """Each figure of the first fold, averaged over the folds that have it."""
+    means: Results = {}
+    for name, figures in by_fold[0].items():
+        means[name] = {}
+        for figure in figures:
+            values = [fold[name][figure] for fold in by_fold if figure in fold[name]]
+            means[name][figure] = sum(values) / len(values)
+    return means
 
 
 def on_check_ins(benchmark: StageBenchmark, judge: Chat | None) -> Results:
-    training, every, test = check_in_examples(
-        benchmark.dataset,
-        read_dataset(benchmark.test, benchmark.options, strict=False),
-        benchmark.settings.plans,
-    )
+    settings = benchmark.settings.plans
+    later = read_dataset(benchmark.test, benchmark.options, strict=False)
+    training, for_counting, test = check_in_examples(benchmark.dataset, later, settings)
     library = ToolLibrary.read("check-ins")
-    markov = _accuracy(list(_markov_chain(every, test, library)), test, library) | {
-        "cases": len(test)
-    }
+
+    markov_plans = _markov_chain(for_counting, test, library)
     results: Results = {
         "real days": shape_of([example.plan for example in test], library),
-        "Markov chain": markov,
+        "Markov chain": _accuracy(markov_plans, test, library) | {"cases": len(test)},
     }
-    results |= _compare(training, test, library, benchmark.settings.plans, judge)
-    planner = train_planner(training, library, benchmark.settings.plans, SEED)
-    results["the default, step by step"] = score(planner, test, judge) | {
-        "reasoning": planner.reasoning
-    }
-    return results | {"the default, as whole plans": score(planner, test, judge, as_whole=True)}
+    results |= _compare(training, test, library, settings, judge)
+
+    default = train_planner(training, library, settings, SEED)
+    step_by_step = score(default, test, judge)
+    results["the default, step by step"] = step_by_step | {"reasoning": default.reasoning}
+    results["the default, as whole plans"] = score(default, test, judge, as_whole=True)
+    return results
 
 
 def check_in_examples(
     known: Dataset, later: Dataset, settings: PlanSettings
-) -> tuple[list[PlanExample], ...]:
-    """The planner's examples, ten times as many for a counting rule, and test examples with `known` habits."""
+) -> tuple[list[PlanExample], list[PlanExample], list[PlanExample]]:
+    """The planner's examples, ten times as many for the Markov chain, and the test examples.
+
+    A test example is a day in `later`, with the user's habits from `known`.
+    """
     require_check_ins(known)
     whole = replace(known, interactions=pl.concat([known.interactions, later.interactions]))
-    graph, library = build_graph(whole), ToolLibrary.read("check-ins")
-    visits, cutoff = (
-        Visits.of(whole, graph),
-        int(known.interactions["time"].drop_nulls().to_numpy().max()) + 1,
-    )
-    every = day_examples(graph, visits.before(cutoff), library, 10 * settings.examples, SEED)
+    graph = build_graph(whole)
+    library = ToolLibrary.read("check-ins")
+    visits = Visits.of(whole, graph)
+    known_times = known.interactions["time"].drop_nulls().to_numpy()
+    cutoff = int(known_times.max()) + 1
+
+    for_counting = day_examples(graph, visits.before(cutoff), library, 10 * settings.examples, SEED)
     test = day_examples(graph, visits, library, MOST_TEST_EXAMPLES, SEED, held_out_from=cutoff)
     if not test:
         raise DataError(
             "the test file holds no day of three check-ins that comes after the training data"
         )
-    return every[: settings.examples], every, test
+    return for_counting[: settings.examples], for_counting, test
 
 
 def score(
-    planner: Planner, test: Sequence[PlanExample], judge: Chat | None = None, as_whole: bool = False
+    writer: PlanWriter,
+    test: Sequence[PlanExample],
+    judge: Chat | None = None,
+    as_whole: bool = False,
 ) -> dict[str, float]:
-    """Accuracy is of the plans that a user would get; validity is from before the guard."""
-    library, contexts = planner.library, [example.context for example in test]
-    written = planner.write_whole(contexts, library) if as_whole else planner.write(contexts)
-    plans = [planner.guarded(words, library) for words in written]
-    scores = _accuracy([plan.calls for plan in plans], test, library)
-    scores["raw validity"] = sum(plan.repair is None for plan in plans) / len(plans)
-    if planner.reasoning == "latent":
+    """Accuracy is of the plans that a user would get. Validity is from before the guard."""
+    library = writer.library
+    contexts = [example.context for example in test]
+    written = writer.write_whole(contexts, library) if as_whole else writer.write(contexts)
+    guarded = [writer.guarded(words, library) for words in written]
+    plans = [plan.calls for plan in guarded]
+
+    scores = _accuracy(plans, test, library)
+    scores["raw validity"] = sum(plan.repair is None for plan in guarded) / len(guarded)
+    if writer.reasoning == "latent":
         scores["latent validity"] = sum(map(is_latent_valid, written)) / len(written)
-    traces = [
-        from_template(example, library) for example in test if not fault_in(example.plan, library)
-    ]
-    if pairs := counterfactual_pairs(traces, library, SEED):
-        chosen, rejected = pair_scores(planner, pairs).T
+
+    valid = [example for example in test if not fault_in(example.plan, library)]
+    traces = [from_template(example, library) for example in valid]
+    pairs = counterfactual_pairs(traces, library, SEED)
+    if pairs:
+        chosen, rejected = pair_scores(writer, pairs).T  # [pairs] each
         scores["prefers the matching plan"] = float((chosen > rejected).float().mean())
-    return scores | (
-        judge_plans(judge, contexts, [plan.calls for plan in plans], library) if judge else {}
-    )
+    if judge:
+        scores |= judge_plans(judge, contexts, plans, library)
+    return scores
 
 
 def _compare(
@@ -154,33 +172,45 @@ def _compare(
     settings: PlanSettings,
     judge: Chat | None,
 ) -> Results:
-    traces, library, _ = prepare(training, library, settings, SEED)
-    planners = dict(_planners(traces, library, settings))
-    taken = defaultdict(list)
-    # In turns, so that the machine's moods fall on all alike.
-    for example in test[:TIMED_EXAMPLES]:
-        for name, planner in planners.items():
-            started = time.perf_counter()
-            planner.write([example.context])
-            taken[name].append(1000 * (time.perf_counter() - started))
+    traces, library, _ = prepare_traces(training, library, settings, SEED)
+    variants = _train_variants(traces, library, settings)
+    milliseconds = _milliseconds(variants, test[:TIMED_EXAMPLES])
     return {
-        name: score(planner, test, judge) | {"median ms": median(taken[name])}
-        for name, planner in planners.items()
+        name: score(writer, test, judge) | {"median ms": median(milliseconds[name])}
+        for name, writer in variants.items()
     }
 
 
-def _planners(
+def _train_variants(
     traces: Sequence[Trace], library: ToolLibrary, settings: PlanSettings
-) -> Iterator[tuple[str, Planner]]:
+) -> dict[str, PlanWriter]:
+    variants = {}
     for name, changes in SUPERVISED.items():
         log.info("%s", name)
-        planner = supervised(traces, library, replace(settings, **changes), SEED)
-        yield name, planner
-    if pairs := counterfactual_pairs(traces, library, SEED):
+        variants[name] = train_supervised(traces, library, replace(settings, **changes), SEED)
+
+    pairs = counterfactual_pairs(traces, library, SEED)
+    if pairs:
+        picd = variants["PICD"]
         for name, preference in PREFERENCES.items():
-            aligned = replace(planner, model=copy.deepcopy(planner.model))
+            aligned = replace(picd, model=copy.deepcopy(picd.model))
             train_preference(aligned, pairs, replace(settings, preference=preference), SEED)
-            yield name, aligned
+            variants[name] = aligned
+    return variants
+
+
+def _milliseconds(
+    variants: Mapping[str, PlanWriter], examples: Sequence[PlanExample]
+) -> dict[str, list[float]]:
+    """How long each variant takes for each example."""
+    taken = defaultdict(list)
+    # The variants take turns, so that other load on the machine slows all alike.
+    for example in examples:
+        for name, writer in variants.items():
+            started = time.perf_counter()
+            writer.write([example.context])
+            taken[name].append(1000 * (time.perf_counter() - started))
+    return taken
 
 
 def _accuracy(
@@ -192,32 +222,52 @@ def _accuracy(
     return mean_metrics(metrics) | shape_of(plans, library)
 
 
+def _commonest_plan(examples: Sequence[PlanExample]) -> Calls:
+    hashable_plans = []
+    for example in examples:
+        hashable_plans.append(tuple(tuple(call.items()) for call in example.plan))
+    return [dict(call) for call in _commonest(hashable_plans)]
+
+
 def _markov_chain(
     training: Sequence[PlanExample], test: Sequence[PlanExample], library: ToolLibrary
-) -> Iterator[Calls]:
-    """The likeliest category and time after each category and hour, or part of the day; as long as plans mostly are."""
-    onward: dict[tuple[Any, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
-
-    def states(example: PlanExample) -> list[tuple[Any, ...]]:
-        here, hour = example.context["here"], int(str(example.context["hour"]))
-        return [(here, hour), (here, part_of_day(hour * HOUR)), (part_of_day(hour * HOUR),), ()]
-
+) -> list[Calls]:
+    """Plans of the commonest length, in which each step is the commonest after the one before."""
+    next_steps: dict[MarkovState, Counter[tuple[str, str]]] = defaultdict(Counter)
     for example in training:
-        for state in states(example):
-            onward[state][example.plan[0]["category"], example.plan[0]["time"]] += 1
-    length = Counter(len(example.plan) for example in training).most_common(1)[0][0]
-    origins = [
-        Counter(e.plan[n]["origin"] for e in training if len(e.plan) > n).most_common(1)[0][0]
-        for n in range(length)
-    ]
+        first = example.plan[0]
+        for state in _opening_states(example):
+            next_steps[state][first["category"], first["time"]] += 1
+
+    length = _commonest(len(example.plan) for example in training)
+    origins = []
+    for step in range(length):
+        calls = [example.plan[step] for example in training if len(example.plan) > step]
+        origins.append(_commonest(call["origin"] for call in calls))
+
+    plans = []
     for example in test:
-        plan, backing_off = [], states(example)
+        plan = []
+        states = _opening_states(example)
         for origin in origins:
-            category, part = next(
-                onward[state] for state in backing_off if state in onward
-            ).most_common(1)[0][0]
-            plan.append(
-                {library.tool_key: "visit", "category": category, "time": part, "origin": origin}
-            )
-            backing_off = [(category, part), (part,), ()]
-        yield plan
+            # It backs off to the most exact state that training has seen.
+            counts = next(next_steps[state] for state in states if state in next_steps)
+            (category, part), _ = counts.most_common(1)[0]
+            call = {library.tool_key: "visit", "category": category, "time": part, "origin": origin}
+            plan.append(call)
+            states = [(category, part), (part,), ()]
+        plans.append(plan)
+    return plans
+
+
+def _opening_states(example: PlanExample) -> list[MarkovState]:
+    """Where and when the user is, from the most exact description to the vaguest."""
+    category = example.context["here"]
+    hour = int(str(example.context["hour"]))
+    part = part_of_day(hour * HOUR)
+    return [(category, hour), (category, part), (part,), ()]
+
+
+def _commonest(values: Iterable[T]) -> T:
+    value, _ = Counter(values).most_common(1)[0]
+    return value

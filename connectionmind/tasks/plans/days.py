@@ -3,8 +3,9 @@
 import math
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,85 +17,119 @@ from connectionmind.graphs.schema import Kind, Relation, fan_out
 from connectionmind.graphs.visits import DAY, HOUR, History, Visits, hour_of_day, weekday
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.plans.examples import Context, PlanExample
-from connectionmind.tasks.plans.library import ToolLibrary
+from connectionmind.tasks.plans.library import Calls, ToolLibrary
 
 DAY_STARTS = 4 * HOUR
-"""A night out belongs to the day on which it began."""
+"""A day begins at 04:00, so that a night out belongs to the day on which it began."""
 PARTS_OF_DAY = {"morning": 4, "midday": 11, "afternoon": 14, "evening": 17, "night": 21}
-"""The hour at which each begins."""
+"""The hour at which each part begins."""
+PART_NAMES = list(PARTS_OF_DAY)
+PART_STARTS = list(PARTS_OF_DAY.values())
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-CATEGORY = fan_out({Kind.ITEM: {Relation.IN_CATEGORY: 1}})
+ONE_CATEGORY_EACH = fan_out({Kind.ITEM: {Relation.IN_CATEGORY: 1}})
 VISITS_READ = 300
+"""A user's habits are taken from this many of their latest visits."""
+
+
+class _Visit(NamedTuple):
+    venue: int
+    category: str
+    part: str
+    day: Array | float
 
 
 def require_check_ins(dataset: Dataset) -> None:
     located = dataset.items.drop_nulls(["category", "latitude", "longitude"])
     if not dataset.has_times or located.is_empty():
         raise DataError(
-            "plans are learned from check-ins: interactions with times, and items with categories and coordinates"
+            "plans are learned from check-ins: interactions with times, "
+            "and items with categories and coordinates"
         )
     times = dataset.interactions["time"].drop_nulls()
-    if (times.abs() < LEAST_DATE).all() or (times % DAY).n_unique() == 1:
+    is_only_an_order = (times.abs() < LEAST_DATE).all()
+    has_only_dates = (times % DAY).n_unique() == 1
+    if is_only_an_order or has_only_dates:
         raise DataError(
-            "plans need each check-in's time of day, and the interactions have only dates or an order"
+            "plans need each check-in's time of day, "
+            "and the interactions have only dates or an order"
         )
 
 
 def part_of_day(time: float) -> str:
-    return list(PARTS_OF_DAY)[bisect(list(PARTS_OF_DAY.values()), time % DAY / HOUR) - 1]
+    hour = time % DAY / HOUR
+    # Before the morning the index is -1, which is the night.
+    return PART_NAMES[bisect(PART_STARTS, hour) - 1]
 
 
 def categories_of(graph: Graph, items: Array) -> dict[int, str]:
-    edges = graph.stored_edges(np.unique(items), CATEGORY)
-    return dict(
-        zip(edges.source.tolist(), map(graph.nodes.own_id, edges.target.tolist()), strict=True)
-    )
+    """The category of each item that has one."""
+    edges = graph.stored_edges(np.unique(items), ONE_CATEGORY_EACH)
+    names = map(graph.nodes.own_id, edges.target.tolist())
+    return dict(zip(edges.source.tolist(), names, strict=True))
 
 
 def day_context(graph: Graph, history: History, here: int, time: float) -> Context:
     """The moment, and the user's habits in the same words that a plan uses."""
-    items, times = (column[~np.isnan(history.times)][-VISITS_READ:] for column in history)
-    category = categories_of(graph, np.append(items, here))
+    items, times = _latest_timed(history)
+    categories = categories_of(graph, np.append(items, here))
     visits = [
-        (item, category[item], part_of_day(at), _day(at))
+        _Visit(item, categories[item], part_of_day(at), _day_number(at))
         for item, at in zip(items.tolist(), times.tolist(), strict=True)
-        if item in category
+        if item in categories
     ]
-    moves = [(a, b) for a, b in pairwise(visits) if a[3] == b[3] and a[0] != b[0]]
-    now = part_of_day(time)
-    # The closest likeness to this moment that the user has lived through.
-    onward = (
-        [b for a, b in moves if a[0] == here and a[2] == now]
-        or [b for a, b in moves if a[0] == here]
-        or [b for a, b in moves if a[1] == category.get(here)]
-        or [b for a, b in moves if a[2] == now]
+    onward = _next_visits(visits, here, categories.get(here), part_of_day(time))
+
+    context: Context = {}
+    for part in PARTS_OF_DAY:
+        visited = [visit.category for visit in visits if visit.part == part]
+        context[f"usually in the {part}"] = _commonest(visited)
+    context["day"] = WEEKDAYS[int(weekday(time - DAY_STARTS))]
+    context["hour"] = str(int(hour_of_day(time)))
+    context["here"] = categories.get(here)
+    context["usually next in the"] = _commonest([visit.part for visit in onward])
+    context["usually next"] = _commonest([visit.category for visit in onward])
+    return context
+
+
+def _next_visits(
+    visits: Sequence[_Visit], here: int, category: str | None, part: str
+) -> list[_Visit]:
+    """Where the user went next, at the past moments that were most like this one."""
+    moves = [
+        (start, end)
+        for start, end in pairwise(visits)
+        if start.day == end.day and start.venue != end.venue
+    ]
+    return (
+        [end for start, end in moves if start.venue == here and start.part == part]
+        or [end for start, end in moves if start.venue == here]
+        or [end for start, end in moves if start.category == category]
+        or [end for start, end in moves if start.part == part]
     )
-    return {
-        **{
-            f"usually in the {part}": _commonest(v[1] for v in visits if v[2] == part)
-            for part in PARTS_OF_DAY
-        },
-        "day": WEEKDAYS[int(weekday(time - DAY_STARTS))],
-        "hour": str(int(hour_of_day(time))),
-        "here": category.get(here),
-        "usually next in the": _commonest(visit[2] for visit in onward),
-        "usually next": _commonest(visit[1] for visit in onward),
-    }
 
 
-def habitual_calls(graph: Graph, history: History, parts: Sequence[str]) -> list[dict[str, str]]:
-    """The user's commonest category in each of these parts of the day, and then their next commonest in the last."""
-    items, times = (column[~np.isnan(history.times)][-VISITS_READ:] for column in history)
-    category, usual = categories_of(graph, items), defaultdict[str, Counter[str]](Counter)
+def habitual_calls(graph: Graph, history: History, parts: Sequence[str]) -> Calls:
+    """A visit to the user's commonest category in each of these parts of the day.
+
+    The last part gets two more, so that a plan can still be filled late in the day. No category
+    is used twice.
+    """
+    items, times = _latest_timed(history)
+    categories = categories_of(graph, items)
+    counts_by_part: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for item, at in zip(items.tolist(), times.tolist(), strict=True):
-        usual[part_of_day(at)].update([category[item]] if item in category else [])
-    habits: dict[str, str] = {}
+        if item in categories:
+            counts_by_part[part_of_day(at)][categories[item]] += 1
+
+    part_of_category: dict[str, str] = {}
     for part in [*parts, parts[-1], parts[-1]]:
-        if others := [name for name, _ in usual[part].most_common() if name not in habits]:
-            habits[others[0]] = part
+        for category, _ in counts_by_part[part].most_common():
+            if category not in part_of_category:
+                part_of_category[category] = part
+                break
     return [
-        {"tool": "visit", "category": name, "time": part, "origin": "here"}
-        for name, part in habits.items()
+        {"tool": "visit", "category": category, "time": part, "origin": "here"}
+        for category, part in part_of_category.items()
     ]
 
 
@@ -106,54 +141,84 @@ def day_examples(
     seed: int,
     held_out_from: float = math.inf,
 ) -> list[PlanExample]:
-    """Any check-in with enough of its day still to come is a context, and the rest of that day is its plan.
+    """Up to `most` check-ins as contexts, each with the rest of its day as the plan.
 
-    Habits come from earlier days. With `held_out_from`, the contexts lie after that time and the habits before it.
+    Habits come from earlier days. With `held_out_from`, the contexts lie after that time and the
+    habits before it.
     """
-    usable = np.isin(visits.items, list(categories_of(graph, visits.items))) & ~np.isnan(
-        graph.places[visits.items, 0]
-    )
-    users, items, times = visits.users[usable], visits.items[usable], visits.times[usable]
-    new_day = np.append(True, (np.diff(users) != 0) | (np.diff(_day(times)) != 0))
-    moved = new_day | np.append(True, np.diff(items) != 0)
-    users, items, times, days = users[moved], items[moved], times[moved], np.cumsum(new_day)[moved]
-    ends = np.searchsorted(days, days, "right")
-    starts = np.flatnonzero(ends - np.arange(len(days)) > library.fewest_steps)
-    starts = starts if math.isinf(held_out_from) else starts[times[starts] >= held_out_from]
+    stops, day_ends = _stops_of_days(graph, visits)
+    stops_to_come = day_ends - np.arange(len(day_ends)) - 1
+    starts = np.flatnonzero(stops_to_come >= library.fewest_steps)
+    if not math.isinf(held_out_from):
+        starts = starts[stops.times[starts] >= held_out_from]
+
     examples = []
     for row in np.random.default_rng(seed).permutation(starts)[:most]:
-        own = visits.rows_of(users[row])
-        known = visits.times[own] < min(_day(times[row]) * DAY + DAY_STARTS, held_out_from)
-        history = History(visits.items[own][known], visits.times[own][known].astype(float))
-        day = slice(row, min(ends[row], row + 1 + library.most_steps))
-        context = day_context(graph, history, int(items[row]), float(times[row]))
-        examples.append(
-            PlanExample(
-                context=context,
-                plan=list(_calls(graph, items[day], times[day])),
-                group=str(users[row]),
-            )
-        )
+        user = int(stops.users[row])
+        time = stops.times[row]
+        day_began = _day_number(time) * DAY + DAY_STARTS
+        history = _history_before(visits, user, min(day_began, held_out_from))
+        context = day_context(graph, history, int(stops.items[row]), float(time))
+
+        rest_of_day = slice(row, min(day_ends[row], row + 1 + library.most_steps))
+        plan = _calls(graph, stops.items[rest_of_day], stops.times[rest_of_day])
+        examples.append(PlanExample(context=context, plan=plan, group=str(user)))
     return examples
 
 
-def _calls(graph: Graph, venues: Array, times: Array) -> Iterator[dict[str, str]]:
-    """`venues` starts with here. A step's origin is the nearest place so far, and the latest among equals."""
-    category = categories_of(graph, venues)
+def _stops_of_days(graph: Graph, visits: Visits) -> tuple[Visits, Array]:
+    """The visits that can be stops of a plan, and for each the row after its day's last."""
+    has_category = np.isin(visits.items, list(categories_of(graph, visits.items)))
+    is_located = ~np.isnan(graph.places[visits.items, 0])
+    is_usable = has_category & is_located
+    users = visits.users[is_usable]
+    items = visits.items[is_usable]
+    times = visits.times[is_usable]
+
+    starts_a_day = np.append(True, (np.diff(users) != 0) | (np.diff(_day_number(times)) != 0))
+    # Checking in again at the same venue is no new stop.
+    is_stop = starts_a_day | np.append(True, np.diff(items) != 0)
+    days = np.cumsum(starts_a_day)[is_stop]
+    day_ends = np.searchsorted(days, days, "right")
+    return Visits(users[is_stop], items[is_stop], times[is_stop]), day_ends
+
+
+def _history_before(visits: Visits, user: int, time: float) -> History:
+    rows = visits.rows_of(user)
+    is_known = visits.times[rows] < time
+    return History(visits.items[rows][is_known], visits.times[rows][is_known].astype(float))
+
+
+def _calls(graph: Graph, venues: Array, times: Array) -> Calls:
+    """A call for each venue after the first, which is here."""
+    categories = categories_of(graph, venues)
+    calls = []
     for step in range(1, len(venues)):
-        origin = step - 1 - int(graph.kilometres(venues[step], venues[:step])[::-1].argmin())
-        yield {
+        # The origin is the nearest place so far. Searching backwards lets the latest win a tie.
+        distances = graph.kilometres(venues[step], venues[:step])
+        origin = step - 1 - int(distances[::-1].argmin())
+        call = {
             "tool": "visit",
-            "category": category[venues[step]],
+            "category": categories[venues[step]],
             "time": part_of_day(times[step]),
             "origin": f"step {origin}" if origin else "here",
         }
+        calls.append(call)
+    return calls
 
 
-def _day(times: Array | float) -> Array | float:
+def _latest_timed(history: History) -> History:
+    is_timed = ~np.isnan(history.times)
+    return History(history.items[is_timed][-VISITS_READ:], history.times[is_timed][-VISITS_READ:])
+
+
+def _day_number(times: Array | float) -> Array | float:
     return (times - DAY_STARTS) // DAY
 
 
-def _commonest(values: Iterable[str]) -> str | None:
+def _commonest(values: Sequence[str]) -> str | None:
     """The latest wins a tie."""
-    return next((value for value, _ in Counter(reversed(list(values))).most_common(1)), None)
+    if not values:
+        return None
+    value, _ = Counter(reversed(values)).most_common(1)[0]
+    return value

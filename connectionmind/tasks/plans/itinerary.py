@@ -1,7 +1,7 @@
 """A check-in plan with a real venue for each step."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -22,7 +22,7 @@ from connectionmind.graphs.schema import Kind, Relation
 from connectionmind.graphs.visits import History
 from connectionmind.support.arrays import among
 from connectionmind.support.compiled import Array
-from connectionmind.tasks.plans.days import PARTS_OF_DAY, day_context, habitual_calls, part_of_day
+from connectionmind.tasks.plans.days import PART_NAMES, day_context, habitual_calls, part_of_day
 from connectionmind.tasks.plans.library import Call, Calls
 from connectionmind.tasks.plans.planner import Planner
 from connectionmind.tasks.plans.routes import Day, Leg
@@ -30,95 +30,122 @@ from connectionmind.tasks.plans.venue_choice import Traveller, VenueChoice
 from connectionmind.tasks.plans.venue_use import moments_of
 from connectionmind.training.model import Model
 
-PARTS = list(PARTS_OF_DAY)
-
 
 def plan_day(
     planner: Planner, request: Request, when: datetime | str | None, near: str | None
 ) -> Itinerary:
     walk = request.walk
     graph = walk.graph
+    model = request.state.model
     history = request.history()
-    time = read_time(_now(request.state.model.meanings) if when is None else when)
+    time = read_time(_now(model.meanings) if when is None else when)
     here = _starting_place(graph, walk.user, history, near)
-    day = Day(venue_choice_of(request.state.model), graph, Traveller(history), here)
+    day = Day(venue_choice_of(model), graph, Traveller(history), here)
+    options = _Options(day, walk.user, time)
 
-    # For each category and each part of the day that is left, the venues that would make sense.
-    now = int(moments_of(time))
-    moments = {
-        part: now + ahead for ahead, part in enumerate(PARTS[PARTS.index(part_of_day(time)) :])
-    }
-    by_category = open_venues(graph, walk.user)
-    venues = {
-        (category, part): day.suitable(members, moment)
-        for category, members in by_category.items()
-        for part, moment in moments.items()
-    }
-    categories = {category for (category, _), suitable in venues.items() if len(suitable)}
-    possible = planner.library.with_values({"category": by_category, "time": list(moments)})
-    preferred = planner.library.with_values({"category": sorted(categories), "time": list(moments)})
+    # A plan may name any category with an open venue, but one with a suitable venue is preferred.
+    parts = options.parts_left
+    library = planner.library
+    possible = library.with_values({"category": options.open_by_category, "time": parts})
+    preferred = library.with_values({"category": options.suitable_categories, "time": parts})
 
-    (words,) = planner.write_whole([day_context(graph, history, here, time)], preferred)
-    habits = habitual_calls(graph, history, list(moments))
+    context = day_context(graph, history, here, time)
+    (words,) = planner.write_whole([context], preferred)
+    habits = habitual_calls(graph, history, parts)
     calls, repair = planner.guarded(words, possible, habits)
-
-    def stays_here(call: Call) -> bool:
-        return _is_already_there(graph, walk.user, here, by_category[call["category"]])
-
-    if stays_here(calls[0]):
+    if options.is_already_there(calls[0]):
         calls = calls[1:]
 
-    def legs_for(steps: Calls) -> tuple[Leg, ...]:
-        return day.best(
-            [(venues[call["category"], call["time"]], moments[call["time"]]) for call in steps]
-        )
+    spare_calls = [*habits, *planner.common_calls]
+    calls, legs = _routed(options, calls, spare_calls, possible.fewest_steps)
 
-    legs = legs_for(calls)
-    for usual in _topping_up([*habits, *planner.common_calls], categories, list(moments)):
-        if len(legs) >= possible.fewest_steps:
-            break
-        kept = [calls[leg.step] for leg in legs]
-        longer = sorted([*kept, usual], key=lambda call: PARTS.index(call["time"]))
-        if usual["category"] not in [call["category"] for call in calls] and not stays_here(
-            longer[0]
-        ):
-            calls = longer
-            legs = legs_for(calls)
-
+    user_id = graph.nodes.own_id(walk.user)
     at = str(np.datetime64(time // 1000, "s"))
-    own_id = graph.nodes.own_id
-    return Itinerary(
-        own_id(walk.user),
-        at,
-        own_id(here),
-        _stops(walk, here, calls, legs),
-        repair,
-        *degrees_of(graph, here),
-    )
+    stops = _stops(walk, here, calls, legs)
+    latitude, longitude = degrees_of(graph, here)
+    return Itinerary(user_id, at, graph.nodes.own_id(here), stops, repair, latitude, longitude)
+
+
+class _Options:
+    """The venues that would make sense, for each category and each part of the day that is left."""
+
+    def __init__(self, day: Day, user: int, time: int) -> None:
+        self._day = day
+        self._user = user
+        self.parts_left = PART_NAMES[PART_NAMES.index(part_of_day(time)) :]
+        now = int(moments_of(time))
+        self._moments = {part: now + ahead for ahead, part in enumerate(self.parts_left)}
+
+        self.open_by_category = open_venues(day.graph, user)
+        self.suitable_categories: set[str] = set()
+        self._suitable: dict[tuple[str, str], Array] = {}
+        for category, venues in self.open_by_category.items():
+            for part, moment in self._moments.items():
+                suitable = day.suitable(venues, moment)
+                self._suitable[category, part] = suitable
+                if len(suitable):
+                    self.suitable_categories.add(category)
+
+    def can_make(self, call: Call) -> bool:
+        return call["category"] in self.suitable_categories and call["time"] in self.parts_left
+
+    def is_already_there(self, call: Call) -> bool:
+        """Whether the user is at their only regular venue of the call's category.
+
+        As a first step, such a call would send someone at their office to the office next door.
+        """
+        venues = self.open_by_category[call["category"]]
+        likes = self._day.graph.likes(self._user)
+        regular = likes.target[likes.weight >= REGULAR_VISITS]
+        return venues[among(venues, regular)].tolist() == [self._day.here]
+
+    def legs_for(self, calls: Calls) -> tuple[Leg, ...]:
+        steps = []
+        for call in calls:
+            part = call["time"]
+            steps.append((self._suitable[call["category"], part], self._moments[part]))
+        return self._day.best(steps)
+
+
+def _routed(
+    options: _Options, calls: Calls, spare_calls: Calls, fewest_steps: int
+) -> tuple[Calls, tuple[Leg, ...]]:
+    """The calls with their legs. While too few calls get a venue, spare ones are added."""
+    legs = options.legs_for(calls)
+    for spare in spare_calls:
+        if len(legs) >= fewest_steps:
+            break
+        if not options.can_make(spare):
+            continue
+        if any(call["category"] == spare["category"] for call in calls):
+            continue
+        kept = [calls[leg.step] for leg in legs]
+        longer = sorted([*kept, spare], key=lambda call: PART_NAMES.index(call["time"]))
+        if not options.is_already_there(longer[0]):
+            calls = longer
+            legs = options.legs_for(calls)
+    return calls, legs
 
 
 def venue_choice_of(model: Model) -> VenueChoice:
-    """Fitted at a model's first plan, which takes a second or two."""
+    """It is fitted at a model's first plan, which takes a second or two."""
     if VenueChoice not in model.fitted:
         model.fitted[VenueChoice] = VenueChoice.fit(model.visits, model.environment.graph)
     return model.fitted[VenueChoice]
 
 
-def _topping_up(usual: Calls, categories: set[str], parts: list[str]) -> Iterator[Call]:
-    """Those of the user's habits, and then of everybody's commonest calls, that can still be made."""
-    return (call for call in usual if call["category"] in categories and call["time"] in parts)
-
-
 def _now(meanings: Meanings) -> datetime:
-    """On the log's clock: UTC if its times named their zones, and otherwise this machine's."""
-    return datetime.now(UTC if meanings.is_utc else None).replace(tzinfo=None)
+    """On the log's clock, which is UTC if its times named their zones, and otherwise local."""
+    zone = UTC if meanings.is_utc else None
+    return datetime.now(zone).replace(tzinfo=None)
 
 
 def open_venues(graph: Graph, user: int) -> dict[str, Array]:
     """The venues of each category that the user may be sent to."""
-    edges = graph.follow(graph.of_kind(Kind.CATEGORY), Relation.IN_CATEGORY)[1]
-    is_open = Restrictions(repeats=True).allows(graph, user, edges.target)
-    edges = edges.take(is_open & ~np.isnan(graph.places[edges.target, 0]))
+    _, edges = graph.follow(graph.of_kind(Kind.CATEGORY), Relation.IN_CATEGORY)
+    is_allowed = Restrictions(repeats=True).allows(graph, user, edges.target)
+    is_located = ~np.isnan(graph.places[edges.target, 0])
+    edges = edges.take(is_allowed & is_located)
     venues = defaultdict(list)
     for category, venue in zip(edges.source.tolist(), edges.target.tolist(), strict=True):
         venues[category].append(venue)
@@ -126,51 +153,44 @@ def open_venues(graph: Graph, user: int) -> dict[str, Array]:
 
 
 def _starting_place(graph: Graph, user: int, history: History, near: str | None) -> int:
-    places = history.items if near is None else np.array([graph.nodes.number(f"item:{near}")])
-    located = places[~np.isnan(graph.places[places, 0])]
-    if (
-        near is not None and off_limits(graph, user, located).any()
-    ):  # the plan's distances would tell where it is
+    """The venue that was named, or else the user's latest."""
+    if near is None:
+        located = history.items[~np.isnan(graph.places[history.items, 0])]
+        allowed = located[~off_limits(graph, user, located)]
+        if not len(allowed):
+            raise OptionError(
+                "the user has no check-in with coordinates; name a venue to start near"
+            )
+        return int(allowed[-1])
+
+    venue = graph.nodes.number(f"item:{near}")
+    if np.isnan(graph.places[venue, 0]):
+        raise OptionError(f"item {near!r} has no coordinates; name a venue to start near")
+    # The plan's distances would give away where a private venue is.
+    if off_limits(graph, user, np.array([venue])).any():
         raise OptionError(
-            f"item {near!r} is a private place that the user does not regularly go to; name another venue"
+            f"item {near!r} is a private place that the user does not regularly go to; "
+            "name another venue"
         )
-    located = located[~off_limits(graph, user, located)]
-    if not len(located):
-        lacking = (
-            "the user has no check-in with coordinates"
-            if near is None
-            else f"item {near!r} has no coordinates"
-        )
-        raise OptionError(f"{lacking}; name a venue to start near")
-    return int(located[-1])
-
-
-def _is_already_there(graph: Graph, user: int, here: int, venues: Array) -> bool:
-    """Whether, of these venues, the user is at their only regular one. They would be sent to the office next door."""
-    likes = graph.likes(user)
-    return venues[among(venues, likes.target[likes.weight >= REGULAR_VISITS])].tolist() == [here]
+    return int(venue)
 
 
 def _stops(walk: Walk, here: int, calls: Calls, legs: Sequence[Leg]) -> list[Stop]:
+    """Each leg's venue, with its reason and paths."""
+    graph = walk.graph
     stops = []
     last_stop = here
     for number, leg in enumerate(legs):
         venue = np.array([leg.venue])
         (support,) = supports_of(walk, walk.reach(venue))
-        support = support if support.paths else nearest_support(walk.graph, walk.user, leg.venue)
+        if not support.paths:
+            support = nearest_support(graph, walk.user, leg.venue)
         (entry,) = cited(walk, venue, np.array([leg.chance]), Paths.of([support]), "plan")
+
         call = calls[leg.step]
         origin = f"step {number}" if number else "here"
-        km = round(walk.graph.kilometres(last_stop, venue).item(), 2)
-        stops.append(
-            Stop(
-                call["category"],
-                call["time"],
-                origin,
-                km,
-                entry,
-                *degrees_of(walk.graph, leg.venue),
-            )
-        )
+        km = round(graph.kilometres(last_stop, venue).item(), 2)
+        latitude, longitude = degrees_of(graph, leg.venue)
+        stops.append(Stop(call["category"], call["time"], origin, km, entry, latitude, longitude))
         last_stop = leg.venue
     return stops

@@ -7,33 +7,43 @@ OTHER_PARAMETERS_COST = 0.3
 
 
 def plan_metrics(plan: Calls, known: Calls, library: ToolLibrary) -> dict[str, float]:
-    def topic(call: Call) -> tuple[str, str | None]:
-        return call[library.tool_key], call.get(library.topic or "")
-
-    topics, wanted = [topic(call) for call in plan], {topic(call) for call in known}
+    """Acc@1, NDCG@3 and the normalised edit similarity, NES = 1 - distance / longer length."""
+    tool_key = library.tool_key
+    intents = [intent_of(call, library) for call in plan]
+    wanted = {intent_of(call, library) for call in known}
     # A repeated intent gains once.
-    hits = [each in wanted and each not in topics[:place] for place, each in enumerate(topics)]
+    hits = [
+        intent in wanted and intent not in intents[:place] for place, intent in enumerate(intents)
+    ]
     return {
         "acc@1": plan[0] == known[0],
-        "tool acc@1": topics[0][0] == known[0][library.tool_key],
+        "tool acc@1": plan[0][tool_key] == known[0][tool_key],
         "ndcg@3": float(ndcg(hits, len(wanted), 3)),
-        "nes": 1 - edit_distance(plan, known, library.tool_key) / max(len(plan), len(known)),
+        "nes": 1 - edit_distance(plan, known, tool_key) / max(len(plan), len(known)),
     }
 
 
+def intent_of(call: Call, library: ToolLibrary) -> tuple[str, str | None]:
+    """The call's tool and topic."""
+    return call[library.tool_key], call.get(library.topic or "")
+
+
 def edit_distance(plan: Calls, known: Calls, tool_key: str) -> float:
-    """An insertion, a deletion or another tool costs 1; the same tool with other parameters less."""
-    above = [float(length) for length in range(len(known) + 1)]
+    """Levenshtein's distance, in which the same tool with other parameters costs less than 1."""
+    # row[n] is the distance between the plan's calls so far and the first n known calls.
+    previous_row = [float(length) for length in range(len(known) + 1)]
     for call in plan:
-        row = [above[0] + 1]
+        row = [previous_row[0] + 1]
         for place, other in enumerate(known):
-            exchange = (
-                0
-                if call == other
-                else OTHER_PARAMETERS_COST
-                if call[tool_key] == other[tool_key]
-                else 1
-            )
-            row.append(min(above[place] + exchange, above[place + 1] + 1, row[place] + 1))
-        above = row
-    return above[-1]
+            if call == other:
+                cost = 0.0
+            elif call[tool_key] == other[tool_key]:
+                cost = OTHER_PARAMETERS_COST
+            else:
+                cost = 1.0
+            substitution = previous_row[place] + cost
+            deletion = previous_row[place + 1] + 1
+            insertion = row[place] + 1
+            row.append(min(substitution, deletion, insertion))
+        previous_row = row
+    return previous_row[-1]

@@ -1,12 +1,16 @@
-"""Progressive implicit distillation: each epoch, one more block of the rationale becomes reserved tokens."""
+"""PICD, or progressive implicit distillation of a chain of thought.
+
+The model first learns to write a rationale before its plan. With each epoch one more block of the
+rationale is compressed into reserved tokens, until it reasons in those alone.
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from datasets import Dataset
 from torch import Tensor
+from transformers import PreTrainedModel
 from trl import SFTConfig, SFTTrainer
 
 from connectionmind.policies.language_models import pad_right
@@ -18,61 +22,82 @@ from connectionmind.tasks.plans.rationales import Trace
 from connectionmind.tasks.plans.wording import plan_words, thought_words
 from connectionmind.training.plan_settings import PlanSettings, Schedule
 
+# The part of a sequence to which a token belongs.
 PROMPT, THOUGHT, PLAN = range(3)
-WARM_UP, POLISH_SHARE = 0.02, 0.2
+WARM_UP_SHARE = 0.02
+"""The learning rate rises from a tenth to its full value within this share of the training."""
+POLISH_RATE = 0.2
+"""The share of the full learning rate at which CALR's decay begins."""
 
 
 def compressed_blocks(progress: float, epochs: int, most_blocks: int) -> int:
-    """One more each epoch; faster if there would be no epoch left in which all are compressed."""
+    """How many leading blocks are compressed, at a progress between 0 and 1."""
     epoch = min(int(progress * epochs), epochs - 1)
-    return epoch if epochs > most_blocks else math.ceil(most_blocks * (epoch + 1) / epochs)
+    if epochs > most_blocks:
+        return epoch
+    # With few epochs it goes faster, so that the last epoch has every block compressed.
+    return math.ceil(most_blocks * (epoch + 1) / epochs)
 
 
 def rate_schedule(
     schedule: Schedule, block_counts: Sequence[int], epochs: int
 ) -> Callable[[float], float]:
-    """CALR holds the full rate until most rationales are wholly compressed, then a fifth of it decays by cosine."""
-    usual = np.percentile(block_counts, 90, method="higher")
-    held = sum(
-        compressed_blocks((epoch + 0.5) / epochs, epochs, max(block_counts)) <= usual
-        for epoch in range(epochs)
-    )
-    turn = held / epochs
+    """The share of the full learning rate, as a function of the training's progress.
 
-    def cosine(progress: float) -> float:
-        return (1 + math.cos(math.pi * progress)) / 2
+    CALR, the compression-aware learning rate, holds the full rate until nine rationales in ten are
+    wholly compressed. It then drops to a fifth, and decays by cosine.
+    """
+    usual_blocks = np.percentile(block_counts, 90, method="higher")
+    most_blocks = max(block_counts)
+    full_rate_epochs = 0
+    for epoch in range(epochs):
+        middle = (epoch + 0.5) / epochs
+        if compressed_blocks(middle, epochs, most_blocks) <= usual_blocks:
+            full_rate_epochs += 1
+    decay_starts = full_rate_epochs / epochs
 
     def rate(progress: float) -> float:
-        if schedule == "calr" and progress >= turn and turn < 1:
-            return POLISH_SHARE * cosine((progress - turn) / (1 - turn))
-        return min(0.1 + progress / WARM_UP, cosine(progress) if schedule == "cosine" else 1)
+        if schedule == "calr" and progress >= decay_starts and decay_starts < 1:
+            decay_progress = (progress - decay_starts) / (1 - decay_starts)
+            return POLISH_RATE * _cosine_decay(decay_progress)
+        warming_up = 0.1 + progress / WARM_UP_SHARE
+        ceiling = _cosine_decay(progress) if schedule == "cosine" else 1
+        return min(warming_up, ceiling)
 
     return rate
 
 
+def _cosine_decay(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
 def two_part_loss(log_probabilities: Tensor, parts: Tensor) -> Tensor:
-    """The mean of a mean over the thought and one over the plan, so that a long rationale cannot drown the plan."""
-    means = [
-        -log_probabilities[parts == part].mean()
-        for part in (THOUGHT, PLAN)
-        if (parts == part).any()
-    ]
-    return sum(means[1:], means[0]) / len(means)
+    """L = (mean of -log p over the thought + mean of -log p over the plan) / 2.
+
+    Both arguments are [batch, tokens]. With a single mean, a long rationale would drown the plan.
+    """
+    plan_loss = -log_probabilities[parts == PLAN].mean()
+    is_thought = parts == THOUGHT
+    if not is_thought.any():
+        return plan_loss
+    thought_loss = -log_probabilities[is_thought].mean()
+    return (thought_loss + plan_loss) / 2
 
 
 class PicdTrainer(SFTTrainer):
-    def compute_loss(self, model: Any, inputs: dict[str, Tensor], **unused: Any) -> Tensor:
-        tokens, parts = inputs["input_ids"], inputs["parts"]
-        scored = model(
-            input_ids=tokens,
-            labels=tokens.masked_fill(parts == PROMPT, IGNORED),
-            fused_lm_head=True,
-        )
+    def compute_loss(
+        self, model: PreTrainedModel, inputs: dict[str, Tensor], **unused: object
+    ) -> Tensor:
+        tokens = inputs["input_ids"]  # [batch, length]
+        parts = inputs["parts"]  # [batch, length]
+        labels = tokens.masked_fill(parts == PROMPT, IGNORED)
+        scored = model(input_ids=tokens, labels=labels, fused_lm_head=True)
+        # Nothing predicts the first token, so the log-probabilities are [batch, length - 1].
         return two_part_loss(scored.log_probs, parts[:, 1:])
 
 
 def train_picd(
-    model: Any,
+    model: PreTrainedModel,
     language: Language,
     library: ToolLibrary,
     traces: Sequence[Trace],
@@ -80,22 +105,24 @@ def train_picd(
     seed: int,
     deadline: float = math.inf,
 ) -> None:
-    """Also trains the two parents: a rationale that stays written, and none at all."""
-    random, blocks = np.random.default_rng(seed), [len(trace.rationale) for trace in traces]
+    """Also trains PICD's two baselines: a rationale that stays written, and none at all."""
+    random = np.random.default_rng(seed)
+    block_counts = [len(trace.rationale) for trace in traces]
     batch_size = settings.batch_for(len(traces))
-    steps = max(settings.epochs * math.ceil(len(traces) / batch_size), settings.fewest_steps)
+    steps_per_epoch = math.ceil(len(traces) / batch_size)
     phase = Phase(
         "planner",
         Checkpoints(model),
-        steps=steps,
+        steps=max(settings.epochs * steps_per_epoch, settings.fewest_steps),
         learning_rate=settings.learning_rate,
         seed=seed,
         checks=0,
         deadline=deadline,
-        rate=rate_schedule(settings.schedule, blocks, settings.epochs),
+        rate=rate_schedule(settings.schedule, block_counts, settings.epochs),
     )
 
-    def pieces(trace: Trace, compressed: int) -> list[list[int]]:
+    def tokens_by_part(trace: Trace, compressed: int) -> list[list[int]]:
+        # Fields are dropped at random, so that the model can plan for a context that lacks some.
         context = {
             name: value
             for name, value in trace.example.context.items()
@@ -110,22 +137,25 @@ def train_picd(
         ]
 
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
-        compressed = compressed_blocks(phase.progress, settings.epochs, max(blocks)) * (
-            settings.reasoning == "latent"
-        )
-        batch = [pieces(traces[row["example"]], compressed) for row in rows]
-        return {
-            "input_ids": pad_right([np.concatenate(each) for each in batch], language.end),
-            "parts": pad_right(
-                [np.repeat([PROMPT, THOUGHT, PLAN], list(map(len, each))) for each in batch], PROMPT
-            ),
-        }
+        compressed = 0
+        if settings.reasoning == "latent":
+            compressed = compressed_blocks(phase.progress, settings.epochs, max(block_counts))
+        sequences = []
+        parts = []
+        for row in rows:
+            pieces = tokens_by_part(traces[row["example"]], compressed)
+            lengths = [len(piece) for piece in pieces]
+            sequences.append(np.concatenate(pieces))
+            parts.append(np.repeat([PROMPT, THOUGHT, PLAN], lengths))
+        # Padding counts as prompt, which has no loss.
+        return {"input_ids": pad_right(sequences, language.end), "parts": pad_right(parts, PROMPT)}
 
     config = {
         "per_device_train_batch_size": batch_size,
         "max_length": None,
         "dataset_kwargs": {"skip_prepare_dataset": True},
     }
+    # An example's tokens change from epoch to epoch, so the trainer is given only its number.
     numbers = Dataset.from_dict({"example": range(len(traces))})
     run_trainer(
         PicdTrainer,

@@ -1,57 +1,42 @@
-"""A trained planner: a context goes in, and a plan that passed the rule filter comes out."""
+"""The public planner: a context goes in, and a plan that passed the rule filter comes out."""
 
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from connectionmind.errors import DataError, OptionError
 from connectionmind.policies.language_models import load_causal_lm, load_tokenizer
-from connectionmind.policies.llm.engines import (
-    Engine,
-    TorchEngine,
-    check_backend,
-    open_engine,
-    write_probe,
-)
+from connectionmind.policies.llm.engines import check_backend, open_engine, write_probe
 from connectionmind.support.folders import PLANNER, open_parts, publish, sweep, write_parts, writing
-from connectionmind.tasks.plans.decoding import typical
-from connectionmind.tasks.plans.examples import Context, PlanExample, checked_context
-from connectionmind.tasks.plans.language import CompactLanguage, Language, TextLanguage
-from connectionmind.tasks.plans.library import MOST_STEPS, Call, Calls, ToolLibrary
-from connectionmind.tasks.plans.rules import fault_in, repaired
-from connectionmind.tasks.plans.wording import NUMBERS, parse_plan, plan_words
-from connectionmind.training.plan_settings import PlanSettings, Reasoning
+from connectionmind.tasks.plans.examples import PlanExample, checked_context
+from connectionmind.tasks.plans.language import CompactLanguage, TextLanguage
+from connectionmind.tasks.plans.library import MOST_STEPS, ToolLibrary
+from connectionmind.tasks.plans.wording import plan_words
+from connectionmind.tasks.plans.writer import Plan, PlanWriter
+from connectionmind.training.plan_settings import PlanSettings
 from connectionmind.training.stages import require_learned
 
-FACTS = "planner.json"
-LONGEST_SEQUENCE, TIMEOUT_SECONDS, EXAMPLES_CHECKED, DRAWN = 2048, 60, 32, 24
+FACTS_FILE = "planner.json"
+VLLM_MOST_TOKENS = 2048
+VLLM_TIMEOUT_SECONDS = 60
 
 
-class Plan(NamedTuple):
-    calls: Calls
-    repair: str | None
-    """What was wrong with the model's own plan, if the guard had to mend it."""
+class Planner(PlanWriter):
+    """A language model that turns a context into a plan of calls to your own tools.
 
+    Make one with `Planner.train` or `Planner.load`. To plan a user's day from check-ins, use
+    `Recommender.plan` instead.
 
-@dataclass
-class Planner:
-    model: Any
-    """None where vLLM holds the weights."""
-    language: Language
-    library: ToolLibrary
-    reasoning: Reasoning
-    most_tokens: int
-    common_calls: list[Call]
-    """The training plans' calls, commonest first, from which the guard tops a plan up."""
-    report: dict[str, Any] = field(default_factory=dict)
-    engine: Engine | None = None
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    Attributes:
+        library (ToolLibrary): The tool library, with its empty lists of values filled from the
+            training examples.
+        reasoning (str): What the model writes before a plan. It is `"latent"` for reserved tokens,
+            `"written"` for a rationale in words, or `"none"`.
+        report (dict): Facts about the training, such as the number of `examples`, those that were
+            `dropped`, the source of the `rationales`, and whether the planner has `learned`.
+    """
 
     @classmethod
     def train(
@@ -62,95 +47,75 @@ class Planner:
         settings: PlanSettings | None = None,
         seed: int = 0,
     ) -> Planner:
+        """Train a planner on contexts with their known plans.
+
+        Args:
+            examples: The examples to learn from. Those whose plans break the library's rules are
+                dropped, and counted in the planner's `report`.
+            tools: The tool library, or a path or name that `ToolLibrary.read` takes.
+            settings: How to train. The default is a compact model, trained from scratch.
+            seed: The seed of the random draws.
+
+        Returns:
+            The trained planner. If it has learned nothing, `report["learned"]` is false and `plan`
+                refuses every context.
+
+        Raises:
+            DataError: The library cannot be read, or fewer than 8 examples are left to learn from.
+            ModelError: The pretrained model cannot be loaded, or the teacher's server fails.
+            ConnectionMindError: The settings name a pretrained model, and the `llm` extra is not
+                installed.
+        """
+        # Only training needs TRL, which is slow to import.
         from connectionmind.tasks.plans.training import train_planner
 
         library = tools if isinstance(tools, ToolLibrary) else ToolLibrary.read(tools)
-        return train_planner(examples, library, settings or PlanSettings(), seed)
+        writer = train_planner(examples, library, settings or PlanSettings(), seed)
+        return cls.from_writer(writer)
 
-    def check_learning(self, examples: Sequence[PlanExample]) -> None:
-        """Records whether most of its plans for some of its own examples are valid without the guard."""
-        written = self.write([example.context for example in examples[:EXAMPLES_CHECKED]])
-        valid = sum(
-            not fault_in(parse_plan(words, self.library), self.library) for words in written
-        )
-        self.report |= {"valid": valid / max(len(written), 1), "learned": 2 * valid >= len(written)}
+    def plan(self, context: Mapping[str, object]) -> Plan:
+        """Make a plan for one context.
 
-    def plan(self, context: Mapping[str, Any]) -> Plan:
+        If the model's own plan breaks the library's rules, its usable calls are kept and topped up
+        with the commonest ones that fit.
+
+        Args:
+            context: Facts by the names that the training examples used. Each is text, a number, a
+                boolean, a list of those, or `None`. A name may be left out.
+
+        Returns:
+            The calls, which keep the library's rules, and what had to be repaired.
+
+        Raises:
+            NotTrainedError: The planner learned nothing in its training.
+            DataError: The context has a name that the planner does not know, or a value of another
+                type.
+            OptionError: The model's plan is not valid, and no valid one can be made in its place.
+            ModelError: The vLLM server fails, or holds other weights than the planner's.
+        """
         require_learned("plans", self.report)
         checked = checked_context(context)
-        if unknown := checked.keys() - self.language.fields:
+        unknown = checked.keys() - self.language.fields
+        if unknown:
             raise DataError(
-                f"the planner knows no field {min(unknown)!r}; it reads {', '.join(self.language.fields)}"
+                f"the planner knows no field {min(unknown)!r}; "
+                f"it reads {', '.join(self.language.fields)}"
             )
-        return self.guarded(self.write([checked])[0], self.library)
-
-    def write(self, contexts: Sequence[Context]) -> list[list[str]]:
-        """The model's own words, thought and plan, before any guard."""
-        return list(map(self.language.decode, self._likeliest(contexts)))
-
-    def write_whole(self, contexts: Sequence[Context], library: ToolLibrary) -> list[list[str]]:
-        """The likeliest first step, and then the most typical of several drawn continuations that `library` allows."""
-        engine, second, written = (
-            self.engine or TorchEngine(self.model),
-            self.language.encode([NUMBERS[1]])[0],
-            [],
-        )
-        for context, tokens in zip(contexts, self._likeliest(contexts), strict=True):
-            opening = tokens[: tokens.index(second)] if second in tokens else tokens[:-1]
-            with self._lock:
-                prompt, most = (
-                    self.language.prompt(context) + opening,
-                    self.most_tokens - len(opening),
-                )
-                drawn = [
-                    self.language.decode(opening + rest)
-                    for rest in engine.samples(prompt, DRAWN, most, self.language.end)
-                ]
-            plans = [
-                plan
-                for words in drawn
-                if (plan := parse_plan(words, self.library)) and not fault_in(plan, self.library)
-            ]
-            if allowed := [plan for plan in plans if not fault_in(plan, library)] or plans:
-                thought = list(
-                    takewhile(lambda word: word != NUMBERS[0], self.language.decode(opening))
-                )
-                written.append(
-                    thought + plan_words(typical(allowed, plans, self.library), self.library)
-                )
-            else:
-                written.append(self.language.decode(tokens))
-        return written
-
-    def guarded(
-        self, words: Sequence[str], library: ToolLibrary, habits: Sequence[Call] = ()
-    ) -> Plan:
-        """`habits` are the calls with which to top a plan up, before everybody's commonest."""
-        calls, usual = parse_plan(words, self.library), [*habits, *self.common_calls]
-        if not (fault := fault_in(calls, library)):
-            return Plan(calls or [], None)
-        cause, lenient = (
-            f"{fault.level}: {fault.cause}",
-            library.model_copy(update={"fewest_steps": 1}),
-        )
-        if repaired(calls, lenient, []) and (mended := repaired(calls, library, usual)):
-            return Plan(mended, cause)
-        if (mended := repaired([], library, usual)) is None:
-            raise OptionError("no valid plan can be made for this request")
-        instead = "the user's habits" if habits else "the commonest steps"
-        return Plan(
-            mended, f"{cause}; nothing of the model's plan could be kept, so these are {instead}"
-        )
-
-    def _likeliest(self, contexts: Sequence[Context]) -> list[list[int]]:
-        engine = self.engine or TorchEngine(self.model)
-        with self._lock:
-            return engine.complete(
-                list(map(self.language.prompt, contexts)), self.most_tokens, self.language.end
-            )
+        (words,) = self.write([checked])
+        return self.guarded(words, self.library)
 
     def save(self, folder: str | Path) -> None:
-        """As a folder of its own. A planner of check-ins is saved with its Recommender."""
+        """Save the planner as a folder of its own.
+
+        A planner of check-ins needs no such call, because it is saved with its `Recommender`.
+
+        Args:
+            folder: A new or empty folder, or one with an earlier planner, which is replaced.
+
+        Raises:
+            ModelError: The folder holds something other than a planner, or cannot be written.
+            OptionError: The planner was loaded on a vLLM back end, and so holds no weights.
+        """
         folder = Path(folder)
         with writing(folder, PLANNER):
             manifest = write_parts(folder, lambda parts: self.write_part(parts / "plans"), PLANNER)
@@ -159,42 +124,66 @@ class Planner:
 
     @classmethod
     def load(cls, folder: str | Path, backend: str = "transformers") -> Planner:
-        """`backend` is "transformers", "vllm" or the URL of `vllm serve`."""
+        """Load a saved planner.
+
+        Args:
+            folder: A folder that `save` or `connectionmind train-planner` wrote.
+            backend: What runs the model. It is `"transformers"`, `"vllm"` for vLLM in this process,
+                or the URL of `vllm serve`. A server is first contacted at the first plan.
+
+        Returns:
+            The planner.
+
+        Raises:
+            ModelError: The folder holds no planner, has been altered or is of a later format; or
+                vLLM cannot start.
+            OptionError: The back end is none of the three.
+            ConnectionMindError: The back end is `"vllm"`, and the `vllm` extra is not installed.
+        """
         stored = open_parts(Path(folder), PLANNER)
         return cls.read_part(stored.checked("plans"), backend)
 
+    @classmethod
+    def from_writer(cls, writer: PlanWriter) -> Planner:
+        """Wrap what training has made. This is for the package's own use."""
+        return cls(**vars(writer))
+
     def write_part(self, folder: Path) -> None:
+        """Write the `plans` part of a model's folder. This is for the package's own use."""
         if self.model is None:
             raise OptionError("a planner on a vLLM back end holds no weights to save")
         self.model.save_pretrained(folder)
         self.language.tokenizer.save_pretrained(folder)
-        plan = self.language.encode(
-            plan_words(self.common_calls[:MOST_STEPS], self.library), to_be_parsed=True
-        )
-        write_probe(self.model, plan, folder)
+
+        # By the probe, a vLLM server can be checked for holding these very weights.
+        probe_words = plan_words(self.common_calls[:MOST_STEPS], self.library)
+        write_probe(self.model, self.language.encode(probe_words, to_be_parsed=True), folder)
+
         facts = {
-            name: getattr(self, name)
-            for name in ("reasoning", "most_tokens", "common_calls", "report")
-        }
-        facts |= {
+            "reasoning": self.reasoning,
+            "most_tokens": self.most_tokens,
+            "common_calls": self.common_calls,
+            "report": self.report,
             "compact": isinstance(self.language, CompactLanguage),
             "fields": self.language.fields,
+            "library": self.library.model_dump(),
         }
-        (folder / FACTS).write_text(
-            json.dumps(facts | {"library": self.library.model_dump()}), encoding="utf-8"
-        )
+        (folder / FACTS_FILE).write_text(json.dumps(facts), encoding="utf-8")
 
     @classmethod
     def read_part(cls, folder: Path, backend: str = "transformers") -> Planner:
+        """Read what `write_part` wrote. This is for the package's own use."""
         check_backend(backend)
-        facts = json.loads((folder / FACTS).read_text(encoding="utf-8"))
+        facts = json.loads((folder / FACTS_FILE).read_text(encoding="utf-8"))
         library = ToolLibrary.model_validate(facts.pop("library"))
         if backend == "transformers":
-            (model, tokenizer), engine = load_causal_lm(folder, as_saved=True), None
+            model, tokenizer = load_causal_lm(folder, as_saved=True)
+            engine = None
         else:
-            model, tokenizer = None, load_tokenizer(folder)
-            engine = open_engine(backend, folder, LONGEST_SEQUENCE, TIMEOUT_SECONDS)
-        language = (CompactLanguage if facts.pop("compact") else TextLanguage)(
-            tokenizer, facts.pop("fields"), library
-        )
+            model = None
+            tokenizer = load_tokenizer(folder)
+            engine = open_engine(backend, folder, VLLM_MOST_TOKENS, VLLM_TIMEOUT_SECONDS)
+        language_class = CompactLanguage if facts.pop("compact") else TextLanguage
+        language = language_class(tokenizer, facts.pop("fields"), library)
+        # The facts that are left have the names of their fields.
         return cls(model, language, library, engine=engine, **facts)

@@ -1,17 +1,17 @@
 """SC-DPO: prefer the plan that fits this time and place to the one that fits another."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor
+from transformers import PreTrainedModel
 from trl import DPOConfig, DPOTrainer
+from trl.trainer.utils import FusedCausalLMOutput
 
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.trainers import IGNORED, labelled_tokens, run_trainer
@@ -21,13 +21,15 @@ from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.library import ToolLibrary
 from connectionmind.tasks.plans.rationales import Trace
 from connectionmind.tasks.plans.wording import plan_words, thought_words
+from connectionmind.tasks.plans.writer import PlanWriter
 from connectionmind.training.plan_settings import PlanSettings
 
-if TYPE_CHECKING:
-    from connectionmind.tasks.plans.planner import Planner
-
-BETA, WARM_UP = 0.2, 0.03
-LEAST_GAP, MOST_GAP = 0.10, 0.20
+BETA = 0.2
+"""An answer's reward is r = BETA · (log π - log π_ref)."""
+WARM_UP_SHARE = 0.03
+LEAST_GAP = 0.10
+MOST_GAP = 0.20
+"""The chosen answer's reward should lead the rejected one's by between these two."""
 
 
 class Pair(NamedTuple):
@@ -37,135 +39,158 @@ class Pair(NamedTuple):
 
 
 def counterfactual_pairs(traces: Sequence[Trace], library: ToolLibrary, seed: int) -> list[Pair]:
-    """Two real rows of one group. The second lends its time, place and plan to the first; each pair goes both ways."""
-    groups, pairs = defaultdict(list), []
+    """Two pairs from every two examples of one group, if they differ in plan and in situation.
+
+    The first example's context prefers its own plan. The same context, moved to the second
+    example's time and place, prefers the second's plan.
+    """
+    groups = defaultdict(list)
     for number in np.random.default_rng(seed).permutation(len(traces)):
-        groups[traces[number].example.group].append(traces[number])
+        trace = traces[number]
+        groups[trace.example.group].append(trace)
+
+    pairs = []
     for group in groups.values():
         for own, other in zip(group[::2], group[1::2], strict=False):
             context = own.example.context
-            moved = context | {name: other.example.context.get(name) for name in library.situation}
-            if own.example.plan != other.example.plan and any(
-                moved[n] != context.get(n) for n in library.situation
-            ):
-                pairs += [Pair(context, own, other), Pair(moved, other, own)]
+            situation = {name: other.example.context.get(name) for name in library.situation}
+            situations_differ = any(value != context.get(name) for name, value in situation.items())
+            if situations_differ and own.example.plan != other.example.plan:
+                pairs.append(Pair(context, chosen=own, rejected=other))
+                pairs.append(Pair(context | situation, chosen=other, rejected=own))
     return pairs
 
 
 def sc_dpo_loss(chosen: Tensor, rejected: Tensor) -> Tensor:
-    """From rewards, BETA·(log π - log π_ref): DPO, an anchor on the chosen plan, a band for the gap, and centring."""
+    """DPO's loss with four penalties, from the [pairs] rewards of each side."""
     gap = chosen - rejected
-    return (
-        -torch.nn.functional.logsigmoid(gap)
-        + 5 * (-chosen).relu().square()
-        + 10 * (LEAST_GAP - gap).relu().square()
-        + 2 * (gap - MOST_GAP).relu().square()
-        + 3 * ((chosen + rejected) / 2).square()
-    ).mean()
+    dpo = -torch.nn.functional.logsigmoid(gap)
+    # DPO alone can widen the gap by making both answers less likely.
+    anchor = 5 * (-chosen).relu().square()
+    too_narrow = 10 * (LEAST_GAP - gap).relu().square()
+    too_wide = 2 * (gap - MOST_GAP).relu().square()
+    off_centre = 3 * ((chosen + rejected) / 2).square()
+    return (dpo + anchor + too_narrow + too_wide + off_centre).mean()
 
 
 class PlainDpoTrainer(DPOTrainer):
     """TRL's loss, on batches that arrive as tokens with their reference scores."""
 
-    def _prepare_dataset(self, dataset: Dataset, *unused: Any) -> Dataset:
+    def _prepare_dataset(self, dataset: Dataset, *unused: object) -> Dataset:
         return dataset
 
-    def _precompute_ref_logps(self, dataset: Dataset, *unused: Any) -> Dataset:
+    def _precompute_ref_logps(self, dataset: Dataset, *unused: object) -> Dataset:
         return dataset
 
 
 class ScDpoTrainer(PlainDpoTrainer):
-    def compute_loss(self, model: Any, inputs: dict[str, Tensor], **unused: Any) -> Tensor:
-        chosen, rejected = _log_likelihoods(model, inputs).chunk(2)
-        return sc_dpo_loss(
-            BETA * (chosen - inputs["ref_chosen_logps"]),
-            BETA * (rejected - inputs["ref_rejected_logps"]),
-        )
+    def compute_loss(
+        self, model: PreTrainedModel, inputs: dict[str, Tensor], **unused: object
+    ) -> Tensor:
+        chosen, rejected = _log_likelihoods(model, inputs).chunk(2)  # [pairs] each
+        chosen_rewards = BETA * (chosen - inputs["ref_chosen_logps"])
+        rejected_rewards = BETA * (rejected - inputs["ref_rejected_logps"])
+        return sc_dpo_loss(chosen_rewards, rejected_rewards)
 
 
-def pair_scores(planner: Planner, pairs: Sequence[Pair], batch_size: int = 16) -> Tensor:
+def pair_scores(writer: PlanWriter, pairs: Sequence[Pair], batch_size: int = 16) -> Tensor:
     """[pairs, 2] the log-likelihood of the chosen and of the rejected answer."""
-    device, scores = planner.model.device, []
+    model = _model_of(writer)
 
-    def forward(input_ids: Tensor, labels: Tensor, **unused: Any) -> Any:
-        return labelled_tokens(planner.model, input_ids, labels)
+    def forward(input_ids: Tensor, labels: Tensor, **unused: object) -> FusedCausalLMOutput:
+        return labelled_tokens(model, input_ids, labels)
 
+    scores = []
     with torch.no_grad():
         for start in range(0, len(pairs), batch_size):
-            batch = {
-                name: value.to(device)
-                for name, value in _batch(planner, pairs[start : start + batch_size]).items()
-            }
-            scores.append(_log_likelihoods(forward, batch).view(2, -1).T.cpu())
+            batch = _batch(writer, pairs[start : start + batch_size])
+            on_device = {name: value.to(model.device) for name, value in batch.items()}
+            likelihoods = _log_likelihoods(forward, on_device)  # [2 · batch]
+            scores.append(likelihoods.view(2, -1).T.cpu())  # [batch, 2]
     return torch.cat(scores)
 
 
 def train_preference(
-    planner: Planner,
+    writer: PlanWriter,
     pairs: Sequence[Pair],
     settings: PlanSettings,
     seed: int,
     deadline: float = math.inf,
 ) -> None:
-    """One epoch, with the planner as it is now for the reference."""
+    """Trains for one epoch. The reference, π_ref, is the model as it is before that."""
     log.info("%s on %s counterfactual pairs", settings.preference.upper(), f"{len(pairs):,}")
     batch_size = settings.batch_for(len(pairs))
-    reference, steps = pair_scores(planner, pairs, batch_size), math.ceil(len(pairs) / batch_size)
+    steps = math.ceil(len(pairs) / batch_size)
+    reference = pair_scores(writer, pairs, batch_size)  # [pairs, 2]
 
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
         numbers = [row["pair"] for row in rows]
-        scores = {
-            "ref_chosen_logps": reference[numbers, 0],
-            "ref_rejected_logps": reference[numbers, 1],
-        }
-        return _batch(planner, [pairs[number] for number in numbers]) | scores
+        batch = _batch(writer, [pairs[number] for number in numbers])
+        batch["ref_chosen_logps"] = reference[numbers, 0]
+        batch["ref_rejected_logps"] = reference[numbers, 1]
+        return batch
 
     phase = Phase(
         "preference",
-        Checkpoints(planner.model),
+        Checkpoints(_model_of(writer)),
         steps=steps,
         learning_rate=settings.learning_rate * settings.preference_rate_share,
         seed=seed,
         checks=0,
         deadline=deadline,
-        rate=lambda progress: min((progress + 1 / steps) / WARM_UP, 1),
+        rate=lambda progress: min((progress + 1 / steps) / WARM_UP_SHARE, 1),
     )
     run_trainer(
         ScDpoTrainer if settings.preference == "sc-dpo" else PlainDpoTrainer,
         DPOConfig,
         phase,
-        planner.language.tokenizer,
+        writer.language.tokenizer,
         {"per_device_train_batch_size": batch_size, "beta": BETA, "precompute_ref_log_probs": True},
         train_dataset=Dataset.from_dict({"pair": range(len(pairs))}),
         data_collator=collate,
     )
 
 
-def _batch(planner: Planner, pairs: Sequence[Pair]) -> dict[str, Tensor]:
-    """As TRL lays it out: every chosen answer, then every rejected one."""
-    language, rows, masks = planner.language, [], []
-    for context, trace in [
-        *((p.context, p.chosen) for p in pairs),
-        *((p.context, p.rejected) for p in pairs),
-    ]:
-        compressed = len(trace.rationale) * (planner.reasoning == "latent")
-        thought = [] if planner.reasoning == "none" else thought_words(trace.rationale, compressed)
-        prompt = language.prompt(context)
-        answer = language.encode(thought) + language.encode(
-            plan_words(trace.example.plan, planner.library), True
-        )
-        rows.append(np.array(prompt + answer))
-        masks.append(np.repeat([0, 1], [len(prompt), len(answer)]))
-    attention = pad_right([np.ones(len(row)) for row in rows], 0)
+def _model_of(writer: PlanWriter) -> PreTrainedModel:
+    assert writer.model is not None, "a planner on a vLLM back end cannot be trained or scored"
+    return writer.model
+
+
+def _batch(writer: PlanWriter, pairs: Sequence[Pair]) -> dict[str, Tensor]:
+    """[2 · pairs, length] as TRL lays it out: every chosen answer, and then every rejected one."""
+    chosen = [(pair.context, pair.chosen) for pair in pairs]
+    rejected = [(pair.context, pair.rejected) for pair in pairs]
+    sequences = []
+    answer_masks = []
+    for context, trace in chosen + rejected:
+        prompt = writer.language.prompt(context)
+        answer = _answer_tokens(writer, trace)
+        sequences.append(np.array(prompt + answer))
+        answer_masks.append(np.repeat([0, 1], [len(prompt), len(answer)]))
     return {
-        "input_ids": pad_right(rows, language.end),
-        "attention_mask": attention,
-        "completion_mask": pad_right(masks, 0),
+        "input_ids": pad_right(sequences, writer.language.end),
+        "attention_mask": pad_right([np.ones(len(sequence)) for sequence in sequences], 0),
+        "completion_mask": pad_right(answer_masks, 0),
     }
 
 
-def _log_likelihoods(forward: Any, batch: dict[str, Tensor]) -> Tensor:
-    labels = batch["input_ids"].masked_fill(batch["completion_mask"] == 0, IGNORED)
-    return forward(input_ids=batch["input_ids"], labels=labels, fused_lm_head=True).log_probs.sum(
-        dim=1
-    )
+def _answer_tokens(writer: PlanWriter, trace: Trace) -> list[int]:
+    """The thought and the plan, as the model writes them once PICD is over."""
+    if writer.reasoning == "none":
+        thought = []
+    elif writer.reasoning == "written":
+        thought = thought_words(trace.rationale, compressed=0)
+    else:
+        thought = thought_words(trace.rationale, compressed=len(trace.rationale))
+    plan = plan_words(trace.example.plan, writer.library)
+    return writer.language.encode(thought) + writer.language.encode(plan, to_be_parsed=True)
+
+
+def _log_likelihoods(
+    forward: Callable[..., FusedCausalLMOutput], batch: dict[str, Tensor]
+) -> Tensor:
+    """[sequences] Σ log p over the tokens of each answer."""
+    tokens = batch["input_ids"]
+    labels = tokens.masked_fill(batch["completion_mask"] == 0, IGNORED)
+    scored = forward(input_ids=tokens, labels=labels, fused_lm_head=True)
+    return scored.log_probs.sum(dim=1)

@@ -1,4 +1,7 @@
-"""A venue for each step of a plan. They are chosen together, since each stop decides how far the next one is."""
+"""A venue for each step of a plan.
+
+The venues are chosen together, since each stop decides how far away the next one is.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +15,13 @@ from connectionmind.support.arrays import strongest
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.plans.venue_choice import Traveller, VenueChoice
 
-BEAM = 8
+BEAM_WIDTH = 8
 LONGEST_DETOUR_KM = 5.0
-"""No stop is so much farther from both its neighbours than they are from each other."""
+"""No stop is this much farther from both its neighbours than they are from each other."""
 LONG_LEG_KM = 5.0
 COST_OF_A_RETURN = 4.0
 COST_OF_A_LONG_LEG = 3.0
-"""In utility. Always taking the likeliest venue would make both commoner than they are in real days."""
+"""Both are taken off the utility. Without them, returns and long legs are commoner than in life."""
 
 
 class Leg(NamedTuple):
@@ -26,7 +29,7 @@ class Leg(NamedTuple):
     """Its place among the plan's calls."""
     venue: int
     chance: float
-    """Among the venues that its step could have had."""
+    """The venue's probability, among those that its step could have had."""
 
 
 class Route(NamedTuple):
@@ -36,7 +39,7 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Day:
-    """The rest of one user's."""
+    """The rest of one user's day."""
 
     choice: VenueChoice
     graph: Graph
@@ -44,57 +47,71 @@ class Day:
     here: int
 
     def suitable(self, venues: Array, moment: int) -> Array:
-        """Those that are in use, are visited at such a moment, and are the user's own or take first-time visitors."""
+        """Those that would take this user, are in use, and are visited at such a moment."""
         use = self.choice.use
         is_own = np.isin(venues, self.traveller.venues)
-        # A home falls silent when its only user stops checking in, so their own are judged as of their last visit.
-        is_in_use = np.where(
-            is_own, use.are_in_use(venues, self.traveller.latest), use.are_in_use(venues, use.end)
-        )
-        return venues[
-            (is_own | use.take_strangers(venues)) & is_in_use & use.are_open(venues, moment)
-        ]
+        takes_user = is_own | use.take_strangers(venues)
+        # A home falls silent when its only user stops checking in. So a user's own venues are
+        # judged as of that user's last visit, and the others as of the end of the log.
+        was_in_use = use.are_in_use(venues, self.traveller.latest)
+        is_still_in_use = use.are_in_use(venues, use.end)
+        is_in_use = np.where(is_own, was_in_use, is_still_in_use)
+        return venues[takes_user & is_in_use & use.are_open(venues, moment)]
 
     def best(self, steps: Sequence[tuple[Array, int]]) -> tuple[Leg, ...]:
-        """Takes each step's venues and moment. By beam search; a step that no route can take sensibly is left out."""
+        """The best route by beam search, given each step's venues and moment.
+
+        A step that no route can take sensibly is left out.
+        """
         routes = [Route((), 0.0)]
         for number, (venues, moment) in enumerate(steps):
-            longer = [
-                each for route in routes for each in self._extended(route, number, venues, moment)
-            ]
-            routes = sorted(longer, key=lambda route: -route.utility)[:BEAM] or routes
+            longer = []
+            for route in routes:
+                longer += self._extended(route, number, venues, moment)
+            if longer:
+                routes = sorted(longer, key=lambda route: -route.utility)[:BEAM_WIDTH]
         return routes[0].legs
 
     def _extended(self, route: Route, step: int, venues: Array, moment: int) -> list[Route]:
+        """The best routes that add one of these venues."""
         graph = self.graph
         stops = [self.here, *(leg.venue for leg in route.legs)]
-        venues = self.traveller.shortlist(graph, venues[venues != stops[-1]], stops[-1])
+        last_stop = stops[-1]
+        venues = self.traveller.shortlist(graph, venues[venues != last_stop], last_stop)
         if not len(venues):
             return []
-        utilities = self.choice.utilities(self.traveller, graph, venues, stops[-1], moment)
-        chances = softmax(utilities)
-        legs = graph.kilometres(stops[-1], venues)
-        utilities = (
-            utilities
-            - COST_OF_A_RETURN * np.isin(venues, stops)
-            - COST_OF_A_LONG_LEG * (legs > LONG_LEG_KM)
-        )
 
+        utilities = self.choice.utilities(self.traveller, graph, venues, last_stop, moment)
+        chances = softmax(utilities)
+        leg_km = graph.kilometres(last_stop, venues)
+        is_return = np.isin(venues, stops)
+        is_long = leg_km > LONG_LEG_KM
+        utilities = utilities - COST_OF_A_RETURN * is_return - COST_OF_A_LONG_LEG * is_long
+
+        sensible = np.flatnonzero(self._are_sensible(stops, venues, leg_km))
+        best = sensible[strongest(utilities[sensible], BEAM_WIDTH)]
+        routes = []
+        for place in best.tolist():
+            leg = Leg(step, venues.item(place), chances.item(place))
+            routes.append(Route((*route.legs, leg), route.utility + utilities[place]))
+        return routes
+
+    def _are_sensible(self, stops: list[int], venues: Array, leg_km: Array) -> Array:
+        """[venues] whether a person would go there next, after these stops."""
+        graph = self.graph
         # Only to a venue of their own does a user come back on the same day, and only once.
         times_there = np.array([stops.count(venue) for venue in venues.tolist()])
-        is_sensible = times_there <= np.isin(venues, self.traveller.venues)
+        returns_allowed = np.isin(venues, self.traveller.venues).astype(int)
+        is_sensible = times_there <= returns_allowed
+
+        # Nobody goes far out and straight back.
         if len(stops) > 1:
-            (last_leg,) = graph.kilometres(stops[-2], np.array(stops[-1:]))
-            shorter_leg = np.minimum(legs, last_leg)
-            is_sensible &= shorter_leg - graph.kilometres(stops[-2], venues) <= LONGEST_DETOUR_KM
+            (last_leg_km,) = graph.kilometres(stops[-2], np.array(stops[-1:]))
+            direct_km = graph.kilometres(stops[-2], venues)
+            detour_km = np.minimum(leg_km, last_leg_km) - direct_km
+            is_sensible &= detour_km <= LONGEST_DETOUR_KM
+
+        # Nor does anybody go back and forth between two venues.
         if len(stops) > 2 and stops[-1] == stops[-3]:
             is_sensible &= venues != stops[-2]
-
-        places = np.flatnonzero(is_sensible)
-        return [
-            Route(
-                (*route.legs, Leg(step, venues.item(place), chances.item(place))),
-                route.utility + utilities[place],
-            )
-            for place in places[strongest(utilities[places], BEAM)].tolist()
-        ]
+        return is_sensible

@@ -1,4 +1,4 @@
-"""What the log says of each venue: whether it takes first-time visitors, at which hours, and if it is in use."""
+"""What the log says of each venue: if it takes strangers, at which hours, and if it is in use."""
 
 import numpy as np
 
@@ -6,80 +6,73 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Relation
 from connectionmind.graphs.visits import DAY, HOUR, Visits, weekday
 from connectionmind.support.compiled import Array
-from connectionmind.tasks.plans.days import DAY_STARTS, PARTS_OF_DAY
+from connectionmind.tasks.plans.days import DAY_STARTS, PART_STARTS, PARTS_OF_DAY
 
-MOMENTS = 2 * len(PARTS_OF_DAY)
-"""Each part of a working day, and then of a day of the weekend."""
+MOMENT_COUNT = 2 * len(PARTS_OF_DAY)
+"""A moment is a part of the day. Those of a working day come first, and then the weekend's."""
+SATURDAY = 5
 SETTLING_SHARE = 1 / 3
-"""Of a user's visits. Until then a venue's first visit in the log says little: it may be their office of ten years."""
+"""This share of each user's visits, the earliest, is not searched for first visits.
+
+Their first check-in at a venue says little then, as it may be at their office of ten years.
+"""
 BORROWED_VISITS = 8
-"""A venue's shares are taken as if it had so many more visits, spread as its category's are."""
+"""A venue's shares are smoothed as if it had this many more visits, spread like its category's."""
 HALF_LIFE = 45 * DAY
 LEAST_WELCOME = 0.5
+"""A venue takes strangers if its share of first visits is at least this times the whole log's."""
 LEAST_TIMELINESS = 0.25
-"""Each is relative to all the log's visits."""
+"""It is open at a moment if its share of visits then is at least this times the whole log's."""
 LEAST_CHANCE_OF_SILENCE = 0.02
+"""It is no longer in use if the time since its last visit is less likely than this."""
 
 
 def moments_of(times: Array | float) -> Array:
-    hours = (np.asarray(times) - DAY_STARTS) % DAY / HOUR + DAY_STARTS / HOUR
-    parts = np.searchsorted(list(PARTS_OF_DAY.values()), hours, "right") - 1
-    return parts + len(PARTS_OF_DAY) * (weekday(np.asarray(times) - DAY_STARTS) >= 5)
+    shifted = np.asarray(times) - DAY_STARTS
+    hours = shifted % DAY / HOUR + DAY_STARTS / HOUR  # from 4 to 28
+    parts = np.searchsorted(PART_STARTS, hours, "right") - 1
+    is_weekend = weekday(shifted) >= SATURDAY
+    return parts + len(PARTS_OF_DAY) * is_weekend
 
 
 class VenueUse:
-    """Of the stored venues. One that was posted since is judged as having no visits and no category."""
+    """The figures of the stored venues, by node number.
+
+    A venue that was posted since has a higher number. It is clipped to the last place of each
+    array, which has no visits and no category.
+    """
 
     def __init__(self, visits: Visits, graph: Graph) -> None:
         size = graph.nodes.visitor + 1
-        items, times = visits.items, visits.times
+        items = visits.items
+        times = visits.times
         self.end = float(times.max())
-        venues, labels = graph.neighbours(np.arange(size), Relation.IN_CATEGORY, 1)
-        categories = np.full(size, size - 1)
-        categories[venues] = np.minimum(labels, size - 1)
+        categories = _category_numbers(graph, size)
 
-        def shares(of_visits: Array, among: Array) -> Array:
-            """[venues] how often something is so of its visits, relative to how often it is of all."""
-            overall = (of_visits[among].sum() + 1) / (among.sum() + 2)
-            hits, totals = (np.bincount(items, each, size) for each in (of_visits & among, among))
-            hits_by_category, totals_by_category = (
-                np.bincount(categories, each, size) for each in (hits, totals)
-            )
-            of_category = (hits_by_category + BORROWED_VISITS * overall) / (
-                totals_by_category + BORROWED_VISITS
-            )
-            of_venue = (hits + BORROWED_VISITS * of_category[categories]) / (
-                totals + BORROWED_VISITS
-            )
-            return np.stack([of_venue, of_category[categories]]) / overall
-
-        is_first = np.zeros(len(items), bool)
-        is_first[np.unique(visits.users.astype(np.int64) * size + items, return_index=True)[1]] = (
-            True
-        )
-        firsts, ends = (
-            np.searchsorted(visits.users, visits.users, side) for side in ("left", "right")
-        )
-        is_settled = np.arange(len(items)) - firsts >= SETTLING_SHARE * (ends - firsts)
+        is_first = _are_first_visits(visits, size)
+        is_settled = _are_settled(visits)
+        of_venue, of_category = _relative_shares(items, categories, is_first, is_settled)
         # A few first visits do not make one office a place to send strangers to.
-        self._welcome = shares(is_first, is_settled).min(axis=0)
-        self._newcomers = np.bincount(
-            items, is_first * is_settled * 0.5 ** ((self.end - times) / HALF_LIFE), size
-        )
+        self._welcome = np.minimum(of_venue, of_category)  # [nodes]
+        recency = 0.5 ** ((self.end - times) / HALF_LIFE)
+        self._newcomers = np.bincount(items, (is_first & is_settled) * recency, size)  # [nodes]
 
         moments = moments_of(times)
-        self._timeliness = np.stack(
-            [shares(moments == each, moments >= 0)[0] for each in range(MOMENTS)], axis=1
-        )
+        every_visit = np.ones(len(items), bool)
+        by_moment = []
+        for moment in range(MOMENT_COUNT):
+            of_venue, _ = _relative_shares(items, categories, moments == moment, every_visit)
+            by_moment.append(of_venue)
+        self._timeliness = np.stack(by_moment, axis=1)  # [nodes, moments]
 
-        self._visits = np.bincount(items, minlength=size)
-        self._first = np.full(size, self.end)
-        self._last = np.full(size, -np.inf)
-        np.minimum.at(self._first, items, times)
-        np.maximum.at(self._last, items, times)
+        self._visit_counts = np.bincount(items, minlength=size)
+        self._first_times = np.full(size, self.end)
+        self._last_times = np.full(size, -np.inf)
+        np.minimum.at(self._first_times, items, times)
+        np.maximum.at(self._last_times, items, times)
 
     def newcomers(self, venues: Array) -> Array:
-        """Their first-time visitors, the earlier ones counting less."""
+        """The number of their first-time visitors, in which the earlier ones count less."""
         return self._newcomers.take(venues, mode="clip")
 
     def timeliness(self, venues: Array, moment: int) -> Array:
@@ -93,11 +86,62 @@ class VenueUse:
         return self.timeliness(venues, moment) >= LEAST_TIMELINESS
 
     def are_in_use(self, venues: Array, now: float) -> Array:
-        """At a steady rate, n visits over a span s are followed by a silence t with the chance (s / (s + t))ⁿ⁻¹."""
-        visits, first, last = (
-            each.take(venues, mode="clip") for each in (self._visits, self._first, self._last)
-        )
-        is_visited = visits > 0
+        counts = self._visit_counts.take(venues, mode="clip")
+        first = self._first_times.take(venues, mode="clip")
+        last = self._last_times.take(venues, mode="clip")
+        is_visited = counts > 0
         span = np.where(is_visited, last - first, 0) + DAY
         silence = np.where(is_visited, np.maximum(min(now, self.end) - last, 0), 0)
-        return (span / (span + silence)) ** np.maximum(visits - 1, 0) >= LEAST_CHANCE_OF_SILENCE
+        # At a steady rate, n visits over a span s are followed by a silence t with the chance
+        # (s / (s + t))ⁿ⁻¹.
+        chance = (span / (span + silence)) ** np.maximum(counts - 1, 0)
+        return chance >= LEAST_CHANCE_OF_SILENCE
+
+
+def _category_numbers(graph: Graph, size: int) -> Array:
+    """[nodes] each one's category, or the last place if it has no stored one."""
+    no_category = size - 1
+    venues, their_categories = graph.neighbours(np.arange(size), Relation.IN_CATEGORY, 1)
+    categories = np.full(size, no_category)
+    categories[venues] = np.minimum(their_categories, no_category)
+    return categories
+
+
+def _are_first_visits(visits: Visits, size: int) -> Array:
+    """[visits] whether it is its user's first to its venue."""
+    pairs = visits.users.astype(np.int64) * size + visits.items
+    _, first_rows = np.unique(pairs, return_index=True)
+    is_first = np.zeros(len(pairs), bool)
+    is_first[first_rows] = True
+    return is_first
+
+
+def _are_settled(visits: Visits) -> Array:
+    """[visits] whether it comes after the SETTLING_SHARE of its user's visits."""
+    user_starts = np.searchsorted(visits.users, visits.users, "left")
+    user_ends = np.searchsorted(visits.users, visits.users, "right")
+    earlier_visits = np.arange(len(visits.users)) - user_starts
+    return earlier_visits >= SETTLING_SHARE * (user_ends - user_starts)
+
+
+def _relative_shares(
+    items: Array, categories: Array, is_hit: Array, is_counted: Array
+) -> tuple[Array, Array]:
+    """[nodes] the share of hits among the counted visits of each venue, and of its category.
+
+    Both are divided by the whole log's share. A venue's share is smoothed towards its category's,
+    and that towards the log's:
+
+        share = (hits + BORROWED_VISITS · wider share) / (visits + BORROWED_VISITS)
+    """
+    size = len(categories)
+    overall = (is_hit[is_counted].sum() + 1) / (is_counted.sum() + 2)
+    venue_hits = np.bincount(items, is_hit & is_counted, size)
+    venue_visits = np.bincount(items, is_counted, size)
+    category_hits = np.bincount(categories, venue_hits, size)
+    category_visits = np.bincount(categories, venue_visits, size)
+
+    by_category = (category_hits + BORROWED_VISITS * overall) / (category_visits + BORROWED_VISITS)
+    of_category = by_category[categories]
+    of_venue = (venue_hits + BORROWED_VISITS * of_category) / (venue_visits + BORROWED_VISITS)
+    return of_venue / overall, of_category / overall

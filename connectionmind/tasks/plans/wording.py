@@ -1,94 +1,119 @@
 """A rationale and a plan as words, and back.
 
-    <THOUGHT> <CONTEXT:a> <CONTEXT:b> <CONTEXT:c> <STRATEGY> first ... </STRATEGY> <STEP> ... </STEP> </THOUGHT>
+    <THOUGHT>
+    <CONTEXT:a> <CONTEXT:b> <CONTEXT:c> <STRATEGY> first ... </STRATEGY> <STEP> ... </STEP>
+    </THOUGHT>
     <1> visit Bar night here <2> ... <END>
 
-Here the first block is compressed and the others are still written.
+Here the first block is compressed and the others are still written. The words in angle brackets
+are the markers.
 """
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
-from connectionmind.tasks.plans.library import MOST_STEPS, Calls, ToolLibrary
+from connectionmind.tasks.plans.library import MOST_STEPS, Call, Calls, ToolLibrary
 from connectionmind.tasks.plans.rationales import Rationale
 
-ANSWER, END, OPEN, CLOSE = "<ANSWER>", "<END>", "<THOUGHT>", "</THOUGHT>"
-NUMBERS = [f"<{number}>" for number in range(1, MOST_STEPS + 1)]
-BLOCKS = ["CONTEXT", "STRATEGY", *(f"STEP{number}" for number in range(1, MOST_STEPS + 1))]
-LATENT = [[f"<{block}:{letter}>" for letter in "abc"] for block in BLOCKS]
-TAGS = [(f"<{name}>", f"</{name}>") for name in ("CONTEXT", "STRATEGY", "STEP")]
+ANSWER = "<ANSWER>"
+"""It ends a prompt."""
+END = "<END>"
+OPEN_THOUGHT = "<THOUGHT>"
+CLOSE_THOUGHT = "</THOUGHT>"
+STEP_NUMBERS = [f"<{number}>" for number in range(1, MOST_STEPS + 1)]
+BLOCK_NAMES = ["CONTEXT", "STRATEGY", *(f"STEP{number}" for number in range(1, MOST_STEPS + 1))]
+LATENT_TOKENS = [[f"<{name}:a>", f"<{name}:b>", f"<{name}:c>"] for name in BLOCK_NAMES]
+"""For each block, the three reserved tokens that stand for it once it is compressed."""
+BLOCK_TAGS = [(f"<{name}>", f"</{name}>") for name in ("CONTEXT", "STRATEGY", "STEP")]
+"""They enclose a block while it is written. Every step has the last pair."""
 MARKERS = [
     ANSWER,
     END,
-    OPEN,
-    CLOSE,
-    *NUMBERS,
-    *(marker for group in (*LATENT, *TAGS) for marker in group),
+    OPEN_THOUGHT,
+    CLOSE_THOUGHT,
+    *STEP_NUMBERS,
+    *chain.from_iterable(LATENT_TOKENS),
+    *chain.from_iterable(BLOCK_TAGS),
 ]
 
 
 def plain(text: str) -> str:
-    """Users' text as a word: it can be no marker, and cannot end early."""
-    return (
-        " ".join(
-            text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
-            .replace(";", ",")
-            .split()
-        )
-        or "-"
-    )
+    """Users' text as one word, which cannot pass for a marker or hold a word-ending semicolon."""
+    text = text.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
+    text = text.replace(";", ",")
+    return " ".join(text.split()) or "-"
 
 
 def thought_words(rationale: Rationale, compressed: int) -> list[str]:
     """The leading `compressed` blocks, tags included, give way to their three reserved tokens."""
-    words = [OPEN]
+    words = [OPEN_THOUGHT]
     for number, block in enumerate(rationale):
-        opening, closing = TAGS[min(number, len(TAGS) - 1)]
-        words += LATENT[number] if number < compressed else [opening, *map(plain, block), closing]
-    return [*words, CLOSE]
+        if number < compressed:
+            words += LATENT_TOKENS[number]
+        else:
+            opening, closing = BLOCK_TAGS[min(number, len(BLOCK_TAGS) - 1)]
+            words += [opening, *map(plain, block), closing]
+    words.append(CLOSE_THOUGHT)
+    return words
 
 
 def latent_words(steps: int) -> list[str]:
-    return thought_words([[]] * (2 + steps), 2 + steps)
+    """The wholly compressed thought before a plan of so many steps."""
+    blocks = 2 + steps  # the context and the strategy come first
+    return thought_words([[]] * blocks, compressed=blocks)
 
 
 def plan_words(plan: Calls, library: ToolLibrary) -> list[str]:
     words = []
-    for number, call in zip(NUMBERS, plan, strict=False):
+    for number, call in zip(STEP_NUMBERS, plan, strict=False):
         name = call[library.tool_key]
-        words += [
-            number,
-            plain(name),
-            *(plain(call[key]) for key in library.tools[name].parameters),
-        ]
-    return [*words, END]
+        values = [plain(call[parameter]) for parameter in library.tools[name].parameters]
+        words += [number, plain(name), *values]
+    words.append(END)
+    return words
 
 
 def parse_plan(words: Sequence[str], library: ToolLibrary) -> Calls | None:
     """The calls after the thought, valid or not; None unless they are numbered in order and end."""
-    words = words[words.index(CLOSE) + 1 :] if CLOSE in words else words
-    runs = [list(run) for _, run in groupby(words, MARKERS.__contains__)]
-    if (
-        runs[::2] != [[marker] for marker in [*NUMBERS[: len(runs) // 2], END]]
-        or len(runs) % 2 == 0
-    ):
+    if CLOSE_THOUGHT in words:
+        words = words[words.index(CLOSE_THOUGHT) + 1 :]
+
+    # Markers and other words must take turns: <1>, a call, <2>, a call, and at last <END>.
+    runs = [list(run) for _, run in groupby(words, lambda word: word in MARKERS)]
+    marker_runs = runs[::2]
+    call_runs = runs[1::2]
+    expected = [[marker] for marker in [*STEP_NUMBERS[: len(call_runs)], END]]
+    ends_with_a_marker = len(marker_runs) > len(call_runs)
+    if marker_runs != expected or not ends_with_a_marker:
         return None
-    names, plan = {plain(name): name for name in library.tools}, []
-    for word, *values in runs[1::2]:
-        call = {library.tool_key: names.get(word, word)}
-        parameters = list(library.tools[names[word]].parameters.items()) if word in names else []
-        for place, value in enumerate(values):
-            key, allowed = (
-                parameters[place] if place < len(parameters) else (f"parameter {place + 1}", [])
-            )
-            call[key] = next((each for each in allowed if plain(each) == value), value)
-        plan.append(call)
-    return plan
+    return [_parse_call(run, library) for run in call_runs]
+
+
+def _parse_call(words: Sequence[str], library: ToolLibrary) -> Call:
+    """A word that the library does not know is kept, so that the rule filter can name it."""
+    tool_word, *value_words = words
+    name_of_word = {plain(name): name for name in library.tools}
+    if tool_word in name_of_word:
+        name = name_of_word[tool_word]
+        parameters = list(library.tools[name].parameters.items())
+    else:
+        name = tool_word
+        parameters = []
+
+    call = {library.tool_key: name}
+    for place, word in enumerate(value_words):
+        if place < len(parameters):
+            parameter, allowed = parameters[place]
+            call[parameter] = next((value for value in allowed if plain(value) == word), word)
+        else:
+            call[f"parameter {place + 1}"] = word
+    return call
 
 
 def is_latent_valid(words: Sequence[str]) -> bool:
-    """One thought, holding each reserved token once and in order, no tag or word, and a step for each call."""
-    steps = sum(word in NUMBERS for word in words)
+    """Whether one wholly compressed thought, with a block for each call, comes before the plan."""
+    steps = sum(word in STEP_NUMBERS for word in words)
     thought = latent_words(min(steps, MOST_STEPS))
-    after = [word for word in words[len(thought) :] if word in MARKERS]
-    return steps > 0 and list(words[: len(thought)]) == thought and after == [*NUMBERS[:steps], END]
+    opens_with_thought = list(words[: len(thought)]) == thought
+    later_markers = [word for word in words[len(thought) :] if word in MARKERS]
+    return steps > 0 and opens_with_thought and later_markers == [*STEP_NUMBERS[:steps], END]

@@ -25,7 +25,7 @@ from connectionmind.tasks.plans.preference import (
     train_preference,
 )
 from connectionmind.tasks.plans.rules import fault_in
-from connectionmind.tasks.plans.training import prepare, supervised
+from connectionmind.tasks.plans.training import prepare_traces, train_supervised
 from connectionmind.tasks.plans.wording import is_latent_valid, parse_plan, plan_words
 from tests.chat_server import chat_server
 from tests.support import write_tiny_llm
@@ -42,7 +42,7 @@ def planner():
 
 @pytest.fixture(scope="module")
 def traces():
-    return prepare(errands(), ERRANDS, SHORT, 0)[0]
+    return prepare_traces(errands(), ERRANDS, SHORT, 0)[0]
 
 
 def test_the_two_part_loss_is_a_mean_of_means():
@@ -96,7 +96,7 @@ def test_the_trainer_follows_the_curriculum_and_takes_the_two_part_loss(traces, 
         return loss
 
     monkeypatch.setattr(picd.PicdTrainer, "compute_loss", checked)
-    supervised(traces[:16], ERRANDS, replace(SHORT, batch_size=16, fewest_steps=0), 0)
+    train_supervised(traces[:16], ERRANDS, replace(SHORT, batch_size=16, fewest_steps=0), 0)
     assert (
         lengths == sorted(lengths, reverse=True)
         and len(set(lengths)) >= 5
@@ -157,7 +157,7 @@ def test_preference_training_starts_at_the_reference_and_widens_the_gap(
     traces, kind, first_loss, monkeypatch
 ):
     planner, pairs, losses = (
-        supervised(traces, ERRANDS, BARELY, 0),
+        train_supervised(traces, ERRANDS, BARELY, 0),
         counterfactual_pairs(traces, ERRANDS, 0) * 8,
         [],
     )
@@ -209,7 +209,7 @@ def test_a_teachers_replies_are_filtered(monkeypatch, tmp_path):
     monkeypatch.setenv("CONNECTIONMIND_LLM_KEY", "secret")
     with chat_server(lambda text: reply(json.loads(text))) as (url, requests):
         settings = replace(SHORT, teacher_url=url, teacher_model="teacher")
-        traces, _, report = prepare(errands(24), ERRANDS, settings, 0)
+        traces, _, report = prepare_traces(errands(24), ERRANDS, settings, 0)
     assert len(traces) == 16 and traces[0].rationale[0] == ["It", "is", "late."]
     assert report["rationales"] == "model-labelled by teacher" and list(
         report["dropped"].values()

@@ -8,11 +8,11 @@ from connectionmind.tasks.plans.examples import valid_examples
 from connectionmind.tasks.plans.metrics import plan_metrics
 from connectionmind.tasks.plans.rules import fault_in, repaired
 from connectionmind.tasks.plans.wording import (
-    CLOSE,
+    CLOSE_THOUGHT,
     END,
-    LATENT,
+    LATENT_TOKENS,
     MARKERS,
-    OPEN,
+    OPEN_THOUGHT,
     is_latent_valid,
     latent_words,
     parse_plan,
@@ -101,8 +101,8 @@ def test_a_plan_comes_back_from_its_words_even_if_a_value_looks_like_a_marker(pl
 def test_blocks_are_compressed_from_the_front_with_their_tags():
     rationale = [["it", "rains"], ["stay", "in"], ["read"]]
     assert thought_words(rationale, 1) == [
-        OPEN,
-        *LATENT[0],
+        OPEN_THOUGHT,
+        *LATENT_TOKENS[0],
         "<STRATEGY>",
         "stay",
         "in",
@@ -110,9 +110,15 @@ def test_blocks_are_compressed_from_the_front_with_their_tags():
         "<STEP>",
         "read",
         "</STEP>",
-        CLOSE,
+        CLOSE_THOUGHT,
     ]
-    assert thought_words(rationale, 9) == [OPEN, *LATENT[0], *LATENT[1], *LATENT[2], CLOSE]
+    assert thought_words(rationale, 9) == [
+        OPEN_THOUGHT,
+        *LATENT_TOKENS[0],
+        *LATENT_TOKENS[1],
+        *LATENT_TOKENS[2],
+        CLOSE_THOUGHT,
+    ]
 
 
 def test_the_latent_valid_check():
@@ -123,7 +129,7 @@ def test_the_latent_valid_check():
         "missing": thought[:2] + thought[3:],
         "repeated": thought[:3] + thought[2:],
         "out of order": [thought[0], thought[2], thought[1], *thought[3:]],
-        "a leftover tag": [*thought[:-1], "</STEP>", CLOSE],
+        "a leftover tag": [*thought[:-1], "</STEP>", CLOSE_THOUGHT],
         "two thoughts": thought + thought,
         "none": [],
     }
@@ -138,7 +144,8 @@ def test_the_metrics_against_worked_examples():
         "ndcg@3": 1,
         "nes": 1,
     }
-    # Other parameters cost 0.3, another tool 1 and a call too many 1; the second ride gains nothing.
+    # Other parameters cost 0.3, another tool 1 and a call too many 1.
+    # The second ride gains nothing.
     plan = [RIDE | {"to": "home"}, RIDE, WEATHER, WALK]
     expected = {"acc@1": 0, "tool acc@1": 1, "ndcg@3": 1.5 / 2.13093, "nes": 1 - 2.3 / 4}
     assert plan_metrics(plan, known, ERRANDS) == pytest.approx(expected, abs=1e-5)

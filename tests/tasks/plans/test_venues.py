@@ -27,7 +27,10 @@ NIGHT = int(moments_of(START + 23 * HOUR))
 
 @pytest.fixture(scope="module")
 def town():
-    """Twelve people work at one office and try a new cafe on most days. A festival ended on the third day."""
+    """Twelve people work at one office and try a new cafe on most days.
+
+    A festival ended on the third day.
+    """
     random = np.random.default_rng(0)
     cafes = [name for name in VENUES if "cafe" in name]
     rows = []
