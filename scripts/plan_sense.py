@@ -1,8 +1,9 @@
-"""How often plans do what a person would find odd, beside the real days that began at the same moments.
+"""How often plans do what a person would find odd, beside real days that began at the same moments.
 
 python scripts/plan_sense.py MODEL LATER_FILE
 
-The model has the plans stage, and Foursquare's categories. The file has the check-ins after its training data.
+The model has the plans stage, and Foursquare's categories. The file has the check-ins after its
+training data.
 """
 
 import sys
@@ -12,33 +13,31 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from connectionmind import Recommender, read_dataset
+from connectionmind import Itinerary, Recommender, read_dataset
 from connectionmind.graphs.visits import DAY
 from connectionmind.tasks.plans.days import DAY_STARTS
 
-DAYS = 400
+DAYS_COMPARED = 400
+MOST_STOPS = 5
 FAR_KM = 5
 IDLE_DAYS = 60
 INSTITUTIONS = "Office|School|College|University|Building|Government|Factory|Professional"
 
 
 def real_days(model: Recommender, later: str) -> list[tuple[str, int, list[str]]]:
-    """A user, a time, and the venue then with up to five after it."""
-    rows = read_dataset(later).interactions.filter(pl.col("user").is_in(model.users())).sort("time")
-    days = rows.group_by("user", day=(pl.col("time") - DAY_STARTS) // DAY, maintain_order=True).agg(
-        "item", "time"
-    )
+    """In random order: a user, a time, and their venue then with the two to five after it."""
+    rows = read_dataset(later).interactions
+    rows = rows.filter(pl.col("user").is_in(model.users())).sort("time")
+    day_number = (pl.col("time") - DAY_STARTS) // DAY
+    days = rows.group_by("user", day=day_number, maintain_order=True).agg("item", "time")
+
     found = []
     for user, _, venues, times in days.rows():
-        moves = [
-            number
-            for number, venue in enumerate(venues)
-            if not number or venue != venues[number - 1]
-        ]
-        for place, start in enumerate(moves[:-2]):
-            found.append(
-                (user, times[start], [venues[number] for number in moves[place : place + 6]])
-            )
+        # Checking in again at the same venue is no new stop.
+        stops = [row for row, venue in enumerate(venues) if row == 0 or venue != venues[row - 1]]
+        for place, start in enumerate(stops[:-2]):
+            rest_of_day = [venues[row] for row in stops[place : place + 1 + MOST_STOPS]]
+            found.append((user, times[start], rest_of_day))
     return [found[number] for number in np.random.default_rng(0).permutation(len(found))]
 
 
@@ -47,74 +46,86 @@ class Judge:
         dataset = model.model.dataset
         self._graph = model.graph
         self._categories = dict(dataset.items["item", "category"].rows())
-        self._institutions = set(
-            dataset.items.filter(pl.col("category").str.contains(INSTITUTIONS))["item"]
-        )
+        institutions = dataset.items.filter(pl.col("category").str.contains(INSTITUTIONS))
+        self._institutions = set(institutions["item"])
         self._visited = set(dataset.interactions["user", "item"].rows())
         last_visits = dataset.interactions.group_by("item").agg(pl.col("time").max())
-        self._idle = set(
-            last_visits.filter(pl.col("time") < pl.col("time").max() - IDLE_DAYS * DAY)["item"]
-        )
+        idle = last_visits.filter(pl.col("time") < pl.col("time").max() - IDLE_DAYS * DAY)
+        self._idle = set(idle["item"])
 
     def oddities(self, user: str, day: Sequence[str]) -> dict[str, float]:
+        """`day` is the venue where the user starts, and then their stops."""
         stops = day[1:]
         new = [venue for venue in stops if (user, venue) not in self._visited]
+        has_new_institution = bool(self._institutions.intersection(new))
+        has_road = any(self._categories[venue] in ("Road", "Bridge") for venue in stops)
+        moves_two_apart = zip(pairwise(day), pairwise(day[2:]), strict=False)
+        goes_back_and_forth = any(move == later for move, later in moves_two_apart)
+
         places = self._graph.places[self._graph.nodes.known("item", list(day))]
-        legs = np.linalg.norm(np.diff(places, axis=0), axis=1)
-        shortcuts = np.linalg.norm(places[2:] - places[:-2], axis=1)
+        leg_km = np.linalg.norm(np.diff(places, axis=0), axis=1)  # [stops]
+        direct_km = np.linalg.norm(places[2:] - places[:-2], axis=1)  # [stops - 1] skipping one
+        detour_km = np.minimum(leg_km[:-1], leg_km[1:]) - direct_km
         return {
-            "an office, school or public building that is new to the user": bool(
-                self._institutions.intersection(new)
-            ),
-            "a road or a bridge": any(
-                self._categories[venue] in ("Road", "Bridge") for venue in stops
-            ),
+            "an office, school or public building that is new to the user": has_new_institution,
+            "a road or a bridge": has_road,
             "a venue that nobody has visited for 60 days": bool(self._idle.intersection(stops)),
-            "back and forth between two venues": any(
-                a == b for a, b in zip(pairwise(day), pairwise(day[2:]), strict=False)
-            ),
+            "back and forth between two venues": goes_back_and_forth,
             "a venue twice": len(set(day)) < len(day),
-            "over 5 km out and straight back": bool(
-                (np.minimum(legs[:-1], legs[1:]) - shortcuts > FAR_KM).any()
-            ),
-            "a leg over 5 km": bool((legs > FAR_KM).any()),
+            "over 5 km out and straight back": bool((detour_km > FAR_KM).any()),
+            "a leg over 5 km": bool((leg_km > FAR_KM).any()),
             "a venue that is new to the user": bool(new),
-            "kilometres": float(legs.sum()),
+            "kilometres": float(leg_km.sum()),
             "stops": len(stops),
         }
+
+
+def stops_of(plan: Itinerary) -> list[str]:
+    return [step.venue.item for step in plan.steps]
+
+
+def time_text(milliseconds: int) -> str:
+    return str(np.datetime64(milliseconds, "ms"))
 
 
 def main(folder: str, later: str) -> None:
     model = Recommender.load(folder)
     judge = Judge(model)
     users = [user for user in model.users() if model.neighbours(f"user:{user}", 1)[0].degree >= 3]
-    planned, at_any_time, real, first_right, plans = [], [], [], [], 0
     random = np.random.default_rng(0)
+    real = []
+    planned = []
+    at_any_time = []
+    first_is_right = []
+    visited_shares = []
     for user, time, day in real_days(model, later):
-        if plans < DAYS and not model.explain(user, day[0]).verdict.startswith(
-            "No: it is a private place"
-        ):
-            plan = model.plan(user, str(np.datetime64(time, "ms")), day[0])
-            venues = [day[0], *(step.venue.item for step in plan.steps)]
-            planned.append(judge.oddities(user, venues))
-            real.append(judge.oddities(user, day))
-            first_right.append(
-                (venues[1] == day[1], len(set(venues[1:]) & set(day[1:])) / len(set(venues[1:])))
-            )
-            user = random.choice(users)
-            other = model.plan(user, str(np.datetime64(time + int(random.integers(7 * DAY)), "ms")))
-            at_any_time.append(
-                judge.oddities(user, [other.here, *(step.venue.item for step in other.steps)])
-            )
-            plans += 1
-    print(f"{f'Of {plans} days':64}Real    Plans   For any user at any time")
+        if len(planned) >= DAYS_COMPARED:
+            break
+        here = day[0]
+        if model.explain(user, here).verdict.startswith("No: it is a private place"):
+            continue
+        stops = stops_of(model.plan(user, time_text(time), here))
+        planned.append(judge.oddities(user, [here, *stops]))
+        real.append(judge.oddities(user, day))
+        first_is_right.append(stops[0] == day[1])
+        visited_shares.append(len(set(stops) & set(day[1:])) / len(set(stops)))
+
+        any_user = random.choice(users)
+        any_time = time + int(random.integers(7 * DAY))
+        plan = model.plan(any_user, time_text(any_time))
+        at_any_time.append(judge.oddities(any_user, [plan.here, *stops_of(plan)]))
+
+    title = f"Of {len(planned)} days"
+    print(f"{title:64}Real    Plans   For any user at any time")
     for name in real[0]:
-        means = (np.mean([each[name] for each in days]) for days in (real, planned, at_any_time))
-        print(f"{name:64}" + "".join(f"{mean:<8.3f}" for mean in means))
+        line = f"{name:64}"
+        for days in (real, planned, at_any_time):
+            mean = np.mean([oddities[name] for oddities in days])
+            line += f"{mean:<8.3f}"
+        print(line)
     print(
-        "The first venue is right in {:.3f}, and {:.3f} of a plan's venues were visited.".format(
-            *np.mean(first_right, axis=0)
-        )
+        f"The first venue is right in {np.mean(first_is_right):.3f}, "
+        f"and {np.mean(visited_shares):.3f} of a plan's venues were visited."
     )
 
 
