@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,10 +22,18 @@ from connectionmind.support.hardware import of_first_process
 from connectionmind.support.progress import log
 from connectionmind.training.graph_model_settings import GraphModelSettings
 
+
+class Size(NamedTuple):
+    width: int
+    epochs: int
+
+
+SMALL = Size(width=64, epochs=12)
+LARGE = Size(width=128, epochs=20)
 LIKES_FOR_LARGE = 100
-"""For each item. With fewer, a wider model or a longer training only learns the log by heart."""
-SMALL, LARGE = {"width": 64, "epochs": 12}, {"width": 128, "epochs": 20}
+"""Likes per item. With fewer, a wider model or a longer training only learns the log by heart."""
 UNORDERED_SHARE = 0.1
+"""A log without an order gets this share of the most predictions."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +45,20 @@ class Stint:
     rate: float
 
 
-PRETRAINING = Stint("pretraining", 1, 1)
-READER = Stint("student's reader", 1 / 10, 1)
+PRETRAINING = Stint("pretraining", steps=1, rate=1)
+READER = Stint("student's reader", steps=1 / 10, rate=1)
 
 
-def catching_up(withheld: float) -> tuple[Stint, Stint]:
-    """The model's and the reader's, on all the data. The more of the likes were withheld, the longer they take."""
-    steps, rate = (
-        np.interp(withheld, [0.02, 0.12], [1 / 12, 1 / 2]),
-        np.interp(withheld, [0.02, 0.12], [0.2, 1]),
-    )
-    return Stint("pretraining on all data", steps, rate), Stint(
-        "student's reader on all data", steps / 4, rate
-    )
+def catching_up(withheld_share: float) -> tuple[Stint, Stint]:
+    """The model's stint on all the data, and the reader's.
+
+    Both grow with the share of the likes that pretraining did not read, from 2% up to 12%.
+    """
+    steps = np.interp(withheld_share, [0.02, 0.12], [1 / 12, 1 / 2])
+    rate = np.interp(withheld_share, [0.02, 0.12], [0.2, 1])
+    of_model = Stint("pretraining on all data", steps, rate)
+    of_reader = Stint("student's reader on all data", steps / 4, rate)
+    return of_model, of_reader
 
 
 class GraphModelTraining:
@@ -61,13 +71,12 @@ class GraphModelTraining:
         self._curves = curves
 
     def corpus(self, sentences: Sentences, graph: Graph) -> Corpus:
-        return Corpus(
-            sentences, graph, Vocabulary.of(graph, self._settings.words), self._settings.batch_size
-        )
+        vocabulary = Vocabulary.of(graph, self._settings.words)
+        return Corpus(sentences, graph, vocabulary, self._settings.batch_size)
 
     def new_model(self, corpus: Corpus) -> GraphLanguageModel:
         settings = self._settings
-        width = settings.width or _usual(corpus.sentences)["width"]
+        width = settings.width or _usual_size(corpus.sentences).width
         words = len(corpus.vocabulary)
         return GraphLanguageModel.new(
             corpus.graph, words, width, settings.layers, settings.window, self._seed
@@ -76,7 +85,8 @@ class GraphModelTraining:
     def pretrain(
         self, model: GraphLanguageModel, corpus: Corpus, deadline: float, stint: Stint = PRETRAINING
     ) -> None:
-        if phase := self._phase(stint, model, corpus, deadline):
+        phase = self._phase(stint, model, corpus, deadline)
+        if phase:
             pretrain(model, corpus, phase)
             # Sums round differently in each process, and all must go on with one model.
             model.take(of_first_process(weights_of(model)))
@@ -84,7 +94,7 @@ class GraphModelTraining:
     def caught_up(
         self, policy: GraphPolicy, corpus: Corpus, deadline: float, stint: Stint
     ) -> GraphPolicy:
-        """After a short while on a corpus that also holds what was hidden from it."""
+        """The policy after more pretraining, on a corpus that also holds what was hidden."""
         model = GraphLanguageModel.of(policy.with_vocabulary(corpus.vocabulary))
         self.pretrain(model, corpus, deadline, stint)
         return replace(model.served(corpus.vocabulary, policy.ranker), gates=policy.gates)
@@ -97,15 +107,16 @@ class GraphModelTraining:
         stint: Stint = READER,
         earlier: FadingReader | None = None,
     ) -> FadingReader:
-        """The student's, which imitates the policy's."""
+        """A reader for the student, taught to give the policy's states. Starts from `earlier`."""
         teacher = GraphLanguageModel.of(policy).eval()
         torch.manual_seed(self._seed)
         reader = FadingMeans(teacher.config.hidden_size, teacher.config.max_position_embeddings)
         if earlier:
-            reader.load_state_dict(
-                {name: torch.tensor(values) for name, values in earlier.weights.items()}
-            )
-        if phase := self._phase(stint, reader.to(teacher.device), corpus, deadline):
+            weights = {name: torch.tensor(values) for name, values in earlier.weights.items()}
+            reader.load_state_dict(weights)
+        reader.to(teacher.device)
+        phase = self._phase(stint, reader, corpus, deadline)
+        if phase:
             imitate(reader, teacher, corpus, phase)
         return FadingReader(of_first_process(weights_of(reader)))
 
@@ -113,51 +124,55 @@ class GraphModelTraining:
         self, stint: Stint, model: torch.nn.Module, corpus: Corpus, deadline: float
     ) -> Phase | None:
         """None if there is nothing to learn from."""
-        settings, sentences = self._settings, corpus.sentences
-        most = settings.predictions * (UNORDERED_SHARE if sentences.ahead is None else 1)
-        epochs = _usual(sentences)["epochs"] if settings.epochs is None else settings.epochs
-        predictions = min(epochs * sentences.predictions, most)
-        steps = math.ceil(
-            stint.steps * predictions / min(settings.batch_size, max(sentences.predictions, 1))
-        )
+        steps = self._steps(stint, corpus.sentences)
         if not steps:
             return None
-        log.info(
-            "The %s: %s steps, with %s words",
-            stint.name,
-            f"{steps:,}",
-            f"{len(corpus.vocabulary):,}",
-        )
+        words = len(corpus.vocabulary)
+        log.info("The %s: %s steps, with %s words", stint.name, f"{steps:,}", f"{words:,}")
+
+        def rate_at(progress: float) -> float:
+            """It warms up, holds until half way, and then falls to zero."""
+            return min((progress + 1 / steps) / WARM_UP, 1, 2 * (1 - progress))
+
         checkpoints = Checkpoints(model)
         checkpoints.curves = self._curves
         return Phase(
             stint.name,
             checkpoints,
             steps=steps,
-            learning_rate=stint.rate * settings.learning_rate,
+            learning_rate=stint.rate * self._settings.learning_rate,
             seed=self._seed,
             checks=0,
             deadline=deadline,
-            # It holds for the first half, and then falls.
-            rate=lambda progress: min((progress + 1 / steps) / WARM_UP, 1, 2 * (1 - progress)),
+            rate=rate_at,
         )
 
+    def _steps(self, stint: Stint, sentences: Sentences) -> int:
+        settings = self._settings
+        epochs = _usual_size(sentences).epochs if settings.epochs is None else settings.epochs
+        is_unordered = sentences.ahead is None
+        most = settings.predictions * (UNORDERED_SHARE if is_unordered else 1)
+        predictions = min(epochs * sentences.predictions, most)
+        per_step = min(settings.batch_size, max(sentences.predictions, 1))
+        return math.ceil(stint.steps * predictions / per_step)
 
-def _usual(sentences: Sentences) -> dict[str, int]:
+
+def _usual_size(sentences: Sentences) -> Size:
     return LARGE if sentences.likes_per_item >= LIKES_FOR_LARGE else SMALL
 
 
 def with_vectors(policy: GraphPolicy, *groups: Sequence[Example]) -> list[list[Example]]:
-    """The examples, in environments that have the vectors of their own fold's items."""
+    """Each group of examples, in environments that have the vectors of their own fold's items."""
     environments = {example.environment for examples in groups for example in examples}
-    # A visitor's environment is a copy of a fold's, and has the same factors.
-    folds = {environment.factors: environment.graph for environment in environments}
-    vectors = {factors: policy.item_vectors(graph) for factors, graph in folds.items()}
-    changed = {
+    # A visitor's environment is a copy of a fold's with the same factors, so those name the fold.
+    graphs = {environment.factors: environment.graph for environment in environments}
+    vectors = {factors: policy.item_vectors(graph) for factors, graph in graphs.items()}
+    copies = {
         environment: environment.having(vectors=vectors[environment.factors])
         for environment in environments
     }
-    return [
-        [replace(example, environment=changed[example.environment]) for example in examples]
-        for examples in groups
-    ]
+
+    def moved(examples: Sequence[Example]) -> list[Example]:
+        return [replace(example, environment=copies[example.environment]) for example in examples]
+
+    return [moved(examples) for examples in groups]

@@ -1,4 +1,7 @@
-"""A data set's graphs and environments. It needs no torch, so that a serving install can refresh a model."""
+"""A data set's graphs and environments.
+
+This needs no torch, so that an install that only serves can refresh a model.
+"""
 
 from collections.abc import Mapping
 
@@ -15,16 +18,19 @@ from connectionmind.policies.baselines import ItemNeighbours
 
 
 class GraphSource:
-    """What no fold hides: the nodes, and the items' words."""
+    """Holds what no fold hides, and so is worked out only once: the items' words."""
 
     def __init__(self, dataset: Dataset, features: Mapping[str, Feature], seed: int) -> None:
-        self.dataset, self._features, self._seed = dataset, features, seed
+        self.dataset = dataset
+        self._features = features
+        self._seed = seed
         self._words = Words(dataset, build_nodes(dataset))
         self.semantic: Edges = self._words.edges()
 
     def environment(self, graph: Graph, factors: FactorSettings, budget: Budget) -> Environment:
         """Item-kNN ranks in it until a ranker has been trained."""
-        fitted, terms = Factors.fit(graph, factors, self._seed), Terms.of(graph, self._words.matrix)
+        fitted = Factors.fit(graph, factors, self._seed)
+        terms = Terms.of(graph, self._words.matrix)
         return Environment(graph, fitted, terms, self._features, ItemNeighbours(), budget)
 
     def graph(self, codes_of: Graph | None = None) -> Graph:

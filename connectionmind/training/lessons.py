@@ -1,7 +1,7 @@
-"""Which examples may teach and test the graph language model, and which likes it may then be pretrained on.
+"""Which examples teach and test the graph language model, and which likes it is pretrained on.
 
-It has a vector for each item, and so would remember a hidden like that it had read. Its gate would learn to trust it
-too far, and validation would agree.
+The two must not overlap. The model has a vector for each item, and so would remember a hidden like
+that it had read. Its gate would learn to trust it too far, and validation would agree.
 """
 
 from collections import defaultdict
@@ -20,9 +20,9 @@ from connectionmind.training.examples import Examples
 from connectionmind.training.folds import Fold
 
 MOST_WITHHELD = 0.2
-"""Of the likes, beyond those that the first fold or validation hides."""
-AHEAD: dict[Predict | None, int | None] = {"next": 1, "later": 20, "rest": 20, "any": None}
-"""Of `Sentences`, so that pretraining asks what the labels do."""
+"""The share of the likes that pretraining may lose, beyond the first fold's and validation's."""
+ITEMS_AHEAD: dict[Predict | None, int | None] = {"next": 1, "later": 20, "rest": 20, "any": None}
+"""How far ahead pretraining's targets may lie, so that it asks what the labels ask."""
 
 
 class Lessons(NamedTuple):
@@ -31,32 +31,45 @@ class Lessons(NamedTuple):
     sentences: Sentences
     """They hold no hidden item of those examples."""
     graph: Graph
-    """The fold's that spells their items."""
+    """The graph of the fold that they come from, which gives their items' words."""
 
 
 def lessons_of(examples: Examples, predict: Predict | None, most_likes: int, seed: int) -> Lessons:
-    if AHEAD[predict] is None:
+    ahead = ITEMS_AHEAD[predict]
+    if ahead is None:
         return _of_some_users(examples, most_likes, seed)
 
-    # Each fold hides all that the one before it did, so the last of the folds that are used has the sentences.
+    # Each fold hides all that the one before it did, so the last fold used gives the sentences.
+    folds = _first_folds(examples)
+    graph = folds[-1].graph
+    training = _in_folds(examples.training, folds)
+    validation = _in_folds(examples.validation, folds)
+    return Lessons(training, validation, Sentences.of(graph, ahead, most_likes, seed), graph)
+
+
+def _first_folds(examples: Examples) -> list[Fold]:
+    """Those that withhold few enough likes, and more if these lack either kind of example."""
     folds = examples.folds
-    used = sum(_likes(fold) >= (1 - MOST_WITHHELD) * _likes(folds[0]) for fold in folds)
-    while used > 1 and not _in_folds(examples.validation, folds[used - 1 : used]):
-        used -= 1
-    while not (
-        _in_folds(examples.training, folds[:used]) and _in_folds(examples.validation, folds[:used])
-    ):
-        used += 1
-    graph = folds[used - 1].graph
-    training = _in_folds(examples.training, folds[:used])
-    validation = _in_folds(examples.validation, folds[:used])
-    return Lessons(
-        training, validation, Sentences.of(graph, AHEAD[predict], most_likes, seed), graph
-    )
+    fewest_likes = (1 - MOST_WITHHELD) * _likes(folds[0])
+    count = sum(_likes(fold) >= fewest_likes for fold in folds)
+
+    # A last fold without validation examples is not worth the likes that it withholds.
+    while count > 1 and not _in_folds(examples.validation, folds[count - 1 : count]):
+        count -= 1
+
+    def has_both_kinds(used: list[Fold]) -> bool:
+        return bool(_in_folds(examples.training, used) and _in_folds(examples.validation, used))
+
+    while not has_both_kinds(folds[:count]):
+        count += 1
+    return folds[:count]
 
 
 def _of_some_users(examples: Examples, most_likes: int, seed: int) -> Lessons:
-    """Together, such folds hide every like. So only some users' examples are used, and the others' likes are read."""
+    """For folds that hide random likes, and so between them hide every like.
+
+    Only some users' examples are used, and pretraining reads all the likes but their hidden ones.
+    """
     first = examples.folds[0]
     room = MOST_WITHHELD * _likes(first)
     users = set()
@@ -67,18 +80,18 @@ def _of_some_users(examples: Examples, most_likes: int, seed: int) -> Lessons:
             break
     training = [example for example in examples.training if example.user in users]
     withheld = _hidden_by_user([*training, *examples.validation])
-    sentences = Sentences.of(first.graph, None, most_likes, seed).changed(
-        added=first.hidden, removed=withheld
-    )
+    sentences = Sentences.of(first.graph, None, most_likes, seed)
+    sentences = sentences.changed(added=first.hidden, removed=withheld)
     return Lessons(training, examples.validation, sentences, first.graph)
 
 
 def _likes(fold: Fold) -> float:
-    return float(fold.graph.degrees(fold.graph.of_kind(Kind.ITEM)).sum(dtype=np.float64))
+    items = fold.graph.of_kind(Kind.ITEM)
+    return float(fold.graph.degrees(items).sum(dtype=np.float64))
 
 
 def _in_folds(examples: Sequence[Example], folds: Sequence[Fold]) -> list[Example]:
-    """A visitor's graph shares its fold's stored edges."""
+    """A fold is known by its stored edges, which a visitor's graph shares."""
     stored = {id(fold.graph.stored) for fold in folds}
     return [example for example in examples if id(example.environment.graph.stored) in stored]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from connectionmind.errors import OptionError
 from connectionmind.exploration.features import FEATURES, Feature
@@ -28,13 +27,15 @@ class Method:
         policy: str | AnyPolicy = DEFAULT_POLICY,
         student: Student | None = None,
         features: Mapping[str, Feature] | None = None,
-        **parts: Any,
+        rewards: Mapping[Reward, float] = REWARDS,
     ) -> Method:
-        """`features` join the built-in ones. Another model's student comes without that model's vectors."""
-        policy = DEFAULT_POLICY if policy == EARLIER_DEFAULT_POLICY else policy
-        return cls(
-            policy, student and unguided(student), features=FEATURES | dict(features or {}), **parts
-        )
+        """From `Recommender.train`'s arguments, in which `features` add to the built-in ones."""
+        if policy == EARLIER_DEFAULT_POLICY:
+            policy = DEFAULT_POLICY
+        if student:
+            # Another model's student has a reader that works only with that model's vectors.
+            student = unguided(student)
+        return cls(policy, student, rewards, FEATURES | dict(features or {}))
 
     def __post_init__(self) -> None:
         names = {getattr(reward, "__name__", "") for reward in self.rewards} - {""}
@@ -43,5 +44,5 @@ class Method:
 
     @property
     def is_built_in(self) -> bool:
-        """Only then can a cache tell whether the code has changed."""
+        """Only such a method is cached: no cache can tell if the caller's code has changed."""
         return isinstance(self.policy, str) and self == Method(self.policy)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -28,10 +28,21 @@ from connectionmind.students.repeats import Repeats
 from connectionmind.support.compiled import Array
 from connectionmind.support.folders import StoredParts
 from connectionmind.training.settings import EARLIER_DEFAULT_POLICY
-from connectionmind.training.stages import TASKS, task_named
+from connectionmind.training.stages import TASKS, TaskPart, task_named
 
 GRAPH_MODEL = "graph_model"
-"""Its part of a model's folder."""
+"""The name of the graph language model's part in a model's folder."""
+T = TypeVar("T")
+
+
+class ByClass(Protocol):
+    """A dict in which each value is an instance of its key."""
+
+    def __contains__(self, key: object, /) -> bool: ...
+
+    def __getitem__(self, key: type[T], /) -> T: ...
+
+    def __setitem__(self, key: type[T], value: T, /) -> None: ...
 
 
 def in_iso(seconds: float) -> str:
@@ -49,26 +60,26 @@ def _has_earlier_tables(stored: StoredParts) -> bool:
 
 @dataclass
 class Model:
-    """A model opened from a folder leaves its policy, tables and optional tasks there until they are asked for."""
+    """One opened from a folder reads its policy, tables and optional tasks when first asked."""
 
     environment: Environment
     student: Student
     activity_ranks: Array
     report: dict[str, Any]
     given_policy: AnyPolicy | None = None
-    """Any but the graph language model, as training or the caller gave it, and not as it is read from the folder."""
+    """Any policy but the graph language model, if it came from training or from the caller."""
     loaded_dataset: Dataset | None = None
     stored: StoredParts | None = None
     absorbed: frozenset[str] = frozenset()
     """The keys of the journal entries that the tables already hold."""
-    loaded_tasks: dict[str, Any] = field(default_factory=dict)
+    loaded_tasks: dict[str, TaskPart] = field(default_factory=dict)
     trained: str = field(default_factory=lambda: in_iso(time.time()))
     """When its networks were trained."""
     loaded_graph_policy: GraphPolicy | None = None
     is_policy_validated: bool = True
     """False if the caller has put another policy in the place of the one that was trained."""
-    fitted: dict[type, Any] = field(default_factory=dict, init=False)
-    """What an optional stage has worked out from its log, by its class. A copy starts without."""
+    fitted: ByClass = field(default_factory=dict[type, Any], init=False)
+    """What optional stages have worked out from the log. A copy of the model starts with none."""
     _unsaved_version: str = field(default_factory=lambda: uuid.uuid4().hex)
     _task_lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -78,26 +89,23 @@ class Model:
 
     @cached_property
     def other_policy(self) -> AnyPolicy | None:
-        """A pretrained one, the user's own, or an earlier release's."""
-        if self.given_policy or not (self.stored and self.stored.has("policy")):
-            return self.given_policy
-        return self._read_policy(self.part("policy"))
+        """A pretrained policy, the caller's own, or one that an earlier release trained."""
+        if not self.given_policy and self._has_part("policy"):
+            return self._read_policy(self.part("policy"))
+        return self.given_policy
 
     @property
     def graph_policy(self) -> GraphPolicy | None:
         """The graph language model, if one was trained."""
-        if self.loaded_graph_policy is None and self.stored and self.stored.has(GRAPH_MODEL):
-            ranker = (
-                self.student.ranker
-                if isinstance(self.student, GraphStudent | Guided)
-                else self.student
-            )
+        if self.loaded_graph_policy is None and self._has_part(GRAPH_MODEL):
+            student = self.student
+            ranker = student.ranker if isinstance(student, GraphStudent | Guided) else student
             self.loaded_graph_policy = GraphPolicy.load(self.part(GRAPH_MODEL), ranker)
         return self.loaded_graph_policy
 
     @property
     def agents_ranker(self) -> GraphPolicy | None:
-        """An LLM's items are ordered by the graph language model, if validation found that better than the ranker."""
+        """The graph language model, if validation found that it should order an LLM's items."""
         return self.graph_policy if self.report.get("graph_model_ranks") else None
 
     @property
@@ -113,19 +121,19 @@ class Model:
 
     @property
     def has_earlier_tables(self) -> bool:
-        """Whether the stored ones are of a format that has to be migrated when they are read."""
+        """Whether the stored tables are of a format that is migrated when they are read."""
         return self.stored is not None and _has_earlier_tables(self.stored)
 
     @cached_property
     def meanings(self) -> Meanings:
-        """Those of its tables. The manifest has them too, so that a post need not wait for the tables."""
+        """The manifest has a copy of the tables' meanings, so that a post need not read them."""
         if self.stored is None or self.has_earlier_tables:
             return self.dataset.meanings
         return TypeAdapter(Meanings).validate_python(self.stored.manifest["meanings"])
 
     @property
     def training(self) -> dict[str, Any]:
-        """What a manifest says of it."""
+        """What a manifest says of the training."""
         return {"trained": self.trained, "report": self.report}
 
     @cached_property
@@ -134,7 +142,7 @@ class Model:
 
     @property
     def age(self) -> int:
-        """In seconds."""
+        """The seconds since it was trained."""
         return int(time.time() - datetime.fromisoformat(self.trained).timestamp())
 
     @cached_property
@@ -145,20 +153,17 @@ class Model:
     @property
     def tasks(self) -> list[str]:
         """The optional tasks that it was trained for."""
-        return [
-            name
-            for name in TASKS
-            if name in self.loaded_tasks or (self.stored and self.stored.has(name))
-        ]
+        return [name for name in TASKS if name in self.loaded_tasks or self._has_part(name)]
 
-    def task(self, name: str, backend: str = "transformers") -> Any:
+    def task(self, name: str, backend: str = "transformers") -> TaskPart:
         """The Cascade of "viewing", the Search of "query" or the Planner of "plans"."""
-        task = task_named(name) if name in self.tasks or name not in TASKS else None
-        if task is None:
+        if name in TASKS and name not in self.tasks:
             raise NotTrainedError(
                 f"this model was trained without the {name} stage; "
-                f'run connectionmind train DATA --out MODEL --with {name}, or pass stages=["{name}"] in Python'
+                f"run connectionmind train DATA --out MODEL --with {name}, "
+                f'or pass stages=["{name}"] in Python'
             )
+        task = task_named(name)
         with self._task_lock:
             if name not in self.loaded_tasks:
                 self.loaded_tasks[name] = task.read(self.part(name), self, backend)
@@ -168,7 +173,11 @@ class Model:
         assert self.stored
         return self.stored.checked(name)
 
+    def _has_part(self, name: str) -> bool:
+        return self.stored is not None and self.stored.has(name)
+
     def _read_policy(self, folder: Path) -> AnyPolicy:
+        # These imports bring in torch, which serving the default policy does without.
         if self.report["policy"] == EARLIER_DEFAULT_POLICY:
             from connectionmind.policies.earlier import CompactPolicy
 

@@ -19,7 +19,7 @@ from connectionmind.training.model import Model
 from connectionmind.training.pipeline import Training
 from connectionmind.training.rebuilding import attach
 from connectionmind.training.settings import Settings
-from connectionmind.training.stages import TASKS, Trained, task_named
+from connectionmind.training.stages import TASKS, TaskSettings, Trained, task_named
 
 
 def train_all(
@@ -31,31 +31,32 @@ def train_all(
     tasks: Collection[str],
     work: Path | None,
 ) -> Model:
-    """Each optional task gets as much time as all the plain phases. Finished ones are kept under `work`."""
+    """Each optional task gets as much time as all the plain phases together.
+
+    Finished phases are kept under `work`, so that a rerun resumes.
+    """
     if minutes is not None and not minutes > 0:
         raise OptionError(f"minutes must be above zero, not {minutes}")
     check_tasks(tasks, dataset)
-    share = math.inf if minutes is None else 60 * minutes / (1 + len(set(tasks)))
-    run = (
-        fingerprint(
-            *dataset.tables.values(), dataset.predict, method.policy, settings, seed, minutes
-        )
-        if work
-        else ""
-    )
-    cache, deadline = (
-        Cache(work / run if work and method.is_built_in else None),
-        time.monotonic() + share,
-    )
+    seconds_each = math.inf if minutes is None else 60 * minutes / (1 + len(set(tasks)))
+
+    cache = Cache(None)
+    if work and method.is_built_in:
+        tables = dataset.tables.values()
+        run = fingerprint(*tables, dataset.predict, method.policy, settings, seed, minutes)
+        cache = Cache(work / run)
+
+    deadline = time.monotonic() + seconds_each
     model = Training(dataset, method, settings, seed, cache, deadline).model()
-    for name in (name for name in TASKS if name in tasks):
-        deadline += share
-        add_task(model, name, getattr(settings, name), cache, deadline)
+    for name in TASKS:
+        if name in tasks:
+            deadline += seconds_each
+            add_task(model, name, getattr(settings, name), cache, deadline)
     return model
 
 
 def check_tasks(names: Collection[str], dataset: Dataset) -> None:
-    """Whatever can be refused before the minutes that the other phases take."""
+    """Refuses what cannot be trained, before the other phases have taken their minutes."""
     for name in names:
         if "RANK" in os.environ:
             raise OptionError(
@@ -70,39 +71,35 @@ def check_tasks(names: Collection[str], dataset: Dataset) -> None:
 
 
 def add_task(
-    model: Model, name: str, settings: Any, cache: Cache, deadline: float = math.inf
+    model: Model, name: str, settings: TaskSettings, cache: Cache, deadline: float = math.inf
 ) -> None:
     log.info("The %s stage", name)
-    task, started = task_named(name), time.monotonic()
+    task = task_named(name)
+    started = time.monotonic()
+
+    def train() -> Trained:
+        return task.train(model, settings, model.report["seed"], deadline)
 
     def write(trained: Trained, path: Path) -> None:
         trained.part.write_part(path)
         (path / "report.json").write_text(json.dumps(trained.report), encoding="utf-8")
 
     def read(path: Path) -> Trained:
-        return Trained(
-            task.read(path, model, "transformers"),
-            json.loads((path / "report.json").read_text("utf-8")),
-        )
+        part = task.read(path, model, "transformers")
+        return Trained(part, json.loads((path / "report.json").read_text("utf-8")))
 
     with noting_cuts(name, model.report.setdefault("cut_short", [])):
-        part, report = cache.get(
-            name, lambda: task.train(model, settings, model.report["seed"], deadline), write, read
-        )
+        part, report = cache.get(name, train, write, read)
     attach(model, name, Trained(part, report | {"settings": asdict(settings)}))
     model.report["seconds"][name] = round(time.monotonic() - started, 1)
 
 
 def with_stored_settings(settings: Settings, report: Mapping[str, Any]) -> Settings:
-    """Each optional task that `settings` leaves at its defaults takes those with which `report`'s was trained."""
-    stored = {
-        name: report[name]["settings"] for name in TASKS if "settings" in report.get(name, {})
-    }
-    return replace(
-        settings,
-        **{
-            name: stored[name]
-            for name in stored
-            if getattr(settings, name) == getattr(Settings(), name)
-        },
-    )
+    """Each optional task that `settings` leaves at its defaults takes its settings in `report`."""
+    defaults = Settings()
+    stored = {}
+    for name in TASKS:
+        is_at_defaults = getattr(settings, name) == getattr(defaults, name)
+        if is_at_defaults and "settings" in report.get(name, {}):
+            stored[name] = report[name]["settings"]
+    return replace(settings, **stored)

@@ -12,16 +12,18 @@ from connectionmind.training.stages import Trained, task_named
 
 
 def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
-    """The same networks over other tables, which must have the same items if there are optional tasks.
+    """The same networks over other tables. With optional tasks, the items must be the same.
 
-    No network has parameters for a user, so this takes a deleted one out of the model without training it again.
-    The graph language model loses the words that went with them.
+    No network has parameters for a user, so this takes a deleted user out of the model without
+    training it again. The graph language model loses the words that went with them.
     """
-    old, factors = model.environment, FactorSettings(**model.report["tuned"]["factors"])
+    old = model.environment
+    factors = FactorSettings(**model.report["tuned"]["factors"])
     source = GraphSource(dataset, old.features, model.report["seed"])
     graph = source.graph(codes_of=old.graph)
     environment = replace(source.environment(graph, factors, old.budget), ranker=old.ranker)
-    if graph_policy := model.graph_policy:
+    graph_policy = model.graph_policy
+    if graph_policy:
         graph_policy = graph_policy.with_vocabulary(graph_policy.vocabulary.still_in(graph))
         environment = replace(environment, vectors=graph_policy.item_vectors(graph))
     fresh = Model(
@@ -36,19 +38,19 @@ def rebuilt(model: Model, dataset: Dataset, scratch: Path) -> Model:
         trained=model.trained,
         is_policy_validated=model.is_policy_validated,
     )
+    # A task's part is bound to its tables when it is read, so each is written out and read again.
     for name in model.tasks:
         model.task(name).write_part(scratch / name)
-        attach(
-            fresh,
-            name,
-            Trained(
-                task_named(name).read(scratch / name, fresh, "transformers"), model.report[name]
-            ),
-        )
+        part = task_named(name).read(scratch / name, fresh, "transformers")
+        attach(fresh, name, Trained(part, model.report[name]))
     return fresh
 
 
 def attach(model: Model, name: str, trained: Trained) -> None:
-    model.loaded_tasks[name], model.report[name] = trained
-    if with_its_edges := task_named(name).graph:
-        model.environment = replace(model.environment, graph=with_its_edges(trained.part, model))
+    """Gives the model an optional task, with its report and any edges that it adds."""
+    model.loaded_tasks[name] = trained.part
+    model.report[name] = trained.report
+    graph_with_its_edges = task_named(name).graph
+    if graph_with_its_edges:
+        graph = graph_with_its_edges(trained.part, model)
+        model.environment = replace(model.environment, graph=graph)

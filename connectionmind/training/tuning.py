@@ -12,13 +12,19 @@ from connectionmind.support.fitting import is_past
 from connectionmind.support.metrics import ndcg
 
 FACTOR_GRID = [
-    FactorSettings(*values) for values in [(30, 20), (100, 20), (10, 10), (100, 5), (3, 10)]
+    FactorSettings(regularisation=30, confidence=20),
+    FactorSettings(regularisation=100, confidence=20),
+    FactorSettings(regularisation=10, confidence=10),
+    FactorSettings(regularisation=100, confidence=5),
+    FactorSettings(regularisation=3, confidence=10),
 ]
 TUNING_LIKES = 2_000_000
-"""A large log tries only the first settings of the grid: about as many fits as add up to this many likes."""
+"""A large log tries only the grid's first settings: as many fits as add up to this many likes."""
 MOST_EDGES_TUNED = 100_000_000
-"""Beyond this even two fits would take as long as all the rest of training, and the first settings are taken."""
-ITEMS_RANKED, DEPTH = 20_000, 50
+"""Beyond this even two fits would take as long as the rest of training, so none is tried."""
+ITEMS_RANKED = 20_000
+"""Only this many of the most popular items are ranked."""
+NDCG_CUTOFF = 50
 
 
 def tune_factors(
@@ -27,28 +33,28 @@ def tune_factors(
     """`hidden` maps users to the items that were taken out of `graph`."""
     if not hidden or len(graph.stored.target) > MOST_EDGES_TUNED:
         return FACTOR_GRID[0]
-    items, likes = (
-        graph.popular[:ITEMS_RANKED],
-        [graph.likes(user, SHARED_ITEMS_SEARCHED) for user in hidden],
-    )
+    items = graph.popular[:ITEMS_RANKED]
+    histories = [graph.likes(user, SHARED_ITEMS_SEARCHED) for user in hidden]
 
-    def quality(factors: Factors) -> float:
-        users = np.stack(
-            [factors.user_vector(own.target - graph.first_item, own.strength) for own in likes]
-        )
+    def total_ndcg(factors: Factors) -> float:
+        user_vectors = [
+            factors.user_vector(history.target - graph.first_item, history.strength)
+            for history in histories
+        ]
+        item_vectors = factors.of(items - graph.first_item)  # [items, width]
+        all_scores = np.stack(user_vectors) @ item_vectors.T  # [users, items]
         total = 0.0
-        for scores, own, wanted in zip(
-            users @ factors.of(items - graph.first_item).T, likes, hidden.values(), strict=True
-        ):
-            ranked = items[strongest(scores, DEPTH + len(own.target))]
-            total += float(
-                ndcg(among(ranked[~among(ranked, own.target)], wanted), len(wanted), DEPTH)
-            )
+        for scores, history, wanted in zip(all_scores, histories, hidden.values(), strict=True):
+            ranked = items[strongest(scores, NDCG_CUTOFF + len(history.target))]
+            unseen = ranked[~among(ranked, history.target)]
+            total += float(ndcg(among(unseen, wanted), len(wanted), NDCG_CUTOFF))
         return total
 
-    tried = {}
-    for settings in FACTOR_GRID[: max(TUNING_LIKES // max(int(graph.degrees(items).sum()), 1), 2)]:
-        tried[settings] = quality(Factors.fit(graph, settings, seed))
+    like_count = max(int(graph.degrees(items).sum()), 1)
+    fit_count = max(TUNING_LIKES // like_count, 2)
+    quality = {}
+    for settings in FACTOR_GRID[:fit_count]:
+        quality[settings] = total_ndcg(Factors.fit(graph, settings, seed))
         if is_past(deadline):
             break
-    return max(tried, key=tried.__getitem__)
+    return max(quality, key=quality.__getitem__)

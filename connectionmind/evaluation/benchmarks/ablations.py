@@ -23,7 +23,6 @@ from connectionmind.students.guided import FAR_BEHIND
 from connectionmind.students.inference import ExpansionHead
 from connectionmind.students.network import weights_of
 from connectionmind.support.compiled import Array
-from connectionmind.support.fitting import Checkpoints
 from connectionmind.training import phases
 from connectionmind.training.examples import changed, scores_of, walked
 from connectionmind.training.graph_model import with_vectors
@@ -32,9 +31,10 @@ from connectionmind.training.pipeline import Training
 from connectionmind.training.settings import DEFAULT_POLICY
 
 Result = dict[str, Any]
+"""A variant's mean NDCG@10 as `validation`, and each test user's as `test`."""
 
 
-class Chance:
+class RandomLists:
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
 
@@ -55,6 +55,7 @@ class ListsOf:
 
 class Variant(NamedTuple):
     against: str | None
+    """The name of the variant that it is compared with."""
     run: Callable[[], Result]
 
 
@@ -62,53 +63,42 @@ class Variant(NamedTuple):
 class Ablations:
     model: Model
     training: Callable[[], Training]
-    """That of `model`, whose finished phases are in its cache."""
+    """Makes the training of `model` again, with the finished phases in its cache."""
     held_out: HeldOut
 
     def variants(self, rewards: Mapping[Reward, float]) -> dict[str, Variant]:
+        rule = "The fixed rule"
+        best_rule = "The best fixed rule"
+        sft = "SFT alone"
+        grpo = "SFT and GRPO"
         variants = {
-            "The fixed rule": Variant(None, lambda: self._scored(Rule())),
-            "Lists at random": Variant("The fixed rule", lambda: self._scored(Chance())),
-            "The best fixed rule": Variant("The fixed rule", self._of_best_rule),
-            "SFT alone": Variant("The best fixed rule", lambda: self._scored(self._after_sft())),
-            "SFT and GRPO": Variant("SFT alone", partial(self._with_rewards, rewards)),
+            rule: Variant(None, lambda: self._scored(Rule())),
+            "Lists at random": Variant(rule, lambda: self._scored(RandomLists())),
+            best_rule: Variant(rule, self._of_best_rule),
+            sft: Variant(best_rule, lambda: self._scored(self._after_sft())),
+            grpo: Variant(sft, partial(self._with_rewards, rewards)),
         }
-        if self.model.report["policy"] == DEFAULT_POLICY:
+        if self._has_default_policy:
             variants |= {
-                "Pretraining alone": Variant("The fixed rule", self._pretrained_only),
-                "SFT and GRPO without pretraining": Variant(
-                    "SFT and GRPO", self._without_pretraining
-                ),
-                "Its lists, under the ranker alone": Variant(
-                    "The best fixed rule", lambda: self._scored(ListsOf(self._taught), self._taught)
-                ),
-                "The best fixed rule's lists, under its order": Variant(
-                    "SFT and GRPO",
-                    lambda: self._scored(ListsOf(self._best_rule, self._taught), self._taught),
-                ),
+                "Pretraining alone": Variant(rule, self._pretrained_only),
+                "SFT and GRPO without pretraining": Variant(grpo, self._without_pretraining),
+                "Its lists, under the ranker alone": Variant(best_rule, self._its_lists_only),
+                "The best fixed rule's lists, under its order": Variant(grpo, self._its_order_only),
             }
         variants |= {
-            "The kept policy": Variant(
-                "SFT and GRPO", lambda: self._as_served(self.model.policy, "policy")
-            ),
-            "Student on labels alone": Variant("The fixed rule", self._on_labels),
+            "The kept policy": Variant(grpo, lambda: self._as_served(self.model.policy, "policy")),
+            "Student on labels alone": Variant(rule, self._on_labels),
             "Student distilled": Variant(
-                "The fixed rule", lambda: self._as_served(self.model.student, "student")
+                rule, lambda: self._as_served(self.model.student, "student")
             ),
         }
-        others = {
-            f"GRPO without {each.__name__}": {**rewards, each: 0.0}
-            for each in rewards
-            if len(rewards) > 1
-        }
-        if recommendation_reward in rewards:
-            others["GRPO with f1_reward"] = {
-                f1_reward if r is recommendation_reward else r: w for r, w in rewards.items()
-            }
-        return variants | {
-            name: Variant("SFT and GRPO", partial(self._with_rewards, each))
-            for name, each in others.items()
-        }
+        for name, others in _other_rewards(rewards).items():
+            variants[name] = Variant(grpo, partial(self._with_rewards, others))
+        return variants
+
+    @property
+    def _has_default_policy(self) -> bool:
+        return self.model.report["policy"] == DEFAULT_POLICY
 
     @cached_property
     def _prepared(self) -> Training:
@@ -127,7 +117,8 @@ class Ablations:
     def _of_best_rule(self) -> Result:
         relations = self.model.environment.graph.relations
         left_out = [
-            relations[code] + ", reversed" * is_reversed(code) for code in self._best_rule.relations
+            f"{relations[code]}, reversed" if is_reversed(code) else relations[code]
+            for code in self._best_rule.relations
         ]
         return self._scored(self._best_rule) | {"left out": left_out}
 
@@ -162,36 +153,40 @@ class Ablations:
         return learner.served()
 
     def _with_rewards(self, rewards: Mapping[Reward, float]) -> Result:
-        if (
-            self.model.report["policy"] == DEFAULT_POLICY
-            and rewards == self._prepared.method.rewards
-        ):
+        if self._has_default_policy and rewards == self._prepared.method.rewards:
             return self._scored(self._taught)
         return self._scored(self._after_grpo(self._after_sft(), rewards))
 
     def _pretrained_only(self) -> Result:
         """The language model's own logits order what the rule reaches."""
         policy = self._prepared.graph_learner().served()
+        # A gate that all but silences the ranker, for a history of any length. See `Guided`.
         own_logits = np.array([[-FAR_BEHIND, 1, POPULARITY_PRIOR], [0, 0, 0]], np.float32)
         return self._scored(replace(policy, gates={"item_gate": own_logits}))
 
     def _without_pretraining(self) -> Result:
         training = self._prepared
         learner = training.graph_learner(pretrains=False)
-        training.teach_by_sft(
-            learner, training.checkpoints_of(learner), training.settings, "unpretrained-"
-        )
+        checkpoints = training.checkpoints_of(learner)
+        training.teach_by_sft(learner, checkpoints, training.settings, "unpretrained-")
         return self._scored(self._after_grpo(learner, training.method.rewards))
 
+    def _its_lists_only(self) -> Result:
+        return self._scored(ListsOf(self._taught), graph_model=self._taught)
+
+    def _its_order_only(self) -> Result:
+        policy = ListsOf(self._best_rule, ranks_with=self._taught)
+        return self._scored(policy, graph_model=self._taught)
+
     def _on_labels(self) -> Result:
-        training, random = self._prepared, np.random.default_rng(0)
-        labelled = [
-            Demonstration(offered, example.on_shortest_paths(offered))
-            for example, walk in walked(Rule(), training.examples, random)
-            for offered, _, _ in walk.rounds
-        ]
+        """A head that is taught the shortest paths directly, with no policy as its teacher."""
+        training = self._prepared
+        labelled = []
+        for example, walk in walked(Rule(), training.examples, np.random.default_rng(0)):
+            for offered, _, _ in walk.rounds:
+                labelled.append(Demonstration(offered, example.on_shortest_paths(offered)))
         head = phases.new_head(training.examples[0], training.seed)
-        checkpoints = Checkpoints(head, lambda: training.validated(ExpansionHead(weights_of(head))))
+        checkpoints = training.checkpoints_of_head(head)
         phases.distil(checkpoints, labelled, training.settings, training.seed)
         return self._scored(ExpansionHead(weights_of(head)))
 
@@ -202,14 +197,33 @@ class Ablations:
         return {"validation": validation, "test": scores_of(policy, self._test).tolist()}
 
     def _scored(self, policy: AnyPolicy, graph_model: GraphPolicy | None = None) -> Result:
-        """`graph_model` is any on which the policy relies."""
+        """`graph_model` is any whose item vectors the policy needs."""
         training = self._prepared
-        policy = policy.served() if isinstance(policy, GraphLearner) else policy
+        if isinstance(policy, GraphLearner):
+            policy = policy.served()
         ranks_with = getattr(policy, "ranks_with", None)
-        graph_model = ranks_with if isinstance(ranks_with, GraphPolicy) else graph_model
-        groups = [training.policys_examples, changed(self._test, ranker=training.ranker)]
-        validation, test = with_vectors(graph_model, *groups) if graph_model else groups
+        if isinstance(ranks_with, GraphPolicy):
+            graph_model = ranks_with
+
+        validation = training.policys_examples
+        test = changed(self._test, ranker=training.ranker)
+        if graph_model:
+            validation, test = with_vectors(graph_model, validation, test)
         return {
             "validation": float(scores_of(policy, validation).mean()),
             "test": scores_of(policy, test).tolist(),
         }
+
+
+def _other_rewards(rewards: Mapping[Reward, float]) -> dict[str, dict[Reward, float]]:
+    """Each reward left out in turn, and the paper's form of the recommendation reward."""
+    others = {}
+    if len(rewards) > 1:
+        for reward in rewards:
+            others[f"GRPO without {reward.__name__}"] = {**rewards, reward: 0.0}
+    if recommendation_reward in rewards:
+        others["GRPO with f1_reward"] = {
+            f1_reward if reward is recommendation_reward else reward: weight
+            for reward, weight in rewards.items()
+        }
+    return others

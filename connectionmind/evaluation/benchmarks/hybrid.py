@@ -16,9 +16,11 @@ from connectionmind.recommender import Recommender
 from connectionmind.support.compiled import Array
 from connectionmind.support.metrics import ndcg
 from connectionmind.support.progress import track
-from connectionmind.training.routing import SHARES
+from connectionmind.training.routing import POLICY_SHARES
 
-BUDGET_SHARES, MOST_USERS = (1 / 8, 1 / 2, 1, 2), 8000
+BUDGET_MULTIPLES = (1 / 8, 1 / 2, 1, 2)
+"""The budgets that are timed, as multiples of the trained one."""
+MOST_USERS = 8000
 ROUTES: tuple[Route, ...] = ("policy", "student")
 Costs = Mapping[str, Mapping[str, list[float]]]
 """For each route: each user's ndcg@10, seconds, edges and tokens."""
@@ -29,26 +31,27 @@ def sampled_users(held_out: HeldOut) -> Array:
 
 
 def budgets_around(trained: int) -> list[int]:
-    return sorted({min(max(round(share * trained), 1), MOST_EXPANSIONS) for share in BUDGET_SHARES})
+    budgets = {round(multiple * trained) for multiple in BUDGET_MULTIPLES}
+    return sorted({min(max(budget, 1), MOST_EXPANSIONS) for budget in budgets})
 
 
 def measure_costs(model: Recommender, held_out: HeldOut, budget: int) -> Costs:
     """One request at a time, on either route in turn."""
     policies = {"policy": model.load_policy(), "student": model.model.student}
-    environment, users = model.environment.with_budget(budget), list(held_out.relevant)
+    environment = model.environment.with_budget(budget)
+    users = list(held_out.relevant)
+    sample = [users[place] for place in sampled_users(held_out)]
+    model.recommend(users[0], route="policy")  # The first call compiles and loads.
+
     costs: dict[str, dict[str, list[float]]] = {route: {} for route in ROUTES}
-    model.recommend(users[0], route="policy")  # the first call compiles and loads
-    sample = sampled_users(held_out)
-    for user in track((users[number] for number in sample), "timed users", len(sample)):
+    for user in track(sample, "timed users", len(sample)):
+        wanted = held_out.relevant[user]
         for route in ROUTES:
             started = time.perf_counter()
             answer = model.recommend(user, 10, route, budget=budget)
-            seconds, wanted, policy = (
-                time.perf_counter() - started,
-                held_out.relevant[user],
-                policies[route],
-            )
-            (walk,) = play(policy, [environment.reset(user)])
+            seconds = time.perf_counter() - started
+            # The same walk is taken again, untimed, to count what it reads.
+            (walk,) = play(policies[route], [environment.reset(user)])
             measured = {
                 "ndcg@10": float(ndcg([entry.item in wanted for entry in answer], len(wanted))),
                 "seconds": seconds,
@@ -61,37 +64,42 @@ def measure_costs(model: Recommender, held_out: HeldOut, budget: int) -> Costs:
 
 
 def _tokens(walk: Walk) -> int:
-    """Those that language models read: an LLM its prompts, and the graph model one for each of the latest items."""
+    """What language models read: an LLM its prompts, and the graph model the latest items."""
     tokens = sum(len(turn.draws.prompt) for turn in walk.turns if turn.draws)
-    if isinstance(ranker := walk.environment.ranker, GraphPolicy):
-        tokens += min(len(walk.profile.history), ranker.reader.config["max_position_embeddings"])
+    ranker = walk.environment.ranker
+    if isinstance(ranker, GraphPolicy):
+        window = ranker.reader.config["max_position_embeddings"]
+        tokens += min(len(walk.profile.history), window)
     return tokens
 
 
 def mixes(costs: Costs, activity: Array) -> list[dict[str, Any]]:
-    """Shares are of the timed users, so that both ways of routing send equally many."""
+    """Quality and cost for each share of users sent to the policy, by activity or at random.
+
+    Shares are of the timed users, so that both ways of routing send equally many.
+    """
     count = len(activity)
-    orders = {
+    places_in_line = {
         "activity": activity.argsort().argsort(),
         "random": np.random.default_rng(0).permutation(count),
     }
     rows = []
-    for routing, place in orders.items():
-        for share in SHARES:
-            heavy = place < round(share * count)
-            mixed = {
-                name: np.where(heavy, costs["policy"][name], costs["student"][name])
-                for name in costs["policy"]
-            }
-            rows.append(
-                {
-                    "routing": routing,
-                    "share": share,
-                    "ndcg@10": float(mixed["ndcg@10"].mean()),
-                    "edges": float(mixed["edges"].mean()),
-                    "tokens": float(mixed["tokens"].mean()),
-                    "mean_ms": 1000 * float(mixed["seconds"].mean()),
-                    "p99_ms": 1000 * float(np.quantile(mixed["seconds"], 0.99)),
-                }
-            )
+    for routing, places in places_in_line.items():
+        for share in POLICY_SHARES:
+            is_routed = places < round(share * count)
+            rows.append({"routing": routing, "share": share, **_mixed(costs, is_routed)})
     return rows
+
+
+def _mixed(costs: Costs, is_routed: Array) -> dict[str, float]:
+    by_user = {
+        name: np.where(is_routed, costs["policy"][name], costs["student"][name])
+        for name in costs["policy"]
+    }
+    return {
+        "ndcg@10": float(by_user["ndcg@10"].mean()),
+        "edges": float(by_user["edges"].mean()),
+        "tokens": float(by_user["tokens"].mean()),
+        "mean_ms": 1000 * float(by_user["seconds"].mean()),
+        "p99_ms": 1000 * float(np.quantile(by_user["seconds"], 0.99)),
+    }
