@@ -1,4 +1,7 @@
-"""RecTools' SASRec as a baseline. It needs an older numpy than ours, so it runs in an environment of its own."""
+"""RecTools' SASRec as a baseline.
+
+It needs an older numpy than ours, so it runs in an environment of its own.
+"""
 
 import json
 import os
@@ -17,27 +20,37 @@ from connectionmind.graphs.derived import places_in_groups
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation
 
-DROPOUTS, EPOCHS = (0.5, 0.2), range(4, 401, 4)
-LONGEST_HISTORY, HISTORIES_WHOLE = 100, 0.95
+DROPOUTS = (0.5, 0.2)
+EPOCHS = range(4, 401, 4)
+SHARE_READ_WHOLE = 0.95
+"""The model's window is long enough for this share of the histories, up to LONGEST_WINDOW."""
+LONGEST_WINDOW = 100
+WORKER = Path(__file__).with_name("sasrec_worker.py")
 
 
 def sasrec(python: str | Path, graph: Graph) -> Trials:
     """`python` has RecTools. Two blocks of width 64, and a softmax over the whole catalogue."""
-    for dropout in DROPOUTS if graph.is_ordered else ():
+    if not graph.is_ordered:
+        return
+    for dropout in DROPOUTS:
         run = _Run(python, graph, dropout)
         for epochs in EPOCHS:
             yield {"dropout": dropout, "steps": epochs}, partial(run.after, epochs)
 
 
 class _Run:
-    """One training in the other environment. It starts when it is first asked for, and ends with this object."""
+    """One training in the other environment. It starts when first asked, and ends with this."""
 
     def __init__(self, python: str | Path, graph: Graph, dropout: float) -> None:
-        self._python, self._graph, self._dropout = python, graph, dropout
+        self._python = python
+        self._graph = graph
+        self._dropout = dropout
         self._worker: subprocess.Popen[str] | None = None
 
     def after(self, epochs: int) -> Scorer:
-        worker = self._worker = self._worker or self._start()
+        if self._worker is None:
+            self._worker = self._start()
+        worker = self._worker
         assert worker.stdin and worker.stdout
         print(epochs, file=worker.stdin, flush=True)
         if not worker.stdout.readline():
@@ -45,34 +58,28 @@ class _Run:
                 f"SASRec stopped; {self._python} must have RecTools: pip install 'rectools[torch]'"
             )
         user, item, rank = np.load(Path(self._scratch.name) / "ranked.npy")
-        shape = len(self._graph.of_kind(Kind.USER)), len(self._graph.of_kind(Kind.ITEM))
-        scores = sparse.csr_matrix((1 / rank, (user, item)), shape)
+        user_count = len(self._graph.of_kind(Kind.USER))
+        item_count = len(self._graph.of_kind(Kind.ITEM))
+        scores = sparse.csr_matrix((1 / rank, (user, item)), (user_count, item_count))
         return lambda users: scores[users].toarray()
 
     def _start(self) -> subprocess.Popen[str]:
-        graph, self._scratch = self._graph, tempfile.TemporaryDirectory()
-        likes = graph.follow(graph.of_kind(Kind.USER), Relation.INTERACTED)[1]
+        graph = self._graph
+        _, likes = graph.follow(graph.of_kind(Kind.USER), Relation.INTERACTED)
         steps_back = places_in_groups(likes.source, likes.time.astype(float)).astype(np.int64)
-        np.save(
-            Path(self._scratch.name) / "log.npy",
-            [likes.source, likes.target - graph.first_item, steps_back],
-        )
-        usual = np.quantile(np.unique(likes.source, return_counts=True)[1], HISTORIES_WHOLE)
+        log = [likes.source, likes.target - graph.first_item, steps_back]
+        self._scratch = tempfile.TemporaryDirectory()
+        np.save(Path(self._scratch.name) / "log.npy", log)
+
+        _, history_lengths = np.unique(likes.source, return_counts=True)
+        window = np.quantile(history_lengths, SHARE_READ_WHOLE)
         settings = {
             "dropout_rate": self._dropout,
-            "session_max_len": int(np.clip(usual, 2, LONGEST_HISTORY)),
+            "session_max_len": int(np.clip(window, 2, LONGEST_WINDOW)),
         }
-        # -I keeps this package's folder and PYTHONPATH from shadowing the other environment's libraries.
-        command = [
-            os.fspath(self._python),
-            "-I",
-            os.fspath(Path(__file__).with_name("sasrec_worker.py")),
-        ]
-        worker = subprocess.Popen(
-            [*command, self._scratch.name, json.dumps(settings)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        # -I keeps this folder and PYTHONPATH from shadowing the other environment's libraries.
+        command = [os.fspath(self._python), "-I", os.fspath(WORKER)]
+        command += [self._scratch.name, json.dumps(settings)]
+        worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         weakref.finalize(self, worker.communicate)
         return worker

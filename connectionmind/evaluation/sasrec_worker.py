@@ -1,4 +1,8 @@
-"""Run by `sasrec.py` in RecTools' environment. Each line of input is a number of epochs to have trained for."""
+"""Run by `sasrec.py` in RecTools' environment.
+
+Each line of input is a number of epochs to have trained for. The worker trains up to it, saves
+every user's top items, and answers with a line.
+"""
 
 import json
 import logging
@@ -15,15 +19,16 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 from rectools.models.nn.transformers.lightning import TransformerLightningModule
 
-RANKED = 100
+ITEMS_RANKED = 100
 
 
 class WithoutPadding(TransformerLightningModule):
-    """RecTools' softmax loss. Its own step also scores the padding, which in short histories is most of the work."""
+    """RecTools' softmax loss, less the padding, which in short histories is most of the work."""
 
     def training_step(self, batch: dict[str, torch.Tensor], batch_idx: int) -> torch.Tensor:
-        items, is_real = self.torch_model.item_model.get_all_embeddings(), batch["y"] != 0
-        states = self.torch_model.encode_sessions(batch, items)[is_real]
+        items = self.torch_model.item_model.get_all_embeddings()  # [items, width]
+        is_real = batch["y"] != 0  # [batch, positions]
+        states = self.torch_model.encode_sessions(batch, items)[is_real]  # [real positions, width]
         return torch.nn.functional.cross_entropy(states @ items.T, batch["y"][is_real])
 
 
@@ -33,29 +38,32 @@ def main(folder: Path, settings: dict[str, Any]) -> None:
     torch.manual_seed(0)
     user, item, steps_back = np.load(folder / "log.npy")
     time = pd.to_datetime(steps_back.max() - steps_back, unit="s")
-    dataset = Dataset.construct(
-        pd.DataFrame({"user_id": user, "item_id": item, "weight": 1.0, "datetime": time})
-    )
-    # About a hundred steps to an epoch, so that a log of few users still learns between two checks.
+    log = pd.DataFrame({"user_id": user, "item_id": item, "weight": 1.0, "datetime": time})
+    dataset = Dataset.construct(log)
     users = np.unique(user)
-    sizes = {
-        "n_blocks": 2,
-        "n_heads": 1,
-        "n_factors": 64,
-        "batch_size": int(np.clip(len(users) // 100, 16, 128)),
-    }
-    model, trained = (
-        SASRecModel(**sizes, lr=3e-3, lightning_module_type=WithoutPadding, **settings),
-        0,
+
+    # About a hundred steps to an epoch, so that a log of few users still learns between two checks.
+    batch_size = int(np.clip(len(users) // 100, 16, 128))
+    model = SASRecModel(
+        n_blocks=2,
+        n_heads=1,
+        n_factors=64,
+        batch_size=batch_size,
+        lr=3e-3,
+        lightning_module_type=WithoutPadding,
+        **settings,
     )
-    for epochs in map(int, sys.stdin):
+    trained = 0
+    for line in sys.stdin:
+        epochs = int(line)
         with redirect_stdout(sys.stderr):
             model.fit_partial(dataset, epochs - trained, epochs - trained)
             ranked = model.recommend(
-                users, dataset, RANKED, filter_viewed=True, on_unsupported_targets="ignore"
+                users, dataset, ITEMS_RANKED, filter_viewed=True, on_unsupported_targets="ignore"
             )
         np.save(folder / "ranked.npy", ranked[["user_id", "item_id", "rank"]].to_numpy(np.int64).T)
-        print(trained := epochs, flush=True)
+        trained = epochs
+        print(trained, flush=True)
 
 
 if __name__ == "__main__":

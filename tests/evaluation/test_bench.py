@@ -174,7 +174,8 @@ def test_bench_takes_a_chat_model_and_a_baseline_of_ones_own(cli, tmp_path, monk
     rich_dataset(60).write_csv(tmp_path / "log")
     (tmp_path / "quick.toml").write_text(QUICK_TOML)
     (tmp_path / "mine.py").write_text(
-        "from connectionmind.evaluation.baselines import popular\ndef mine(graph):\n    return popular(graph)\n"
+        "from connectionmind.evaluation.baselines import popular\n"
+        "def mine(graph):\n    return popular(graph)\n"
     )
     monkeypatch.setattr(runner, "BASELINES", {})
     command = ["bench", tmp_path / "log", "--out", tmp_path, "--settings", tmp_path / "quick.toml"]

@@ -13,11 +13,13 @@ from connectionmind.support.metrics import mean_metrics
 
 RESAMPLES = 2000
 SLICE_EDGES = (0, 0.1, 0.25, 0.5, 1)
+"""Where the users are cut by activity, as shares of them all, heaviest first."""
 
 
 def paired_difference(ours: Array, theirs: Array) -> dict[str, float]:
     """The mean difference over the same users, with its 95% bootstrap interval."""
-    differences, random = ours - theirs, np.random.default_rng(0)
+    differences = ours - theirs
+    random = np.random.default_rng(0)
     means = [random.choice(differences, len(differences)).mean() for _ in range(RESAMPLES)]
     low, high = np.quantile(means, [0.025, 0.975])
     return {"mean": float(differences.mean()), "low": float(low), "high": float(high)}
@@ -29,41 +31,50 @@ def compare(
     baselines: Sequence[str],
     activity: Array,
 ) -> dict[str, Any]:
-    """`methods` has one set of rankings for each seed. `activity` is each user's rank, as the router has it."""
-    ndcg = {
-        name: np.array([held_out.ndcg(rankings) for rankings in seeds])
-        for name, seeds in methods.items()
-    }
+    """`methods` has one set of rankings for each seed. `activity` is each user's activity rank."""
+    ndcg = {}  # For each method, [seeds, users].
+    for name, by_seed in methods.items():
+        ndcg[name] = np.array([held_out.ndcg(rankings) for rankings in by_seed])
+    per_user = {name: scores.mean(axis=0) for name, scores in ndcg.items()}
     best_baseline = max(baselines, key=lambda name: ndcg[name].mean())
-    slices = {
-        f"{start:.0%} to {end:.0%}": (start < activity) & (activity <= end)
-        for start, end in pairwise(SLICE_EDGES)
-    }
-    slices = {name: members for name, members in slices.items() if members.any()}
-    catalogue = len(held_out.graph.of_kind(Kind.ITEM))
+    slices = _slices(activity)
+    catalogue_size = len(held_out.graph.of_kind(Kind.ITEM))
+
     rows = {}
-    for name, seeds in methods.items():
-        per_user = ndcg[name].mean(axis=0)
+    for name, by_seed in methods.items():
+        metrics = [of_user for rankings in by_seed for of_user in held_out.metrics(rankings)]
+        coverages = [_items_in_top_tens(rankings) / catalogue_size for rankings in by_seed]
         rows[name] = {
-            **mean_metrics(
-                [metrics for rankings in seeds for metrics in held_out.metrics(rankings)]
-            ),
+            **mean_metrics(metrics),
             "ndcg@10_by_seed": ndcg[name].mean(axis=1).tolist(),
-            "coverage@10": float(
-                np.mean(
-                    [len({i for top in ranked for i in top[:10]}) / catalogue for ranked in seeds]
-                )
-            ),
-            "against_best_baseline": paired_difference(per_user, ndcg[best_baseline].mean(axis=0)),
+            "coverage@10": float(np.mean(coverages)),
+            "against_best_baseline": paired_difference(per_user[name], per_user[best_baseline]),
             "ndcg@10_by_activity": {
-                label: float(per_user[members].mean()) for label, members in slices.items()
+                label: float(per_user[name][members].mean()) for label, members in slices.items()
             },
         }
-    heaviest = activity <= SLICE_EDGES[1]
-    of_policy, of_student = (ndcg[name].mean(axis=0)[heaviest] for name in ("Policy", "Student"))
+
+    is_heavy = activity <= SLICE_EDGES[1]
+    on_heaviest = None
+    if is_heavy.any():
+        on_heaviest = paired_difference(per_user["Policy"][is_heavy], per_user["Student"][is_heavy])
     return {
-        "policy_on_heaviest": paired_difference(of_policy, of_student) if heaviest.any() else None,
+        "policy_on_heaviest": on_heaviest,
         "best_baseline": best_baseline,
-        "slice_users": {label: int(m.sum()) for label, m in slices.items()},
+        "slice_users": {label: int(members.sum()) for label, members in slices.items()},
         "methods": rows,
     }
+
+
+def _slices(activity: Array) -> dict[str, Array]:
+    """For each slice that is not empty, which users are in it."""
+    slices = {}
+    for start, end in pairwise(SLICE_EDGES):
+        members = (start < activity) & (activity <= end)
+        if members.any():
+            slices[f"{start:.0%} to {end:.0%}"] = members
+    return slices
+
+
+def _items_in_top_tens(rankings: Rankings) -> int:
+    return len({item for ranking in rankings for item in ranking[:10]})

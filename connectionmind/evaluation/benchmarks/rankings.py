@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,111 +15,105 @@ from connectionmind.evaluation.baselines import Baseline, Scorer
 from connectionmind.evaluation.scoring import scorable
 from connectionmind.exploration import Environment
 from connectionmind.graphs.building import build_graph
-from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.policies.examples import Example
 from connectionmind.recommender import Recommender
 from connectionmind.support.arrays import strongest
+from connectionmind.support.compiled import Array
 from connectionmind.support.metrics import CUTOFFS, ranking_metrics
 from connectionmind.support.progress import log, track
 from connectionmind.training.folds import label_splits, resolved
 
 Rankings = list[list[str]]
-DEPTH = max(CUTOFFS)
+"""Each user's item ids, best first."""
+ITEMS_RANKED = max(CUTOFFS)
 TUNING_USERS = 4000
-UNKNOWN = -2
-PATIENCE, LEAST_GAIN = 2, 0.01
-"""A run ends when so many checks have not added this share to its best score."""
+SCORES_AT_ONCE = 4_000_000
+UNKNOWN_ITEM = -2
+"""The number of a hidden item that the graph lacks. No walk reaches it, so it counts as missed."""
+PATIENCE = 2
+LEAST_GAIN = 0.01
+"""A run ends when PATIENCE checks have not added this share to its best score."""
 
 
 class HeldOut:
-    """A graph, and what its users went on to like."""
+    """A graph, and what a sample of its users went on to like."""
 
     def __init__(self, split: Split, most_users: int) -> None:
         self.graph = build_graph(split.train)
         scored = scorable(self.graph, split.test)
-        relevant, self.left_out = sorted(scored.relevant.items()), scored.left_out
+        self.left_out = scored.left_out
+        relevant = sorted(scored.relevant.items())
         sample = np.sort(np.random.default_rng(0).permutation(len(relevant))[:most_users])
-        self.relevant: Mapping[str, set[str]] = dict(relevant[index] for index in sample)
+        self.relevant: Mapping[str, set[str]] = dict(relevant[place] for place in sample)
         self.nodes = np.array(self.graph.nodes.known("user", list(self.relevant)))
+        """The graph numbers of the users of `relevant`, in the same order."""
 
     def examples(self, environment: Environment) -> list[Example]:
-        """A hidden item that the graph lacks counts as missed."""
         nodes = environment.graph.nodes
-        hidden = (
-            [nodes.find(f"item:{item}") or UNKNOWN for item in items]
-            for items in self.relevant.values()
-        )
-        users = self.nodes.tolist()
-        return [
-            Example(environment, user, np.array(items, np.int32))
-            for user, items in zip(users, hidden, strict=True)
-        ]
+        examples = []
+        for user, items in zip(self.nodes.tolist(), self.relevant.values(), strict=True):
+            hidden = [nodes.find(f"item:{item}") or UNKNOWN_ITEM for item in items]
+            examples.append(Example(environment, user, np.array(hidden, np.int32)))
+        return examples
 
     def metrics(self, rankings: Rankings) -> list[dict[str, float]]:
-        return [
-            ranking_metrics(*pair) for pair in zip(rankings, self.relevant.values(), strict=True)
-        ]
+        pairs = zip(rankings, self.relevant.values(), strict=True)
+        return [ranking_metrics(ranking, wanted) for ranking, wanted in pairs]
 
-    def ndcg(self, rankings: Rankings) -> np.ndarray:
+    def ndcg(self, rankings: Rankings) -> Array:
         return np.array([metrics["ndcg@10"] for metrics in self.metrics(rankings)])
 
 
 def validation_of(train: Dataset, predict: Predict | None) -> HeldOut:
-    """It asks the question that the model is trained for."""
-    return HeldOut(next(label_splits(train, resolved(predict, train), seed=0)), TUNING_USERS)
+    """The first label fold, so that baselines are tuned for what the model is trained for."""
+    splits = label_splits(train, resolved(predict, train), seed=0)
+    return HeldOut(next(splits), TUNING_USERS)
 
 
 def tuned_baseline(baseline: Baseline, validation: HeldOut, test: HeldOut) -> dict[str, Any] | None:
     """The setting that does best on validation, fitted again on all the training data."""
     runs: dict[str, list[tuple[float, dict[str, Any]]]] = defaultdict(list)
     for settings, fit in baseline(validation.graph):
+        # Settings that differ only in their steps are checks of one run.
         run = runs[repr(settings | {"steps": None})]
         if _is_improving([score for score, _ in run]):
-            run.append(
-                (
-                    float(
-                        validation.ndcg(_ranked(validation.graph, validation.nodes, fit())).mean()
-                    ),
-                    settings,
-                )
-            )
-            log.info("  %s: validation NDCG@10 %.4f", settings, run[-1][0])
+            score = float(validation.ndcg(_ranked(validation, fit())).mean())
+            run.append((score, settings))
+            log.info("  %s: validation NDCG@10 %.4f", settings, score)
     if not runs:
         return None
-    score, best = max(chain(*runs.values()), key=lambda trial: trial[0])
+
+    best_score, best = max(chain(*runs.values()), key=lambda trial: trial[0])
     fits = [fit for settings, fit in baseline(test.graph) if settings == best]
     if not fits:
         return None
-    return {
-        "settings": best,
-        "validation": score,
-        "rankings": _ranked(test.graph, test.nodes, fits[0]()),
-    }
+    scorer = fits[0]()
+    return {"settings": best, "validation": best_score, "rankings": _ranked(test, scorer)}
 
 
 def _is_improving(scores: Sequence[float]) -> bool:
-    return len(scores) <= PATIENCE or max(scores[-PATIENCE:]) > (1 + LEAST_GAIN) * max(
-        scores[:-PATIENCE]
-    )
+    if len(scores) <= PATIENCE:
+        return True
+    return max(scores[-PATIENCE:]) > (1 + LEAST_GAIN) * max(scores[:-PATIENCE])
 
 
-def _ranked(graph: Graph, users: np.ndarray, scorer: Scorer) -> Rankings:
-    items, rankings = graph.of_kind(Kind.ITEM), []
-    batch_size = max(4_000_000 // len(items), 1)
-    for start in range(0, len(users), batch_size):
-        batch = users[start : start + batch_size]
-        for user, scores in zip(batch, np.ascontiguousarray(scorer(batch)), strict=True):
+def _ranked(held_out: HeldOut, scorer: Scorer) -> Rankings:
+    graph = held_out.graph
+    items = graph.of_kind(Kind.ITEM)
+    batch_size = max(SCORES_AT_ONCE // len(items), 1)
+    rankings = []
+    for start in range(0, len(held_out.nodes), batch_size):
+        users = held_out.nodes[start : start + batch_size]
+        all_scores = np.ascontiguousarray(scorer(users))  # [users, items]
+        for user, scores in zip(users, all_scores, strict=True):
             seen = set(graph.seen_items(user).tolist())
-            best = (
-                item
-                for item in items[strongest(scores, DEPTH + len(seen))].tolist()
-                if item not in seen
-            )
-            rankings.append([graph.nodes.own_id(item) for item in islice(best, DEPTH)])
+            best = items[strongest(scores, ITEMS_RANKED + len(seen))].tolist()
+            unseen = [item for item in best if item not in seen]
+            rankings.append([graph.nodes.own_id(item) for item in unseen[:ITEMS_RANKED]])
     return rankings
 
 
 def model_rankings(model: Recommender, users: Sequence[str], route: Route) -> Rankings:
-    answers = track(model.recommend_many(users, DEPTH, route), "users", len(users))
+    answers = track(model.recommend_many(users, ITEMS_RANKED, route), "users", len(users))
     return [[entry.item for entry in answer] for answer in answers]

@@ -1,4 +1,4 @@
-"""The results as one HTML file with its plots inside, and the hybrid's chart as a file of its own."""
+"""The results as one HTML file with its plots inside, and the hybrid's chart as an SVG file."""
 
 import base64
 import io
@@ -10,45 +10,43 @@ from matplotlib.figure import Figure
 
 from connectionmind.support.metrics import CUTOFFS
 
-OURS, BASELINE = "#2f5fd0", "#8793a6"
+OUR_COLOUR = "#2f5fd0"
+BASELINE_COLOUR = "#8793a6"
 
 
 def write_report(results: dict[str, Any], path: Path) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-    )
     plots = {"quality": _quality_plot(results)}
     if "hybrid" in results:
-        plots["shares"] = _shares_plot(
-            results["hybrid"], results["training"][0]["settings"]["budget"]
-        )
+        trained_budget = results["training"][0]["settings"]["budget"]
+        plots["shares"] = _shares_plot(results["hybrid"], trained_budget)
         plots["hybrid"] = _hybrid_plot(results["hybrid"])
     images = {name: _embedded(figure) for name, figure in plots.items()}
     if "shares" in plots:
         plots["shares"].savefig(path.with_name("hybrid.svg"), metadata={"Date": None})
-    path.write_text(
-        templates.get_template("report.html.jinja").render(results, plots=images, cutoffs=CUTOFFS),
-        encoding="utf-8",
-    )
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(loader=loader, autoescape=True)
+    template = templates.get_template("report.html.jinja")
+    path.write_text(template.render(results, plots=images, cutoffs=CUTOFFS), encoding="utf-8")
 
 
 def _quality_plot(results: dict[str, Any]) -> Figure:
-    methods, best = results["quality"]["methods"], results["quality"]["best_baseline"]
+    """Each method's NDCG@10 on the left, and its difference from the best baseline on the right."""
+    quality = results["quality"]
     figure = Figure((10, 3.6), layout="constrained")
-    level, difference = figure.subplots(1, 2, sharey=True)
-    for name, row in methods.items():
-        colour, gap = (
-            BASELINE if name in results["baseline_settings"] else OURS,
-            row["against_best_baseline"],
-        )
-        level.bar_label(level.barh(name, row["ndcg@10"], color=colour), fmt="%.4f", padding=3)
-        difference.plot([gap["low"], gap["high"]], [name, name], color=colour)
-        difference.plot(gap["mean"], name, "o", color=colour, markersize=4)
-    level.invert_yaxis()
-    level.margins(x=0.18)
-    level.set_xlabel("NDCG@10")
-    difference.axvline(0, color="black", linewidth=0.6)
-    difference.set_xlabel(f"Difference from {best}, with its 95% interval")
+    left, right = figure.subplots(1, 2, sharey=True)
+    for name, row in quality["methods"].items():
+        colour = BASELINE_COLOUR if name in results["baseline_settings"] else OUR_COLOUR
+        bar = left.barh(name, row["ndcg@10"], color=colour)
+        left.bar_label(bar, fmt="%.4f", padding=3)
+        gap = row["against_best_baseline"]
+        right.plot([gap["low"], gap["high"]], [name, name], color=colour)
+        right.plot(gap["mean"], name, "o", color=colour, markersize=4)
+    left.invert_yaxis()
+    left.margins(x=0.18)
+    left.set_xlabel("NDCG@10")
+    right.axvline(0, color="black", linewidth=0.6)
+    right.set_xlabel(f"Difference from {quality['best_baseline']}, with its 95% interval")
     return figure
 
 
@@ -56,18 +54,21 @@ def _shares_plot(rows: list[dict[str, Any]], budget: int) -> Figure:
     """Quality against time, as the policy's share of the users goes from none to all."""
     figure = Figure((7, 3.6), layout="constrained")
     axes = figure.subplots()
-    routings = (
-        ("random", "Users at random", BASELINE),
-        ("activity", "The heaviest users first", OURS),
-    )
-    for routing, label, colour in routings:
-        points = [row for row in rows if (row["routing"], row["budget"]) == (routing, budget)]
-        times, scores = ([row[name] for row in points] for name in ("mean_ms", "ndcg@10"))
+    at_budget = [row for row in rows if row["budget"] == budget]
+    at_random = [row for row in at_budget if row["routing"] == "random"]
+    by_activity = [row for row in at_budget if row["routing"] == "activity"]
+    lines = [
+        (at_random, "Users at random", BASELINE_COLOUR),
+        (by_activity, "The heaviest users first", OUR_COLOUR),
+    ]
+    for points, label, colour in lines:
+        times = [row["mean_ms"] for row in points]
+        scores = [row["ndcg@10"] for row in points]
         axes.plot(times, scores, "o-", label=label, color=colour, markersize=4)
-    for row, time, score in zip(points, times, scores, strict=True):
-        axes.annotate(
-            f"{row['share']:.0%}", (time, score), (5, -11), textcoords="offset points", color=OURS
-        )
+    for row in by_activity:
+        label = f"{row['share']:.0%}"
+        point = (row["mean_ms"], row["ndcg@10"])
+        axes.annotate(label, point, (5, -11), textcoords="offset points", color=OUR_COLOUR)
     axes.margins(0.08)
     axes.set_xlabel("Milliseconds for an explained top 10, as a mean")
     axes.set_ylabel("NDCG@10")
@@ -78,15 +79,15 @@ def _shares_plot(rows: list[dict[str, Any]], budget: int) -> Figure:
 def _hybrid_plot(rows: list[dict[str, Any]]) -> Figure:
     """A line for each share of users, through its budgets."""
     figure = Figure((10, 3.2), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
     costs = {"edges": "Edges read", "tokens": "Tokens read", "mean_ms": "Milliseconds"}
-    for axes, (cost, label) in zip(figure.subplots(1, 3, sharey=True), costs.items(), strict=True):
+    by_activity = [row for row in rows if row["routing"] == "activity"]
+    for axes, (cost, label) in zip(panels, costs.items(), strict=True):
         for share in sorted({row["share"] for row in rows}):
-            points = [
-                (r[cost], r["ndcg@10"])
-                for r in rows
-                if (r["routing"], r["share"]) == ("activity", share)
-            ]
-            axes.plot(*zip(*points, strict=True), "o-", label=f"{share:.0%}", markersize=4)
+            points = [row for row in by_activity if row["share"] == share]
+            amounts = [row[cost] for row in points]
+            scores = [row["ndcg@10"] for row in points]
+            axes.plot(amounts, scores, "o-", label=f"{share:.0%}", markersize=4)
         axes.set_xlabel(f"{label} for each user")
     figure.axes[0].set_ylabel("NDCG@10")
     figure.axes[0].legend(title="To the policy", frameon=False)

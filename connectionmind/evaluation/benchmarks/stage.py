@@ -22,8 +22,8 @@ from connectionmind.support.progress import track
 from connectionmind.training.model import Model
 from connectionmind.training.settings import Settings
 
-T = TypeVar("T")
-U = TypeVar("U")
+CaseT = TypeVar("CaseT")
+ResultT = TypeVar("ResultT")
 SEED = 0
 Results = dict[str, dict[str, Any]]
 """Figures, for each named contender."""
@@ -39,21 +39,11 @@ class StageBenchmark:
 
     @cached_property
     def model(self) -> Model:
-        """Without any optional stage. A rerun, or another task on the same data, finds it again."""
-        name = (
-            f"model-{fingerprint(*self.dataset.tables.values(), self.settings.of_plain_training())}"
-        )
+        """Without any optional stage. A rerun, or another task on the same data, reuses it."""
+        key = fingerprint(*self.dataset.tables.values(), self.settings.of_plain_training())
         train = partial(Recommender.train, self.dataset, settings=self.settings, seed=SEED)
-        model = (
-            Cache(self.out)
-            .get(
-                name,
-                train,
-                lambda trained, path: Recommender(replace(trained.model)).save(path),
-                Recommender.load,
-            )
-            .model
-        )
+        model = Cache(self.out).get(f"model-{key}", train, save_a_copy, Recommender.load).model
+        # A benchmark attaches stages to it, so it is read whole and parted from its folder.
         return replace(
             model,
             given_policy=model.other_policy,
@@ -65,47 +55,59 @@ class StageBenchmark:
     def cases(self, *columns: str) -> pl.DataFrame:
         """The test file's rows whose user the data has."""
         table = Table("cases", columns, ())
-        cases = clean_table(read_table_file(self.test, table, self.options), table, self.options)[0]
+        raw = read_table_file(self.test, table, self.options)
+        cases = clean_table(raw, table, self.options)[0]
         cases = cases.join(self.dataset.interactions, on="user", how="semi", maintain_order="left")
         if cases.is_empty():
             raise DataError(f"{self.test}: no row names a user of the training data")
         return cases
 
 
-def timed(work: Callable[[T], U], cases: Sequence[T]) -> tuple[list[U], dict[str, float]]:
+def save_a_copy(model: Recommender, folder: Path) -> None:
+    """Saving ties a model to its folder, and a cache moves that folder once it is whole."""
+    Recommender(replace(model.model)).save(folder)
+
+
+def timed(
+    work: Callable[[CaseT], ResultT], cases: Sequence[CaseT]
+) -> tuple[list[ResultT], dict[str, float]]:
     """Each case's result, and the median and 95th percentile of the milliseconds that one takes."""
-    work(cases[0])
-    results, taken = [], []
+    work(cases[0])  # The first call may compile or load something.
+    results = []
+    milliseconds = []
     for case in track(cases, "requests", len(cases)):
         started = time.perf_counter()
         results.append(work(case))
-        taken.append(1000 * (time.perf_counter() - started))
-    return results, {
-        "median ms": statistics.median(taken),
-        "p95 ms": sorted(taken)[len(taken) * 95 // 100],
+        milliseconds.append(1000 * (time.perf_counter() - started))
+    figures = {
+        "median ms": statistics.median(milliseconds),
+        "p95 ms": sorted(milliseconds)[len(milliseconds) * 95 // 100],
     }
+    return results, figures
 
 
 def path_figures(verdicts: Iterable[Sequence[bool]]) -> dict[str, float]:
     """From the audit's verdict on each path of each item."""
-    items = list(verdicts)
+    by_item = list(verdicts)
+    by_path = [is_true for of_item in by_item for is_true in of_item]
     return {
-        "with a path": statistics.fmean(map(bool, items)),
-        "paths": sum(map(len, items)),
-        "false paths": sum(not verdict for item in items for verdict in item),
+        "with a path": statistics.fmean(bool(of_item) for of_item in by_item),
+        "paths": len(by_path),
+        "false paths": sum(not is_true for is_true in by_path),
     }
 
 
 def write_results(results: Results, path: Path) -> str:
-    """Returns them as text."""
+    """Writes them as JSON, and returns them as text."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(results, indent=2), encoding="utf-8")
 
     def shown(value: object) -> str:
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
-    lines = [
-        f"{name}: {', '.join(f'{key} {shown(value)}' for key, value in row.items())}"
-        for name, row in results.items()
-    ]
-    return "\n".join([*lines, f"Wrote {path}"])
+    lines = []
+    for name, row in results.items():
+        figures = ", ".join(f"{key} {shown(value)}" for key, value in row.items())
+        lines.append(f"{name}: {figures}")
+    lines.append(f"Wrote {path}")
+    return "\n".join(lines)
