@@ -251,9 +251,11 @@ class Recommender:
             A new `Recommender`. This one goes on answering as before.
 
         Raises:
+            OptionError: The model has not been saved.
             ModelError: The folder can no longer be opened.
         """
-        assert self.model.stored
+        if self.model.stored is None:
+            raise OptionError("the model has not been saved, so it has no folder to open again")
         new = self.load(self.model.stored.folder, **self.options)
         new._answerer.take_policy_from(self._answerer)
         return new
@@ -464,6 +466,8 @@ class Recommender:
                 `recommend`, the student's answer is not given instead.
             ConnectionMindError: `recommend` would raise it for these options.
         """
+        if isinstance(users, str):
+            raise OptionError(f"expected several users, not the single text {users!r}")
         return self._answerer.recommend_many(self._state, users, k, route, options)
 
     def recommend_for_history(

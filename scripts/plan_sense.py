@@ -107,8 +107,8 @@ def main(folder: str, later: str) -> None:
         stops = stops_of(model.plan(user, time_text(time), here))
         planned.append(judge.oddities(user, [here, *stops]))
         real.append(judge.oddities(user, day))
-        first_is_right.append(stops[0] == day[1])
-        visited_shares.append(len(set(stops) & set(day[1:])) / len(set(stops)))
+        first_is_right.append(stops[:1] == day[1:2])
+        visited_shares.append(len(set(stops) & set(day[1:])) / max(len(set(stops)), 1))
 
         any_user = random.choice(users)
         any_time = time + int(random.integers(7 * DAY))

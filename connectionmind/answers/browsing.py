@@ -15,6 +15,7 @@ from connectionmind.answers.drawing import paths_svg
 from connectionmind.answers.results import HOP_COLUMNS, Hop, hop_row, nodes_on
 from connectionmind.answers.strangers import open_to_all
 from connectionmind.answers.tables import Row, Tabular
+from connectionmind.errors import OptionError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.lookup import closest, holding
 from connectionmind.graphs.names import category_of, degrees_of
@@ -133,10 +134,18 @@ def users(graph: Graph) -> list[str]:
     return list(map(graph.nodes.own_id, nodes[graph.has(nodes)].tolist()))
 
 
+def check_page(limit: int, offset: int = 0) -> None:
+    if limit < 0 or offset < 0:
+        raise OptionError(
+            f"the limit and the offset cannot be negative, as {min(limit, offset)} is"
+        )
+
+
 def search(
     graph: Graph, text: str, node_type: str | None, limit: int, offset: int, end_user: bool
 ) -> Found:
     """Whole matches first, then beginnings, then the best connected."""
+    check_page(limit, offset)
     searched = graph.nodes.searchable(node_type)
     if end_user:
         is_open = pl.lit(pl.Series(open_to_all(graph)))  # [nodes]
@@ -155,6 +164,7 @@ def search(
 def paths(
     graph: Graph, source: str, target: str, limit: int, relations: Collection[str] | None
 ) -> Connections:
+    check_page(limit)
     codes = None
     if relations is not None:
         codes = [code for name in relations for code in graph.relation_codes(name)]
@@ -168,6 +178,7 @@ def paths(
 
 def neighbours(graph: Graph, name: str, limit: int, offset: int) -> Neighbours:
     """The node, and up to `limit` of its strongest edges of each relation, after `offset`."""
+    check_page(limit, offset)
     node = graph.nodes.number(name)
     edges = graph.expand(np.array([node]), uniform_fan_out(offset + limit))
     relations = pl.DataFrame({"relation": edges.relation})

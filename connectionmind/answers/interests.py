@@ -23,6 +23,8 @@ FEWEST_GIVINGS = 3
 """The user must have given the tag so many times."""
 FEWEST_USERS = 6
 """So many people must use it: the user and five others."""
+FEWEST_AGREEING = 2
+"""A tag that one stranger alone gave to the item must not show in its reason."""
 USER = Kind.USER.value
 ITEM = Kind.ITEM.value
 
@@ -67,11 +69,31 @@ def interest_on(graph: Snapshot, user: np.int32, path: Array, interests: Array) 
             place = own_places[slot_of(own_places, targets[edge]), 1]
             if place != NONE:
                 _add_marks(marks, graph, own[place], telling[place], interests)
+    _keep_marks_that_fit(marks, graph, path[-1].target, interests)
     best = 0
     for slot in range(len(marks)):
         if marks[slot] > marks[best]:
             best = slot
     return i64(interests[best, 0] if marks[best] > 0 else NONE)
+
+
+@inner
+def _keep_marks_that_fit(marks: Array, graph: Snapshot, item: np.int32, interests: Array) -> None:
+    """If several people agree on some of the item's tags, no other tag may be named for it.
+
+    Otherwise a Brazilian singer is put down to an interest in "german", which two friends share.
+    """
+    entry = list_of(graph, item, TAGGED)
+    part = part_of(graph, entry.part)
+    fits = np.zeros(len(marks))
+    is_described = False
+    for edge in read(graph, item, entry, TAGS_TRIED, np.empty(TAGS_TRIED, np.uint64)):
+        if part.weight[edge] >= FEWEST_AGREEING:
+            is_described = True
+            fits[slot_of(interests, part.target[edge])] = 1
+    if is_described:
+        for slot in range(len(marks)):
+            marks[slot] *= fits[slot]
 
 
 @inner

@@ -160,7 +160,7 @@ def _in_order(
 ) -> tuple[pl.DataFrame, RawTable, dict[str, str]]:
     """Sorted as the options say, or else with a note if the times leave much of the order open."""
     unused = raw.cells.drop(found.values())
-    name = by_plain_name(unused.columns).get(plain_name(options.order or ""))
+    name = by_plain_name(unused.columns).get(plain_name(options.order)) if options.order else None
     if name is None or "time" not in found:
         if note := note_on_ties(log, unused):
             raw = raw.noting(note)

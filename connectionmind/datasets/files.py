@@ -11,7 +11,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -187,8 +186,9 @@ def _read_workbook(path: Path, table: Table, options: ReadOptions) -> RawTable:
     best = max(sheets, key=fitness)
     unused = [name for name in sheets if name != best]
     unused += [f"{name} (hidden)" for name in hidden]
-    notes = (f"sheets not used: {', '.join(unused)}",) if unused else ()
-    return replace(sheets[best], notes=notes)
+    if unused:
+        return sheets[best].noting(f"sheets not used: {', '.join(unused)}")
+    return sheets[best]
 
 
 def _read_sheets(path: Path) -> tuple[dict[str, pl.DataFrame], list[str]]:

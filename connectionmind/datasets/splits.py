@@ -217,7 +217,8 @@ def split_last(dataset: Dataset, count: pl.Expr | int = 1, skipped: int = 0) -> 
     log = dataset.interactions.with_row_index("row")
     log = log.sort("time", maintain_order=True).with_row_index("turn")
     pair = ["user", "item"]
-    first_rows = log.drop_nulls("time").unique(pair, keep="first", maintain_order=True)
+    # A row without a time counts as the oldest, so its item is not new at a later row.
+    first_rows = log.unique(pair, keep="first", maintain_order=True).drop_nulls("time")
     first_rows = first_rows.join(dataset.liked_pairs(), on=pair, how="semi", maintain_order="left")
 
     place = pl.int_range(pl.len()).over("user")

@@ -1,8 +1,8 @@
 """How a planner is trained."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from connectionmind.errors import OptionError
 from connectionmind.support.validation import validated
@@ -53,7 +53,7 @@ class PlanSettings:
     """The full learning rate of the supervised training."""
     preference_rate_share: PositiveFloat = 0.04
     """The learning rate of the preference training, as a share of `learning_rate`."""
-    field_dropout: NonNegativeFloat = 0.1
+    field_dropout: Annotated[float, Field(ge=0, le=1)] = 0.1
     """The chance that a field is left out of a context in supervised training."""
     lora_rank: PositiveInt = 8
     """The rank of a pretrained model's LoRA adapters."""

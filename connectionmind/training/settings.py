@@ -178,7 +178,7 @@ class Settings:
                     "the budget is one number of expansions, as in budget = 32, and not a table"
                 )
             return cls(**values)
-        except FileNotFoundError as error:
+        except (FileNotFoundError, IsADirectoryError) as error:
             raise OptionError(
                 f"{source}: no such settings file, and not one of {', '.join(presets)}"
             ) from error

@@ -341,3 +341,12 @@ def test_the_same_calls_on_the_command_line(shop, cli, tmp_path):
     )
     changes.write_text(changes.read_text().splitlines()[0])
     assert "Stored 1" in cli("post", folder, changes)[1] and not shop.users_for("toy-3")
+
+
+def test_a_single_text_and_a_negative_page_are_refused(model):
+    with pytest.raises(OptionError, match="single text"):
+        list(model.recommend_many("member-5"))
+    with pytest.raises(OptionError, match="negative"):
+        model.search("orbit", limit=-1)
+    with pytest.raises(OptionError, match="negative"):
+        model.neighbours("item:film-9", offset=-1)

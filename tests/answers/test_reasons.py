@@ -141,11 +141,15 @@ def test_a_list_names_what_it_has_not_yet_named():
 
 
 @pytest.mark.parametrize(
-    ("others", "givings", "is_named"), [(5, 3, True), (4, 3, False), (5, 2, False)]
+    ("others", "givings", "disagreeing", "is_named"),
+    [(5, 3, 0, True), (4, 3, 0, False), (5, 2, 0, False), (5, 3, 1, True), (5, 3, 2, False)],
 )
-def test_an_own_tag_is_named_only_if_it_is_common_and_often_given(others, givings, is_named):
+def test_an_own_tag_is_named_only_if_it_is_common_often_given_and_fits(
+    others, givings, disagreeing, is_named
+):
     rows = [("1", str(item), "design") for item in range(1, givings + 1)]
     rows += [(str(10 + user), "7", "design") for user in range(others)]
+    rows += [(str(10 + user), "9", "cooking") for user in range(disagreeing)]
     log = pairs("1:1,2,3 2:1,2,9 " + " ".join(f"{10 + user}:7" for user in range(others)))
     dataset = Dataset.from_frames(
         log, tags=pl.DataFrame(rows, ["user", "item", "tag"], orient="row")

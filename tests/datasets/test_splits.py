@@ -125,3 +125,15 @@ def test_leave_one_out_without_an_order_hides_one_item_of_each():
 def test_a_split_that_cannot_be_meant_is_refused(how, cause):
     with pytest.raises(OptionError, match=cause):
         split_dataset(dated(), **how)
+
+
+def test_an_item_with_an_untimed_row_is_not_new_at_a_later_one():
+    log = {"user": ["ann"] * 4, "item": list("zxyz"), "time": [None, 1, 2, 3]}
+    split = split_dataset(Dataset.from_frames(log), protocol="leave-one-out")
+    assert split.test["item"].to_list() == ["y"]
+    assert split.train.interactions["item"].to_list() == ["z", "x"]
+
+
+def test_a_column_with_no_letter_in_its_name_does_not_order_the_rows():
+    log = {"user": ["ann"] * 2, "item": ["a", "b"], "time": [1, 1], "_": ["later", "earlier"]}
+    assert Dataset.from_frames(log).interactions["item"].to_list() == ["a", "b"]

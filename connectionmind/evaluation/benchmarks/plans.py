@@ -87,7 +87,7 @@ def _mean_of_folds(by_fold: Sequence[Results]) -> Results:
     for name, figures in by_fold[0].items():
         means[name] = {}
         for figure in figures:
-            values = [fold[name][figure] for fold in by_fold if figure in fold[name]]
+            values = [fold[name][figure] for fold in by_fold if figure in fold.get(name, {})]
             means[name][figure] = sum(values) / len(values)
     return means
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from connectionmind.datasets.splits import Split
+from connectionmind.errors import OptionError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.evaluation.baselines import BASELINES, Baseline
 from connectionmind.evaluation.benchmarks.ablations import Ablations
@@ -84,10 +85,16 @@ def run_benchmark(
             and each part that was not skipped is under its own name.
 
     Raises:
-        OptionError: The settings or the rewards are not valid.
+        OptionError: `skip`, `seeds`, the settings or the rewards are not valid.
         DataError: The training data is too small, or the test pairs leave nothing to score.
         ModelError: `rectools` names a Python without RecTools, or the policy fails.
     """
+    if unknown := set(skip) - {"ablations", "hybrid", "explanations"}:
+        raise OptionError(
+            f"{min(unknown)!r} cannot be skipped; the parts are ablations, hybrid and explanations"
+        )
+    if seeds < 1:
+        raise OptionError(f"seeds must be at least 1, not {seeds}")
     out = Path(out)
     settings = Settings.of(settings, method.get("policy"))
     backend = {"backend": chat[0], "backend_model": chat[1]} if chat else {}

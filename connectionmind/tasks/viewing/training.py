@@ -241,7 +241,8 @@ class ViewingTraining:
             history = history_of[user]
             by_graph = graph_candidates(graph, history, trigger)
             items, _ = relabel(np.concatenate([by_graph, by_recall]))
-            items = items[items != trigger]
+            # In a small catalogue, even the padding slot is recalled.
+            items = items[(items != trigger) & (items >= self.vocabulary.first_item)]
             features = habits.describe(graph, history, trigger, time, items).astype(np.float16)
             candidates = Candidates(items, features, wanted=np.array([target]))
             found.append(RankingCase(candidates, history.items, trigger, time))
