@@ -1,9 +1,12 @@
-"""`reset` starts a walk, and each `step` reads some lists of its frontier. The work is in compiled functions."""
+"""A walk, one step at a time: `reset` starts it, and each `step` reads some lists of its frontier.
+
+This file keeps a walk's state. The loops that it calls are compiled, and lie in the other files.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -36,93 +39,177 @@ from connectionmind.support.structs import struct
 from connectionmind.support.wording import Wording
 
 SHORTLISTED_PLACES = 10
-"""So many places of a list are filled from the ranker's shortlist. For any more, every candidate is scored."""
-LEAD = 0.01
+"""The first places of an answer come from the shortlist. For more, every candidate is scored."""
+PUT_FORWARD_MARGIN = 0.01
+"""A candidate that the policy puts forward scores this much above the one after it."""
 NO_PLACES = np.empty(0, np.int64)
 NO_MESSAGES = np.empty(0, MESSAGE)
 NO_LISTS = Frontier(np.empty(0, ACTION), np.empty((0, FEATURE_COUNT), np.float32))
 
 
 class Ranker(Protocol):
-    """One may also have `shortlisted(walk, allowed)`, which gives the places and scores of its likeliest candidates."""
+    """Scores a walk's candidates, and says which edges their scores rest on.
+
+    A ranker may also have a method `shortlisted(walk, allowed)`. It takes a mask over the
+    candidates, and returns the places and the scores of the likeliest of those allowed.
+    """
 
     def scores(self, walk: Walk) -> Array:
-        """[candidates] logits, from `walk.evidence`."""
+        """Scores the candidates, usually from `walk.evidence`.
+
+        Args:
+            walk: The walk, which need not be over.
+
+        Returns:
+            A logit for each of `walk.items`.
+        """
         ...
 
     def support(self, walk: Walk, edges: Array) -> Array:
-        """How far each edge's candidate would fall without it. `edges` index all evidence into some candidates."""
+        """Measures what each edge adds to its candidate. The paths that add most are cited.
+
+        Args:
+            walk: The finished walk.
+            edges: The places in `walk.evidence` of all the edges into some of the candidates.
+
+        Returns:
+            For each of those edges, how far its candidate's score would fall without it.
+        """
         ...
 
 
 class Start(NamedTuple):
-    """The same for every walk of one user."""
+    """What a walk knows before it reads anything. It is the same for every walk of one user."""
 
     profile: UserProfile
+    """What is known of the user."""
     steps: Array
+    """The `STEP` records to the user's history, other own edges, similar users and attributes."""
     actions: Array
+    """The `ACTION` records of the lists of the nodes that those steps reach."""
     own_lists: Array
-    """The actions that are read at no cost."""
+    """The user's own lists of items, such as a wish list. They are read at no cost."""
     seen: Array
-    """The items that the user has any record with."""
+    """The items that the user has any interaction with."""
     popular: Array
+    """The popular items, which are candidates from the start."""
     own_venues: Array
+    """The private venues that the user regularly goes to."""
 
 
 @dataclass(frozen=True, eq=False)
 class Environment:
+    """A graph, with all that is needed to walk it and to rank the items that a walk reaches.
+
+    `Recommender.environment` gives a model's. Users and items are graph numbers here, and
+    `graph.nodes.names` has their names.
+    """
+
     graph: Graph
+    """The snapshot that walks read."""
     factors: Factors
+    """The items' ALS factors."""
     terms: Terms
+    """Each item's most telling words, tags and other attributes."""
     features: Mapping[str, Feature]
+    """The item features by name, in the order in which the ranker takes them."""
     ranker: Ranker
+    """What scores the candidates, both between rounds and at the end."""
     budget: Budget
+    """How much a walk may read."""
     wording: Wording = field(default_factory=Wording)
+    """The sentences of reasons."""
     vectors: ItemVectors = NO_VECTORS
+    """The graph language model's vector of each item, if there is such a model."""
 
     def with_budget(self, expansions: int) -> Environment:
+        """Makes a copy whose walks may read another number of lists.
+
+        Args:
+            expansions: The most lists that a walk may read, over all its rounds.
+
+        Returns:
+            The copy. Its budget has the same depth and width.
+        """
         return self.having(budget=self.budget._replace(expansions=int(expansions)))
 
     def having(self, **changes: Any) -> Environment:
-        """With another ranker, budget, wording or vectors, or another snapshot of the same stored graph."""
+        """Makes a copy with some fields changed, which shares this one's tables of items.
+
+        Args:
+            **changes: Another `ranker`, `budget`, `wording` or `vectors`, or as `graph` another
+                snapshot of the same stored graph. For any other field, use `dataclasses.replace`.
+
+        Returns:
+            The copy.
+        """
         changed = replace(self, **changes)
-        vars(changed).update(
-            tables=self.tables, has_built_in_features_only=self.has_built_in_features_only
-        )
+        # Fill in the copy's cached properties, which none of those fields affects.
+        cached = vars(changed)
+        cached["tables"] = self.tables
+        cached["has_built_in_features_only"] = self.has_built_in_features_only
         return changed
 
     def start(self, user: int) -> Start:
+        """Works out what a walk knows for free. Several walks of one user can share it.
+
+        Args:
+            user: The user's graph number.
+
+        Returns:
+            What `Walk(environment, start)` begins from.
+
+        Raises:
+            IndexError: If no user has that number.
+        """
         graph = self.graph.compiled
-        steps, history, actions, own_lists, own_venues, seen, popular = start(
-            graph, self.graph.checked_user(user)
-        )
-        profile = UserProfile(
-            self.graph,
-            self.tables,
-            user,
-            steps[:history],
-            *summarise(graph, self.tables, steps[:history]),
-        )
+        node = self.graph.checked_user(user)
+        steps, history_length, actions, own_lists, own_venues, seen, popular = start(graph, node)
+        history = steps[:history_length]
+        vectors, slots, term_weights = summarise(graph, self.tables, history)
+        profile = UserProfile(self.graph, self.tables, user, history, vectors, slots, term_weights)
         return Start(profile, steps, actions, own_lists, seen, popular, own_venues)
 
     def reset(self, user: str | int) -> Walk:
-        """A new walk, from a user's id or graph number."""
-        return Walk(
-            self,
-            self.start(self.graph.nodes.number(f"user:{user}") if isinstance(user, str) else user),
-        )
+        """Starts a new walk.
+
+        Args:
+            user: The user's id as a string, or their graph number as an integer.
+
+        Returns:
+            The walk, with the actions of its first round in `frontier`.
+
+        Raises:
+            UnknownIdError: If no user has that id.
+            IndexError: If no user has that number.
+        """
+        if isinstance(user, str):
+            user = self.graph.nodes.number(f"user:{user}")
+        return Walk(self, self.start(user))
 
     def describe(self, profile: UserProfile, items: Array) -> Array:
-        """[items, item features]"""
+        """Computes the features of some items for a user.
+
+        Args:
+            profile: The user's profile, such as `walk.profile`.
+            items: The items' graph numbers.
+
+        Returns:
+            A float32 array `[items, columns]`, with the columns of each of `features` in turn.
+
+        Raises:
+            IndexError: If the graph has no node with one of the numbers.
+            ModelError: If a feature of your own gives NaN or infinity.
+        """
         built_in = built_in_features(profile, items)
         if self.has_built_in_features_only:
             return built_in
-        columns = [
-            built_in[:, feature.first : feature.end]
-            if isinstance(feature, BuiltIn)
-            else feature(profile, items)
-            for feature in self.features.values()
-        ]
+        columns = []
+        for feature in self.features.values():
+            if isinstance(feature, BuiltIn):
+                columns.append(built_in[:, feature.first : feature.end])
+            else:
+                columns.append(feature(profile, items))
         features = np.ascontiguousarray(np.column_stack(columns), np.float32)
         if not np.isfinite(features).all():
             raise ModelError("an item feature gave something other than a finite number")
@@ -130,100 +217,141 @@ class Environment:
 
     @cached_property
     def tables(self) -> ItemTables:
+        """The items' factors and terms, in the form that only compiled code can read."""
         graph = self.graph
-        leading = graph.stats(graph.popular[:10])[:, :COUNTS].max(axis=0, initial=1)
-        factors = self.factors.whitened, float(self.factors.confidence)
-        return struct(
-            ItemTables(
-                graph.first_item,
-                *factors,
-                self.terms.slots,
-                self.terms.weights,
-                leading,
-                np.zeros(SLOTS, np.uint16),
-            )
+        counts_of_popular = graph.stats(graph.popular[:10])[:, :COUNTS]  # [10, COUNTS]
+        tables = ItemTables(
+            first_item=graph.first_item,
+            factors=self.factors.whitened,
+            confidence=float(self.factors.confidence),
+            term_slots=self.terms.slots,
+            term_weights=self.terms.weights,
+            leading=counts_of_popular.max(axis=0, initial=1),
+            workspace=np.zeros(SLOTS, np.uint16),
         )
+        return struct(tables)
 
     @cached_property
     def has_built_in_features_only(self) -> bool:
+        """Whether `features` are exactly the built-in ones, in their usual order."""
         return list(self.features.values()) == list(FEATURES.values())
 
 
 class Round(NamedTuple):
+    """The record of one call of `Walk.step`."""
+
     offered: Frontier
+    """The actions that the round offered."""
     chosen: Array
+    """The places among them of those that were read."""
     logits: Array | None
-    """The policy's, kept for distillation and for the replay. A written action has none."""
+    """The policy's logits, kept for distillation and for the replay. A written action has none."""
 
 
 class Turn(NamedTuple):
     """What a policy that writes its actions read and wrote."""
 
     prompt: str
+    """The text that the language model was given."""
     reply: str
+    """The text that it wrote."""
     fault: str | None
     """What was wrong with the reply, if the student had to choose instead."""
     draws: Any = None
+    """The tokens of both, as `policies.learning.Draws`, if the policy keeps them for training."""
 
 
 class Ranking(NamedTuple):
+    """The best candidates of a walk."""
+
     places: Array
-    """Among the walk's candidates, best first."""
+    """Their places in `walk.items`, best first."""
     chances: Array
-    """Each one's probability among those that were scored."""
+    """Each one's probability, by a softmax over the ranker's shortlist."""
 
 
 class Walk:
-    """Nothing beyond the start is read unless `step` is told to read it."""
+    """One exploration of the graph, from one user. `Environment.reset` starts it.
+
+    Each round offers some lists in `frontier`, and `step` reads up to `allowed` of them. The items
+    in those lists become candidates. Nothing beyond the start is read unless `step` is told to.
+
+    A *place* is an index into an array of the walk: into `frontier` for an action, and into
+    `items` for a candidate.
+    """
+
+    frontier: Frontier
+    """The actions that this round offers, in the order in which the fixed rule prefers them."""
 
     def __init__(self, environment: Environment, start: Start) -> None:
+        """Reads the user's own lists, and offers the first round.
+
+        Args:
+            environment: What to walk in.
+            start: What `environment.start` gave for the user.
+        """
         self.environment = environment
+        """What the walk is taken in, with its ranker and its budget."""
         self.graph = environment.graph
+        """The snapshot that the walk reads."""
         self.start = start
+        """What the walk knew for free."""
         self.profile = start.profile
+        """What is known of the user."""
         self.user = start.profile.user
+        """The user's graph number."""
         self.rounds: list[Round] = []
+        """What each round so far offered, and what was chosen."""
         self.turns: list[Turn] = []
+        """The prompts and replies so far, if the policy writes its actions."""
         self.put_forward = NO_PLACES
         """The places of the candidates that the policy wants first, in order."""
         self.steps = start.steps
-        """The edges by which the nodes of the frontier were reached."""
+        """The edges by which the nodes of the frontier were reached, as `STEP` records."""
         self.items = start.popular
-        """The candidates: every item that was reached, those that the user has seen included."""
+        """The candidates' graph numbers: every item reached, even one that the user has seen."""
         self.messages = NO_MESSAGES
-        """The edges that were read into them."""
-        self.known: dict[Any, Any] = {}
-        """What has been worked out from those, by the walk or by its ranker. Reading more empties it."""
+        """The edges that were read into the candidates, as `MESSAGE` records."""
+        self.known: dict[Hashable, Any] = {}
+        """A cache of what the walk and its ranker have worked out. Reading more empties it."""
         self.states: dict[Any, Array] = {}
         """What each language model has made of the user's history."""
         self.allowed = 0
         """How many actions of `frontier` this round may take."""
-        self._lists = NO_LISTS
+        self._lists_read = NO_LISTS
         self._waiting = start.actions
-        self._spent = 0
+        """Every action that has not been read. A round offers only the best of them."""
+        self._expansions_spent = 0
         if len(start.own_lists):
-            self._read(
-                Frontier(
-                    start.own_lists, np.zeros((len(start.own_lists), FEATURE_COUNT), np.float32)
-                )
-            )
+            no_features = np.zeros((len(start.own_lists), FEATURE_COUNT), np.float32)
+            self._read(Frontier(start.own_lists, no_features))
         self._offer()
 
     @property
     def is_over(self) -> bool:
+        """Whether the walk was stopped, or has run out of budget, rounds or lists to read."""
         return not self.allowed
 
     @property
     def action_counts(self) -> tuple[int, int]:
-        """How many actions were written, and how many of them were bad."""
+        """How many actions the policy wrote as text, and how many of those were bad."""
         return len(self.turns), sum(bool(turn.fault) for turn in self.turns)
 
     def step(self, places: Array, logits: Array | None = None) -> None:
-        """Read the lists at these places of `frontier`: `allowed` of them at most. None at all ends the walk."""
+        """Reads some lists of `frontier`, and offers the next round.
+
+        Args:
+            places: The places in `frontier` of up to `allowed` different actions. An empty list
+                ends the walk.
+            logits: The policy's logit of each action. They are only recorded, in `rounds`.
+
+        Raises:
+            OptionError: If there are too many places, or one is repeated or out of range.
+        """
         places = np.asarray(places, np.int64)
         distinct = set(places.tolist())
-        is_within = not distinct or (min(distinct) >= 0 and max(distinct) < self.frontier.size)
-        if len(places) > self.allowed or len(distinct) < len(places) or not is_within:
+        is_in_range = not distinct or (min(distinct) >= 0 and max(distinct) < self.frontier.size)
+        if len(places) > self.allowed or len(distinct) < len(places) or not is_in_range:
             raise OptionError(
                 f"this round takes up to {self.allowed} different lists of {self.frontier.size}"
             )
@@ -232,72 +360,102 @@ class Walk:
             self.allowed = 0
             return
         chosen = self.frontier.take(places)
-        self._spent += len(places)
+        self._expansions_spent += len(places)
         self._read(chosen)
         if len(self.rounds) < self.environment.budget.depth:
-            self._go_on_from(self._offered[places])
+            self._go_on_from(self._places_in_waiting[places])
         self._offer()
 
     def rank_with(self, ranker: Ranker) -> None:
-        """From now on."""
+        """Changes the ranker of this walk from now on.
+
+        Args:
+            ranker: What is to score the candidates.
+        """
         if ranker is not self.environment.ranker:
             self.environment = self.environment.having(ranker=ranker)
             self.known = {}
 
     def ranked_with(self, ranker: Ranker) -> Walk:
-        """A copy of this finished walk, whose candidates this ranker alone orders."""
+        """Copies a finished walk, to see how another ranker orders its candidates.
+
+        Args:
+            ranker: What is to score the candidates.
+
+        Returns:
+            The copy, in which the policy puts no candidate forward.
+        """
         other = copy.copy(self)
         other.put_forward = NO_PLACES
         other.rank_with(ranker)
         return other
 
     def with_messages(self, kept: Array) -> Walk:
-        """A copy of this finished walk in which only these messages reach the candidates."""
+        """Copies a finished walk with only some of its evidence.
+
+        Args:
+            kept: A mask over `messages`, or places among them in rising order.
+
+        Returns:
+            The copy. Its candidates, and the features of its lists, are unchanged.
+        """
         other = copy.copy(self)
         other.messages = self.messages[kept]
         other.known = {"lists": self.lists}
         return other
 
     def reach(self, items: Array) -> Array:
-        """Make these items candidates, with or without an edge. Returns their places among `items`."""
-        known = len(self.items)
-        self.items, places = relabel(np.concatenate([self.items, self.graph.checked(items)]))
-        if len(self.items) > known:
+        """Makes items candidates, whether or not an edge leads to them.
+
+        Args:
+            items: Their graph numbers.
+
+        Returns:
+            The place of each in `walk.items`.
+
+        Raises:
+            IndexError: If the graph has no node with one of the numbers.
+        """
+        count_before = len(self.items)
+        old_and_new = np.concatenate([self.items, self.graph.checked(items)])
+        self.items, places = relabel(old_and_new)
+        if len(self.items) > count_before:
             self.known = {"lists": self.lists}
-        return places[known:].astype(np.int64)
+        return places[count_before:].astype(np.int64)
 
     @property
     def is_new(self) -> Array:
-        """[candidates] those that the user has not seen."""
+        """A mask of the candidates that the user has not seen."""
         return ~is_among(self.items, self.start.seen)
 
     @property
     def has_path(self) -> Array:
-        """[candidates] those that an edge was read into."""
+        """A mask of the candidates that an edge was read into."""
         return np.bincount(self.messages["target"], minlength=len(self.items)) > 0
 
     @property
     def actions_read(self) -> Array:
-        return self._lists.actions
+        """The `ACTION` records of the lists that were read, in order, the user's own first."""
+        return self._lists_read.actions
 
     @property
     def lists(self) -> Frontier:
-        """Those that were read, with LIST_FEATURES."""
+        """The lists that were read. Their features are `LIST_FEATURES`, which include their fit."""
         if "lists" not in self.known:
-            actions, features = self._lists
+            actions, features = self._lists_read
             fitted = with_fit(actions, features, self.messages, self.items, self.profile.history)
             self.known["lists"] = Frontier(actions, fitted)
         return self.known["lists"]
 
     @property
     def evidence(self) -> Evidence:
+        """What a ranker is given: the lists, the candidates' features, and the edges between."""
         if "evidence" not in self.known:
             source = self.messages["source"].astype(np.int64)
             target = self.messages["target"].astype(np.int32)
+            strength = self.messages["strength"].copy()
             features = self.environment.describe(self.profile, self.items)
-            self.known["evidence"] = Evidence(
-                self.lists, source, target, self.messages["strength"].copy(), features
-            )
+            self.known["evidence"] = Evidence(self.lists, source, target, strength, features)
         return self.known["evidence"]
 
     @property
@@ -307,80 +465,115 @@ class Walk:
 
     @property
     def edges_into_items(self) -> Edges:
-        """Those of `evidence`, in its order."""
+        """The graph's own edges behind those of `evidence`, in the same order."""
         edges = self._edges_read()
         return edges.take(self.graph.kinds[edges.target] == Kind.ITEM)
 
     @property
     def scores(self) -> Array:
-        """[candidates] the ranker's."""
+        """The ranker's logit of each candidate."""
         if "scores" not in self.known:
             self.known["scores"] = self.environment.ranker.scores(self)
         return self.known["scores"]
 
     def top(self, k: int) -> Array:
-        """The places of the `k` best new candidates."""
+        """Finds the best candidates that the user has not seen.
+
+        Args:
+            k: How many to find at most.
+
+        Returns:
+            Their places in `items`, best first.
+        """
         return self.ranking(self.is_new, k).places
 
     def leading(self, count: int) -> Array:
-        """`top`, for less work: it looks no further than the ranker's shortlist, and so may give fewer."""
+        """Does what `top` does for less work, by looking no further than the ranker's shortlist.
+
+        Args:
+            count: How many to find at most. The shortlist may hold fewer.
+
+        Returns:
+            Their places in `items`, best first.
+        """
         places, scores = self._shortlisted(self.is_new)
         return places[strongest(scores, count)]
 
     def ranking(self, allowed: Array, k: int) -> Ranking:
-        """The best `k` of the candidates that the mask allows. A longer list begins with the shorter one."""
+        """Ranks some of the candidates. A longer ranking always begins with a shorter one.
+
+        Args:
+            allowed: A mask of the candidates that may be ranked.
+            k: How many to rank at most.
+
+        Returns:
+            The best of them, with their probabilities.
+        """
         places, scores = self._shortlisted(allowed)
-        is_whole = k <= SHORTLISTED_PLACES or len(places) == np.count_nonzero(allowed)
-        best = strongest(scores, k if is_whole else SHORTLISTED_PLACES)
+        shortlist_suffices = k <= SHORTLISTED_PLACES or len(places) == np.count_nonzero(allowed)
+        best = strongest(scores, k if shortlist_suffices else SHORTLISTED_PLACES)
+        # chance = exp(score - highest) / Σ exp(score - highest) over the shortlist
         highest = scores[best[0]] if len(best) else 0
         odds = np.exp(scores - highest, dtype=np.float64)
-        if is_whole:
+        if shortlist_suffices:
             return Ranking(places[best], odds[best] / odds.sum())
+
+        # The later places are filled from all the candidates that are left.
         is_left = allowed.copy()
         is_left[places[best]] = False
-        rest = np.flatnonzero(is_left)
-        rest = rest[strongest(self.scores[rest], k - len(best))]
-        # One that the shortlist missed may score above those before it, and a list's scores must fall.
-        odds_of_rest = np.minimum(
-            np.exp(self.scores[rest] - highest, dtype=np.float64), odds[best[-1]]
-        )
-        return Ranking(
-            np.append(places[best], rest), np.append(odds[best], odds_of_rest) / odds.sum()
-        )
+        left = np.flatnonzero(is_left)
+        rest = left[strongest(self.scores[left], k - len(best))]
+        odds_of_rest = np.exp(self.scores[rest] - highest, dtype=np.float64)
+        # One that the shortlist missed may score above those before it, but chances must not rise.
+        odds_of_rest = np.minimum(odds_of_rest, odds[best[-1]])
+        chances = np.append(odds[best], odds_of_rest) / odds.sum()
+        return Ranking(np.append(places[best], rest), chances)
 
     def chance(self, place: int, allowed: Array) -> float:
-        """The probability of one candidate, as `ranking` would give it."""
-        scores = self._shortlisted(allowed)[1]
-        (own,) = self._shortlisted(np.arange(len(allowed)) == place)[1]
-        return min(
-            float(
-                np.exp(own - scores.max()) / np.exp(scores - scores.max(), dtype=np.float64).sum()
-            ),
-            1.0,
-        )
+        """Gives one candidate's probability, on the same scale as `ranking` does.
+
+        Args:
+            place: The candidate's place in `items`.
+            allowed: A mask of the candidates that it competes with.
+
+        Returns:
+            A number from 0 to 1.
+        """
+        _, scores = self._shortlisted(allowed)
+        _, (own_score,) = self._shortlisted(np.arange(len(allowed)) == place)
+        highest = scores.max()
+        own_odds = np.exp(own_score - highest)
+        total_odds = np.exp(scores - highest, dtype=np.float64).sum()
+        return min(float(own_odds / total_odds), 1.0)
 
     def _shortlisted(self, allowed: Array) -> tuple[Array, Array]:
-        """Places and scores. The candidates that were put forward lie just above the best other one."""
+        """The places and scores of the allowed candidates that are worth ranking."""
         ranker = self.environment.ranker
         if hasattr(ranker, "shortlisted"):
             places, scores = ranker.shortlisted(self, allowed)
         else:
             places = np.flatnonzero(allowed)
             scores = np.asarray(self.scores)[places]
-        if len(self.put_forward) and len(forward := self.put_forward[allowed[self.put_forward]]):
-            lifted = scores.max() + LEAD * np.arange(len(forward), 0, -1)
-            others = ~np.isin(places, forward)
-            return np.append(forward, places[others]), np.append(lifted, scores[others])
-        return places, scores
+        if not len(self.put_forward):
+            return places, scores
+
+        # Those that the policy put forward score just above all others, in the policy's order.
+        forward = self.put_forward[allowed[self.put_forward]]
+        if not len(forward):
+            return places, scores
+        lifted = scores.max() + PUT_FORWARD_MARGIN * np.arange(len(forward), 0, -1)
+        is_other = ~np.isin(places, forward)
+        return np.append(forward, places[is_other]), np.append(lifted, scores[is_other])
 
     def _read(self, lists: Frontier) -> None:
-        first_new = self._lists.size
-        self._lists = Frontier.join([self._lists, lists]) if first_new else lists
+        """Adds the items of these lists to the candidates, and their edges to the messages."""
+        first_new = self._lists_read.size
+        self._lists_read = Frontier.join([self._lists_read, lists]) if first_new else lists
         self.items, self.messages = read_lists(
             self.graph.compiled,
             np.int32(self.user),
             self.start.own_venues,
-            self._lists.actions,
+            self._lists_read.actions,
             first_new,
             self.environment.budget.width,
             self.items,
@@ -389,13 +582,15 @@ class Walk:
         self.known = {}
 
     def _edges_read(self) -> Edges:
-        widths = np.full(self._lists.size, self.environment.budget.width)
-        edges = self.graph.read(self._lists.node, self._lists.relation, widths)[1]
-        return edges.take(
-            (edges.target != self.user) & ~off_limits(self.graph, self.user, edges.target)
-        )
+        """Reads the same lists again for their whole edges, which `messages` does not keep."""
+        lists = self._lists_read
+        widths = np.full(lists.size, self.environment.budget.width)
+        _, edges = self.graph.read(lists.node, lists.relation, widths)
+        is_off_limits = off_limits(self.graph, self.user, edges.target)
+        return edges.take((edges.target != self.user) & ~is_off_limits)
 
     def _go_on_from(self, read: Array) -> None:
+        """Replaces the waiting actions that were `read` with those of the best nodes reached."""
         places, scores = self._shortlisted(self.is_new)
         self.steps, self._waiting = go_on(
             self.graph.compiled,
@@ -409,19 +604,19 @@ class Walk:
         )
 
     def _offer(self) -> None:
-        """Sets `frontier`, the actions that this round offers, and `allowed`."""
-        budget = self.environment.budget
-        history = len(self.profile.history)
-        self._offered, actions, features, self.allowed = next_round(
+        """Sets `frontier` and `allowed` for the next round."""
+        has_choice = True
+        self._places_in_waiting, actions, features, self.allowed = next_round(
             self.graph.compiled,
             self.steps,
-            history,
+            len(self.profile.history),
             self._waiting,
-            budget,
-            self._spent,
+            self.environment.budget,
+            self._expansions_spent,
             len(self.rounds),
-            True,
+            has_choice,
         )
         self.frontier = Frontier(actions, features)
         if self.rounds and self.allowed:
-            add_earlier_rounds(actions, features, *self.lists, len(self.graph.relations))
+            lists, list_features = self.lists
+            add_earlier_rounds(actions, features, lists, list_features, len(self.graph.relations))

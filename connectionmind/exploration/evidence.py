@@ -21,11 +21,18 @@ from connectionmind.support.arrays import (
 from connectionmind.support.compiled import Array, compiled, inner
 
 LIST_FEATURES = (*ACTION_FEATURES, "fit", "ridge_of_users", "ridge")
-"""The last three are known only once a list has been read. `ridge_of_users` weighs the `interacted` lists alone."""
+"""The last three are known only once a list has been read.
+
+`fit` says how many of its items the user likes. The other two are its weight in a regression of
+the user's likes on the lists: on the `interacted` lists alone, and on all of them.
+"""
 RIDGE_OF_USERS = FIT + 1
 RIDGE = FIT + 2
+LIST_FEATURE_COUNT = len(LIST_FEATURES)
 USUAL_CANDIDATES = 1024
+"""About how many items a walk reaches. The hash table of candidates starts with room for them."""
 RIDGE_PENALTY = 0.4
+"""For each edge that the lists have on average."""
 RIDGE_ITERATIONS = 6
 MESSAGE = np.dtype(
     [
@@ -40,18 +47,18 @@ MESSAGE = np.dtype(
 
 
 class Evidence(NamedTuple):
-    """A bipartite graph from lists to candidates."""
+    """A bipartite graph from the lists that a walk has read to its candidates."""
 
     lists: Frontier
-    """With LIST_FEATURES."""
+    """The lists that were read, with the features that `LIST_FEATURES` names."""
     source: Array
-    """[edges] the list, in rising order."""
+    """For each edge, the place of its list in `lists`. The edges are sorted by this."""
     target: Array
-    """[edges] the candidate."""
+    """For each edge, the place of its candidate in `walk.items`."""
     strength: Array
-    """[edges] divided by the best of its list."""
+    """For each edge, its strength divided by the best strength of its list."""
     features: Array
-    """[candidates, item features]"""
+    """The item features, with a row for each candidate."""
 
 
 @compiled
@@ -72,42 +79,47 @@ def read_lists(
     item_count = len(known_items)
     for place in range(item_count):
         items[place] = known_items[place]
-    table = new_table(i64(0))
-    count = len(known_messages)
-    for number in range(count):
+    message_count = len(known_messages)
+    for number in range(message_count):
         messages[number] = known_messages[number]
 
-    found = np.empty(width, np.uint64)
+    table = new_table(i64(0))  # from a candidate to its place; it is filled below
+    edge_buffer = np.empty(width, np.uint64)
     flags = graph.flags
     for number in range(first_new, len(lists)):
-        # Lists overlap, so a table for all their edges would stay empty.
-        if number == first_new or len(table) < 2 * (item_count + width):
-            table = table_with(items[:item_count], max(2 * (item_count + width), USUAL_CANDIDATES))
-        entry = list_of(graph, lists[number].node, lists[number].relation)
+        # The table grows as needed. Lists overlap, so room for all edges would be mostly unused.
+        slots_needed = 2 * (item_count + width)
+        if number == first_new or len(table) < slots_needed:
+            table = table_with(items[:item_count], max(slots_needed, USUAL_CANDIDATES))
+
+        node = lists[number].node
+        entry = list_of(graph, node, lists[number].relation)
         part = part_of(graph, entry.part)
-        targets, strengths = part.target, part.strength
-        best = f32(0)
-        for edge in read(graph, lists[number].node, entry, width, found):
+        targets = part.target
+        strengths = part.strength
+        best_strength = f32(0)
+        for edge in read(graph, node, entry, width, edge_buffer):
             target = targets[edge]
             target_flags = flags[np.uint32(target)]
             if target == user or is_off_limits(target, target_flags, own_venues):
                 continue
-            best = max(best, strengths[edge])
+            best_strength = max(best_strength, strengths[edge])
             if target_flags & IS_ITEM:
                 place = place_in(table, items, item_count, target)
-                item_count += place == item_count
-                message = messages[np.uint64(count)]
+                is_new_item = place == item_count
+                item_count += is_new_item
+                message = messages[np.uint64(message_count)]
                 message.source = number
                 message.target = place
-                message.strength = strengths[edge] / best
+                message.strength = strengths[edge] / best_strength
                 message.offset = edge - np.uint64(entry.start)
-                count += 1
-    return items[:item_count], messages[:count]
+                message_count += 1
+    return items[:item_count], messages[:message_count]
 
 
 @compiled
 def with_fit(lists: Array, features: Array, messages: Array, items: Array, history: Array) -> Array:
-    """[lists, LIST_FEATURES]: their features, and how well each one's items account for the `history` of steps."""
+    """[lists, LIST_FEATURES] their features, and how well their items match the user's history."""
     liked = new_table(4 * len(history))
     for number in range(len(history)):
         liked[slot_of(liked, history[number].target), 0] = history[number].target
@@ -115,16 +127,18 @@ def with_fit(lists: Array, features: Array, messages: Array, items: Array, histo
     for place in range(len(items)):
         is_liked[place] = liked[slot_of(liked, items[place]), 0] != NONE
 
+    # The messages as compressed rows: list n holds targets[starts[n] : starts[n + 1]].
     starts = np.zeros(len(lists) + 1, np.uint32)
     targets = np.empty(len(messages), np.uint32)
     for number in range(len(messages)):
         targets[number] = messages[number].target
         starts[messages[number].source + np.uint32(1)] = number + 1
+    # A list without messages ends where it starts.
     for number in range(len(lists)):
         starts[number + 1] = max(starts[number], starts[number + 1])
 
-    fitted = np.empty((len(lists), RIDGE + 1), f32)
-    hits = np.empty(len(lists))
+    fitted = np.empty((len(lists), LIST_FEATURE_COUNT), f32)
+    hits = np.empty(len(lists))  # how many of each list's items the user likes
     is_of_user = np.empty(len(lists), np.bool_)
     has_items = np.empty(len(lists), np.bool_)
     for number in range(len(lists)):
@@ -132,9 +146,11 @@ def with_fit(lists: Array, features: Array, messages: Array, items: Array, histo
             fitted[number, column] = features[number, column]
         length = starts[number + 1] - starts[number]
         hits[number] = _sum_over(is_liked, targets, starts[number], starts[number + 1])
+        # The 3 keeps a very short list from fitting perfectly by chance.
         fitted[number, FIT] = np.sqrt(hits[number] / (length + 3))
         is_of_user[number] = lists[number].relation == INTERACTED
         has_items[number] = length > 0
+
     for column, chosen in ((RIDGE_OF_USERS, is_of_user), (RIDGE, has_items)):
         weights = ridge(starts, targets, hits, chosen, len(items))
         for number in range(len(lists)):
@@ -145,30 +161,33 @@ def with_fit(lists: Array, features: Array, messages: Array, items: Array, histo
 
 @compiled
 def ridge(starts: Array, targets: Array, hits: Array, chosen: Array, candidates: int) -> Array:
-    """Weights w on the chosen lists that minimise |liked - Xᵀw|² + penalty·|w|², by conjugate gradients.
+    """Weights w on the chosen lists that minimise |liked - Xᵀw|² + penalty·|w|².
 
-    This is EASE confined to one walk: lists that repeat each other share their weight. List n holds
-    targets[starts[n] : starts[n + 1]], and `hits` is X·liked. The penalty grows with the lists' mean length.
+    This is EASE confined to one walk: lists that repeat each other share their weight.
+    X is [lists, candidates], and its row n has ones at targets[starts[n] : starts[n + 1]].
+    `hits` is X·liked. Conjugate gradients solve (X Xᵀ + penalty·I) w = hits.
     """
     weights = np.zeros(len(chosen))
     residual = np.zeros(len(chosen))
     direction = np.zeros(len(chosen))
     product = np.zeros(len(chosen))
     spread = np.empty(candidates, f32)
-    error = 0.0
-    edges = rows = 0
+    error = 0.0  # |residual|²
+    edge_count = 0
+    list_count = 0
     for row in range(len(chosen)):
         if chosen[row]:
-            residual[row] = direction[row] = hits[row]
+            residual[row] = hits[row]
+            direction[row] = hits[row]
             error += hits[row] ** 2
-            edges += starts[row + 1] - starts[row]
-            rows += 1
-    penalty = RIDGE_PENALTY * edges / max(rows, 1) + 1
+            edge_count += starts[row + 1] - starts[row]
+            list_count += 1
+    penalty = RIDGE_PENALTY * edge_count / max(list_count, 1) + 1
 
     for _ in range(RIDGE_ITERATIONS):
         if error < 1e-9:
             break
-        # product = (X Xᵀ + penalty·I) · direction
+        # spread = Xᵀ · direction
         for place in range(candidates):
             spread[place] = 0
         for row in range(len(chosen)):
@@ -176,13 +195,12 @@ def ridge(starts: Array, targets: Array, hits: Array, chosen: Array, candidates:
                 amount = f32(direction[row])
                 for edge in range(starts[row], starts[row + 1]):
                     spread[targets[edge]] += amount
+        # product = X · spread + penalty · direction
         curvature = 0.0
         for row in range(len(chosen)):
             if chosen[row]:
-                product[row] = (
-                    _sum_over(spread, targets, starts[row], starts[row + 1])
-                    + penalty * direction[row]
-                )
+                overlap = _sum_over(spread, targets, starts[row], starts[row + 1])
+                product[row] = overlap + penalty * direction[row]
                 curvature += direction[row] * product[row]
 
         step = error / curvature

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 TOLERANCE = 1e-3
-MOST_STEPS = 24
+"""A user's vector is solved once the residual has shrunk to this share of its first length."""
+MOST_ITERATIONS = 24
 MOST_USERS_FITTED = 2_000_000
-"""The heaviest. Each has a vector while the items' are fitted, and these already take a gigabyte."""
+"""Only the heaviest users are fitted. The vectors of this many already take a gigabyte."""
 
 
 @dataclass(frozen=True)
@@ -41,21 +42,26 @@ def like_matrix(graph: Graph, users: Array | None = None) -> csr_matrix:
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """Implicit-feedback ALS without user vectors: a user's is solved from their history when asked."""
+    """Implicit-feedback ALS. Only items' factors are kept; a user's are solved when needed."""
 
     whitened: Array
-    """[items + 1, width] Y·(YᵀY + λI)^-½, which leaves only the user's own items in their normal equations.
+    """[items + 1, width] Y·(YᵀY + λI)^-½, where Y holds the items' factors.
 
-    The last row is zero, and stands for any item that is newer."""
+    Whitening turns the sum over all items in a user's normal equations into I, which leaves only
+    the user's own items to add. The last row is zero, and stands for any newer item.
+    """
     confidence: float
+    """A like weighs 1 + confidence · strength, where any other pair of user and item weighs 1."""
 
     @classmethod
     def fit(cls, graph: Graph, settings: FactorSettings, seed: int) -> Factors:
-        items = np.pad(_item_factors(graph, settings, seed), ((0, 1), (0, 0))).astype(np.float64)
-        values, vectors = np.linalg.eigh(
-            items.T @ items + settings.regularisation * np.eye(settings.width)
-        )
-        return cls((items @ (vectors / np.sqrt(values))).astype(np.float32), settings.confidence)
+        factors = _item_factors(graph, settings, seed)  # [items, width]
+        factors = np.pad(factors, ((0, 1), (0, 0))).astype(np.float64)  # [items + 1, width]
+        gram = factors.T @ factors + settings.regularisation * np.eye(settings.width)
+        # gram = V Λ Vᵀ, so V Λ^-½ whitens.
+        eigenvalues, eigenvectors = np.linalg.eigh(gram)
+        whitened = factors @ (eigenvectors / np.sqrt(eigenvalues))
+        return cls(whitened.astype(np.float32), settings.confidence)
 
     def of(self, rows: Array) -> Array:
         return self.whitened.take(rows, axis=0, mode="clip")
@@ -66,6 +72,7 @@ class Factors:
 
 @inner
 def gathered(factors: Array, rows: Array) -> Array:
+    """factors[rows]"""
     vectors = np.empty((len(rows), factors.shape[1]), f32)
     for number in range(len(rows)):
         row = np.uint64(rows[number])
@@ -76,6 +83,7 @@ def gathered(factors: Array, rows: Array) -> Array:
 
 @inner
 def dot(left: Array, left_row: int, right: Array, right_row: int) -> np.float32:
+    """left[left_row] · right[right_row]"""
     total = f32(0)
     for factor in range(left.shape[1]):
         total += left[np.uint64(left_row), factor] * right[np.uint64(right_row), factor]
@@ -84,27 +92,29 @@ def dot(left: Array, left_row: int, right: Array, right_row: int) -> np.float32:
 
 @compiled
 def user_vector(vectors: Array, strengths: Array, confidence: float) -> Array:
-    """With Z the history's vectors and E their extra confidence, the x of (I + ZᵀEZ) x = Zᵀ (1 + e).
+    """[width] the x that solves ALS's normal equations for one user: (I + ZᵀEZ) x = Zᵀ (1 + e).
 
-    By conjugate gradients. The vectors are whitened, so the matrix is near I and a few steps do.
+    Z is `vectors`, [history, width]. e = confidence · strengths, and E = diag(e).
+    The vectors are whitened, so the matrix is near I and conjugate gradients need few iterations.
     """
     width = vectors.shape[1]
     solution = np.zeros(width, f32)
     residual = np.zeros(width, f32)
-    direction = np.empty((1, width), f32)
+    direction = np.empty((1, width), f32)  # a matrix of one row, for `dot`
     product = np.empty(width, f32)
+    # From x = 0, the residual is Zᵀ (1 + e).
     for item in range(len(vectors)):
         amount = f32(1 + confidence * strengths[item])
         for factor in range(width):
             residual[factor] += amount * vectors[item, factor]
-    error = f32(0)
+    error = f32(0)  # |residual|²
     for factor in range(width):
         direction[0, factor] = residual[factor]
         error += residual[factor] * residual[factor]
 
-    enough = TOLERANCE**2 * error
-    for _ in range(MOST_STEPS):
-        if error <= enough:
+    small_enough = TOLERANCE**2 * error
+    for _ in range(MOST_ITERATIONS):
+        if error <= small_enough:
             break
         # product = (I + ZᵀEZ) · direction
         for factor in range(width):
@@ -135,7 +145,8 @@ def _item_factors(graph: Graph, settings: FactorSettings, seed: int) -> Array:
 
     release_freed(len(graph.stored.target))
     users = graph.of_kind(Kind.USER)
-    likes = like_matrix(graph, np.sort(users[strongest(graph.degrees(users), MOST_USERS_FITTED)]))
+    heaviest = users[strongest(graph.degrees(users), MOST_USERS_FITTED)]
+    likes = like_matrix(graph, np.sort(heaviest))
     likes.data = 1 + settings.confidence * likes.data
     release_freed(likes.nnz)
     with threadpool_limits(1, "blas"):

@@ -1,4 +1,7 @@
-"""The frontier: each (node, relation) list that a walk could read next is one action, with a row of features."""
+"""The frontier: the (node, relation) lists that a walk could read next.
+
+Each list is one action, with a row of features from which a policy chooses.
+"""
 
 from __future__ import annotations
 
@@ -26,20 +29,15 @@ STEP = np.dtype(
         ("target", np.int32),
         ("weight", f32),
         ("strength", f32),
-        (
-            "affinity",
-            f32,
-        ),  # a user's cosine, an attribute's share of the history, or a found item's probability
-        (
-            "parent",
-            np.int32,
-        ),  # the step by which its source was reached; NONE for the user's own edges
-        (
-            "position",
-            np.int32,
-        ),  # among the nodes that were reached in the same manner, from 0 for the best
+        # How close the target is to the user: an own item's recency, another user's cosine, an
+        # attribute's share of the history, or a candidate's odds against the best one.
+        ("affinity", f32),
+        # The step by which the source was reached, or NONE if the source is the user.
+        ("parent", np.int32),
+        # The target's rank among the nodes that were reached in the same manner, from 0.
+        ("position", np.int32),
         ("relation", np.int16),
-        ("hops", np.int16),
+        ("hops", np.int16),  # from the user to the target
     ],
     align=True,
 )
@@ -47,147 +45,174 @@ STEP = np.dtype(
 ACTION = np.dtype(
     [
         ("node", np.int32),
-        ("step", np.int32),  # by which the node was reached
-        ("kind", np.int32),
-        ("length", f32),
-        ("best", f32),
-        ("prior", f32),
+        ("step", np.int32),  # the step by which the node was reached
+        ("kind", np.int32),  # the node's type
+        ("length", f32),  # the number of edges in the list
+        ("best", f32),  # the strength of its first edge
+        ("prior", f32),  # the fixed rule's logit
         ("relation", np.int16),
-        ("arrival", np.int16),  # the relation of that step
-        ("hops", np.int16),
-        (
-            "is_detour",
-            np.bool_,
-        ),  # a list of users or attributes, from which only a later round can reach an item
-        ("unused", np.uint8),
+        ("arrival", np.int16),  # the relation of the node's step
+        ("hops", np.int16),  # from the user to the node
+        # A detour lists users or attributes, so only a later round can reach an item from it.
+        ("is_detour", np.bool_),
+        ("unused", np.uint8),  # padding
     ],
     align=True,
 )
+"""One node's list of neighbours by one relation, as far as it is known without reading it."""
 ACTION_FEATURES = (
-    # Of the node's step. Age counts back from the user's latest item.
+    # Of the node and its step. Age counts back from the user's latest item.
     "position", "strength", "affinity", "age", "degree", "hops",
-    # Of the list: its length, its best strength, and whether it holds items. Then the length of the user's history.
-    "length", "best", "lists_items", "history",
-    # Of earlier rounds: how many lists of this relation they read, and how well those matched the history.
+    # Of the list: its length, its best strength, and whether it holds items.
+    "length", "best", "lists_items",
+    # Of the user: the length of their history.
+    "history",
+    # Of earlier rounds: how many lists of this relation they read, and the mean fit of those.
     "relation_read", "relation_fit",
 )  # fmt: skip
-"""All lie from 0 to 1."""
+"""The names of the columns of `Frontier.features`. Every feature lies from 0 to 1."""
 FEATURE_COUNT = len(ACTION_FEATURES)
-(
-    POSITION,
-    STRENGTH,
-    AFFINITY,
-    AGE,
-    DEGREE,
-    HOPS,
-    LENGTH,
-    BEST,
-    LISTS_ITEMS,
-    HISTORY,
-    RELATION_READ,
-    RELATION_FIT,
-) = range(FEATURE_COUNT)
+POSITION = ACTION_FEATURES.index("position")
+STRENGTH = ACTION_FEATURES.index("strength")
+AFFINITY = ACTION_FEATURES.index("affinity")
+AGE = ACTION_FEATURES.index("age")
+DEGREE = ACTION_FEATURES.index("degree")
+HOPS = ACTION_FEATURES.index("hops")
+LENGTH = ACTION_FEATURES.index("length")
+BEST = ACTION_FEATURES.index("best")
+LISTS_ITEMS = ACTION_FEATURES.index("lists_items")
+HISTORY_LENGTH = ACTION_FEATURES.index("history")
+RELATION_READ = ACTION_FEATURES.index("relation_read")
+RELATION_FIT = ACTION_FEATURES.index("relation_fit")
 FIT = FEATURE_COUNT
 """The first column that a list gains once it has been read."""
 LOG_COUNT_RANGE = 6
+"""A count's feature reaches 1 where log(1 + count) reaches this, at about 400."""
 DETOUR_COST = 2.5
+"""What the fixed rule takes off the logit of a detour."""
 
 
 class Frontier(NamedTuple):
-    """Each property is an array with an entry for each action."""
+    """Some lists of the graph, each of which is one action: a node and a relation to follow.
+
+    `walk.frontier` holds those that a round offers. Every array has an entry for each action.
+    """
 
     actions: Array
+    """The actions, as `ACTION` records. The properties give their fields."""
     features: Array
-    """[actions, ACTION_FEATURES]"""
+    """A row for each action, with the columns that `ACTION_FEATURES` names."""
 
     @property
     def size(self) -> int:
+        """The number of actions."""
         return len(self.actions)
 
     @property
     def node(self) -> Array:
+        """The graph number of the node whose neighbours are listed."""
         return self.actions["node"]
 
     @property
     def relation(self) -> Array:
+        """The relation that the list follows, as an index into `graph.relations`."""
         return self.actions["relation"]
 
     @property
     def kind(self) -> Array:
+        """The node's type, as an index into `graph.types`."""
         return self.actions["kind"]
 
     @property
     def arrival(self) -> Array:
-        """The relation by which the node was reached."""
+        """The relation by which the node was reached, as an index into `graph.relations`."""
         return self.actions["arrival"]
 
     @property
     def hops(self) -> Array:
+        """The number of hops from the user to the node."""
         return self.actions["hops"]
 
     @property
     def prior(self) -> Array:
-        """The logits of the fixed rule: the first of each relation, with a handicap for detours."""
+        """The fixed rule's logits. It prefers each relation's first nodes, and avoids detours."""
         return self.actions["prior"].copy()
 
     @property
     def is_detour(self) -> Array:
+        """Whether the list holds users or attributes, and no items."""
         return self.actions["is_detour"]
 
     def take(self, places: Array) -> Frontier:
+        """Selects some of the actions.
+
+        Args:
+            places: Their indices.
+
+        Returns:
+            Those actions with their features, in the order given.
+        """
         return Frontier(self.actions.take(places), self.features.take(places, axis=0))
 
     @classmethod
     def join(cls, parts: Sequence[Frontier]) -> Frontier:
-        return cls(
-            joined([part.actions for part in parts]),
-            np.concatenate([part.features for part in parts]),
-        )
+        """Concatenates frontiers.
+
+        Args:
+            parts: One or more frontiers with the same columns of features.
+
+        Returns:
+            All their actions, in order.
+        """
+        actions = _concatenate_records([part.actions for part in parts])
+        features = np.concatenate([part.features for part in parts])
+        return cls(actions, features)
 
 
-def joined(records: Sequence[Array]) -> Array:
-    """np.concatenate would compare the fields of every pair, and copy one field at a time."""
+def _concatenate_records(records: Sequence[Array]) -> Array:
+    """As bytes, because np.concatenate compares the records' fields and copies one at a time."""
     return np.concatenate([each.view(np.uint8) for each in records]).view(records[0].dtype)
 
 
 def count_of(feature: Array) -> Array:
-    """The inverse of `counted`."""
+    """The inverse of `count_feature`."""
     return np.expm1(LOG_COUNT_RANGE * feature)
 
 
 @inner
-def counted(count: np.float32) -> np.float32:
+def count_feature(count: np.float32) -> np.float32:
+    """From 0 for none to 1 for about 400, on a logarithmic scale."""
     return min(log(count + f32(1)) / f32(LOG_COUNT_RANGE), f32(1))
 
 
 @inner
-def scaled(strength: np.float32) -> np.float32:
-    """From 0 at a thousandth to 1 at about seven."""
+def strength_feature(strength: np.float32) -> np.float32:
+    """From about 0 for no strength to 1 for a strength of about 7, on a logarithmic scale."""
     return min((log(strength + f32(1e-3)) + f32(7)) / f32(9), f32(1))
 
 
 @compiled
 def actions_of(graph: Snapshot, steps: Array, opened: Array) -> Array:
-    """An action for each list of the nodes of the `opened` steps. A list's length and best strength come free."""
+    """An action for each list of each node that the steps at the places `opened` lead to."""
     room = 0
     for number in opened:
         room += record_of(graph, steps[number].target).list_count
     actions = np.empty(room, ACTION)
-    relations_off, kinds = graph.relations_off, graph.kinds
+    relations_off = graph.relations_off
+    kinds = graph.kinds
     count = 0
     for number in opened:
         step = steps[number]
-        prior = -f32(LOG_COUNT_RANGE) * counted(f32(step.position))
-        # The start already holds the users and attributes of the user's own items.
+        # prior = -log(1 + position), down to -LOG_COUNT_RANGE
+        prior = -f32(LOG_COUNT_RANGE) * count_feature(f32(step.position))
         is_own_item = step.relation == INTERACTED and step.hops == 1
         lists = lists_of(graph, step.target)
         for place in range(len(lists)):
             entry = lists[place]
-            if (
-                entry.relation == SEEN
-                or relations_off[entry.relation]
-                or (is_own_item and not entry.holds_items)
-            ):
+            if entry.relation == SEEN or relations_off[entry.relation]:
+                continue
+            # The start already holds the users and attributes of the user's own items.
+            if is_own_item and not entry.holds_items:
                 continue
             action = actions[count]
             action.node = step.target
@@ -207,11 +232,16 @@ def actions_of(graph: Snapshot, steps: Array, opened: Array) -> Array:
 
 @compiled
 def offer(
-    graph: Snapshot, steps: Array, history: int, waiting: Array, most: int, detours_below: int
+    graph: Snapshot,
+    steps: Array,
+    history_length: int,
+    waiting: Array,
+    most: int,
+    detours_below: int,
 ) -> tuple[Array, Array, Array]:
-    """The `most` waiting actions that the rule likes best: their places, the actions, and their features.
+    """The `most` waiting actions that the rule likes best: their places, records and features.
 
-    A detour is offered only if its node lies under `detours_below` hops away. The first `history` steps are the user's.
+    A detour is offered only if its node lies fewer than `detours_below` hops from the user.
     """
     priors = np.empty(len(waiting))
     useful = np.empty(len(waiting), np.int64)
@@ -219,59 +249,64 @@ def offer(
     for place in range(len(waiting)):
         useful[count] = place
         priors[count] = waiting[place].prior
-        count += (not waiting[place].is_detour) | (waiting[place].hops < detours_below)
+        is_useful = (not waiting[place].is_detour) | (waiting[place].hops < detours_below)
+        count += is_useful  # keeps it without a branch; see support/compiled.py
     places = strongest_few(priors[:count], most)
 
     actions = np.empty(len(places), ACTION)
-    amounts = np.zeros(
-        (FEATURE_COUNT, len(places)), f32
-    )  # a feature to a row, so that the logarithms use vectors
+    # [features, actions]: with a feature in each row, its logarithms can use vector instructions.
+    by_feature = np.zeros((FEATURE_COUNT, len(places)), f32)
+    span = graph.span if history_length else 0.0
     for number in range(len(places)):
+        # From a place among the useful actions to one among all that are waiting.
         places[number] = useful[places[number]]
-        actions[number] = action = waiting[places[number]]
+        action = waiting[places[number]]
+        actions[number] = action
         step = steps[action.step]
-        amounts[POSITION, number] = step.position
-        amounts[STRENGTH, number] = step.strength
-        amounts[AFFINITY, number] = step.affinity
-        amounts[AGE, number] = _age(step, steps[0], graph.span if history else 0.0)
-        amounts[DEGREE, number] = degree_of(graph, action.node)
-        amounts[HOPS, number] = min(action.hops / 4, 1)
-        amounts[LENGTH, number] = action.length
-        amounts[BEST, number] = action.best
-        amounts[LISTS_ITEMS, number] = not action.is_detour
-        amounts[HISTORY, number] = history
-    for column in (POSITION, DEGREE, LENGTH, HISTORY):
+        by_feature[POSITION, number] = step.position
+        by_feature[STRENGTH, number] = step.strength
+        by_feature[AFFINITY, number] = step.affinity
+        by_feature[AGE, number] = _age(step, steps[0], span)
+        by_feature[DEGREE, number] = degree_of(graph, action.node)
+        by_feature[HOPS, number] = min(action.hops / 4, 1)
+        by_feature[LENGTH, number] = action.length
+        by_feature[BEST, number] = action.best
+        by_feature[LISTS_ITEMS, number] = not action.is_detour
+        by_feature[HISTORY_LENGTH, number] = history_length
+    for feature in (POSITION, DEGREE, LENGTH, HISTORY_LENGTH):
         for number in range(len(places)):
-            amounts[column, number] = counted(amounts[column, number])
-    for column in (STRENGTH, AFFINITY, BEST):
+            by_feature[feature, number] = count_feature(by_feature[feature, number])
+    for feature in (STRENGTH, AFFINITY, BEST):
         for number in range(len(places)):
-            amounts[column, number] = scaled(amounts[column, number])
+            by_feature[feature, number] = strength_feature(by_feature[feature, number])
 
     features = np.empty((len(places), FEATURE_COUNT), f32)
     for number in range(len(places)):
-        for column in range(FEATURE_COUNT):
-            features[number, column] = amounts[column, number]
+        for feature in range(FEATURE_COUNT):
+            features[number, feature] = by_feature[feature, number]
     return places, actions, features
 
 
 @inner
 def _age(step: Record, latest: Record, span: float) -> float:
+    """(the time between a step and the user's latest / the log's span)^¼, up to 1."""
     if span == 0 or step.time == NO_TIME:
         return 0.0
-    return min(np.sqrt(np.sqrt(abs(float(latest.time) - float(step.time)) / span)), 1.0)
+    elapsed = abs(float(latest.time) - float(step.time))
+    return min(np.sqrt(np.sqrt(elapsed / span)), 1.0)
 
 
 @compiled
 def add_earlier_rounds(
-    actions: Array, features: Array, lists: Array, list_features: Array, relations: int
+    actions: Array, features: Array, lists: Array, list_features: Array, relation_count: int
 ) -> None:
-    """Fill in the two features that tell of the `lists` which were read so far."""
-    counts = np.zeros(relations, f32)
-    fits = np.zeros(relations, f32)
+    """Fills in RELATION_READ and RELATION_FIT of `features`, from the `lists` read so far."""
+    counts = np.zeros(relation_count, f32)
+    fits = np.zeros(relation_count, f32)
     for number in range(len(lists)):
         counts[lists[number].relation] += 1
         fits[lists[number].relation] += list_features[number, FIT]
     for number in range(len(actions)):
         relation = actions[number].relation
-        features[number, RELATION_READ] = counted(counts[relation])
+        features[number, RELATION_READ] = count_feature(counts[relation])
         features[number, RELATION_FIT] = fits[relation] / max(counts[relation], f32(1))

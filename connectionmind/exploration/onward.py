@@ -9,6 +9,10 @@ from connectionmind.graphs.snapshot import Snapshot, list_of, part_of, read
 from connectionmind.support.arrays import NONE, i64, new_table, place_in, slot_of, strongest_few
 from connectionmind.support.compiled import Array, inner
 
+# Columns of `arrivals`, which says for each node how its best edge was found.
+VIA_LIST = 0
+VIA_EDGE = 1
+
 
 @inner
 def steps_onward(
@@ -22,76 +26,82 @@ def steps_onward(
     odds: Array,
     most: int,
 ) -> Array:
-    """The steps, and after them one to each `leading` item and to each of the `most` users and attributes that the
-    `chosen` lists lead to most. A node that has a step already, or that these lists lack, gets none.
+    """The steps so far, followed by new ones along the edges of the `chosen` lists.
 
-    An edge counts for more the more the rule likes its list, and the nearer it is to that list's head. A node's step is
-    its shortest edge, and among those the one that counts most.
+    The new steps lead to each `leading` item, and to the `most` users and attributes whose edges
+    weigh most in total. A node gets no step if it has one already, or if these lists lack it.
+
+    weight(edge) = exp(the prior of its list) / its rank in that list
+
+    A node's step is the edge on its shortest path, and among several such the heaviest.
     """
+    # `nodes` holds those that have a step, then the leading items, and then all that are no items.
     room = len(steps) + len(leading) + len(chosen) * width
     table = new_table(min(room, len(graph.kinds)))
     nodes = np.empty(room, np.int32)
     count = i64(0)
     for number in range(len(steps)):
-        count += place_in(table, nodes, count, steps[number].target) == count
-    known = count
+        is_new = place_in(table, nodes, count, steps[number].target) == count
+        count += is_new
+    first_without_step = count
     for item in leading:
-        count += place_in(table, nodes, count, item) == count
-    first_other = count
+        is_new = place_in(table, nodes, count, item) == count
+        count += is_new
+    first_non_item = count
 
-    totals = np.zeros(room)
-    merits = np.zeros(room)
-    arrivals = np.empty(
-        (room, 2), np.int64
-    )  # for each node the chosen list and the edge of its step
-    found = np.empty(width, np.uint64)
+    total_weights = np.zeros(room)
+    best_merits = np.zeros(room)
+    arrivals = np.empty((room, 2), np.int64)
+    edge_buffer = np.empty(width, np.uint64)
     flags = graph.flags
     for number in range(len(chosen)):
         action = chosen[number]
+        # Its nodes would have no hop left to reach an item by.
         if action.hops + 1 >= most_hops:
             continue
         entry = list_of(graph, action.node, action.relation)
         targets = part_of(graph, entry.part).target
-        of_list = np.exp(np.float64(action.prior))
+        list_weight = np.exp(np.float64(action.prior))
         rank = 0
-        for edge in read(graph, action.node, entry, width, found):
+        for edge in read(graph, action.node, entry, width, edge_buffer):
             target = targets[edge]
             if target == user:
                 continue
             rank += 1
             if flags[target] & IS_ITEM:
+                # Items are only looked up, so one that is not leading has the place NONE.
                 place = i64(table[slot_of(table, target), 1])
             else:
                 place = i64(place_in(table, nodes, count, target))
-                count += place == count
-            if place >= known:
-                amount = of_list / rank
-                totals[place] += amount
-                merit = amount + 2 * (
-                    most_hops - action.hops
-                )  # an amount is at most 1, so fewer hops always win
-                if merit > merits[place]:
-                    merits[place] = merit
-                    arrivals[place, 0] = number
-                    arrivals[place, 1] = edge
+                is_new = place == count
+                count += is_new
+            if place >= first_without_step:
+                weight = list_weight / rank
+                total_weights[place] += weight
+                # A weight is at most 1, so fewer hops always win.
+                merit = weight + 2 * (most_hops - action.hops)
+                if merit > best_merits[place]:
+                    best_merits[place] = merit
+                    arrivals[place, VIA_LIST] = number
+                    arrivals[place, VIA_EDGE] = edge
 
-    closest = strongest_few(totals[first_other:count], most)
-    more = np.empty(len(steps) + len(leading) + len(closest), STEP)
+    heaviest = strongest_few(total_weights[first_non_item:count], most)
+    all_steps = np.empty(len(steps) + len(leading) + len(heaviest), STEP)
     for number in range(len(steps)):
-        more[number] = steps[number]
+        all_steps[number] = steps[number]
     filled = len(steps)
     for position in range(len(leading)):
         place = i64(table[slot_of(table, leading[position]), 1])
-        if place != NONE and merits[place] > 0:
-            _set_step(
-                more, filled, graph, chosen, arrivals[place], position, np.float64(odds[position])
-            )
+        if place != NONE and best_merits[place] > 0:
+            affinity = np.float64(odds[position])
+            _set_step(all_steps, filled, graph, chosen, arrivals[place], position, affinity)
             filled += 1
-    for position in range(len(closest)):
-        place = first_other + closest[position]
-        _set_step(more, filled, graph, chosen, arrivals[place], position, totals[place])
+    for position in range(len(heaviest)):
+        place = first_non_item + heaviest[position]
+        affinity = total_weights[place]
+        _set_step(all_steps, filled, graph, chosen, arrivals[place], position, affinity)
         filled += 1
-    return more[:filled]
+    return all_steps[:filled]
 
 
 @inner
@@ -104,15 +114,10 @@ def _set_step(
     position: int,
     affinity: float,
 ) -> None:
-    action = chosen[arrival[0]]
+    action = chosen[arrival[VIA_LIST]]
+    entry = list_of(graph, action.node, action.relation)
     step = steps[number]
-    set_edge(
-        step,
-        graph,
-        action.node,
-        list_of(graph, action.node, action.relation),
-        np.uint64(arrival[1]),
-    )
+    set_edge(step, graph, action.node, entry, np.uint64(arrival[VIA_EDGE]))
     step.affinity = affinity
     step.parent = action.step
     step.position = position

@@ -1,4 +1,4 @@
-"""How a walk spends its budget: what each round offers and allows, and what it leaves for the next."""
+"""How a walk spends its budget: what each round offers and allows, and what it leaves waiting."""
 
 import math
 from typing import NamedTuple
@@ -13,16 +13,20 @@ from connectionmind.support.compiled import Array, compiled, inner
 
 MOST_EXPANSIONS = 512
 ROUND_SHARE = 0.75
-"""Of what is left of the budget, for every round but the last."""
-OFFERED_PER_EXPANSION, FEWEST_OFFERED = 4, 64
+"""Every round but the last may spend this share of what is left of the budget."""
+OFFERED_PER_EXPANSION = 4
+FEWEST_OFFERED = 64
 
 
 class Budget(NamedTuple):
+    """How much of the graph a walk may read."""
+
     expansions: int
+    """The most lists that it reads, over all its rounds."""
     depth: int
-    """The most rounds."""
+    """The most rounds that it takes."""
     width: int
-    """The edges that one expansion reads, at most."""
+    """The most edges that it reads of one list."""
 
 
 @inner
@@ -34,22 +38,36 @@ def _most_hops(budget: Budget) -> int:
 def next_round(
     graph: Snapshot,
     steps: Array,
-    history: int,
+    history_length: int,
     waiting: Array,
     budget: Budget,
     spent: int,
-    rounds: int,
+    rounds_done: int,
     has_choice: bool,
 ) -> tuple[Array, Array, Array, int]:
-    """What `offer` gives, and how many of those actions may be taken. Without a choice, it offers only so many."""
-    left = budget.expansions - spent
-    rounds_left = budget.depth - rounds
-    share = math.ceil(left * (ROUND_SHARE if rounds_left > 1 else rounds_left))
-    most = max(OFFERED_PER_EXPANSION * share, FEWEST_OFFERED) if has_choice and share else share
+    """The places, actions and features that `offer` gives, and how many of them may be read.
+
+    The fixed rule always takes the first ones. So without `has_choice`, only those are offered.
+    """
+    expansions_left = budget.expansions - spent
+    rounds_left = budget.depth - rounds_done
+    if rounds_left > 1:
+        allowed = math.ceil(expansions_left * ROUND_SHARE)
+    elif rounds_left == 1:
+        allowed = expansions_left
+    else:
+        allowed = 0
+
+    most_offered = allowed
+    if has_choice and allowed:
+        most_offered = max(OFFERED_PER_EXPANSION * allowed, FEWEST_OFFERED)
     # A detour is of use only if a later round can go on from it to an item.
-    detours_below = _most_hops(budget) - 1 if left > share else 0
-    places, actions, features = offer(graph, steps, history, waiting, most, detours_below)
-    return places, actions, features, min(share, len(actions))
+    has_later_round = expansions_left > allowed
+    detours_below = _most_hops(budget) - 1 if has_later_round else 0
+    places, actions, features = offer(
+        graph, steps, history_length, waiting, most_offered, detours_below
+    )
+    return places, actions, features, min(allowed, len(actions))
 
 
 @compiled
@@ -63,32 +81,37 @@ def go_on(
     items: Array,
     scores: Array,
 ) -> tuple[Array, Array]:
-    """The steps and the waiting actions after a round that `read` those at these places.
+    """The steps and the waiting actions, after a round has read those at the places `read`.
 
-    The best nodes that it reached add their lists: `items` by the ranker's `scores`, and others by their edges.
+    The best nodes that it reached add their lists. `items` are judged by the ranker's `scores`,
+    and users and attributes by the edges that led to them.
     """
-    most = budget.expansions // 2 + 2
-    best = strongest_few(scores, most)
+    most_nodes = budget.expansions // 2 + 2
+    best = strongest_few(scores, most_nodes)
     leading = np.empty(len(best), np.int32)
     odds = np.empty(len(best), f32)
     for number in range(len(best)):
         leading[number] = items[best[number]]
+        # odds = exp(score - the best score)
         odds[number] = np.exp(scores[best[number]] - scores[best[0]])
+
     chosen = np.empty(len(read), ACTION)
     is_read = np.zeros(len(waiting), np.bool_)
     for number in range(len(read)):
         chosen[number] = waiting[read[number]]
         is_read[read[number]] = True
 
-    more_steps = steps_onward(
-        graph, user, steps, chosen, budget.width, _most_hops(budget), leading, odds, most
+    all_steps = steps_onward(
+        graph, user, steps, chosen, budget.width, _most_hops(budget), leading, odds, most_nodes
     )
-    found = actions_of(graph, more_steps, np.arange(len(steps), len(more_steps)))
-    still_waiting = np.empty(len(found) + len(waiting), ACTION)
-    for number in range(len(found)):
-        still_waiting[number] = found[number]
-    count = len(found)
+    new_actions = actions_of(graph, all_steps, np.arange(len(steps), len(all_steps)))
+
+    # The new actions go first, so that they win ties with those that were passed over.
+    still_waiting = np.empty(len(new_actions) + len(waiting), ACTION)
+    for number in range(len(new_actions)):
+        still_waiting[number] = new_actions[number]
+    count = len(new_actions)
     for number in range(len(waiting)):
         still_waiting[count] = waiting[number]
-        count += not is_read[number]
-    return more_steps, still_waiting[:count]
+        count += not is_read[number]  # keeps it without a branch; see support/compiled.py
+    return all_steps, still_waiting[:count]

@@ -1,4 +1,7 @@
-"""Where a walk starts: the user's own edges, similar users, the attributes of their items, and the popular items."""
+"""Where a walk starts: what it knows without spending any of its budget.
+
+That is the user's own edges, similar users, the attributes of their items, and the popular items.
+"""
 
 import numpy as np
 
@@ -31,115 +34,139 @@ from connectionmind.support.arrays import (
 from connectionmind.support.compiled import Array, Record, compiled, inner
 
 LIKES_READ = i64(2000)
+"""The history is chosen from so many of the user's strongest likes."""
 HISTORY = i64(128)
+"""The most items in a history."""
 SIMILAR_USERS_SEARCHED = i64(200)
-SIMILAR_USERS = i64(96)
+"""More are found than get a step, since their cosines also put the user's friends in order."""
+MOST_SIMILAR_USERS = i64(96)
 ITEMS_DESCRIBED = i64(32)
-ATTRIBUTES = i64(24)
-POPULAR = i64(96)
+"""The attributes are those of so many items at the head of the history."""
+MOST_ATTRIBUTES = i64(24)
+POPULAR_CANDIDATES = i64(96)
 MOST_POPULAR_SKIPPED = i64(1000)
+"""One more popular item is taken for each item that the user has seen, up to this many."""
 RECENCY_DECAY = 0.45
 
 
 def _caps(by_relation: dict[Relation, int]) -> Array:
+    """[Relation] how many edges are read of each relation's list."""
     return np.array([by_relation.get(relation, 0) for relation in Relation])
 
 
-OWN_EDGES = _caps({Relation.FRIEND: 48, Relation.USES_TAG: 16, Relation.OTHER: 24})
-LABELS = _caps({Relation.TAGGED: 6, Relation.IN_CATEGORY: 3, Relation.OTHER: 6})
-MOST_OWN_EDGES, MOST_LABELS = OWN_EDGES.max(), LABELS.max()
-OTHER = Relation.OTHER.value
+OWN_EDGE_CAPS = _caps({Relation.FRIEND: 48, Relation.USES_TAG: 16, Relation.OTHER: 24})
+ATTRIBUTE_CAPS = _caps({Relation.TAGGED: 6, Relation.IN_CATEGORY: 3, Relation.OTHER: 6})
+WIDEST_OWN_LIST = OWN_EDGE_CAPS.max()
+WIDEST_ATTRIBUTE_LIST = ATTRIBUTE_CAPS.max()
+OTHER_RELATION = Relation.OTHER.value
 ITEM = Kind.ITEM.value
+
+# Columns of `arrivals`, which says for each attribute how it was first reached.
+VIA_STEP = 0
+VIA_LIST = 1
+VIA_EDGE = 2
 
 
 @compiled
 def start(graph: Snapshot, user: np.int32) -> tuple:
     """All that a walk knows for free. It gives
 
-    - the steps: first those to the user's history, then their other own edges, similar strangers and attributes;
+    - the steps: to the user's history, then their other own edges, similar users and attributes;
     - the length of that history;
-    - the actions of those steps' nodes, but for other people's private venues;
-    - an action for each of the user's own relations that lead straight to items, such as a wish list;
+    - the actions of those steps' nodes, except for other people's private venues;
+    - an action for each of the user's own lists of items, such as a wish list;
     - the private venues that are the user's own;
     - the items that the user has seen;
     - and the popular items.
     """
     own_venues = own_private_venues(graph, user)
-    room = HISTORY + MOST_OWN_EDGES * record_of(graph, user).list_count + SIMILAR_USERS + ATTRIBUTES
-    steps = np.empty(room, STEP)
-    history = _add_history(graph, user, steps)
+    most_own_edges = WIDEST_OWN_LIST * record_of(graph, user).list_count
+    steps = np.empty(HISTORY + most_own_edges + MOST_SIMILAR_USERS + MOST_ATTRIBUTES, STEP)
 
-    items = np.empty(history, np.int32)
-    recency = np.empty(history, f32)
-    for number in range(history):
+    # The history, and the users who share items with it.
+    history_length = _add_history(graph, user, steps)
+    items = np.empty(history_length, np.int32)
+    recency = np.empty(history_length, f32)
+    for number in range(history_length):
         items[number] = steps[number].target
         recency[number] = steps[number].affinity
     others, shared, cosines = similar_users(graph, user, items, recency, SIMILAR_USERS_SEARCHED)
 
-    count = _add_own_edges(graph, user, steps, history, others, cosines)
-    own_lists = _own_lists(graph, user, steps[history:count])
-    own_targets = np.empty(count - history, np.int32)
-    for number in range(history, count):
-        own_targets[number - history] = steps[number].target
-    own = table_of(own_targets)
+    # The user's other own edges.
+    count = _add_own_edges(graph, user, steps, history_length, others, cosines)
+    own_lists = _own_lists(graph, user, steps[history_length:count])
+    own_targets = np.empty(count - history_length, np.int32)
+    for number in range(history_length, count):
+        own_targets[number - history_length] = steps[number].target
+    own_table = table_of(own_targets)
 
-    for position in range(min(len(others), SIMILAR_USERS)):
-        # Someone who is also a friend is cited as the friend: that says more.
-        if own[slot_of(own, others[position]), 0] == NONE:
+    # The similar users. One who is also a friend is cited as the friend, since that says more.
+    for position in range(min(len(others), MOST_SIMILAR_USERS)):
+        is_stranger = own_table[slot_of(own_table, others[position]), 0] == NONE
+        if is_stranger:
             step = steps[count]
             step.source = user
             step.relation = SIMILAR_USER
             step.target = others[position]
             step.weight = shared[position]
-            step.strength = step.affinity = cosines[position]
+            step.strength = cosines[position]
+            step.affinity = cosines[position]
             step.time = NO_TIME
             step.parent = NONE
             step.position = position
             step.hops = 1
             count += 1
-    count = _add_attributes(graph, steps, count, history, own, own_venues)
 
+    count = _add_attributes(graph, steps, count, history_length, own_table, own_venues)
+
+    # Each step's node offers its lists, unless it is somebody else's private venue.
     opened = np.empty(count, np.int64)
     open_count = 0
     flags = graph.flags
     for number in range(count):
+        node = steps[number].target
         opened[open_count] = number
-        open_count += not is_off_limits(
-            steps[number].target, flags[steps[number].target], own_venues
-        )
+        is_open = not is_off_limits(node, flags[node], own_venues)
+        open_count += is_open  # keeps it without a branch; see support/compiled.py
     actions = actions_of(graph, steps, opened[:open_count])
 
     seen = seen_by(graph, user, True)
-    # The ranker never saw a user without history. It ranks what their friends like, and popular items only fill up.
-    popular = _popular_items(graph, own_venues, len(seen)) if history else seen[:0]
-    return steps[:count], history, actions, own_lists, own_venues, seen, popular
+    # The ranker was never trained on a user without history. For one, it ranks only what their
+    # own edges lead to, and popular items fill the answer up afterwards.
+    popular = _popular_items(graph, own_venues, len(seen)) if history_length else seen[:0]
+    return steps[:count], history_length, actions, own_lists, own_venues, seen, popular
 
 
 @compiled
 def history_of(graph: Snapshot, user: np.int32) -> Array:
     """The items that the first steps of `start` lead to."""
     steps = np.empty(HISTORY, STEP)
-    items = np.empty(_add_history(graph, user, steps), np.int32)
+    history_length = _add_history(graph, user, steps)
+    items = np.empty(history_length, np.int32)
     for number in range(len(items)):
         items[number] = steps[number].target
     return items
 
 
 @inner
-def _popular_items(graph: Snapshot, own_venues: Array, seen: int) -> Array:
-    """They are candidates without a path. There are more of them for a user who has seen many items."""
-    popular, flags = graph.popular, graph.flags
-    items = np.empty(min(POPULAR + min(seen, MOST_POPULAR_SKIPPED), len(popular)), np.int32)
+def _popular_items(graph: Snapshot, own_venues: Array, seen_count: int) -> Array:
+    """They are candidates even without a path."""
+    popular = graph.popular
+    flags = graph.flags
+    wanted = POPULAR_CANDIDATES + min(seen_count, MOST_POPULAR_SKIPPED)
+    items = np.empty(min(wanted, len(popular)), np.int32)
     count = 0
     for item in popular[: len(items)]:
         items[count] = item
-        count += flags[item] & ABSENT == 0 and not is_off_limits(item, flags[item], own_venues)
+        is_present = flags[item] & ABSENT == 0
+        is_kept = is_present and not is_off_limits(item, flags[item], own_venues)
+        count += is_kept
     return items[:count]
 
 
 @inner
 def set_hop(hop: Record, graph: Snapshot, source: np.int32, entry: Record, edge: np.uint64) -> None:
-    """Make a step, or a hop of a path, one edge of a list."""
+    """Copies one edge of the list `entry` into a step, or into a hop of a path."""
     part = part_of(graph, entry.part)
     hop.source = source
     hop.relation = entry.relation
@@ -159,20 +186,26 @@ def set_edge(
 
 @inner
 def _add_history(graph: Snapshot, user: np.int32, steps: Array) -> int:
-    """The user's latest likes, newest first; or, where the log has no order, the strongest. Returns how many."""
+    """Writes the first steps, to the user's latest likes, newest first. Returns how many.
+
+    Likes without a time keep the order of their list, which is strongest first.
+    """
     entry = list_of(graph, user, INTERACTED)
-    likes = read(graph, user, entry, LIKES_READ, np.empty(min(entry.length, LIKES_READ), np.uint64))
-    recorded = part_of(graph, entry.part).time
+    edge_buffer = np.empty(min(entry.length, LIKES_READ), np.uint64)
+    likes = read(graph, user, entry, LIKES_READ, edge_buffer)
+    edge_times = part_of(graph, entry.part).time
     times = np.empty(len(likes))
     for number in range(len(likes)):
-        times[number] = -np.inf if recorded[likes[number]] == NO_TIME else recorded[likes[number]]
+        time = edge_times[likes[number]]
+        times[number] = -np.inf if time == NO_TIME else time
     newest = strongest_few(times, HISTORY)
     for position in range(len(newest)):
         step = steps[position]
         set_edge(step, graph, user, entry, likes[newest[position]])
-        step.affinity = (
-            step.strength / (1 + position) ** RECENCY_DECAY if graph.is_ordered else step.strength
-        )
+        if graph.is_ordered:
+            step.affinity = step.strength / (1 + position) ** RECENCY_DECAY
+        else:
+            step.affinity = step.strength
         step.parent = NONE
         step.position = position
         step.hops = 1
@@ -183,17 +216,22 @@ def _add_history(graph: Snapshot, user: np.int32, steps: Array) -> int:
 def _add_own_edges(
     graph: Snapshot, user: np.int32, steps: Array, count: int, others: Array, cosines: Array
 ) -> int:
-    """Friends, tags and the user's own relations. Within each, the people most like the user come first."""
-    similar = table_of(others)
-    found = np.empty(MOST_OWN_EDGES, np.uint64)
+    """Adds steps to the user's friends, tags and own relations. Returns the new number of steps.
+
+    `others` are the similar users. In each list they come first, in the order of their `cosines`.
+    """
+    similar_table = table_of(others)
+    edge_buffer = np.empty(WIDEST_OWN_LIST, np.uint64)
     lists = lists_of(graph, user)
     for number in range(len(lists)):
         entry = lists[number]
-        edges = read(graph, user, entry, OWN_EDGES[min(entry.relation, OTHER)], found)
+        width = OWN_EDGE_CAPS[min(entry.relation, OTHER_RELATION)]
+        edges = read(graph, user, entry, width, edge_buffer)
         targets = part_of(graph, entry.part).target
         closeness = np.empty(len(edges))
         for place in range(len(edges)):
-            rank = similar[slot_of(similar, targets[edges[place]]), 1]
+            target = targets[edges[place]]
+            rank = similar_table[slot_of(similar_table, target), 1]
             closeness[place] = 0 if rank == NONE else cosines[rank]
         closest = strongest_few(closeness, len(edges))
         for position in range(len(closest)):
@@ -209,83 +247,95 @@ def _add_own_edges(
 
 @inner
 def _own_lists(graph: Snapshot, user: np.int32, own_steps: Array) -> Array:
-    """They are read at no cost, and have no features."""
+    """An action for each relation by which these steps lead to items. It is read at no cost."""
     actions = np.zeros(len(own_steps), ACTION)
     count = 0
     for number in range(len(own_steps)):
         step = own_steps[number]
-        if graph.flags[step.target] & IS_ITEM and (
-            count == 0 or actions[count - 1].relation != step.relation
-        ):
-            actions[count].node = user
-            actions[count].step = NONE
-            actions[count].relation = actions[count].arrival = step.relation
+        if not graph.flags[step.target] & IS_ITEM:
+            continue
+        # The steps of one relation lie together.
+        if count == 0 or actions[count - 1].relation != step.relation:
+            action = actions[count]
+            action.node = user
+            action.step = NONE
+            action.relation = step.relation
+            action.arrival = step.relation
             count += 1
     return actions[:count]
 
 
 @inner
 def _add_attributes(
-    graph: Snapshot, steps: Array, count: int, history: int, own: Array, own_venues: Array
+    graph: Snapshot,
+    steps: Array,
+    count: int,
+    history_length: int,
+    own_table: Array,
+    own_venues: Array,
 ) -> int:
-    """The tags, categories and entities that mark the user's latest items most, but for those in the table `own`.
+    """Adds steps to the tags, categories and entities that mark the user's latest items most.
 
-    Each is reached from the latest item that has it.
     mark(attribute) = its share of those items' recency / (its degree + 10)^¼
+
+    Each is reached from the latest item that has it. Those in `own_table` have a step already,
+    and are left out. Returns the new number of steps.
     """
-    described = min(history, ITEMS_DESCRIBED)
+    item_count = min(history_length, ITEMS_DESCRIBED)
     room = 0
-    for number in range(described):
-        room += MOST_LABELS * record_of(graph, steps[number].target).list_count
+    for number in range(item_count):
+        room += WIDEST_ATTRIBUTE_LIST * record_of(graph, steps[number].target).list_count
     table = new_table(room)
-    labels = np.empty(room, np.int32)
-    shares = np.zeros(room)
-    arrivals = np.empty(
-        (room, 3), np.int64
-    )  # for each label the step, the list and the edge that first led to it
-    found = np.empty(MOST_LABELS, np.uint64)
-    kinds, flags = graph.kinds, graph.flags
-    label_count = i64(0)
-    total = 1e-9
-    for number in range(described):
+    attributes = np.empty(room, np.int32)
+    recencies = np.zeros(room)  # summed over the items that have each attribute
+    arrivals = np.empty((room, 3), np.int64)
+    edge_buffer = np.empty(WIDEST_ATTRIBUTE_LIST, np.uint64)
+    kinds = graph.kinds
+    flags = graph.flags
+    attribute_count = i64(0)
+    total_recency = 1e-9
+    for number in range(item_count):
         item = steps[number].target
         if is_off_limits(item, flags[item], own_venues):
             continue
-        total += steps[number].affinity
+        recency = steps[number].affinity
+        total_recency += recency
         lists = lists_of(graph, item)
         for list_number in range(len(lists)):
             entry = lists[list_number]
-            if not LABELS[min(entry.relation, OTHER)]:
+            width = ATTRIBUTE_CAPS[min(entry.relation, OTHER_RELATION)]
+            if not width:
                 continue
             targets = part_of(graph, entry.part).target
-            for edge in read(graph, item, entry, LABELS[min(entry.relation, OTHER)], found):
-                if kinds[targets[edge]] > ITEM and own[slot_of(own, targets[edge]), 0] == NONE:
-                    place = place_in(table, labels, label_count, targets[edge])
-                    shares[place] += steps[number].affinity
-                    if place == label_count:
-                        arrivals[place, 0] = number
-                        arrivals[place, 1] = list_number
-                        arrivals[place, 2] = edge
-                        label_count += 1
+            for edge in read(graph, item, entry, width, edge_buffer):
+                target = targets[edge]
+                is_attribute = kinds[target] > ITEM
+                if is_attribute and own_table[slot_of(own_table, target), 0] == NONE:
+                    place = place_in(table, attributes, attribute_count, target)
+                    recencies[place] += recency
+                    if place == attribute_count:
+                        arrivals[place, VIA_STEP] = number
+                        arrivals[place, VIA_LIST] = list_number
+                        arrivals[place, VIA_EDGE] = edge
+                        attribute_count += 1
 
-    marks = np.empty(label_count)
-    for place in range(label_count):
-        degree = degree_of(graph, labels[place])
-        mark = shares[place] / total / np.sqrt(np.sqrt(degree + 10.0)) if degree > 1 else 0.0
-        marks[place] = mark - 1e-15 * labels[place]  # the lower number wins a tie
-    best = strongest_few(marks, ATTRIBUTES)
+    marks = np.empty(attribute_count)
+    for place in range(attribute_count):
+        degree = degree_of(graph, attributes[place])
+        mark = 0.0  # an attribute of one item leads to no other
+        if degree > 1:
+            mark = recencies[place] / total_recency / np.sqrt(np.sqrt(degree + 10.0))
+        marks[place] = mark - 1e-15 * attributes[place]  # the lower graph number wins a tie
+
+    best = strongest_few(marks, MOST_ATTRIBUTES)
     for position in range(len(best)):
-        parent = arrivals[best[position], 0]
+        chosen = best[position]
+        parent = arrivals[chosen, VIA_STEP]
         item = steps[parent].target
+        entry = lists_of(graph, item)[arrivals[chosen, VIA_LIST]]
         step = steps[count + position]
-        set_edge(
-            step,
-            graph,
-            item,
-            lists_of(graph, item)[arrivals[best[position], 1]],
-            np.uint64(arrivals[best[position], 2]),
-        )
-        step.affinity = shares[best[position]] / total
+        set_edge(step, graph, item, entry, np.uint64(arrivals[chosen, VIA_EDGE]))
+        step.affinity = recencies[chosen] / total_recency
         step.parent = parent
         step.position = position
         step.hops = 2

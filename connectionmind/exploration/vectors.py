@@ -1,4 +1,7 @@
-"""The graph language model's vector of each item. Like the factors, they rank an item and never stand in for a path."""
+"""The graph language model's vector of each item.
+
+Like the factors, they rank an item and never stand in for a path.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from connectionmind.support.structs import struct
 
 
 class VectorTables(NamedTuple):
-    """The fields of a struct."""
+    """ItemVectors, as the fields of a struct."""
 
     first_item: int
     stored: Array
@@ -25,11 +28,13 @@ class VectorTables(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ItemVectors:
     first_item: int
+    """The graph number of the item in row 0 of `stored`."""
     stored: Array
-    """[stored items + 1, width]. The last row is zero, and stands for a newer item of which no word is known."""
+    """[stored items + 1, width]. The last row is zero, and stands for any item without a vector."""
     posted_items: Array = field(default_factory=lambda: np.empty(0, np.int32))
     """The newer items that have a vector, in rising order."""
     posted: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """[posted items, width]"""
 
     @cached_property
     def compiled(self) -> VectorTables:
@@ -41,10 +46,9 @@ class ItemVectors:
 
     def with_posted(self, items: Array, vectors: Array) -> ItemVectors:
         """These vectors replace any that the items had."""
+        all_items = np.concatenate([items, self.posted_items])
         all_vectors = np.concatenate([vectors, self.posted.reshape(-1, vectors.shape[1])])
-        distinct, first_rows = np.unique(
-            np.concatenate([items, self.posted_items]), return_index=True
-        )
+        distinct, first_rows = np.unique(all_items, return_index=True)
         return replace(self, posted_items=as_nodes(distinct), posted=all_vectors[first_rows])
 
 
@@ -55,13 +59,13 @@ NO_VECTORS = ItemVectors(0, np.zeros((1, 0), np.float32))
 @inner
 def vector_of(tables: VectorTables, item: np.int32) -> Array:
     row = item - tables.first_item
-    last = len(tables.stored) - 1
-    if 0 <= row < last:
+    zero_row = len(tables.stored) - 1
+    if 0 <= row < zero_row:
         return tables.stored[row]
     place = np.searchsorted(tables.posted_items, item)
     if place < len(tables.posted_items) and tables.posted_items[place] == item:
         return tables.posted[place]
-    return tables.stored[last]
+    return tables.stored[zero_row]
 
 
 @compiled

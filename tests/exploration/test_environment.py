@@ -30,7 +30,10 @@ from tests.support import environment_of, pairs, rich_dataset
 
 @pytest.fixture(scope="module")
 def village():
-    """Ann reaches `both` through either friend, `bobs` and `cys` through one, and `far` through Cy's friend."""
+    """Ann reaches `both` through either friend, and `bobs` and `cys` through one.
+
+    She reaches `far` through Cy's friend.
+    """
     log = pairs("bob:bobs,both cy:both,cys di:far").with_columns(weight=pl.Series([9, 1, 1, 1, 1]))
     return environment_of(
         Dataset.from_frames(log, pairs("ann:bob,cy cy:di", ["user", "friend"])), expansions=4
@@ -131,7 +134,7 @@ def test_no_edge_outside_the_chosen_lists_affects_a_score(model):
 
 @pytest.mark.parametrize("predict", ["later", "next"])
 def test_nothing_hidden_or_future_reaches_a_prompt(predict):
-    """Two logs that differ only in what the first fold hides give the same prompts and the same scores."""
+    """Two logs that differ only in what the first fold hides give the same prompts and scores."""
     dataset = rich_dataset(60)
     log = dataset.interactions.filter(pl.col("strength") > 0).sort("time")
     is_last = pl.col("time") == pl.col("time").max().over("user")
