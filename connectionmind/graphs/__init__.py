@@ -1,4 +1,4 @@
-"""The typed, timed graph: building it, editing it, paths, privacy and export. It knows no model."""
+"""The typed, timed graph: building, editing, paths, privacy and export. It knows no model."""
 
 from connectionmind.graphs.building import build_graph
 from connectionmind.graphs.graph import Graph

@@ -1,4 +1,4 @@
-"""The changes that a trained model takes without retraining."""
+"""The changes that a trained model takes without retraining, and how the journal holds them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -29,39 +29,43 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def _in_utc(given: Any) -> datetime | None:
-    """Read as a table's cell is. One instant then has one spelling, so a retry is known however it is written."""
-    milliseconds = None if given is None else read_time_if_set(given)
-    return None if milliseconds is None else EPOCH + timedelta(milliseconds=milliseconds)
+    """Reads a time as a table's cell is read.
+
+    One instant then has one spelling, so a retry is recognised however its time is written.
+    """
+    if given is None:
+        return None
+    milliseconds = read_time_if_set(given)
+    if milliseconds is None:
+        return None
+    return EPOCH + timedelta(milliseconds=milliseconds)
+
+
+def _integer_as_text(value: object) -> object:
+    """JSON producers often send ids as integers. Booleans and fractions are no ids."""
+    return str(value) if type(value) is int else value
+
+
+def _as_text(value: object) -> object:
+    """An attribute's value as a table's cell would hold it."""
+    if isinstance(value, list):
+        return "|".join(str(_as_text(each)) for each in value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return as_id(value)
+    return value
 
 
 OptionalTime = Annotated[datetime | None, BeforeValidator(_in_utc)]
-# Numbers are taken as ids, since JSON producers often send them so; booleans and fractions are not.
 Id = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_ID),
-    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    BeforeValidator(_integer_as_text),
 ]
-
-
 Title = Annotated[str, StringConstraints(max_length=2000)]
-
-
-def _as_text(value: Any) -> Any:
-    """As a table's cell holds it."""
-    if isinstance(value, list):
-        return "|".join(str(_as_text(each)) for each in value)
-    return (
-        str(value).lower()
-        if isinstance(value, bool)
-        else as_id(value)
-        if isinstance(value, int | float)
-        else value
-    )
-
-
-Values = Annotated[
-    dict[Id, Annotated[Title | None, BeforeValidator(_as_text)]], Field(max_length=100)
-]
+AttributeValue = Annotated[Title | None, BeforeValidator(_as_text)]
+AttributeValues = Annotated[dict[Id, AttributeValue], Field(max_length=100)]
 
 
 class _Change(BaseModel):
@@ -69,23 +73,47 @@ class _Change(BaseModel):
 
 
 class Interaction(_Change):
+    """A user did something with an item, such as watching, buying, rating or returning it.
+
+    It means what the same row would in the training data. A user or an item that the model does
+    not know yet is added, unless the interaction is of a neutral kind.
+    """
+
     type: Literal["interaction"] = "interaction"
+    """What tells this change from the others in JSON."""
     user: Id
+    """The user's id."""
     item: Id
+    """The item's id."""
     time: OptionalTime = Field(None, description="When it happened; by default, when it is stored.")
+    """When it happened, in any form that a file's times may have. By default, when it is stored."""
     weight: float = Field(
         1.0, ge=-1e12, le=1e12, description="Zero is merely seen; below zero is a return."
     )
+    """An amount, such as plays. Zero means merely seen, and a negative amount is a return."""
     kind: Id | None = Field(default=None, description="Means what it does in the training data.")
+    """The kind of event: a common one such as `purchase`, or one that the training data has."""
     rating: float | None = Field(default=None, description="On the training data's scale.")
+    """A rating on the training data's scale. A model whose data had no ratings refuses one."""
     id: Id | None = Field(None, description="A retry is known by this, or else by its time.")
+    """Your own id of the event, by which a retry is recognised and counted once.
+
+    Without it, a retry is recognised by its time and its other fields. With neither an id nor a
+    time, each post is a new interaction.
+    """
 
 
 class Friendship(_Change):
+    """Two users are friends of each other. A user that the model does not know yet is added."""
+
     type: Literal["friendship"] = "friendship"
+    """What tells this change from the others in JSON."""
     user: Id
+    """One user's id."""
     friend: Id
+    """The other user's id, which must differ."""
     time: OptionalTime = None
+    """When they became friends. By default, when the change is stored."""
 
     @model_validator(mode="after")
     def _joins_two_users(self) -> "Friendship":
@@ -95,33 +123,53 @@ class Friendship(_Change):
 
 
 class NewUser(_Change):
+    """Adds a user. For one who exists, a title or attribute that is given replaces the old one."""
+
     type: Literal["user"] = "user"
+    """What tells this change from the others in JSON."""
     user: Id
+    """The user's id."""
     title: Title | None = Field(
         default=None, description="The name under which their friends know them."
     )
-    attributes: Values = Field(
+    """The name under which their friends know them."""
+    attributes: AttributeValues = Field(
         default={}, description="By the columns of the training data's users table."
     )
+    """Their values in those columns of the users table that `--trait` named. `None` removes one."""
 
 
 class NewItem(_Change):
-    """For an item that exists, what is given replaces what it had, but for tags, which are added."""
+    """Adds an item. For one that exists, what is given replaces what it had, but tags are added."""
 
     type: Literal["item"] = "item"
+    """What tells this change from the others in JSON."""
     item: Id
+    """The item's id."""
     title: Title | None = None
+    """The name that answers and reasons show, of up to 2,000 characters."""
     text: Annotated[str, StringConstraints(max_length=20_000)] | None = None
+    """A description of up to 20,000 characters. It links the item to those described alike."""
     category: Id | None = Field(default=None, description="Several are written as Western|Fantasy.")
+    """Its category. Several are written as `Western|Fantasy`."""
     keep_categories: bool = Field(
         default=False, description="Add the category to those that the item has."
     )
+    """Whether `category` is added to the item's categories, instead of replacing them."""
     tags: Annotated[list[Id], Field(max_length=100)] = []
+    """Up to 100 tags, which are added to those that it has."""
     latitude: float | None = Field(default=None, ge=-90, le=90)
+    """Its latitude in degrees. Give both coordinates or neither."""
     longitude: float | None = Field(default=None, ge=-180, le=180)
-    attributes: Values = Field(
+    """Its longitude in degrees."""
+    attributes: AttributeValues = Field(
         default={}, description="Any others, for filters. Each replaces its earlier value."
     )
+    """Up to 100 further attributes for filters, such as `{"price": 12}`.
+
+    Each replaces its earlier value, and `None` removes one. A list gives several values. The names
+    `category`, `tag` and `title` are refused.
+    """
 
     @model_validator(mode="after")
     def _has_whole_place(self) -> "NewItem":
@@ -131,25 +179,48 @@ class NewItem(_Change):
 
     @property
     def categories(self) -> list[str]:
+        """The separate categories that `category` names."""
         return categories_in(self.category) if self.category else []
 
 
 class Availability(_Change):
-    """An item that is switched off is offered to nobody until it is switched on. Paths may still pass through it."""
+    """Switches an item off or on, as when it runs out of stock.
+
+    An item that is off is offered to nobody, but paths may still pass through it.
+    """
 
     type: Literal["availability"] = "availability"
+    """What tells this change from the others in JSON."""
     item: Id
+    """The id of an item that the model has."""
     available: bool
+    """Whether the item may be offered."""
 
 
 class DeleteUser(_Change):
+    """Deletes a user for good. No later answer, path or export has them.
+
+    Any other change that names them is refused from then on. Their rows leave the stored tables
+    when the model is next refreshed, trained or saved, or at once if the user is erased.
+    """
+
     type: Literal["delete_user"] = "delete_user"
+    """What tells this change from the others in JSON."""
     user: Id
+    """The id of a user that the model has."""
 
 
 class WithdrawItem(_Change):
+    """Withdraws an item for good. No later answer, path or export has it.
+
+    Any other change that names it is refused from then on. To take an item out only for a while,
+    post an `Availability`.
+    """
+
     type: Literal["withdraw_item"] = "withdraw_item"
+    """What tells this change from the others in JSON."""
     item: Id
+    """The id of an item that the model has."""
 
 
 Change = Annotated[
@@ -180,6 +251,7 @@ class Entry(NamedTuple):
     key: str
     """The same for a change and its retry."""
     stored: int
+    """When it was stored, in milliseconds."""
     change: Record
     strength: float | None = None
     """Of an interaction; None if it is neutral."""
@@ -192,23 +264,28 @@ class Entry(NamedTuple):
 
 
 def read_changes(path: Path) -> list[Change]:
+    """Reads a file that has one JSON object on each line."""
     changes = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1):
+    lines = re.split(r"\r\n?|\n", read_text(path))
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         try:
-            changes += [CHANGE.validate_json(line)] if line.strip() else []
+            changes.append(CHANGE.validate_json(line))
         except ValidationError as error:
             cause = error.errors()[0]
-            raise DataError(
-                f"{path}, line {number}: {' '.join(map(str, cause['loc'][1:]))} {cause['msg']}"
-            ) from error
+            # The location begins with the change's type.
+            field = " ".join(map(str, cause["loc"][1:]))
+            raise DataError(f"{path}, line {number}: {field} {cause['msg']}") from error
     return changes
 
 
 def nodes_named(change: Change | Record) -> list[str]:
-    fields = {"user": "user", "friend": "user", "item": "item"}
+    """The names of the change's users and then of its item, such as "user:8"."""
+    type_of_field = {"user": "user", "friend": "user", "item": "item"}
     return [
         f"{node_type}:{getattr(change, field)}"
-        for field, node_type in fields.items()
+        for field, node_type in type_of_field.items()
         if hasattr(change, field)
     ]
 
@@ -225,7 +302,7 @@ def removals_in(entries: Iterable[Entry]) -> Removals:
 
 
 def strengths_of(posts: Sequence[Interaction], meanings: Meanings) -> list[float | None]:
-    """What they would have as rows of a file."""
+    """The strengths that they would have as rows of a file."""
     rows = [(post.weight, post.rating, post.kind) for post in posts]
     if len(rows) == 1:
         return [meanings.strength_of_one(*rows[0])]
@@ -233,7 +310,10 @@ def strengths_of(posts: Sequence[Interaction], meanings: Meanings) -> list[float
 
 
 def read_anew(entries: Sequence[Entry], meanings: Meanings) -> list[Entry]:
-    """A later model may give a kind or a rating another meaning. Where it gives none, a post keeps the one it had."""
+    """The entries with the strengths that a later model's meanings of kinds and ratings give.
+
+    Where those give none, a post keeps the strength that it had.
+    """
 
     def is_open_to_reading(post: Interaction) -> bool:
         knows_kind = post.kind is None or meanings.knows(post.kind)

@@ -10,7 +10,7 @@ from connectionmind.graphs.name_codes import STAND_IN_ID_LENGTH
 from connectionmind.graphs.schema import Relation
 
 DIRECTION_CONTROLS = dict.fromkeys([*range(0x202A, 0x202F), *range(0x2066, 0x206A)])
-"""One that a title leaves open, or that is cut from its closing mark, would turn the rest of a sentence around."""
+"""Unicode's marks for the direction of text. An unclosed one would reverse the rest of a reason."""
 LONGEST_NAME = 48
 
 
@@ -23,15 +23,14 @@ def is_stand_in(title: str, own_id: str) -> bool:
 
 
 def display_name(graph: Graph, node: int) -> str | None:
-    return (
-        name_of(graph.nodes.names[node], graph.nodes.titles[node])
-        if graph.name_codes[node]
-        else None
-    )
+    """None for a node that has no name fit to show."""
+    if not graph.name_codes[node]:
+        return None
+    return name_of(graph.nodes.names[node], graph.nodes.titles[node])
 
 
 def name_of(node_name: str, title: str | None) -> str:
-    """Of a node that has one. It takes a name such as "tag:jazz"."""
+    """The title, or else the id in a node's name such as "tag:jazz"."""
     return title or node_name.partition(":")[2]
 
 
@@ -40,16 +39,17 @@ def is_label(node_name: str) -> bool:
 
 
 def category_of(graph: Graph, item: int) -> str | None:
-    categories = graph.follow(np.array([item]), Relation.IN_CATEGORY, 1)[1].target.tolist()
+    _, edges = graph.follow(np.array([item]), Relation.IN_CATEGORY, 1)
+    categories = edges.target.tolist()
     return graph.nodes.label(categories[0]) if categories else None
 
 
 def degrees_of(graph: Graph, node: int) -> tuple[float, float]:
     """Its latitude and longitude; NaN without coordinates."""
     x, y, z = graph.places[node].tolist()
-    return round(math.degrees(math.atan2(z, math.hypot(x, y))), 5), round(
-        math.degrees(math.atan2(y, x)), 5
-    )
+    latitude = math.degrees(math.atan2(z, math.hypot(x, y)))
+    longitude = math.degrees(math.atan2(y, x))
+    return round(latitude, 5), round(longitude, 5)
 
 
 def quoted(name: str) -> str:
@@ -62,8 +62,10 @@ def shortened(name: str) -> str:
     if len(name) <= LONGEST_NAME:
         return name
     head = name[:LONGEST_NAME]
-    if details := re.search(r",| [-(/|]|:", head[LONGEST_NAME // 2 :]):
-        return head[: LONGEST_NAME // 2 + details.start()]
-    return (head.rpartition(" ")[0] if " " in head[LONGEST_NAME // 2 :] else head[:-1]).rstrip(
-        " ,-&"
-    ) + "…"
+    # No cut leaves less than half of the room.
+    half = LONGEST_NAME // 2
+    details = re.search(r",| [-(/|]|:", head[half:])
+    if details:
+        return head[: half + details.start()]
+    kept = head.rpartition(" ")[0] if " " in head[half:] else head[:-1]
+    return kept.rstrip(" ,-&") + "…"

@@ -1,12 +1,12 @@
-"""Users' own ids, kept apart from the numbers that the arrays use."""
+"""The nodes' names and titles, and the way between them and the numbers that the arrays use."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
 from copy import copy
 from functools import cached_property, partial
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -39,15 +39,16 @@ class Remembered(dict[Key, Value], Generic[Key, Value]):
 
 
 class Column(Remembered[int, Value]):
-    """Text by node number. It stays in Arrow's memory, at an eighth of the size of Python's strings."""
+    """Text by node number. It stays in Arrow's memory, at an eighth of the size of Python's."""
 
     def __init__(self, stored: pl.Series, later: Sized, edited: Mapping[int, Value]) -> None:
-        """`later` are the nodes that follow the stored ones. `edited` has their text, and any that has changed."""
+        """`later` are the nodes after the stored ones. `edited` has new and changed texts."""
         super().__init__(partial(_text_at, stored, edited))
         self._stored = stored
         self._later = later
         self.edited = edited
-        if len(stored) + len(edited) < LOOKUPS_KEPT:  # all at once, they take a tenth of the time
+        # Fetching all at once takes a tenth of the time that fetching each would.
+        if len(stored) + len(edited) < LOOKUPS_KEPT:
             self.update(enumerate(stored.to_list()))
             self.update(edited)
 
@@ -63,7 +64,10 @@ class Column(Remembered[int, Value]):
 
 
 def _text_at(stored: pl.Series, edited: Mapping[int, Value], node: int) -> Value:
-    return edited.get(node) if node in edited or node >= len(stored) else stored.item(int(node))  # type: ignore[return-value]
+    if node in edited or node >= len(stored):
+        # Only a title can be missing, and the column of titles allows None.
+        return edited.get(node)  # type: ignore[return-value]
+    return stored.item(int(node))
 
 
 class Directory:
@@ -71,11 +75,11 @@ class Directory:
 
     def __init__(self, table: pl.DataFrame) -> None:
         self._table = table
-        self._names = names = table["name"]
-        runs = self._runs(names)
+        self._names = table["name"]
+        runs = _rows_by_type(self._names)
         self.types = {*BUILT_IN_TYPES, *runs}
-        self._stored = Remembered(partial(_search, names, runs))
-        self.later_names = {len(names): VISITOR}
+        self._stored = Remembered(partial(_search, self._names, runs))
+        self.later_names = {len(self._names): VISITOR}
         self._later_numbers: dict[str, int] = {}
 
     def find(self, name: str) -> int | None:
@@ -89,45 +93,58 @@ class Directory:
 
     @cached_property
     def searchable(self) -> pl.DataFrame:
-        """Of the stored nodes."""
+        """The stored nodes, as `lookup` takes them."""
         return searchable(self._table, range(self._table.height))
 
     @cached_property
     def digest_heads(self) -> np.ndarray:
-        """Of the stored users, who are the first nodes."""
+        """The first 32 bits of each stored user's digest. The users are the first nodes."""
         users = self._names.filter(self._names.str.starts_with("user:")).str.strip_prefix("user:")
         return np.fromiter((_head_of(digest_of(user)) for user in users), np.uint32, len(users))
 
-    @staticmethod
-    def _runs(names: pl.Series) -> dict[str, range]:
-        runs = names.str.extract("^([^:]*)").rle().struct.unnest()
-        ends = list(accumulate(runs["len"]))
-        return dict(zip(runs["value"], map(range, [0, *ends], ends), strict=False))
+
+def _rows_by_type(names: pl.Series) -> dict[str, range]:
+    """The names of each type lie together."""
+    runs = names.str.extract("^([^:]*)").rle().struct.unnest()
+    rows = {}
+    start = 0
+    for node_type, length in zip(runs["value"], runs["len"], strict=True):
+        rows[node_type] = range(start, start + length)
+        start += length
+    return rows
 
 
 def _search(names: pl.Series, runs: Mapping[str, range], name: str) -> int | None:
-    """By halving: the names of each type lie together, in order."""
+    """A binary search among the names of one type, which are sorted."""
     rows = runs.get(name.partition(":")[0], range(0))
     place = bisect_left(rows, name, key=names.item)
-    return rows[place] if place < len(rows) and names.item(rows[place]) == name else None
+    if place < len(rows) and names.item(rows[place]) == name:
+        return rows[place]
+    return None
 
 
 class Nodes:
-    """One snapshot's. A stored node's number is its row in `table`, which has a `name` such as "user:8", and a `title`.
+    """The names and titles of one snapshot's nodes, as `graph.nodes` gives them.
 
-    The next number is the visitor's, who has no id and whom no name finds. Posted nodes follow.
+    A node's name is its type and its id, as in `"user:8"`. `len(nodes)` counts the numbers in use,
+    and `name in nodes` says whether a node is there.
     """
 
     def __init__(self, table: pl.DataFrame) -> None:
         self.table = table.rechunk()
+        """The `name` and `title` of each stored node. Its row is its number."""
         self.visitor = self.table.height
+        """The number of the anonymous visitor, whom no name finds. Posted nodes follow it."""
         self.directory = Directory(self.table)
-        self.names = Column[str](
-            self.table["name"], self.directory.later_names, self.directory.later_names
-        )
-        self.titles = Column[str | None](self.table["title"], self.directory.later_names, {})
+        """The number of every name that any snapshot has had."""
+        later_names = self.directory.later_names
+        self.names = Column[str](self.table["name"], later_names, later_names)
+        """Each node's name, by its number: `names[8]`."""
+        self.titles = Column[str | None](self.table["title"], later_names, {})
+        """Each node's title by its number, or `None` if it has none."""
         self.gone: frozenset[int] = frozenset()
-        self.phrasebooks: dict[Any, Any] = {}
+        """The numbers of the nodes that posts have removed."""
+        self.phrasebooks: dict[Hashable, Any] = {}
         """For each wording, the words that reasons have made of these names and titles."""
         self._count = self.visitor + 1
 
@@ -138,7 +155,7 @@ class Nodes:
         return self.find(name) is not None
 
     def edited(self, count: int, titles: Mapping[int, str | None], gone: frozenset[int]) -> Nodes:
-        """Those of a later snapshot. `titles` are all that differ from the table's."""
+        """Makes a later snapshot's nodes. `titles` are all those that differ from the table's."""
         later = copy(self)
         later._count = count
         later.gone = gone
@@ -148,11 +165,33 @@ class Nodes:
         return later
 
     def find(self, name: str) -> int | None:
+        """Looks a node up, if it may be missing.
+
+        Args:
+            name: A name such as `"user:8"`.
+
+        Returns:
+            Its number, or `None` if the snapshot has no such node.
+        """
         node = self.directory.find(name)
-        return None if node is None or node >= self._count or node in self.gone else node
+        if node is None or node >= self._count or node in self.gone:
+            return None
+        return node
 
     def number(self, name: str) -> int:
-        if (node := self.find(name)) is not None:
+        """Looks a node up.
+
+        Args:
+            name: A name such as `"user:8"`.
+
+        Returns:
+            Its number.
+
+        Raises:
+            UnknownIdError: If the snapshot has no such node.
+        """
+        node = self.find(name)
+        if node is not None:
             return node
         node_type, colon, own_id = name.partition(":")
         if not colon:
@@ -162,17 +201,16 @@ class Nodes:
         raise UnknownIdError(cause, partial(self.suggestions, name))
 
     def searchable(self, node_type: str | None = None) -> pl.LazyFrame:
-        """Those that are there, as `lookup` takes them."""
+        """Gives the nodes that are there, or those of one type, as `graphs.lookup` takes them."""
         posted = sorted({*self.titles.edited, *range(self.visitor + 1, len(self))})
         of_posted = searchable(self.texts_of(posted), posted)
         of_stored = self.directory.searchable.lazy().filter(~pl.col("node").is_in(posted))
-        nodes = pl.concat([of_stored, of_posted.lazy()]).filter(
-            ~pl.col("node").is_in(list(self.gone))
-        )
+        nodes = pl.concat([of_stored, of_posted.lazy()])
+        nodes = nodes.filter(~pl.col("node").is_in(list(self.gone)))
         return nodes.filter(type=node_type) if node_type else nodes
 
     def texts_of(self, nodes: Sequence[int]) -> pl.DataFrame:
-        """Their names and titles, as `table` has them."""
+        """Gives these nodes' names and titles, in the columns that `table` has."""
         texts = {
             "name": [self.names[node] for node in nodes],
             "title": [self.titles[node] for node in nodes],
@@ -180,56 +218,73 @@ class Nodes:
         return pl.DataFrame(texts, {"name": pl.String, "title": pl.String})
 
     def suggestions(self, name: str) -> list[Suggestion]:
-        """For a name that is unknown. Its id may be misspelt or a title, and its type wrong or missing."""
+        """Finds up to three nodes that an unknown name may have meant.
+
+        Its id may be misspelt or be a title, and its type may be wrong or missing.
+        """
         node_type, _, own_id = name.partition(":")
         if node_type in self.directory.types:
             found = closest(self.searchable(node_type), own_id, SUGGESTIONS)
         else:
-            found = closest(self.searchable(), name, SUGGESTIONS) or closest(
-                self.searchable(), own_id, SUGGESTIONS
-            )
+            found = closest(self.searchable(), name, SUGGESTIONS)
+            if not found:
+                found = closest(self.searchable(), own_id, SUGGESTIONS)
         return [Suggestion(self.names[node], self.titles[node]) for node in found]
 
     def numbered(
         self, frame: pl.DataFrame, column: str, node_type: pl.Expr | str | None = None
     ) -> pl.DataFrame:
-        """The rows whose id in `column` was a node when the graph was built, with its number in the id's place."""
-        node_type = column if node_type is None else node_type
-        name = pl.format(
-            "{}:{}", pl.lit(node_type) if isinstance(node_type, str) else node_type, column
-        )
+        """Replaces a column of ids by the numbers of their nodes.
+
+        Args:
+            frame: Any table.
+            column: The name of its column of ids.
+            node_type: The nodes' type, or an expression that gives each row's. By default it is
+                the column's name.
+
+        Returns:
+            The rows whose id was a node when the graph was built, in their order.
+        """
+        if node_type is None:
+            node_type = column
+        if isinstance(node_type, str):
+            node_type = pl.lit(node_type)
+        name = pl.format("{}:{}", node_type, column)
         numbers = self.table.lazy().select("name", number=pl.int_range(pl.len(), dtype=pl.Int32))
         found = frame.lazy().with_columns(name=name).join(numbers, on="name", maintain_order="left")
+        found = found.with_columns(pl.col("number").alias(column)).drop("name", "number")
         # Streamed, so that the names of a long log never exist all at once.
-        return (
-            found.with_columns(pl.col("number").alias(column))
-            .drop("name", "number")
-            .collect(engine="streaming")
-        )
+        return found.collect(engine="streaming")
 
     def known(self, node_type: str, own_ids: Sequence[str]) -> list[int]:
-        """The numbers of those ids that the graph has."""
+        """Gives the numbers of those of the ids that are nodes of this type."""
         nodes = (self.find(f"{node_type}:{own_id}") for own_id in own_ids)
         return [node for node in nodes if node is not None]
 
     def user_with_digest(self, digest: str) -> int | None:
+        """Finds a user by the digest that the journal keeps in place of a deleted user's id."""
         stored = np.flatnonzero(self.directory.digest_heads == _head_of(digest)).tolist()
-        for node in chain(stored, range(self.visitor + 1, len(self))):
+        posted = range(self.visitor + 1, len(self))
+        for node in chain(stored, posted):
             if self.type_name(node) == "user" and digest_of(self.own_id(node)) == digest:
                 return self.find(self.names[node])
         return None
 
     def own_id(self, node: int) -> str:
+        """Gives a node's id, as it is in the data: `"8"` for `"user:8"`."""
         return self.names[node].partition(":")[2]
 
     def type_name(self, node: int) -> str:
+        """Gives a node's type: `"user"` for `"user:8"`."""
         return self.names[node].partition(":")[0]
 
     def title_of(self, name: str) -> str | None:
-        return None if (node := self.find(name)) is None else self.titles[node]
+        """Gives the title of the node with this name, or `None` if either is missing."""
+        node = self.find(name)
+        return None if node is None else self.titles[node]
 
     def label(self, node: int) -> str:
-        """The title, or the id where there is none."""
+        """Gives a node's title, or its id if it has none."""
         return self.titles[node] or self.own_id(node)
 
 

@@ -1,4 +1,4 @@
-"""What a graph holds: how many nodes of each type, and which relations lead from which type to which."""
+"""What a graph holds: how many nodes of each type, and which relations join which types."""
 
 from typing import NamedTuple
 
@@ -28,25 +28,21 @@ def links(graph: Graph) -> list[Link]:
     """A list is taken to lead to the type of its first node."""
     nodes = np.flatnonzero(graph.has(np.arange(len(graph.kinds))))
     owners, lists = graph.lists(nodes)
-    numbers, heads = graph.read(nodes[owners], lists["relation"], np.ones(len(owners)))
+    list_of_head, heads = graph.read(nodes[owners], lists["relation"], np.ones(len(owners)))
     table = pl.DataFrame(
         {
             "source": graph.kinds[heads.source],
             "relation": heads.relation,
             "target": graph.kinds[heads.target],
-            "edges": lists["length"][numbers],
+            "edges": lists["length"][list_of_head],
         }
     )
-    totals = (
-        table.filter(pl.col("relation") != Relation.SEEN.value).group_by(pl.exclude("edges")).sum()
-    )
+    table = table.filter(pl.col("relation") != Relation.SEEN.value)
+    totals = table.group_by("source", "relation", "target").sum()
     rows = [*totals.rows(), (Kind.USER, Relation.SIMILAR_USER, Kind.USER, None)]
-    return [
-        Link(
-            graph.types[source],
-            "~" * is_reversed(relation) + graph.relations[relation],
-            graph.types[target],
-            edges,
-        )
-        for source, relation, target, edges in sorted(rows, key=lambda row: row[:3])
-    ]
+    found = []
+    for source, relation, target, edges in sorted(rows, key=lambda row: row[:3]):
+        name = graph.relations[relation]
+        step = f"~{name}" if is_reversed(relation) else name
+        found.append(Link(graph.types[source], step, graph.types[target], edges))
+    return found

@@ -14,12 +14,15 @@ PRIVATE_NAME = re.compile(
     r"\b(private|residen(ces?|tial)|apartments?|housing|dormitor(y|ies))\b|^(homes?|houses?)$", re.I
 )
 SHARED_BY = 3
+"""A venue is shared if it has at least this many users."""
 CASUAL_VISITS = 2
-"""A venue with under three users is private if they have been there more than twice each, on average."""
-FEWEST_VENUES, SHARED_RARELY = 30, 0.1
-"""Whatever its name, a category of 30 visited venues is private if they are shared under a tenth as often as the log's
-venues are."""
+"""A venue that is not shared is private if its users have more visits than this, on average."""
+FEWEST_VENUES = 30
+"""Only a category with so many visited venues can be private without having a private name."""
+SHARED_RARELY = 0.1
+"""It is then private if its share of shared venues is under this fraction of the whole log's."""
 REGULAR_VISITS = 3
+"""A private venue is a user's own, and may be offered to them, after so many visits."""
 FEWEST_PEOPLE = 2
 """No reason rests on fewer strangers."""
 BY_WITNESSES = (Relation.CO_ITEM.value, Relation.NEXT.value, Relation.PREVIOUS.value)
@@ -27,7 +30,7 @@ BY_WITNESSES = (Relation.CO_ITEM.value, Relation.NEXT.value, Relation.PREVIOUS.v
 
 
 def mark_private(graph: Graph) -> None:
-    """Set the flag PRIVATE throughout a graph that was just built or read, and that nobody else has yet."""
+    """Sets the flag PRIVATE in place, in a new graph that nobody else has yet."""
     items = graph.of_kind(Kind.ITEM)
     if _is_venue(graph, items).any():
         graph.flags[_private_categories(graph)] |= PRIVATE
@@ -35,8 +38,9 @@ def mark_private(graph: Graph) -> None:
 
 
 def are_private(graph: Graph, items: Array) -> Array:
-    """A venue is private if its category is, or if only one or two people go there and they keep coming back."""
-    if not (_is_venue(graph, items) | (graph.flags[items] & PRIVATE > 0)).any():
+    """A venue is private if its category is, or if just one or two people keep going there."""
+    was_private = graph.flags[items] & PRIVATE > 0
+    if not (_is_venue(graph, items) | was_private).any():
         return np.zeros(len(items), bool)
     return _is_in_private_category(graph, items) | _is_used_like_a_home(graph, items)
 
@@ -56,14 +60,11 @@ def _is_used_like_a_home(graph: Graph, items: Array) -> Array:
 
 
 def _is_in_private_category(graph: Graph, items: Array) -> Array:
-    memberships = graph.follow(items, Relation.IN_CATEGORY)[1]
+    _, memberships = graph.follow(items, Relation.IN_CATEGORY)
     is_marked = graph.flags[memberships.target] & PRIVATE > 0
     # A posted category has no mark yet, so its name has to tell.
-    named = [
-        category
-        for category in np.unique(memberships.target).tolist()
-        if _has_private_name(graph, category)
-    ]
+    categories = np.unique(memberships.target).tolist()
+    named = [category for category in categories if _has_private_name(graph, category)]
     is_named = np.isin(memberships.target, named) & _is_venue(graph, memberships.source)
     return np.isin(items, memberships.source[is_marked | is_named])
 
@@ -73,16 +74,16 @@ def _private_categories(graph: Graph) -> Array:
     category, members = graph.follow(categories, Relation.IN_CATEGORY)
     is_venue = _is_venue(graph, members.target)
     users = graph.degrees(members.target)
-    venues, visited, shared = (
-        np.bincount(category, is_venue & (users >= least), len(categories))
-        for least in (0, 1, SHARED_BY)
-    )
-    is_named = np.array([_has_private_name(graph, node) for node in categories.tolist()], bool) & (
-        venues > 0
-    )
-    is_unshared = (visited >= FEWEST_VENUES) & (
-        shared * visited.sum() < SHARED_RARELY * shared.sum() * visited
-    )
+    # [categories] how many venues each has: in all, with any user, and shared.
+    venues = np.bincount(category, is_venue, len(categories))
+    visited = np.bincount(category, is_venue & (users >= 1), len(categories))
+    shared = np.bincount(category, is_venue & (users >= SHARED_BY), len(categories))
+
+    has_name = np.array([_has_private_name(graph, node) for node in categories.tolist()], bool)
+    is_named = has_name & (venues > 0)
+    # shared / visited < SHARED_RARELY · Σ shared / Σ visited, without dividing by zero
+    is_shared_rarely = shared * visited.sum() < SHARED_RARELY * shared.sum() * visited
+    is_unshared = (visited >= FEWEST_VENUES) & is_shared_rarely
     return categories[is_named | is_unshared]
 
 
@@ -96,28 +97,38 @@ def off_limits(graph: Graph, user: int, nodes: Array) -> Array:
 
 
 def tells_of_one_stranger(graph: Graph, user: int, item: int) -> bool:
-    """Whether what people did after this item would be one other person's doings, or those of somebody's home."""
-    others = graph.degree(item) - (item in graph.likes(user).target)
-    return 0 < others < FEWEST_PEOPLE or bool(off_limits(graph, user, np.array([item]))[0])
+    """Whether saying what people did after this item would expose one person, or a home."""
+    others = graph.degree(item)
+    if item in graph.likes(user).target:
+        others -= 1
+    if 0 < others < FEWEST_PEOPLE:
+        return True
+    return bool(off_limits(graph, user, np.array([item]))[0])
 
 
 @inner
 def own_private_venues(graph: Snapshot, user: np.int32) -> Array:
-    """Those that the user regularly goes to."""
+    """The private venues that the user regularly goes to."""
     likes = list_of(graph, user, INTERACTED)
     part = part_of(graph, likes.part)
-    targets, weights, flags = part.target, part.weight, graph.flags
+    targets = part.target
+    weights = part.weight
+    flags = graph.flags
     venues = np.empty(likes.length, np.int32)
     count = 0
     for edge in range(likes.start, likes.start + likes.length):
         venues[count] = targets[edge]
-        count += (flags[targets[edge]] & PRIVATE != 0) and weights[edge] >= REGULAR_VISITS
+        is_private = flags[targets[edge]] & PRIVATE != 0
+        is_own = is_private and weights[edge] >= REGULAR_VISITS
+        count += is_own  # keeps it without a branch; see support/compiled.py
     return venues[:count]
 
 
 @inner
 def is_off_limits(node: np.int32, flags: np.uint8, own_venues: Array) -> bool:
-    if flags & (PRIVATE | IS_ITEM) != PRIVATE | IS_ITEM:
+    # A category can be private too, but only items are off limits.
+    private_item = PRIVATE | IS_ITEM
+    if flags & private_item != private_item:
         return False
     is_own = False
     for place in range(len(own_venues)):
@@ -137,14 +148,18 @@ def _off_limits(graph: Snapshot, user: np.int32, nodes: Array) -> Array:
 
 @compiled
 def offered_to(graph: Snapshot, user: np.int32, items: Array, with_repeats: bool) -> Array:
-    """Which of the items are available, not off limits, and new to the user; or, `with_repeats`, liked by them."""
+    """Which of the items are available, not off limits, and new to the user.
+
+    `with_repeats` also allows the items that the user likes.
+    """
     own_venues = own_private_venues(graph, user)
     flags = graph.flags
-    offered = is_among(items, seen_by(graph, user, not with_repeats))
+    # The mask first marks the items that count as seen, and is then overwritten with the result.
+    mask = is_among(items, seen_by(graph, user, not with_repeats))
     for number in range(len(items)):
         item = items[number]
-        is_there = flags[item] & (ABSENT | UNAVAILABLE) == 0
-        offered[number] = (
-            (not offered[number]) & is_there & (not is_off_limits(item, flags[item], own_venues))
-        )
-    return offered
+        is_new = not mask[number]
+        is_available = flags[item] & (ABSENT | UNAVAILABLE) == 0
+        is_allowed = not is_off_limits(item, flags[item], own_venues)
+        mask[number] = is_new & is_available & is_allowed
+    return mask

@@ -1,4 +1,4 @@
-"""Who was deleted, and what was withdrawn. A deleted user is remembered by a digest, and never by their id."""
+"""Who was deleted, and what was withdrawn. A deleted user is known by a digest, never by an id."""
 
 import hashlib
 from collections.abc import Iterable
@@ -31,8 +31,6 @@ class Removals:
         return Removals(self.user_digests - other.user_digests, self.items - other.items)
 
     def users_among(self, ids: Iterable[str]) -> list[str]:
-        return (
-            [user for user in ids if digest_of(user) in self.user_digests]
-            if self.user_digests
-            else []
-        )
+        if not self.user_digests:
+            return []
+        return [user for user in ids if digest_of(user) in self.user_digests]

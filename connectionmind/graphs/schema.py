@@ -1,4 +1,7 @@
-"""Codes of node types, relations and node statistics. A stored model records their names, and is checked by them."""
+"""Codes of node types, relations and node statistics, and the records of nodes and lists.
+
+A stored model records the names of the codes, and is checked against them.
+"""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -9,6 +12,7 @@ from connectionmind.support.compiled import Array
 
 NO_TIME = -(2**63)
 UNCAPPED = 2**30
+"""A width that reads the whole of any list."""
 
 
 class Kind(IntEnum):
@@ -24,7 +28,8 @@ class Kind(IntEnum):
 class Relation(IntEnum):
     """A relation in one direction.
 
-    Each of the user's own relations has two codes from OTHER up: as recorded, then reversed. They share OTHER's caps.
+    Each of the user's own relations has two codes from OTHER up: as recorded, and then reversed.
+    They share OTHER's caps.
     """
 
     INTERACTED = 0
@@ -37,25 +42,28 @@ class Relation(IntEnum):
     NEARBY = 7
     SEMANTIC = 8
     SEEN = 9
-    """Met but not liked. Keeps an item out of answers, and is never part of a path."""
+    """Seen but not liked. Keeps an item out of answers, and is never part of a path."""
     NEXT = 10
     PREVIOUS = 11
     """`next`, reversed."""
     OTHER = 12
 
 
-VIEWING, QUERY, GAVE_TAG = -1, -2, -3
-"""Hops that a request supplies. No graph stores them."""
+# The relations of hops that a request supplies. No graph stores them.
+VIEWING = -1
+QUERY = -2
+GAVE_TAG = -3
 REQUEST_RELATIONS = {VIEWING: "viewing", QUERY: "query", GAVE_TAG: "gave_tag"}
 FIRST_DIRECTED = Relation.NEXT.value
+"""From here on the codes come in pairs: an even one as recorded, and the next for its reverse."""
 
 
 def relation_names(own_relations: list[str]) -> list[str]:
     """The name of each code. A directed relation's name stands twice."""
-    undirected = [relation.name.lower() for relation in Relation if relation < FIRST_DIRECTED]
-    return undirected + [
-        name for name in ("next", *own_relations) for _ in ("as recorded", "reversed")
-    ]
+    names = [relation.name.lower() for relation in Relation if relation < FIRST_DIRECTED]
+    for name in ("next", *own_relations):
+        names += [name, name]
+    return names
 
 
 def is_reversed(relation: int) -> bool:
@@ -64,7 +72,8 @@ def is_reversed(relation: int) -> bool:
 
 def inverse(relations: Array) -> Array:
     """The codes of the same edges, walked from their other end."""
-    return relations ^ (relations >= FIRST_DIRECTED)
+    is_directed = relations >= FIRST_DIRECTED
+    return relations ^ is_directed  # flips the lowest bit, which swaps the two codes of a pair
 
 
 class Stat(IntEnum):
@@ -77,12 +86,14 @@ class Stat(IntEnum):
     LATEST = 2
     """The same, fading faster."""
     MEAN_WEIGHT = 3
+    """The mean of log(1 + weight) over a user's or an item's likes."""
     MEAN_STRENGTH = 4
     LAST_USE = 5
     """From 1 for a node in use at the graph's last instant, falling towards 0."""
     FIRST_USE = 6
+    """The same, for the node's first use."""
     DISLIKES = 7
-    """An item's users who met it and did not like it."""
+    """An item's users who saw it and did not like it."""
 
 
 DEGREE = Stat.DEGREE.value
@@ -102,24 +113,23 @@ NODE = np.dtype(
     [
         ("stats", np.float32, (len(Stat),)),
         ("first_list", np.int32),
-        (
-            "stand_in",
-            np.int32,
-        ),  # whose features it has: its own, unless it is an item that came after training
+        # Whose features it has: its own, unless it is an item that came after training.
+        ("stand_in", np.int32),
         ("previous", np.int32),  # the posted version that this one replaces
         ("list_count", np.int16),
-        ("part", np.uint8),  # the one that holds its lists
-        ("unused", np.uint8),
+        ("part", np.uint8),  # the part of the snapshot that holds its lists
+        ("unused", np.uint8),  # padding
     ],
     align=True,
 )
+"""One version of a node. Its lists are lists[first_list : first_list + list_count] of its part."""
 LIST = np.dtype(
     [
         ("start", np.int64),
         ("length", np.int64),
         ("best", np.float32),  # the strength of its first edge
         ("relation", np.int16),
-        ("part", np.uint8),  # the one that holds its edges
+        ("part", np.uint8),  # the part of the snapshot that holds its edges
         ("holds_items", np.bool_),
     ],
     align=True,
@@ -138,4 +148,6 @@ def fan_out(caps: Mapping[Kind, Mapping[Relation, int]]) -> Array:
 
 def uniform_fan_out(cap: int = UNCAPPED) -> Array:
     """The same cap on every relation that a path may use."""
-    return fan_out({kind: {r: cap for r in Relation if r != Relation.SEEN} for kind in Kind})
+    table = np.full((len(Kind), len(Relation)), cap, np.int32)
+    table[:, Relation.SEEN] = 0
+    return table

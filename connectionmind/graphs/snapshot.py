@@ -1,8 +1,10 @@
 """The graph as compiled code reads it. Nothing here takes a lock or changes anything.
 
-Edges lie in three parts: those that were stored, those of the lists that posts have changed, and a visitor's. A post
-appends a new version of each node that it changes, and a snapshot sees only the versions that were there when it was
-made. So a write copies nothing, and disturbs no reader.
+Edges lie in three parts: those that were stored, those of the lists that posts have changed, and
+a visitor's. A post appends a new version of each node that it changes, and a snapshot sees only
+the versions that were there when it was made. So a write copies nothing, and disturbs no reader.
+
+An `entry` is the LIST record of one list, and an `edge` is an index into the arrays of its part.
 """
 
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from connectionmind.support.arrays import NONE, f32, i64, new_table, place_in, s
 from connectionmind.support.compiled import Array, Record, compiled, inner
 
 SHARING_USERS_SEARCHED = i64(300)
+"""Similar users are looked for among so many of each item's strongest users."""
 INTERACTED = np.int16(Relation.INTERACTED)
 SEEN = np.int16(Relation.SEEN)
 SIMILAR_USER = np.int16(Relation.SIMILAR_USER)
@@ -27,12 +30,12 @@ class Snapshot(NamedTuple):
     posted: Adjacency
     visiting: Adjacency
     latest: Array
-    """[nodes] each one's newest version in `posted`, or NONE. It is empty until something is posted."""
+    """[nodes] each one's newest version in `posted`, or NONE. Empty until something is posted."""
     versions: int
     """How many of those versions this snapshot sees."""
     visitor: int
     most_users: int
-    """It has no more than so many."""
+    """An upper bound on the number of users."""
     kinds: Array
     flags: Array
     places: Array
@@ -41,10 +44,10 @@ class Snapshot(NamedTuple):
     relations_off: Array
     """[relations] those that a what-if switches off."""
     links_off: Array
-    """[links, 3] the source, relation and target of each edge that it does."""
+    """[links, 3] the source, relation and target of each edge that a what-if switches off."""
     is_ordered: bool
     span: float
-    """The log's, in milliseconds; 0 if it has no dates."""
+    """The time that the log covers, in milliseconds; 0 if it has no dates."""
 
 
 @inner
@@ -56,6 +59,7 @@ def part_of(graph: Snapshot, part: np.uint8) -> Adjacency:
 
 @inner
 def record_of(graph: Snapshot, node: np.int32) -> Record:
+    """The node's NODE record, in the newest version that this snapshot sees."""
     if node < len(graph.latest):
         version = graph.latest[node]
         while version >= graph.versions:
@@ -76,14 +80,13 @@ def degree_of(graph: Snapshot, node: np.int32) -> np.float32:
 def lists_of(graph: Snapshot, node: np.int32) -> Array:
     """The node's LIST records, whether or not a what-if has switched them off."""
     record = record_of(graph, node)
-    return part_of(graph, record.part).lists[
-        record.first_list : record.first_list + record.list_count
-    ]
+    end = record.first_list + record.list_count
+    return part_of(graph, record.part).lists[record.first_list : end]
 
 
 @inner
 def list_of(graph: Snapshot, node: np.int32, relation: np.int16) -> Record:
-    """It is empty if the node has no such list."""
+    """The LIST record of one of the node's lists, or of an empty list if it has no such list."""
     lists = lists_of(graph, node)
     for number in range(len(lists)):
         if lists[number].relation == relation:
@@ -103,27 +106,29 @@ def is_switched_off(
 
 
 @inner
-def read(graph: Snapshot, node: np.int32, entry: Record, width: int, found: Array) -> Array:
-    """Where the first `width` edges of one of the node's lists lie in its part, but for those that are gone.
+def read(graph: Snapshot, node: np.int32, entry: Record, width: int, buffer: Array) -> Array:
+    """The first `width` edges of one of the node's lists, less those that are gone or switched off.
 
-    `found` has room for them, and the result is its head.
+    They are written into `buffer`, and the result is a view of its head. So it is good only until
+    the same buffer is used again.
     """
     count = 0
     if not graph.relations_off[entry.relation]:
         targets = part_of(graph, entry.part).target
         flags = graph.flags
-        for edge in range(
-            np.uint64(entry.start), np.uint64(entry.start + min(entry.length, width))
-        ):
-            found[count] = edge
-            count += flags[np.uint32(targets[edge])] & ABSENT == 0
+        end = entry.start + min(entry.length, width)
+        for edge in range(np.uint64(entry.start), np.uint64(end)):
+            buffer[count] = edge
+            is_present = flags[np.uint32(targets[edge])] & ABSENT == 0
+            count += is_present  # keeps it without a branch; see support/compiled.py
         if len(graph.links_off):
             kept = 0
-            for edge in found[:count]:
-                found[kept] = edge
-                kept += not is_switched_off(graph, node, entry.relation, targets[edge])
+            for edge in buffer[:count]:
+                buffer[kept] = edge
+                if not is_switched_off(graph, node, entry.relation, targets[edge]):
+                    kept += 1
             count = kept
-    return found[:count]
+    return buffer[:count]
 
 
 @compiled
@@ -136,7 +141,7 @@ def records_of(graph: Snapshot, nodes: Array) -> Array:
 
 @compiled
 def all_lists(graph: Snapshot, nodes: Array) -> tuple[Array, Array]:
-    """The LIST records of all these nodes, and for each the place of its node among them."""
+    """For each list of these nodes, the place of its node among them; and its LIST record."""
     room = 0
     for node in nodes:
         room += record_of(graph, node).list_count
@@ -146,16 +151,21 @@ def all_lists(graph: Snapshot, nodes: Array) -> tuple[Array, Array]:
     for owner in range(len(nodes)):
         lists = lists_of(graph, nodes[owner])
         for number in range(len(lists)):
-            owners[count] = owner
-            found[count] = lists[number]
-            count += not graph.relations_off[lists[number].relation]
+            if not graph.relations_off[lists[number].relation]:
+                owners[count] = owner
+                found[count] = lists[number]
+                count += 1
     return owners[:count], found[:count]
 
 
 @compiled
 def read_all(graph: Snapshot, nodes: Array, relations: Array, widths: Array) -> tuple[Array, ...]:
-    """The head of each (node, relation) list: for each edge its list's number, target, weight, strength and time."""
-    room = longest = 0
+    """Reads the head of each (node, relation) list.
+
+    Gives for each edge the number of its list, and its target, weight, strength and time.
+    """
+    room = 0
+    longest = 0
     for number in range(len(nodes)):
         length = min(list_of(graph, nodes[number], relations[number]).length, widths[number])
         room += length
@@ -165,33 +175,40 @@ def read_all(graph: Snapshot, nodes: Array, relations: Array, widths: Array) -> 
     weights = np.empty(room, f32)
     strengths = np.empty(room, f32)
     times = np.empty(room, np.int64)
-    found = np.empty(longest, np.uint64)
+    edge_buffer = np.empty(longest, np.uint64)
     count = 0
     for number in range(len(nodes)):
         entry = list_of(graph, nodes[number], relations[number])
         part = part_of(graph, entry.part)
-        target, weight, strength, time = part.target, part.weight, part.strength, part.time
-        for edge in read(graph, nodes[number], entry, widths[number], found):
+        part_targets = part.target
+        part_weights = part.weight
+        part_strengths = part.strength
+        part_times = part.time
+        for edge in read(graph, nodes[number], entry, widths[number], edge_buffer):
             owners[count] = number
-            targets[count] = target[edge]
-            weights[count] = weight[edge]
-            strengths[count] = strength[edge]
-            times[count] = time[edge]
+            targets[count] = part_targets[edge]
+            weights[count] = part_weights[edge]
+            strengths[count] = part_strengths[edge]
+            times[count] = part_times[edge]
             count += 1
     return owners[:count], targets[:count], weights[:count], strengths[:count], times[:count]
 
 
 @compiled
 def seen_by(graph: Snapshot, user: np.int32, with_liked: bool) -> Array:
-    """The items that the user has a record with and does not like; and those that they do. No what-if changes it."""
+    """The items that the user has seen but not liked, and `with_liked` the liked ones too.
+
+    No what-if changes them.
+    """
     seen = list_of(graph, user, SEEN)
     liked = list_of(graph, user, INTERACTED)
-    items = np.empty(seen.length + liked.length * with_liked, np.int32)
+    liked_count = liked.length if with_liked else 0
+    items = np.empty(seen.length + liked_count, np.int32)
     seen_targets = part_of(graph, seen.part).target
     for place in range(seen.length):
         items[place] = seen_targets[seen.start + place]
     liked_targets = part_of(graph, liked.part).target
-    for place in range(len(items) - seen.length):
+    for place in range(liked_count):
         items[seen.length + place] = liked_targets[liked.start + place]
     return items
 
@@ -200,34 +217,34 @@ def seen_by(graph: Snapshot, user: np.int32, with_liked: bool) -> Array:
 def similar_users(
     graph: Snapshot, user: np.int32, items: Array, strengths: Array, most: int
 ) -> tuple[Array, ...]:
-    """Those who share any of these items with the user, closest first; how many they share; and their cosines.
+    """The other users of these items, closest first; how many each shares; and their cosines.
 
-    cosine(other) = Σ strength / (degree(item) + 1)^¼ over the shared items / (|strengths| · √degree(other))
+    cosine(other) = Σ strength / (degree(item) + 1)^¼ over the shared items
+                    / (|strengths| · √degree(other))
     """
     room = 0
-    norm = 0.0
+    squared_norm = 0.0
     for number in range(len(items)):
         room += min(list_of(graph, items[number], INTERACTED).length, SHARING_USERS_SEARCHED)
-        norm += strengths[number] ** 2
+        squared_norm += strengths[number] ** 2
     room = min(room, graph.most_users)
+
     table = new_table(room)
     others = np.empty(room, np.int32)
     shared = np.zeros(room, f32)
     cosines = np.zeros(room)
-    found = np.empty(SHARING_USERS_SEARCHED, np.uint64)
+    edge_buffer = np.empty(SHARING_USERS_SEARCHED, np.uint64)
     count = i64(0)
     for number in range(len(items)):
         item = items[number]
-        amount = (
-            strengths[number]
-            / np.sqrt(np.sqrt(degree_of(graph, item) + 1.0))
-            / (np.sqrt(norm) + 1e-9)
-        )
+        damping = np.sqrt(np.sqrt(degree_of(graph, item) + 1.0))
+        amount = strengths[number] / damping / (np.sqrt(squared_norm) + 1e-9)
         entry = list_of(graph, item, INTERACTED)
         targets = part_of(graph, entry.part).target
-        for edge in read(graph, item, entry, SHARING_USERS_SEARCHED, found):
+        for edge in read(graph, item, entry, SHARING_USERS_SEARCHED, edge_buffer):
             place = np.uint32(place_in(table, others, count, targets[edge]))
-            count += place == count
+            is_new = place == count
+            count += is_new
             shared[place] += f32(1)
             cosines[place] += amount
     for other in range(count):
@@ -236,12 +253,16 @@ def similar_users(
     closest = np.empty(min(most, count), np.int32)
     their_shared = np.empty(len(closest), f32)
     their_cosines = np.empty(len(closest), f32)
-    ranked = kept = 0
+    ranked = 0
+    kept = 0
+    # One more is ranked than is wanted, because the user is usually among them.
     for place in strongest_few(cosines[:count], most + 1):
         if others[place] != user and ranked < most:
+            # One whom a what-if has switched off still takes up a rank, so nobody moves up.
             ranked += 1
-            closest[kept] = others[place]
-            their_shared[kept] = shared[place]
-            their_cosines[kept] = cosines[place]
-            kept += not is_switched_off(graph, user, SIMILAR_USER, others[place])
+            if not is_switched_off(graph, user, SIMILAR_USER, others[place]):
+                closest[kept] = others[place]
+                their_shared[kept] = shared[place]
+                their_cosines[kept] = cosines[place]
+                kept += 1
     return closest[:kept], their_shared[:kept], their_cosines[:kept]

@@ -1,4 +1,4 @@
-"""The log in order of time. The graph merges a user's visits to one item; here they stay apart."""
+"""The log in order of time. The graph merges a user's visits to an item; here they stay apart."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from connectionmind.support.compiled import Array
 if TYPE_CHECKING:
     from connectionmind.datasets.dataset import Dataset
 
-HOUR, DAY = 3_600_000, 86_400_000
+# In milliseconds.
+HOUR = 3_600_000
+DAY = 24 * HOUR
 VISITS_REMEMBERED = 1000
 
 
@@ -38,18 +40,16 @@ class Visits:
 
     @classmethod
     def of(cls, dataset: Dataset, graph: Graph) -> Visits:
-        rows, pair = (
-            dataset.interactions.select("user", "item", "time", "strength"),
-            ["user", "item"],
-        )
+        rows = dataset.interactions.select("user", "item", "time", "strength")
+        pair = ["user", "item"]
         # Grouping only the pairs that have a return or a dislike saves most of the time.
         doubtful = rows.join(rows.filter(pl.col("strength") < 0), on=pair, how="semi")
         not_liked = doubtful.group_by(pair).agg(liked=is_liked()).filter(~pl.col("liked"))
         log = rows.filter(pl.col("strength") > 0).drop_nulls("time")
         log = log.join(not_liked, on=pair, how="anti", maintain_order="left")
-        log = graph.nodes.numbered(graph.nodes.numbered(log, "user"), "item").sort(
-            "user", "time", maintain_order=True
-        )
+        log = graph.nodes.numbered(log, "user")
+        log = graph.nodes.numbered(log, "item")
+        log = log.sort("user", "time", maintain_order=True)
         return cls(*(log[column].to_numpy(writable=True) for column in ("user", "item", "time")))
 
     def before(self, time: int) -> Visits:
@@ -57,29 +57,35 @@ class Visits:
         return Visits(self.users[known], self.items[known], self.times[known])
 
     def rows_of(self, user: int) -> slice:
-        return slice(*np.searchsorted(self.users, np.array([user, user + 1], self.users.dtype)))
+        # With another dtype, numpy would convert the whole column to search it.
+        bounds = np.array([user, user + 1], self.users.dtype)
+        start, end = np.searchsorted(self.users, bounds)
+        return slice(start, end)
 
     def followed(self, within: float) -> Array:
         """The rows whose user went on to another item within so many milliseconds."""
-        return np.flatnonzero(
-            (np.diff(self.users) == 0)
-            & (np.diff(self.items) != 0)
-            & (np.diff(self.times) <= within)
-        )
+        is_same_user = np.diff(self.users) == 0
+        is_other_item = np.diff(self.items) != 0
+        is_soon = np.diff(self.times) <= within
+        return np.flatnonzero(is_same_user & is_other_item & is_soon)
 
     def history(self, graph: Graph, user: int, posted: Sequence[tuple[int, int]] = ()) -> History:
-        """The latest visits to what the user still likes in `graph`, with the items and times `posted` since."""
-        own, later = self.rows_of(user), np.array(posted, np.int64).reshape(-1, 2)
+        """The user's latest visits to the items that they still like in `graph`.
+
+        `posted` are the items and times of their visits since the log. Likes without a time go
+        first.
+        """
+        own = self.rows_of(user)
+        later = np.array(posted, np.int64).reshape(-1, 2)
         items = np.concatenate([self.items[own], later[:, 0].astype(np.int32)])
         times = np.concatenate([self.times[own], later[:, 1]]).astype(np.float64)
         liked = graph.likes(user).target
         order = np.argsort(times, kind="stable")
         order = order[np.isin(items[order], liked)]
         untimed = liked[~np.isin(liked, items)]
-        return History(
-            np.concatenate([untimed, items[order]])[-VISITS_REMEMBERED:],
-            np.concatenate([np.full(len(untimed), np.nan), times[order]])[-VISITS_REMEMBERED:],
-        )
+        all_items = np.concatenate([untimed, items[order]])
+        all_times = np.concatenate([np.full(len(untimed), np.nan), times[order]])
+        return History(all_items[-VISITS_REMEMBERED:], all_times[-VISITS_REMEMBERED:])
 
 
 def hour_of_day(times: Array | float) -> Array:
@@ -87,5 +93,5 @@ def hour_of_day(times: Array | float) -> Array:
 
 
 def weekday(times: Array | float) -> Array:
-    """Monday is 0."""
+    """Monday is 0. The first day of 1970 was a Thursday."""
     return (np.asarray(times) // DAY + 3) % 7

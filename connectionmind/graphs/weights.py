@@ -12,10 +12,11 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Stat
 from connectionmind.support.compiled import Array
 
-# Shares of the log's time span over which a record's pull falls to 1/e.
-RECENT, LATEST = 0.25, 0.05
-POSITION = 1000
-"""One step of a history whose times are positions: the tables hold them as they hold seconds."""
+# A record's weight falls to 1/e over these shares of the log's time span.
+RECENT = 0.25
+LATEST = 0.05
+POSITION_STEP = 1000
+"""In a log without dates, times are positions. They are read as seconds, so they lie 1000 apart."""
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,27 @@ class Clock:
     def of(cls, times: Array) -> Clock:
         # A few rows dated 1970 or 2099 would make every other row equally old.
         early, late = np.quantile(times, [0.1, 0.9])
-        usual = times[np.abs(times - (early + late) / 2) <= 2 * (late - early)]
+        middle = (early + late) / 2
+        usual = times[np.abs(times - middle) <= 2 * (late - early)]
         start, end = np.quantile(usual, [0.01, 0.999], method="nearest")
         return cls(int(end), max(float(end - start), 1.0))
 
     def fade(self, times: Array, share: float) -> Array:
-        age = np.maximum(self.now - times.astype(np.float64), 0) / self.span
-        return np.exp(-np.where(times == NO_TIME, 1.0, age) / share)
+        """exp(-age / share). A record without a time counts as being as old as the log."""
+        ages = np.maximum(self.now - times.astype(np.float64), 0) / self.span
+        ages = np.where(times == NO_TIME, 1.0, ages)
+        return np.exp(-ages / share)
 
 
 def next_position(latest: int, time: int | None) -> int:
-    """In a log without dates, what a user has just done is the next step of their history, unless it names its own."""
-    return latest + POSITION if time is None or abs(time) >= LEAST_DATE else time
+    """The position of a post in a log without dates: its own if it names one, or else the next."""
+    if time is None or abs(time) >= LEAST_DATE:  # a date is no position
+        return latest + POSITION_STEP
+    return time
 
 
 def within_range(weights: Array) -> Array:
-    """Weights that float32 would turn into zero or infinity are moved to the nearest that it can hold."""
+    """Clips the weights that float32 would turn into zero or infinity. A dislike stays infinite."""
     held = np.sign(weights) * np.clip(np.abs(weights), 1e-30, 1e30)
     return np.where(weights == DISLIKE, DISLIKE, held)
 
@@ -55,15 +61,16 @@ def like_strengths(users: Array, weights: Array, steps_back: Array | int) -> Arr
     Damped, because a thousand plays are not a thousand likings.
     """
     damped = weights.astype(np.float64) ** 0.4 / (1 + steps_back) ** 0.25
-    return (damped * np.bincount(users)[users] / np.bincount(users, damped)[users]).astype(
-        np.float32
-    )
+    likes_per_user = np.bincount(users)
+    total_per_user = np.bincount(users, damped)
+    return (damped * likes_per_user[users] / total_per_user[users]).astype(np.float32)
 
 
 def node_stats(likes: Edges, first_times: Array, clock: Clock | None, node_count: int) -> Array:
     """[nodes, Stat] of the users and items in `likes`."""
     stats = np.zeros((node_count, len(Stat)))
     recent = clock.fade(first_times, RECENT) if clock else None
+    # What each like adds to the statistics of both its ends. None adds 1.
     summed = {
         Stat.DEGREE: None,
         Stat.RECENT: recent,
@@ -78,5 +85,6 @@ def node_stats(likes: Edges, first_times: Array, clock: Clock | None, node_count
             np.maximum.at(stats[:, Stat.LAST_USE], ends, clock.fade(likes.time, RECENT))
             stats[ends, Stat.FIRST_USE] = 1
             np.minimum.at(stats[:, Stat.FIRST_USE], ends, recent)
-    stats[:, [Stat.MEAN_WEIGHT, Stat.MEAN_STRENGTH]] /= np.maximum(stats[:, [Stat.DEGREE]], 1)
+    means = [Stat.MEAN_WEIGHT, Stat.MEAN_STRENGTH]
+    stats[:, means] /= np.maximum(stats[:, [Stat.DEGREE]], 1)
     return stats.astype(np.float32)

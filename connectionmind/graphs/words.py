@@ -1,7 +1,10 @@
 """Items' words by TF-IDF, which gives `semantic` edges with no model to download."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -15,69 +18,69 @@ from connectionmind.graphs.schema import Relation
 from connectionmind.support.arrays import among
 from connectionmind.support.compiled import Array
 
-PER_ITEM, LEAST_COSINE = 32, 0.1
+if TYPE_CHECKING:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+EDGES_PER_ITEM = 32
+LEAST_COSINE = 0.1
 TEXTS_AT_ONCE = 64
-COMMONEST_SHARE, ALWAYS_RARE = 0.2, 20
-"""A word is dropped if more than this share of the items, and more than this many, have it."""
-COMPARISONS = 10**9
-"""In a large catalogue a word links only the items in which it weighs most, so that the work stays within this."""
+COMMON_SHARE = 0.2
+"""A word is dropped if more than this share of the items have it."""
+ALWAYS_RARE = 20
+"""But a word is kept, however small the catalogue, if no more than this many items have it."""
+MOST_COMPARISONS = 10**9
+"""To stay within this in a large catalogue, a word links only the items in which it weighs most."""
 
 
 class Words:
-    """Of each item's title, text and first category. Rows are graph numbers."""
+    """The TF-IDF of each item's title, text and first category."""
 
     def __init__(self, dataset: Dataset, nodes: Nodes) -> None:
-        described = dataset.items.group_by("item").agg(
-            pl.col("title", "text", "category").drop_nulls().first()
-        )
-        described = nodes.numbered(described, "item").sort("item")
-        texts = described.select(
-            pl.concat_str("title", "text", "category", separator=" ", ignore_nulls=True)
-        )
-        self.matrix, self._vectorizer = csr_matrix((len(nodes.table), 0)), None
-        if (
-            described.select(pl.col("title", "text").str.contains(r"\w\w").any())
-            .sum_horizontal()
-            .item()
-        ):
-            from sklearn.feature_extraction.text import TfidfVectorizer
+        self.matrix = csr_matrix((len(nodes.table), 0))
+        """[stored nodes, vocabulary]. Only items' rows are filled."""
+        self._vectorizer: TfidfVectorizer | None = None
 
-            self._vectorizer = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(
-                texts.to_series()
-            )
-            found = self._vectorizer.transform(texts.to_series())
-            is_common = found.getnnz(axis=0) > max(COMMONEST_SHARE * found.shape[0], ALWAYS_RARE)
-            self._vectorizer.idf_ = self._vectorizer.idf_ * ~is_common
-            found = self._vectors(texts.to_series().to_list()).tocoo()
-            rows = described["item"].to_numpy()[found.row]
-            self.matrix = csr_matrix(
-                (found.data, (rows, found.col)), (len(nodes.table), found.shape[1])
-            )
+        first_given = pl.col("title", "text", "category").drop_nulls().first()
+        described = dataset.items.group_by("item").agg(first_given)
+        described = nodes.numbered(described, "item").sort("item")
+        has_words = described.select(pl.col("title", "text").str.contains(r"\w\w").any())
+        if not has_words.sum_horizontal().item():
+            return
+
+        whole_text = pl.concat_str("title", "text", "category", separator=" ", ignore_nulls=True)
+        texts = described.select(whole_text).to_series()
+        self._vectorizer = _fitted_vectorizer(texts)
+        vectors = self._vectors(texts.to_list()).tocoo()
+        rows = described["item"].to_numpy()[vectors.row]
+        shape = len(nodes.table), vectors.shape[1]
+        self.matrix = csr_matrix((vectors.data, (rows, vectors.col)), shape)
 
     def edges(self) -> Edges:
-        words, most = self.matrix.tocoo(), max(COMPARISONS // max(self.matrix.nnz, 1), 2 * PER_ITEM)
-        to_items = strongest_in_rows(words.col, words.row, words.data, words.shape[::-1], most)
-        source, target, _, cosines = strongest_products(self.matrix, to_items, PER_ITEM)
-        return Edges.of(source, Relation.SEMANTIC, target, cosines, cosines).take(
-            cosines >= LEAST_COSINE
-        )
+        """From each item to those with the highest cosines."""
+        words = self.matrix.tocoo()
+        affordable = MOST_COMPARISONS // max(self.matrix.nnz, 1)
+        items_per_word = max(affordable, 2 * EDGES_PER_ITEM)
+        shape = words.shape[::-1]  # [vocabulary, stored nodes]
+        to_items = strongest_in_rows(words.col, words.row, words.data, shape, items_per_word)
+        source, target, _, cosines = strongest_products(self.matrix, to_items, EDGES_PER_ITEM)
+        edges = Edges.of(source, Relation.SEMANTIC, target, cosines, cosines)
+        return edges.take(cosines >= LEAST_COSINE)
 
     def closest(self, texts: list[str], outdated: Array) -> list[tuple[Array, Array]]:
-        """For each text, the items whose words are most like it, and their cosines; but not the `outdated` items."""
+        """For each text, the closest items and their cosines. `outdated` items are left out."""
         if self._vectorizer is None:
             return [(np.empty(0, np.int32), np.empty(0))] * len(texts)
         vectors = self._vectors(texts)
         found = []
         for start in range(0, len(texts), TEXTS_AT_ONCE):
-            products = vectors[start : start + TEXTS_AT_ONCE] @ self._by_word
+            products = vectors[start : start + TEXTS_AT_ONCE] @ self._by_word  # [texts, nodes]
             for first, end in pairwise(products.indptr):
                 is_close = products.data[first:end] >= LEAST_COSINE
-                items, cosines = (
-                    products.indices[first:end][is_close],
-                    products.data[first:end][is_close],
-                )
+                items = products.indices[first:end][is_close]
+                cosines = products.data[first:end][is_close]
                 current = np.flatnonzero(~among(items, outdated))
-                best = current[np.lexsort((items[current], -cosines[current]))[:PER_ITEM]]
+                closest_first = np.lexsort((items[current], -cosines[current]))
+                best = current[closest_first[:EDGES_PER_ITEM]]
                 found.append((items[best].astype(np.int32), cosines[best]))
         return found
 
@@ -90,3 +93,14 @@ class Words:
         vectors = self._vectorizer.transform(texts)
         vectors.eliminate_zeros()
         return vectors
+
+
+def _fitted_vectorizer(texts: pl.Series) -> TfidfVectorizer:
+    """It gives the common words no weight."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectorizer = TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit(texts)
+    items_per_word = vectorizer.transform(texts).getnnz(axis=0)
+    is_common = items_per_word > max(COMMON_SHARE * len(texts), ALWAYS_RARE)
+    vectorizer.idf_ = vectorizer.idf_ * ~is_common
+    return vectorizer

@@ -21,7 +21,7 @@ logs = st.lists(st.tuples(ids, ids), min_size=1, max_size=20)
 
 
 def graph_and_reference(likes, friendships, tags):
-    """The product's graph, and one that networkx builds from the same rows by the documented rules."""
+    """The product's graph, and one that networkx builds from its rows by the documented rules."""
     # A side table that covers none of the log is refused.
     tags = [*tags, (likes[0][1], "0")]
     friendships = [*friendships, (likes[0][0], "other")]

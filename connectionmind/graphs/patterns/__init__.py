@@ -1,1 +1,1 @@
-"""Path patterns: the paths that follow some relations in order, combined, counted and ranked."""
+"""Path patterns: the paths that follow some relations in order, combined and counted."""

@@ -1,4 +1,4 @@
-"""A pattern's first part gives the results and their paths. Each further part keeps some of them."""
+"""Matching a pattern. Its first part gives the results, and each further part keeps some."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,10 @@ from connectionmind.support.compiled import Array
 EVERY = "*"
 
 Screen = Callable[[Graph, Trails, Array, bool], Array]
-"""Takes paths, each one's result, and whether they begin at a named node. Says which of them may count."""
+"""Takes the graph, some paths, each one's result, and whether they begin at a named node.
+
+Gives a mask of the paths that may count.
+"""
 
 
 class Matched(NamedTuple):
@@ -36,7 +39,10 @@ class Matcher:
     """Why a part matched nothing, or changed nothing."""
 
     def matched(self, parts: Sequence[Part], end: int | None) -> Matched:
-        """A pattern that begins with "not" asks which of the start nodes themselves lack such paths."""
+        """The first part's paths whose results meet all the other parts.
+
+        A pattern that begins with "not" asks which of the start nodes themselves lack such paths.
+        """
         for part in parts:
             check_names(self.graph, part)
         first, *conditions = parts
@@ -44,7 +50,9 @@ class Matcher:
         if asks_of_starts:
             if end is not None:
                 raise OptionError('a pattern that begins with "not" takes no end')
-            first, conditions = Part("", ()), list(parts)
+            # Begin with paths of no hops, whose results are the start nodes.
+            first = Part("", ())
+            conditions = list(parts)
 
         trails, results = self._followed(first, end)
         for part in conditions:
@@ -53,30 +61,38 @@ class Matcher:
             other = self._followed(part)
             if part.is_negated and not other.trails.is_complete:
                 raise OptionError(
-                    f"{part.text!r} has too many paths to rule any node out; begin it at a single node"
+                    f"{part.text!r} has too many paths to rule any node out; "
+                    "begin it at a single node"
                 )
+            # For each result, count this part's paths that bear on it.
             if asks_of_starts and not part.origin:
+                # Those that begin at it.
                 counts = _counts(results, other.trails.stops[:, 0])
             elif first.origin or part.origin:
+                # Those that lead to it.
                 counts = _counts(results, other.results)
                 self._note_other_types(part, results, other.results)
             else:
-                counts = _counts(self._with_starts(trails, results), self._with_starts(*other))
+                # Those that lead to it from the same start.
+                ours = self._with_starts(trails, results)
+                theirs = self._with_starts(other.trails, other.results)
+                counts = _counts(ours, theirs)
                 self._note_other_types(part, results, other.results)
-            kept = (counts >= part.least) != part.is_negated
+
+            is_met = counts >= part.least
+            kept = ~is_met if part.is_negated else is_met
             if not kept.any():
-                self.notes.append(
-                    f"{part.text!r} leaves none of the {len(np.unique(results)):,} nodes."
-                )
-            trails = trails.take(kept)._replace(
-                is_complete=trails.is_complete and other.trails.is_complete
-            )
+                result_count = len(np.unique(results))
+                self.notes.append(f"{part.text!r} leaves none of the {result_count:,} nodes.")
+            is_complete = trails.is_complete and other.trails.is_complete
+            trails = trails.take(kept)._replace(is_complete=is_complete)
             results = results[kept]
 
         counts = _counts(results, results)
         if len(results) and counts.max() < first.least:
             self.notes.append(f"No node is on {first.least:,} paths; the most is {counts.max():,}.")
-        return Matched(trails.take(counts >= first.least), results[counts >= first.least])
+        has_enough = counts >= first.least
+        return Matched(trails.take(has_enough), results[has_enough])
 
     def _followed(self, part: Part, end: int | None = None) -> Matched:
         """The results are the paths' last nodes; with a fixed `end`, those before it."""
@@ -87,12 +103,18 @@ class Matcher:
             target = end if number == len(part.steps) else None
             longer = one_step_on(self.graph, trails, step, self.tags, target)
             if len(trails.stops) and not len(longer.stops):
-                self.notes.append(
-                    why_no_step(self.graph, trails, step, self.tags, target, not self.screen)
-                )
+                # A screen is there to hide something, which a suggestion might give away.
+                suggests = not self.screen
+                cause = why_no_step(self.graph, trails, step, self.tags, target, suggests)
+                self.notes.append(cause)
             trails = longer
-        has_stop_before_end = len(part.steps) > is_named
-        results = trails.stops[:, -2 if end is not None and has_stop_before_end else -1]
+
+        # A named start is no result, but one of "user:*" may be.
+        fewest_steps = 2 if is_named else 1
+        if end is not None and len(part.steps) >= fewest_steps:
+            results = trails.stops[:, -2]
+        else:
+            results = trails.stops[:, -1]
         if not self.screen:
             return Matched(trails, results)
         kept = self.screen(self.graph, trails, results, is_named)
@@ -107,7 +129,8 @@ class Matcher:
         theirs = types_of(self.graph, others)
         if theirs and set(ours).isdisjoint(theirs):
             self.notes.append(
-                f"{part.text!r} leads to {in_words(theirs)}, but the first part to {in_words(ours)}."
+                f"{part.text!r} leads to {in_words(theirs)}, "
+                f"but the first part to {in_words(ours)}."
             )
 
 
@@ -116,7 +139,8 @@ def check_names(graph: Graph, part: Part) -> None:
         nodes_named(graph, part.origin)
     if Relation.SEEN in relations_in(graph, part.steps) and not part.is_negated:
         raise OptionError(
-            'what a user has seen without liking it is part of no path; only "not seen" can ask for it'
+            "what a user has seen without liking it is part of no path; "
+            'only "not seen" can ask for it'
         )
 
 

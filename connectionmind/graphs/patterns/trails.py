@@ -16,20 +16,25 @@ from connectionmind.graphs.schema import GAVE_TAG, NO_TIME, Kind, Relation
 from connectionmind.support.compiled import Array
 
 MOST_PATHS = 1_000_000
-SIMILAR_USERS = 50
-USERS_COMPARED = 200
+SIMILAR_USERS_PER_USER = 50
+MOST_USERS_COMPARED = 200
+"""A `similar_user` step is taken from at most this many users."""
 
 Tags = Callable[[], pl.DataFrame]
 """Gives the table of who gave which tag. The graph knows only that somebody did."""
 
 
 class Trails(NamedTuple):
+    """Many paths with the same number of hops."""
+
     stops: Array
     """[paths, hops + 1] their nodes."""
     taken: Array
     """[paths, hops] each hop's place in its layer."""
     layers: tuple[Edges, ...] = ()
+    """For each hop, the edges that the paths chose from."""
     is_complete: bool = True
+    """False if some paths were left out for being too many."""
 
     @classmethod
     def at(cls, nodes: Array) -> Trails:
@@ -52,21 +57,21 @@ class Trails(NamedTuple):
         return strengths
 
     def paths(self) -> list[Path]:
-        return list(
-            zip(*(steps_of(self.hops(number)) for number in range(len(self.layers))), strict=True)
-        )
+        steps_by_hop = [steps_of(self.hops(number)) for number in range(len(self.layers))]
+        return list(zip(*steps_by_hop, strict=True))
 
 
 def one_step_on(
     graph: Graph, trails: Trails, step: str, tags: Tags, end: int | None = None
 ) -> Trails:
-    """Where that makes too many paths, each goes on by its strongest edges only."""
+    """Extends the paths by one step. If they become too many, each takes its strongest edges."""
     nodes, node_of_path = np.unique(trails.stops[:, -1], return_inverse=True)
     edges, is_whole = _edges_of_step(graph, nodes, step, tags)
     if end is not None:
         edges = edges.take(edges.target == end)
     edges = edges.take(np.argsort(edges.source, kind="stable"))
 
+    # Each path may go on by edges[first : first + length].
     firsts = edges.source.searchsorted(nodes, "left")[node_of_path]
     lengths = edges.source.searchsorted(nodes, "right")[node_of_path] - firsts
     if lengths.sum() > MOST_PATHS:
@@ -75,7 +80,9 @@ def one_step_on(
 
     # A row for each old path with each edge that leaves its last node.
     path = np.repeat(np.arange(len(lengths)), lengths)
-    edge = firsts[path] + np.arange(len(path)) - (lengths.cumsum() - lengths)[path]
+    first_rows = lengths.cumsum() - lengths
+    place_in_list = np.arange(len(path)) - first_rows[path]
+    edge = firsts[path] + place_in_list
     is_new = (trails.stops[path] != edges.target[edge, None]).all(axis=1)
     path = path[is_new]
     edge = edge[is_new]
@@ -103,33 +110,39 @@ def relations_in(graph: Graph, steps: Sequence[str]) -> list[int]:
 
 
 def givings_of(tag: str, tags: Tags) -> pl.DataFrame:
-    return tags().filter(
-        pl.col("tag").str.to_lowercase() == tag.lower(), pl.col("user").is_not_null()
-    )
+    """The rows in which some user gave this tag, in any case."""
+    is_the_tag = pl.col("tag").str.to_lowercase() == tag.lower()
+    return tags().filter(is_the_tag, pl.col("user").is_not_null())
 
 
 def _edges_of_step(graph: Graph, nodes: Array, step: str, tags: Tags) -> tuple[Edges, bool]:
-    """Those out of the nodes, and whether they are all."""
-    if (tag := tag_in(step)) is not None:
+    """The edges of the step out of the nodes, and whether none had to be left out."""
+    tag = tag_in(step)
+    if tag is not None:
         return _tagged_by(graph, nodes, givings_of(tag, tags)), True
+
     relation = relation_in(graph, step)
     if relation == Relation.SIMILAR_USER:
         users = nodes[graph.kinds[nodes] == Kind.USER]
-        found = [
-            graph.similar_users(user, SIMILAR_USERS) for user in users[:USERS_COMPARED].tolist()
-        ]
-        return Edges.join([NO_EDGES, *found]), len(users) <= USERS_COMPARED
-    lists = graph.lists(nodes)[1]
+        compared = users[:MOST_USERS_COMPARED].tolist()
+        found = [graph.similar_users(user, SIMILAR_USERS_PER_USER) for user in compared]
+        return Edges.join([NO_EDGES, *found]), len(users) <= MOST_USERS_COMPARED
+
+    _, lists = graph.lists(nodes)
     lengths = lists["length"][lists["relation"] == relation]
     most_edges = 4 * MOST_PATHS
-    width = most_edges if lengths.sum() <= most_edges else max(most_edges // len(lengths), 1)
-    return graph.follow(nodes, relation, width)[1], bool(lengths.max(initial=0) <= width)
+    width = most_edges
+    if lengths.sum() > most_edges:
+        width = max(most_edges // len(lengths), 1)
+    _, edges = graph.follow(nodes, relation, width)
+    return edges, bool(lengths.max(initial=0) <= width)
 
 
 def _tagged_by(graph: Graph, users: Array, givings: pl.DataFrame) -> Edges:
     """From users to the items that they themselves gave a tag."""
     given = givings.group_by("user", "item").agg(pl.col("time").max())
-    given = graph.nodes.numbered(graph.nodes.numbered(given, "user"), "item").sort("user", "item")
+    given = graph.nodes.numbered(given, "user")
+    given = graph.nodes.numbered(given, "item").sort("user", "item")
     user, item, time = (column.to_numpy() for column in given.fill_null(NO_TIME))
     edges = Edges.of(user, GAVE_TAG, item, time=time)
     return edges.take(np.isin(user, users) & graph.has(item))
