@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of recommending: compiling, caching, progress, hardware and the like."""
+"""Plumbing that knows nothing of recommending: compiling, caching, progress and hardware."""

@@ -1,4 +1,8 @@
-"""The few operations on arrays that every part of a walk needs. Python and compiled code can both call them."""
+"""Small operations on arrays that every part of a walk needs.
+
+A *table* is a hash table from nodes to their places in some array. It is an int32 array
+[slots, 2], whose column 0 has a node and column 1 that node's place. A free slot has NONE in both.
+"""
 
 from typing import Any
 
@@ -7,17 +11,18 @@ import numpy as np
 from connectionmind.support.compiled import Array, compiled, inner
 
 f32: Any = np.float32
-"""A bare 0.5 is a float64, and would turn the arithmetic around it into float64 too."""
+"""For constants: a bare 0.5 is a float64, and would turn the arithmetic around it into float64."""
 i64: Any = np.int64
-"""For a Python constant, numba would compile the function that it is passed to once more."""
+"""For constants: numba compiles a function anew for each bare integer that is passed to it."""
 NONE = -1
 """In place of an index."""
-FEW = 256
+MOST_BUCKET_SORTED = 256
+"""For more of the largest values than this, `strongest` sorts them all."""
 
 
 @inner
 def new_table(entries: int) -> Array:
-    """A hash table for so many nodes. Each slot has a node and its place, or NONE twice."""
+    """An empty table that so many nodes leave at least half free. Its length is a power of two."""
     size = 16
     while size < 2 * entries:
         size *= 2
@@ -31,17 +36,22 @@ def new_table(entries: int) -> Array:
 @inner
 def slot_of(table: Array, node: np.int32) -> np.uint32:
     """The slot that holds the node, or else the free one that is meant for it."""
-    last = np.uint32(len(table) - 1)
+    last_slot = np.uint32(len(table) - 1)
+    # Fibonacci hashing: multiply by 2³² / the golden ratio, and keep the highest bits.
     scattered = np.uint32(np.uint32(node) * np.uint32(0x9E3779B1))
     slot = np.uint32((np.uint64(scattered) * np.uint64(len(table))) >> np.uint64(32))
+    # After a collision, try the next slot. The mask wraps around from the last to the first.
     while (table[slot, 0] != node) & (table[slot, 0] != NONE):
-        slot = np.uint32((slot + np.uint32(1)) & last)
+        slot = np.uint32((slot + np.uint32(1)) & last_slot)
     return slot
 
 
 @inner
 def place_in(table: Array, distinct: Array, count: int, node: np.int32) -> int:
-    """The node's place among the first `count` of `distinct`. A new node is put at `count`, which is returned."""
+    """The node's place among the first `count` of `distinct`, which the table indexes.
+
+    A new node is added to both, at the place `count`. The caller must then raise its count.
+    """
     slot = slot_of(table, node)
     place = count if table[slot, 1] == NONE else table[slot, 1]
     table[slot, 0] = node
@@ -52,12 +62,13 @@ def place_in(table: Array, distinct: Array, count: int, node: np.int32) -> int:
 
 @inner
 def table_of(nodes: Array) -> Array:
-    """With each node's place. It is roomy, so that looking for a node that it lacks mostly takes one step."""
+    """A table of these nodes. It is roomy, so a search for any other mostly takes one step."""
     return table_with(nodes, 4 * len(nodes))
 
 
 @inner
 def table_with(nodes: Array, entries: int) -> Array:
+    """A table of these nodes, with room for `entries` in all."""
     table = new_table(entries)
     for place in range(len(nodes)):
         slot = slot_of(table, nodes[place])
@@ -75,7 +86,8 @@ def relabel(nodes: Array) -> tuple[Array, Array]:
     count = 0
     for number in range(len(nodes)):
         places[number] = place_in(table, distinct, count, nodes[number])
-        count += places[number] == count
+        is_new = places[number] == count
+        count += is_new
     return distinct[:count], places
 
 
@@ -95,50 +107,58 @@ def among(nodes: Array, others: Array) -> Array:
 
 
 def as_nodes(nodes: object) -> Array:
-    """The one type of array that compiled code takes nodes in. Any other would have it compiled again."""
+    """As a contiguous, writeable int32 array. Any other would make numba compile a loop again."""
     nodes = np.ascontiguousarray(nodes, np.int32)
     return nodes if nodes.flags.writeable else nodes.copy()
 
 
 def strongest(values: Array, count: int) -> Array:
     """Indices of the `count` largest values, largest first; the earlier one wins a tie."""
-    if count > FEW:
+    if count > MOST_BUCKET_SORTED:
         return np.argsort(-values, kind="stable")[:count]
     return strongest_few(values.astype(np.float64), int(count))
 
 
 @compiled
 def strongest_few(values: Array, count: int) -> Array:
-    """`strongest` for float64 values and a small count: a bucket sort that leaves out the buckets it does not need."""
+    """`strongest` for float64 values and a small count.
+
+    It is a bucket sort that leaves out the buckets that it does not need.
+    """
     count = min(count, len(values))
     best = np.empty(count, np.int64)
+
+    # The buckets divide the range of the finite values evenly. Bucket 0 has the highest.
     highest = -np.inf
     lowest = np.inf
     for value in values:
         if abs(value) < np.inf:
             highest = max(highest, value)
             lowest = min(lowest, value)
-    last = len(values)
-    scale = last / (highest - lowest + 1e-300) if highest > lowest else 1.0
+    last_bucket = len(values)
+    scale = last_bucket / (highest - lowest + 1e-300) if highest > lowest else 1.0
 
+    # starts[bucket + 1] first counts the values of a bucket.
     buckets = np.empty(len(values), np.uint32)
-    firsts = np.zeros(last + 2, np.uint32)
+    starts = np.zeros(last_bucket + 2, np.uint32)
     for index in range(len(values)):
         depth = (highest - values[index]) * scale
-        buckets[index] = max(depth, 0.0) if depth < last else last
-        firsts[buckets[index] + np.uint32(1)] += 1
+        buckets[index] = max(depth, 0.0) if depth < last_bucket else last_bucket
+        starts[buckets[index] + np.uint32(1)] += 1
+    # Summed, they say where each bucket starts in `best`. Stop at the bucket that fills it.
     last_needed = 0
-    while last_needed < last and firsts[last_needed + 1] < count:
+    while last_needed < last_bucket and starts[last_needed + 1] < count:
         last_needed += 1
-        firsts[last_needed + 1] += firsts[last_needed]
+        starts[last_needed + 1] += starts[last_needed]
 
+    # An insertion sort within each bucket. What is pushed past the end of `best` is dropped.
     sizes = np.zeros(last_needed + 1, np.uint32)
     for index in range(len(values)):
         bucket = buckets[index]
         if bucket <= last_needed:
-            place = min(i64(firsts[bucket] + sizes[bucket]), count)
+            place = min(i64(starts[bucket] + sizes[bucket]), count)
             sizes[bucket] += 1
-            while place > firsts[bucket] and values[best[place - 1]] < values[index]:
+            while place > starts[bucket] and values[best[place - 1]] < values[index]:
                 if place < count:
                     best[place] = best[place - 1]
                 place -= 1
@@ -149,13 +169,19 @@ def strongest_few(values: Array, count: int) -> Array:
 
 def sum_by_key(items: Array, keys: Array, amounts: Array) -> Array:
     """The sum of the amounts whose key is each of the distinct `items`."""
-    places = relabel(as_nodes(np.concatenate([items, keys])))[1][len(items) :]
-    return np.bincount(places, amounts, len(items))[: len(items)]
+    # The items come first, so they keep their places. Any other key lands after them.
+    _, places = relabel(as_nodes(np.concatenate([items, keys])))
+    sums = np.bincount(places[len(items) :], amounts, len(items))
+    return sums[: len(items)]
 
 
 @inner
 def log(value: np.float32) -> np.float32:
-    """Of a positive number. np.log is a call to the C library, which keeps the loop around it from using vectors."""
+    """The natural logarithm of a positive number.
+
+    np.log calls the C library, which keeps the loop around it from using vector instructions.
+    """
+    # value = mantissa · 2^exponent. 0x3F3504F3 is √½ in float32, which has 23 bits of mantissa.
     bits = f32(value).view(np.int32)
     exponent = np.int32(np.int32(bits - 0x3F3504F3) >> 23)
     mantissa = np.int32(bits - (exponent << 23)).view(f32)  # from √½ to √2

@@ -1,7 +1,6 @@
 """Finished work on disk, so that an interrupted training, benchmark or batch resumes."""
 
 import hashlib
-import itertools
 import json
 import tempfile
 from collections.abc import Callable
@@ -28,13 +27,11 @@ def fingerprint(*details: object) -> str:
     """Differs for other tables or details, and after any edit to this package's source."""
     digest = hashlib.sha256(_source_digest().encode())
     for detail in details:
-        parts = (
-            (rows.write_csv() for rows in detail.iter_slices())
-            if isinstance(detail, pl.DataFrame)
-            else ()
-        )
-        for text in itertools.chain([repr(detail)], parts):
-            digest.update(text.encode())
+        digest.update(repr(detail).encode())
+        # A frame's repr shows only some of its rows.
+        if isinstance(detail, pl.DataFrame):
+            for rows in detail.iter_slices():
+                digest.update(rows.write_csv().encode())
     return digest.hexdigest()[:16]
 
 
@@ -60,9 +57,12 @@ class Cache:
         write: Callable[[T, Path], object],
         read: Callable[[Path], T],
     ) -> T:
-        if self.folder and (path := self.folder / name).exists():
-            log.info("Reusing %s", path.stem)
-            return read(path)
+        """Reads the result that was kept under this name, or else computes it and keeps it."""
+        if self.folder:
+            kept = self.folder / name
+            if kept.exists():
+                log.info("Reusing %s", kept.stem)
+                return read(kept)
         result = compute()
         try:
             self.keep(name, lambda path: write(result, path))
@@ -71,7 +71,7 @@ class Cache:
         return result
 
     def json(self, name: str, compute: Callable[[], Any]) -> Any:
-        """A fresh result has been through JSON too, so that a rerun gives just the same."""
+        """`get`, for JSON. A fresh result goes through JSON too, so that a rerun gives the same."""
         return self.get(
             f"{name}.json",
             lambda: json.loads(json.dumps(compute())),

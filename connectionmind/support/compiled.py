@@ -1,4 +1,13 @@
-"""How loops are compiled by numba."""
+"""How loops are compiled by numba.
+
+Compiled code is written for speed, in four ways that may look odd:
+
+- It copies arrays by plain loops, because numba takes seconds to compile fancy indexing.
+- It filters without a branch, which the processor would often mispredict. Every value is written
+  to `kept[count]`, and `count += is_wanted` then keeps it or lets the next one overwrite it.
+- It makes an array as long as could be needed, its `room`, and returns only the filled head.
+- It casts indices to unsigned types, which spares numba's test for a negative index.
+"""
 
 import atexit
 import hashlib
@@ -25,32 +34,35 @@ PACKAGE = Path(__file__).parent.parent
 
 
 def _cache_folder() -> str:
-    """numba notices edits to a loop's own file only, and would keep what the loop took from another."""
-    files = sorted(PACKAGE.rglob("*.py"))
-    sources = [
-        source
-        for source in map(Path.read_bytes, files)
-        if b"@compiled" in source or b"@inner" in source
-    ]
-    layouts = [(PACKAGE / name).read_bytes() for name in ("graphs/schema.py", "support/structs.py")]
-    digest = hashlib.sha256(b"".join(sources + layouts)).hexdigest()[:16]
-    folder = (
-        Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind"))
-        / f"compiled-{digest}"
-    )
+    """A folder that is named after all compiled source, so that any edit to it compiles afresh.
+
+    numba itself notices only edits to a loop's own file, and not to the files that it calls into.
+    """
+    digest = hashlib.sha256()
+    for file in sorted(PACKAGE.rglob("*.py")):
+        source = file.read_bytes()
+        if b"@compiled" in source or b"@inner" in source:
+            digest.update(source)
+    # These have no loops, but decide how the loops' arguments lie in memory.
+    for name in ("graphs/schema.py", "support/structs.py"):
+        digest.update((PACKAGE / name).read_bytes())
+
+    root = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("connectionmind"))
+    folder = root / f"compiled-{digest.hexdigest()[:16]}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
-        # As for a user without a home. It is this process's alone: others could plant code in a shared one.
+        # The user may have no home. Take a private folder: others could plant code in a shared one.
         folder = Path(tempfile.mkdtemp(prefix="connectionmind-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return str(folder)
 
 
 CACHE_FOLDER = _cache_folder()
-# Sums may be reordered, which lets them use vector instructions; NaN and infinity keep their meaning.
-# The GIL stays held: in a busy server, winning it back after each short loop takes far longer than the loop.
+# Sums may be reordered, so that they can use vector instructions. NaN and infinity still work.
+# The GIL stays held: in a busy server, winning it back after a short loop takes far longer than
+# the loop does.
 OPTIONS = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
@@ -59,17 +71,23 @@ OPTIONS = {
 
 
 def compiled(function: F) -> F:
-    """It may use constants only of files that have compiled loops, and of graphs/schema.py; a test sees to that."""
+    """Compiles a function that both Python and compiled code may call, and caches it on disk.
+
+    Its constants must come from files that the cache's name depends on: those that have compiled
+    loops, and graphs/schema.py. A test checks that.
+    """
     with mock.patch.object(numba.config, "CACHE_DIR", CACHE_FOLDER):
         return numba.njit(cache=True, **OPTIONS)(function)
 
 
 def inner(function: F) -> F:
-    """A compiled function that only compiled code may call. It compiles in half the time."""
+    """Compiles a function that only compiled code may call, which takes half the time."""
     return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
 
 
 class _Announcer(event.Listener):
+    """Tells the user why the first run is slow."""
+
     def on_start(self, compilation: event.Event) -> None:
         if compilation.data["dispatcher"].py_func.__module__.startswith("connectionmind."):
             _announce()

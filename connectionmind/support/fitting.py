@@ -1,4 +1,4 @@
-"""One phase of training: its pace, its time limit, its curve, and the checkpoint that validation keeps."""
+"""One phase of training: its learning rate, its time limit, its curve and its best checkpoint."""
 
 import math
 import time
@@ -15,27 +15,39 @@ from connectionmind.support.compiled import Array
 from connectionmind.support.hardware import agreed
 from connectionmind.support.progress import Ticker, log
 
-WARM_UP, POINTS_IN_CURVE = 0.05, 50
-
+WARM_UP = 0.05
+"""The share of a phase over which the learning rate rises."""
+POINTS_IN_CURVE = 50
 
 _on_a_cut: ContextVar[Callable[[], None]] = ContextVar("on a cut", default=lambda: None)
+"""What is called when a deadline cuts some work short."""
 
 
 @contextmanager
 def noting_cuts(name: str, cut_short: list[str]) -> Iterator[None]:
     """Adds the name to the list if a deadline ends any work within."""
-    token = _on_a_cut.set(lambda: None if name in cut_short else cut_short.append(name))
+
+    def note() -> None:
+        if name not in cut_short:
+            cut_short.append(name)
+
+    token = _on_a_cut.set(note)
     try:
         yield
     finally:
         _on_a_cut.reset(token)
 
 
+def _note_cut() -> None:
+    note = _on_a_cut.get()
+    note()
+
+
 def is_past(deadline: float) -> bool:
-    """Ask only where some work is left out if it is."""
+    """A true answer is noted as a cut, so ask only where it makes you leave some work out."""
     is_over = bool(agreed(float(time.monotonic() > deadline)))
     if is_over:
-        _on_a_cut.get()()
+        _note_cut()
     return is_over
 
 
@@ -51,14 +63,17 @@ def step_count(epochs: float, examples: int, per_step: int, fewest: int) -> int:
 def _shuffled_batches(examples: int, batch_size: int, seed: int) -> Iterator[Array]:
     random = np.random.default_rng(seed)
     while True:
-        yield from np.split(random.permutation(examples), range(batch_size, examples, batch_size))
+        order = random.permutation(examples)
+        yield from np.split(order, range(batch_size, examples, batch_size))
 
 
 class Checkpoints:
-    """Scores a model on validation data, and remembers its best trainable weights across phases."""
+    """Scores a model on validation data, and keeps its best trainable weights across phases."""
 
-    def __init__(self, model: Any, score: Callable[[], float] = lambda: 0.0) -> None:
-        """A phase with no checks needs no `score`, and keeps its last weights. `model` may be None."""
+    def __init__(
+        self, model: torch.nn.Module | None, score: Callable[[], float] = lambda: 0.0
+    ) -> None:
+        """A phase with no checks needs no `score`, and keeps its last weights."""
         self.model: Any = torch.nn.Identity() if model is None else model
         self._score = score
         self.scores: dict[str, float] = {}
@@ -71,18 +86,22 @@ class Checkpoints:
 
     @property
     def kept(self) -> str:
+        """The name of the checkpoint whose weights are in `best`."""
         return self._final or max(self.scores, key=self.scores.__getitem__)
 
     def check(self, name: str, score: float | None = None) -> None:
         """Pass `score` where it is known already."""
-        started, was_training = time.monotonic(), self.model.training
+        started = time.monotonic()
+        was_training = self.model.training
         self.model.eval()
         self.scores[name] = agreed(self._score() if score is None else score)
         self.model.train(was_training)
         self.seconds_per_check = time.monotonic() - started
         log.info("  %s: validation NDCG@10 %.4f", name, self.scores[name])
         self.last = {
-            key: p.detach().clone() for key, p in self.model.named_parameters() if p.requires_grad
+            key: parameter.detach().clone()
+            for key, parameter in self.model.named_parameters()
+            if parameter.requires_grad
         }
         if self.kept == name:
             self.best = {key: value.clone() for key, value in self.last.items()}
@@ -93,7 +112,7 @@ class Checkpoints:
         self.check(name)
 
     def keep(self, name: str) -> None:
-        """Whatever the others score."""
+        """Makes this checkpoint the one that is kept, whatever the others score."""
         self._final = name
 
     def restore_best(self) -> None:
@@ -102,7 +121,10 @@ class Checkpoints:
 
 
 class Phase:
-    """Runs for `steps` or until `deadline`, whichever is nearer; the learning rate decays to meet that end."""
+    """Runs for `steps` or until `deadline`, whichever comes first.
+
+    The learning rate decays so as to meet that end.
+    """
 
     def __init__(
         self,
@@ -118,24 +140,32 @@ class Phase:
         report_to: Sequence[str] = (),
         rate_shares: Mapping[torch.Tensor, float] | None = None,
     ) -> None:
-        """`rate` takes the phase's progress, from 0 to 1, to a share of `learning_rate`. `report_to` is TRL's.
+        """`rate` takes the phase's progress, from 0 to 1, to a share of `learning_rate`.
 
-        The parameters in `rate_shares` learn at that multiple of the others' rate.
+        The parameters in `rate_shares` learn at that multiple of the others' rate. `checks` is how
+        often the model is validated. `report_to` is passed on to TRL.
         """
-        self.name, self.checkpoints, self.steps, self.seed, self.report_to = (
-            name,
-            checkpoints,
-            steps,
-            seed,
-            report_to,
-        )
-        self.learning_rate, self._checks, self._deadline = learning_rate, checks, deadline
+
+        def warm_up_then_decay(progress: float) -> float:
+            return min((progress + 1 / steps) / WARM_UP, 1 - progress)
+
+        self.name = name
+        self.checkpoints = checkpoints
+        self.steps = steps
+        self.seed = seed
+        self.report_to = report_to
+        self.learning_rate = learning_rate
+        self.logging_steps = math.ceil(steps / POINTS_IN_CURVE)
+        self.step = 0
+        self.progress = 0.0
+        """From 0 to 1, by the steps or by the clock, whichever is further on."""
+        self._checks = checks
+        self._checks_done = 0
+        self._deadline = deadline
         self._rate_shares = rate_shares or {}
-        self._rate = rate or (lambda progress: min((progress + 1 / steps) / WARM_UP, 1 - progress))
+        self._rate = rate or warm_up_then_decay
         self._ticker = Ticker(f"{name} step", steps)
         self._started = time.monotonic()
-        self.progress, self._checked = 0.0, 0
-        self.step, self.logging_steps = 0, math.ceil(steps / POINTS_IN_CURVE)
 
     def optimizer(self) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
         optimizer = self._adamw()
@@ -164,24 +194,31 @@ class Phase:
         """Count a step, validate if it is time to, and say whether the phase is over."""
         self.step += 1
         self._ticker.at(self.step)
-        allowed = self._deadline - self._started - self.checkpoints.seconds_per_check
-        spent = (time.monotonic() - self._started) / max(allowed, 1e-9)
-        self.progress = min(agreed(max(self.step / self.steps, spent)), 1.0)
+        # Leave time for the last check.
+        seconds_allowed = self._deadline - self._started - self.checkpoints.seconds_per_check
+        share_of_time = (time.monotonic() - self._started) / max(seconds_allowed, 1e-9)
+        share_of_steps = self.step / self.steps
+        self.progress = min(agreed(max(share_of_steps, share_of_time)), 1.0)
         if self.progress >= 1:
             self._ticker.close()
             if self.step < self.steps:
-                _on_a_cut.get()()
-        if (due := int(self.progress * self._checks)) > self._checked:
-            self._checked, name = due, f"{self.name} step {self.step}"
+                _note_cut()
+
+        checks_due = int(self.progress * self._checks)
+        if checks_due > self._checks_done:
+            self._checks_done = checks_due
+            name = f"{self.name} step {self.step}"
             self.checkpoints.check(name)
             self.record({"validation": self.checkpoints.scores[name]})
         return self.progress >= 1
 
     def run(self, loss_of: Callable[[Array], torch.Tensor], examples: int, batch_size: int) -> None:
-        """The whole phase, for a model without a trainer of its own. `loss_of` takes a batch of example numbers."""
-        self.descend(
-            map(loss_of, _shuffled_batches(examples, batch_size, self.seed)), [self._adamw()]
-        )
+        """The whole phase, for a model without a trainer of its own.
+
+        `loss_of` takes a batch of example numbers.
+        """
+        batches = _shuffled_batches(examples, batch_size, self.seed)
+        self.descend(map(loss_of, batches), [self._adamw()])
 
     def descend(
         self, batch_losses: Iterator[torch.Tensor], optimizers: Sequence[torch.optim.Optimizer]
@@ -199,7 +236,8 @@ class Phase:
                 optimizer.zero_grad()
             is_over = self.after_step()
             if is_over or self.step % self.logging_steps == 0:
-                self.record({"loss": float(np.mean(losses[-self.logging_steps :]))})
+                recent_losses = losses[-self.logging_steps :]
+                self.record({"loss": float(np.mean(recent_losses))})
             if is_over:
                 break
         self.checkpoints.restore_best()

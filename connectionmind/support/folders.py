@@ -1,6 +1,6 @@
 """A folder whose contents change all at once, and are checked when read.
 
-    manifest.json    the format version, and the name and checksums of the current parts and of the previous ones
+    manifest.json    the format version, and the checksums of the current and the previous parts
     parts-<hash>/    the files
 
 New parts are written beside the old ones, and one rename of the manifest switches over.
@@ -26,27 +26,47 @@ from filelock import FileLock
 
 from connectionmind.errors import ModelError
 
-MODEL, PLANNER = "connectionmind-model", "connectionmind-planner"
+# The kinds of folder, as a manifest names them.
+MODEL = "connectionmind-model"
+PLANNER = "connectionmind-planner"
 FORMAT_VERSION = 4
-MANIFEST, UNFINISHED, LOCK, WORK = "manifest.json", ".unfinished", ".lock", ".training"
-JOURNAL, REMOVALS, UPGRADING = "journal.sqlite", "removals.json", ".upgrading"
+
+# What a folder may hold beside its parts.
+MANIFEST = "manifest.json"
+UNFINISHED = ".unfinished"
+"""The new parts, while they are being written."""
+LOCK = ".lock"
+WORK = ".training"
+"""What an interrupted training resumes from."""
+UPGRADING = ".upgrading"
+JOURNAL = "journal.sqlite"
+REMOVALS = "removals.json"
 FEEDBACK = "feedback.sqlite"
 WRITES = "journal.writes"
-"""One byte for each write to the journal. A reader sees by its size, without a lock, whether there is news."""
+"""One byte for each write to the journal. Its size tells a reader of news, without a lock."""
 OLD_MANIFEST = "manifest.format-{}.json"
 """While it is there, the parts that it names are kept."""
+REMNANT_NAMES = (UNFINISHED, LOCK, UPGRADING, WORK, JOURNAL, REMOVALS, WRITES, FEEDBACK)
+
 PREVIOUS = "previous"
 """The key under which a manifest holds that of the model which it replaced."""
 PARTS = re.compile(r"parts-[0-9a-f]{12}")
 HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}")
+"""The name of a file that `replace_durably` has not yet renamed."""
 
 
 class StoredParts:
-    """Every file is held open, so that a part that is read late is still there after the folder was retrained."""
+    """The files of one manifest.
+
+    All are held open, so that a part can still be read after the folder has been retrained.
+    """
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self.folder, self.manifest, self._root = folder, manifest, folder / manifest["parts"]
-        self._held, self._lock = ExitStack(), threading.Lock()
+        self.folder = folder
+        self.manifest = manifest
+        self._root = folder / manifest["parts"]
+        self._held = ExitStack()
+        self._lock = threading.Lock()
         weakref.finalize(self, self._held.close)
         self._files = {
             name: self._held.enter_context((self._root / name).open("rb"))
@@ -57,16 +77,12 @@ class StoredParts:
         return any(Path(name).parts[0] == part for name in self._files)
 
     def checked(self, part: str) -> Path:
-        """The path of a file or subfolder, once its contents are known to be as they were written."""
-        names, root = [name for name in self._files if Path(name).parts[0] == part], self._root
+        """The path of a file or subfolder, once its contents are known to be as written."""
+        names = [name for name in self._files if Path(name).parts[0] == part]
+        root = self._root
         with self._lock:
             if not all((root / name).exists() for name in names):
-                root = Path(self._held.enter_context(tempfile.TemporaryDirectory()))
-                for name in names:
-                    (root / name).parent.mkdir(parents=True, exist_ok=True)
-                    with (root / name).open("wb") as copy:
-                        self._files[name].seek(0)
-                        shutil.copyfileobj(self._files[name], copy)
+                root = self._restored(names)
         for name in names:
             if _fingerprint(root / name) != self.manifest["files"][name]:
                 raise ModelError(f"{self._root / name}: altered since the model was saved")
@@ -76,15 +92,26 @@ class StoredParts:
         for part in {Path(name).parts[0] for name in self._files}:
             self.checked(part)
 
+    def _restored(self, names: list[str]) -> Path:
+        """A temporary folder with copies of these files, made from the handles that are held."""
+        root = Path(self._held.enter_context(tempfile.TemporaryDirectory()))
+        for name in names:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            with (root / name).open("wb") as copy:
+                self._files[name].seek(0)
+                shutil.copyfileobj(self._files[name], copy)
+        return root
+
 
 def open_parts(
     folder: Path, kind: str = MODEL, manifest: dict[str, Any] | None = None
 ) -> StoredParts:
-    """The current ones, or those of the given manifest."""
+    """The current parts, or those of the given manifest."""
     manifest = manifest or read_manifest(folder, kind)
-    if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
+    version = manifest.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
-            f"{folder}: model format {manifest.get('format_version')} is not one this release reads "
+            f"{folder}: model format {version} is not one this release reads "
             f"(1 to {FORMAT_VERSION}); upgrade connectionmind"
         )
     if manifest.get("parts") != _parts_name(manifest.get("files")):
@@ -97,14 +124,17 @@ def open_parts(
 
 
 def check_destination(folder: Path, kind: str = MODEL) -> None:
-    """Refuse a place that holds anything but a model, or the remains of an interrupted training."""
-    if folder.exists() and not (folder.is_dir() and all(map(_is_remnant, folder.iterdir()))):
-        try:
-            read_manifest(folder, kind)
-        except ModelError:
-            raise ModelError(
-                f"{folder}: exists and is not a {_noun(kind)}; choose a new or empty folder"
-            ) from None
+    """Refuses a place that holds anything but a model or the remains of an interrupted training."""
+    if not folder.exists():
+        return
+    if folder.is_dir() and all(map(_is_remnant, folder.iterdir())):
+        return
+    try:
+        read_manifest(folder, kind)
+    except ModelError:
+        raise ModelError(
+            f"{folder}: exists and is not a {_noun(kind)}; choose a new or empty folder"
+        ) from None
 
 
 @contextmanager
@@ -117,12 +147,16 @@ def writing(folder: Path, kind: str = MODEL) -> Iterator[None]:
             yield
     except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
         raise ModelError(
-            f"{folder}: the {_noun(kind)} could not be written, and what was there is unchanged: {error}"
+            f"{folder}: the {_noun(kind)} could not be written, "
+            f"and what was there is unchanged: {error}"
         ) from error
 
 
 def write_parts(folder: Path, write: Callable[[Path], None], kind: str = MODEL) -> dict[str, Any]:
-    """While `writing`. `write` fills the folder that it is given. Returns their manifest, which is yet to `publish`."""
+    """Stores the files that `write` puts into the folder that it is given. Call it while `writing`.
+
+    Returns their manifest. Readers see them only once that is passed to `publish`.
+    """
     unfinished = folder / UNFINISHED
     remove(unfinished)
     unfinished.mkdir()
@@ -136,13 +170,14 @@ def write_parts(folder: Path, write: Callable[[Path], None], kind: str = MODEL) 
             _move(unfinished / name, parts / name)
     finally:
         remove(unfinished)
-    for written in (*filter(Path.is_dir, parts.rglob("*")), parts, folder):
+    subfolders = [path for path in parts.rglob("*") if path.is_dir()]
+    for written in (*subfolders, parts, folder):
         _sync_folder(written)
     return {"format": kind, "format_version": FORMAT_VERSION, "parts": parts.name, "files": files}
 
 
 def publish(folder: Path, manifest: Mapping[str, Any]) -> None:
-    """While `writing`."""
+    """Switches readers over to this manifest's parts. Call it while `writing`."""
     replace_durably(folder / MANIFEST, json.dumps(manifest, indent=2))
 
 
@@ -151,7 +186,7 @@ def without_previous(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_same_training(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Of two manifests. A refresh changes the parts, and neither of these."""
+    """Whether two manifests come from one training. A refresh changes neither of these keys."""
     return all(
         json.dumps(first.get(key)) == json.dumps(second.get(key)) for key in ("trained", "report")
     )
@@ -160,7 +195,8 @@ def is_same_training(first: Mapping[str, Any], second: Mapping[str, Any]) -> boo
 def leftovers(folder: Path, kind: str = MODEL) -> list[Path]:
     """The parts that no manifest names, and what a killed writer left."""
     current = read_manifest(folder, kind)
-    named = {current["parts"], current.get(PREVIOUS, current)["parts"]}
+    previous = current.get(PREVIOUS, current)
+    named = {current["parts"], previous["parts"]}
     for manifest in folder.glob(OLD_MANIFEST.format("*")):
         named.update(PARTS.findall(manifest.read_text(encoding="utf-8")))
     return [
@@ -171,14 +207,17 @@ def leftovers(folder: Path, kind: str = MODEL) -> list[Path]:
 
 
 def sweep(folder: Path, kind: str = MODEL) -> None:
-    """Remove the leftovers. Let go of a replaced model first: Windows cannot delete a file that is open."""
+    """Removes the leftovers. Let go of a replaced model first: Windows cannot delete open files."""
     with writing(folder, kind):
         for entry in leftovers(folder, kind):
             remove(entry)
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if it is there. It may hold the rows of a deleted user, so a failure is an error."""
+    """Removes a file or folder, if it is there.
+
+    It may hold the rows of a deleted user, so a failure is an error.
+    """
     try:
         if path.is_dir():
             shutil.rmtree(path)
@@ -186,13 +225,14 @@ def remove(path: Path) -> None:
             path.unlink(missing_ok=True)
     except OSError as error:
         raise ModelError(
-            f"{path}: it is no longer in use but could not be deleted ({error.strerror}), and it may hold users' rows. "
+            f"{path}: it is no longer in use but could not be deleted ({error.strerror}), "
+            "and it may hold users' rows. "
             "Close whatever has it open, and run connectionmind refresh"
         ) from error
 
 
 def replace_durably(path: Path, text: str) -> None:
-    """The file has its old text or the new one, whenever the power is cut; and the new one once this returns."""
+    """A power cut leaves the file with its old text or the new one. Afterwards it has the new."""
     unfinished = path.with_name(f".{uuid.uuid4().hex}")
     try:
         unfinished.write_text(text, encoding="utf-8")
@@ -219,7 +259,8 @@ def read_manifest(folder: Path, *kinds: str) -> dict[str, Any]:
 
 
 def follow_umask(folder: Path) -> None:
-    """safetensors writes files that only their owner can read. A new file shows what the umask allows."""
+    """Gives every file the usual permissions. safetensors writes files for their owner alone."""
+    # A new file shows what the umask allows.
     probe = folder / ".probe"
     probe.touch()
     mode = probe.stat().st_mode
@@ -239,21 +280,13 @@ def is_ours(entry: Path) -> bool:
 
 def _is_remnant(entry: Path) -> bool:
     """What a folder may hold before its first manifest is written."""
-    is_named = entry.name in (
-        UNFINISHED,
-        LOCK,
-        UPGRADING,
-        WORK,
-        JOURNAL,
-        REMOVALS,
-        WRITES,
-        FEEDBACK,
-    )
-    return is_named or bool(PARTS.fullmatch(entry.name) or HALF_WRITTEN.fullmatch(entry.name))
+    name = entry.name
+    return name in REMNANT_NAMES or bool(PARTS.fullmatch(name) or HALF_WRITTEN.fullmatch(name))
 
 
 def _parts_name(files: object) -> str:
-    return "parts-" + hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
+    return f"parts-{digest[:12]}"
 
 
 def _fingerprint(path: Path) -> dict[str, Any]:
@@ -272,7 +305,10 @@ def _move(source: Path, destination: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A new name is on disk only once its folder is. Windows cannot open a folder, and logs renames itself."""
+    """A new name is on disk only once its folder is.
+
+    Windows cannot open a folder, but its file system logs renames itself.
+    """
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

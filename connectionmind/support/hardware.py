@@ -10,7 +10,7 @@ import torch
 
 T = TypeVar("T")
 LONGEST_WAIT = timedelta(minutes=30)
-"""Of one training process for another, as in transformers' trainer."""
+"""How long one training process waits for another, as in transformers' trainer."""
 
 
 def best_device() -> torch.device:
@@ -21,17 +21,15 @@ def best_device() -> torch.device:
 
 
 def best_dtype() -> torch.dtype:
-    """For a pretrained model. float16 is never chosen: without loss scaling its gradients underflow."""
-    return (
-        torch.bfloat16
-        if torch.cuda.is_available() and torch.cuda.is_bf16_supported()
-        else torch.float32
-    )
+    """For a pretrained model. Never float16, whose gradients underflow without loss scaling."""
+    if torch.cuda.is_available() and torch.cuda.is_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
 
 
 @contextmanager
 def rounded_products() -> Iterator[None]:
-    """Float32 matrices are multiplied in bfloat16 where the hardware has that, in about half the time."""
+    """Multiplies float32 matrices in bfloat16 where the hardware can, in about half the time."""
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("medium")
     try:
@@ -41,10 +39,8 @@ def rounded_products() -> Iterator[None]:
 
 
 def describe_hardware() -> dict[str, str | int]:
-    return {
-        "device": torch.cuda.get_device_name(best_device()) if torch.cuda.is_available() else "cpu",
-        "processes": process_count(),
-    }
+    device = torch.cuda.get_device_name(best_device()) if torch.cuda.is_available() else "cpu"
+    return {"device": device, "processes": process_count()}
 
 
 def process_count() -> int:
@@ -53,7 +49,10 @@ def process_count() -> int:
 
 
 def join_processes() -> None:
-    """The trainers would do this only at SFT, and until then each process would go by its own clock."""
+    """Connects the training processes, so that they share one clock from the start.
+
+    The trainers would connect them too, but only at SFT.
+    """
     if process_count() > 1:
         from accelerate import PartialState  # type: ignore[import-untyped]
 
@@ -68,7 +67,7 @@ def of_first_process(value: T) -> T:
 
 
 def agreed(value: float) -> float:
-    """The largest `value` among the training processes, so that all of them act alike on a clock or a score."""
+    """The largest `value` among the training processes, so that all act on one clock or score."""
     if not torch.distributed.is_initialized():
         return value
     shared = torch.tensor(value, dtype=torch.float64, device=best_device())

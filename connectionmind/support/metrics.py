@@ -13,14 +13,22 @@ CUTOFFS = (5, 10, 20, 50)
 
 def ndcg(hits: ArrayLike, relevant_count: ArrayLike, k: int = 10) -> Array:
     """Of one ranked list of hits, or of each row of them."""
-    discounts, top = 1 / np.log2(2 + np.arange(k)), np.asarray(hits, float)[..., :k]
-    return top @ discounts[: top.shape[-1]] / discounts.cumsum()[np.clip(relevant_count, 1, k) - 1]
+    discounts = 1 / np.log2(2 + np.arange(k))  # [k] 1 / log₂(1 + rank)
+    top = np.asarray(hits, float)[..., :k]
+    dcg = top @ discounts[: top.shape[-1]]
+    # The ideal list has a hit in each of its first places.
+    ideal_hits = np.clip(relevant_count, 1, k)
+    ideal_dcg = discounts.cumsum()[ideal_hits - 1]
+    return dcg / ideal_dcg
 
 
 def ranking_metrics(
     ranked: Sequence[Hashable], relevant: Collection[Hashable], cutoffs: Sequence[int] = CUTOFFS
 ) -> dict[str, float]:
-    """Recall divides by the number of relevant items, precision by k. MRR is 1 / the rank of the first hit."""
+    """Recall divides by the number of relevant items, and precision by k.
+
+    MRR is 1 / the rank of the first hit.
+    """
     hits = [item in relevant for item in ranked]
     metrics = {}
     for k in cutoffs:

@@ -1,4 +1,4 @@
-"""Progress of long work: a bar on a terminal, and otherwise plain lines through the `connectionmind` logger."""
+"""Progress of long work: a bar on a terminal, and elsewhere plain lines in the log."""
 
 import logging
 import sys
@@ -24,7 +24,7 @@ class AboveBars(logging.StreamHandler):
 
 
 class Ticker:
-    """It shows nothing unless the logger takes INFO."""
+    """Reports how much of a job is done. It shows nothing unless the logger takes INFO."""
 
     def __init__(self, job: str, total: int) -> None:
         self._job = job
