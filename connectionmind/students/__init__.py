@@ -1,1 +1,1 @@
-"""The student: a GNN that ranks what a walk reached, and a head that imitates the policy's expansions."""
+"""The student: a GNN that ranks what a walk reached, and a head that imitates the policy."""

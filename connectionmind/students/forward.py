@@ -1,4 +1,8 @@
-"""The forward passes of the student's two networks, which `network.py` defines. States are [examples, units]."""
+"""The compiled forward passes of the ranker and the head, which `network.py` defines.
+
+States are [examples, units], and matrices are [inputs, outputs]. The named tuples are the fields of
+structs, which `inference.py` fills from the trained weights.
+"""
 
 from typing import NamedTuple
 
@@ -8,54 +12,74 @@ from connectionmind.support.arrays import NONE, f32, log
 from connectionmind.support.compiled import Array, compiled, inner
 
 POWERS = np.array([0, 0, 0.5, 0.5, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4], f32)
-"""A channel with a higher power hears less from the tail of a list."""
+"""The exponent of an edge's strength on each channel. A higher one mutes the tail of a list."""
 CHANNELS = len(POWERS)
 HAS_POWER = (np.array([[0], [0.5], [1], [2], [4]]) == POWERS).astype(f32)
-FLOOR = 0.1
-LARGEST_GATE = 10.0
+"""[5, CHANNELS] a row for each of those exponents, with 1 for the channels that have it."""
+SUM_FLOOR = 0.1
+"""Added to a sum of messages, so that a candidate without any has a finite logarithm."""
+LARGEST_LOG_GATE = 10.0
 
 
-class Encoder(NamedTuple):
-    """The fields of a struct, as are the next three. Matrices are [inputs, outputs]."""
+class EncoderWeights(NamedTuple):
+    """Of an `ActionEncoder`."""
 
     features: Array
+    """[features, ACTION_WIDTH]"""
     bias: Array
     relation: Array
+    """[relations, ACTION_WIDTH]"""
     arrival: Array
+    """[relations, ACTION_WIDTH]"""
     kind: Array
+    """[node types, ACTION_WIDTH]"""
     mix: Array
+    """[ACTION_WIDTH, ACTION_WIDTH]"""
     mix_bias: Array
 
 
-class Scorer(NamedTuple):
+class ScorerWeights(NamedTuple):
+    """Of a `RankerNetwork`, without its encoder."""
+
     gate: Array
+    """[ACTION_WIDTH, CHANNELS]"""
     gate_bias: Array
     from_messages: Array
+    """[CHANNELS, ITEM_WIDTH]"""
     from_features: Array
+    """[item features, ITEM_WIDTH]"""
     mixed_bias: Array
     hidden: Array
+    """[ITEM_WIDTH, ITEM_WIDTH / 2]"""
     hidden_bias: Array
     output: Array
+    """[ITEM_WIDTH / 2]"""
     output_bias: float
 
 
-class Head(NamedTuple):
+class HeadWeights(NamedTuple):
+    """Of an `ExpansionNetwork`, without its encoder."""
+
     own: Array
+    """[ACTION_WIDTH, ACTION_WIDTH]"""
     context: Array
+    """[ACTION_WIDTH, ACTION_WIDTH]"""
     bias: Array
+    """[ACTION_WIDTH] of those two layers together."""
     output: Array
+    """[ACTION_WIDTH]"""
     output_bias: float
 
 
 class Networks(NamedTuple):
     """All of a student."""
 
-    list_encoder: Encoder
-    scorer: Scorer
+    list_encoder: EncoderWeights
+    scorer: ScorerWeights
     shortlist_weights: Array
     shortlist_size: int
-    action_encoder: Encoder
-    head: Head
+    action_encoder: EncoderWeights
+    head: HeadWeights
 
 
 @inner
@@ -74,6 +98,7 @@ def _rectified(states: Array, bias: Array) -> Array:
 
 @inner
 def _outputs(states: Array, weights: Array, bias: float) -> Array:
+    """[examples] states · weights + bias"""
     outputs = np.empty(len(states), f32)
     for example in range(states.shape[0]):
         total = f32(0)
@@ -84,10 +109,12 @@ def _outputs(states: Array, weights: Array, bias: float) -> Array:
 
 
 @inner
-def _encoded(encoder: Encoder, actions: Array, features: Array) -> Array:
-    """h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))"""
+def _encoded(encoder: EncoderWeights, actions: Array, features: Array) -> Array:
+    """[actions, units] h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))"""
     states = _times(features, encoder.features)
-    of_relation, of_arrival, of_kind = encoder.relation, encoder.arrival, encoder.kind
+    of_relation = encoder.relation
+    of_arrival = encoder.arrival
+    of_kind = encoder.kind
     for number in range(len(actions)):
         relation = np.uint32(actions[number].relation)
         arrival = np.uint32(actions[number].arrival)
@@ -96,37 +123,45 @@ def _encoded(encoder: Encoder, actions: Array, features: Array) -> Array:
             states[number, unit] += (
                 of_relation[relation, unit] + of_arrival[arrival, unit] + of_kind[kind, unit]
             )
-    return _rectified(_times(_rectified(states, encoder.bias), encoder.mix), encoder.mix_bias)
+    hidden = _rectified(states, encoder.bias)
+    return _rectified(_times(hidden, encoder.mix), encoder.mix_bias)
 
 
 @compiled
-def head_logits(encoder: Encoder, head: Head, actions: Array, features: Array) -> Array:
-    """logit = the rule's + output(relu(W [h, the mean h of the frontier]))"""
-    states = _encoded(encoder, actions, features)
+def head_logits(
+    encoder: EncoderWeights, head: HeadWeights, actions: Array, features: Array
+) -> Array:
+    """[actions] logit = the rule's + output(relu(own(h) + context(the frontier's mean h)))"""
+    states = _encoded(encoder, actions, features)  # [actions, ACTION_WIDTH]
+
     mean = np.zeros((1, states.shape[1]), f32)
     share = f32(1 / max(len(actions), 1))
     for number in range(len(actions)):
         for unit in range(states.shape[1]):
             mean[0, unit] += share * states[number, unit]
-    context = _times(mean, head.context)[0]
+    context = _times(mean, head.context)[0]  # [ACTION_WIDTH]
     for unit in range(len(context)):
         context[unit] += head.bias[unit]
-    logits = _outputs(_rectified(_times(states, head.own), context), head.output, head.output_bias)
+
+    hidden = _rectified(_times(states, head.own), context)  # [actions, ACTION_WIDTH]
+    logits = _outputs(hidden, head.output, head.output_bias)
     for number in range(len(actions)):
         logits[number] += actions[number].prior
     return logits
 
 
 @compiled
-def gates_of(encoder: Encoder, scorer: Scorer, lists: Array, features: Array) -> Array:
-    """[lists, channels] = exp(gate(h))"""
-    gates = _times(_encoded(encoder, lists, features), scorer.gate)
+def gates_of(
+    encoder: EncoderWeights, scorer: ScorerWeights, lists: Array, features: Array
+) -> Array:
+    """[lists, CHANNELS] gate = exp(W h(list))"""
+    states = _encoded(encoder, lists, features)  # [lists, ACTION_WIDTH]
+    gates = _times(states, scorer.gate)
     bias = scorer.gate_bias
     for number in range(len(gates)):
         for channel in range(CHANNELS):
-            gates[number, channel] = np.exp(
-                min(gates[number, channel] + bias[channel], f32(LARGEST_GATE))
-            )
+            log_gate = min(gates[number, channel] + bias[channel], f32(LARGEST_LOG_GATE))
+            gates[number, channel] = np.exp(log_gate)
     return gates
 
 
@@ -139,11 +174,11 @@ def _add_message(
     strength: np.float32,
     sign: np.float32,
 ) -> None:
-    """sums[row] ± gate · strength^POWERS"""
+    """sums[row] += sign · gates[source] · strength^POWERS"""
     root = np.sqrt(strength)
     square = strength * strength
     for channel in range(CHANNELS):
-        # Picking the power by multiplying lets all channels go into one vector.
+        # A branch for each power would keep this loop from using vector instructions.
         raised = (
             HAS_POWER[0, channel] + HAS_POWER[1, channel] * root + HAS_POWER[2, channel] * strength
         )
@@ -169,47 +204,48 @@ def messages_into(messages: Array, places: Array, candidates: int) -> Array:
     numbers = np.empty(len(messages), np.int64)
     count = np.uint64(0)
     for number in range(len(messages)):
+        # The next message overwrites one that is not wanted, which saves a branch.
         numbers[count] = number
-        count += np.uint64(
-            rows[messages[number].target] != NONE
-        )  # keeps it only then, without a branch
+        is_wanted = rows[messages[number].target] != NONE
+        count += np.uint64(is_wanted)
     return numbers[:count]
 
 
 @compiled
 def message_sums(gates: Array, messages: Array, places: Array, candidates: int) -> Array:
-    """[places, channels]"""
+    """[places, CHANNELS] Σ messages into each of the candidates at these places."""
     rows = _rows_of(places, candidates)
     sums = np.zeros((len(places), CHANNELS), f32)
     for number in messages_into(messages, places, candidates):
         message = messages[np.uint64(number)]
-        _add_message(
-            sums, np.uint32(rows[message.target]), gates, message.source, message.strength, f32(1)
-        )
+        row = np.uint32(rows[message.target])
+        _add_message(sums, row, gates, message.source, message.strength, f32(1))
     return sums
 
 
 @compiled
-def scores_of(scorer: Scorer, sums: Array, features: Array) -> Array:
-    """score = head(log(FLOOR + Σ messages), item features)"""
+def scores_of(scorer: ScorerWeights, sums: Array, features: Array) -> Array:
+    """[candidates] score = MLP(log(SUM_FLOOR + Σ messages), item features)"""
     logs = np.empty((len(sums), CHANNELS), f32)
     for number in range(len(sums)):
         for channel in range(CHANNELS):
-            logs[number, channel] = log(f32(FLOOR) + max(sums[number, channel], f32(0)))
-    mixed = _times(logs, scorer.from_messages)
+            # Rounding can leave a sum just below zero once a message is taken out of it.
+            total = max(sums[number, channel], f32(0))
+            logs[number, channel] = log(f32(SUM_FLOOR) + total)
+
+    mixed = _times(logs, scorer.from_messages)  # [candidates, ITEM_WIDTH]
     from_features = _times(features, scorer.from_features)
     for number in range(len(mixed)):
         for unit in range(mixed.shape[1]):
             mixed[number, unit] += from_features[number, unit]
-    hidden = _rectified(
-        _times(_rectified(mixed, scorer.mixed_bias), scorer.hidden), scorer.hidden_bias
-    )
+    activations = _rectified(mixed, scorer.mixed_bias)
+    hidden = _rectified(_times(activations, scorer.hidden), scorer.hidden_bias)
     return _outputs(hidden, scorer.output, scorer.output_bias)
 
 
 @compiled
 def support_of(
-    scorer: Scorer,
+    scorer: ScorerWeights,
     gates: Array,
     messages: Array,
     candidates: int,
@@ -218,10 +254,14 @@ def support_of(
     features: Array,
     scores: Array,
 ) -> tuple[Array, bool]:
-    """How far each message's candidate would fall without it; and whether all of those are among `places`."""
+    """[messages] gain = its candidate's score - that candidate's score without this message.
+
+    `sums`, `features` and `scores` are of the candidates at `places`. If a message goes to another
+    candidate, the second result is False and the gains mean nothing.
+    """
     rows = _rows_of(places, candidates)
     gains = np.empty(len(messages), f32)
-    others = np.empty((len(messages), CHANNELS), f32)
+    other_sums = np.empty((len(messages), CHANNELS), f32)
     their_features = np.empty((len(messages), features.shape[1]), f32)
     for number in range(len(messages)):
         message = messages[number]
@@ -230,11 +270,14 @@ def support_of(
         row = np.uint32(rows[message.target])
         gains[number] = scores[row]
         for channel in range(CHANNELS):
-            others[number, channel] = sums[row, channel]
+            other_sums[number, channel] = sums[row, channel]
         for column in range(features.shape[1]):
             their_features[number, column] = features[row, column]
-        _add_message(others, np.uint32(number), gates, message.source, message.strength, f32(-1))
-    without = scores_of(scorer, others, their_features)
+        _add_message(
+            other_sums, np.uint32(number), gates, message.source, message.strength, f32(-1)
+        )
+
+    scores_without = scores_of(scorer, other_sums, their_features)
     for number in range(len(messages)):
-        gains[number] -= without[number]
+        gains[number] -= scores_without[number]
     return gains, True

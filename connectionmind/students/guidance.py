@@ -10,9 +10,10 @@ from connectionmind.support.arrays import f32, i64, log
 from connectionmind.support.compiled import Array, compiled, inner
 
 POPULARITY_PRIOR = 0.5
-"""A language model's logit for an item is state · vector + POPULARITY_PRIOR · log(1 + its users)."""
+"""A language model's own logit for an item is state · vector + this · log(1 + its users)."""
 LIST_HEAD = i64(16)
 """So many of a list's first items stand for it."""
+# The entries of a Reading's `item_gate`.
 OF_RANKER, OF_AFFINITY, OF_POPULARITY, WITHOUT_PATH = range(4)
 
 
@@ -22,9 +23,12 @@ class Reading(NamedTuple):
     state: Array
     """[width]; empty where there is no such model, or no history."""
     item_gate: Array
-    """The weights of the ranker's score, of state · vector and of popularity; and what an item loses without a path."""
+    """[4] the weights of the ranker's score, of the affinity and of the popularity.
+
+    The last entry is what an item loses if it has no path.
+    """
     list_gate: Array
-    """[relations] the weight of the model's logit for a list; empty where it does not choose lists."""
+    """[relations] the weight of a list's promise; empty where the model does not choose lists."""
 
 
 NO_READING = Reading(np.empty(0, f32), np.array([1, 0, 0, 0], f32), np.empty(0, f32))
@@ -32,11 +36,13 @@ NO_READING = Reading(np.empty(0, f32), np.array([1, 0, 0, 0], f32), np.empty(0, 
 
 @inner
 def _popularity(graph: Snapshot, item: np.int32) -> np.float32:
-    return log(f32(1) + degree_of(graph, record_of(graph, item).stand_in))
+    stand_in = record_of(graph, item).stand_in
+    return log(f32(1) + degree_of(graph, stand_in))
 
 
 @inner
 def _affinity(vectors: VectorTables, state: Array, item: np.int32) -> np.float32:
+    """state · the item's vector"""
     vector = vector_of(vectors, item)
     total = f32(0)
     for unit in range(len(state)):
@@ -46,7 +52,7 @@ def _affinity(vectors: VectorTables, state: Array, item: np.int32) -> np.float32
 
 @compiled
 def popularities(graph: Snapshot, items: Array) -> Array:
-    """log(1 + users). A posted item borrows its stand-in's."""
+    """[items] log(1 + users). A posted item borrows its stand-in's."""
     found = np.empty(len(items), f32)
     for number in range(len(items)):
         found[number] = _popularity(graph, items[number])
@@ -57,18 +63,23 @@ def popularities(graph: Snapshot, items: Array) -> Array:
 def lifts_of(
     graph: Snapshot, vectors: VectorTables, reading: Reading, items: Array, messages: Array
 ) -> Array:
-    """[candidates] all of each one's logit but the ranker's part. Without a state it is empty."""
-    state, gate = reading.state, reading.item_gate
+    """[candidates] all of each one's logit but the ranker's part; empty without a state.
+
+    lift = b · affinity + c · popularity, less a penalty if the item has no path
+    """
+    state = reading.state
+    gate = reading.item_gate
     if not len(state):
         return np.empty(0, f32)
     has_path = np.zeros(len(items), np.bool_)
     for number in range(len(messages)):
         has_path[messages[number].target] = True
 
-    lifts = popularities(graph, items)
+    lifts = popularities(graph, items)  # overwritten one by one, which saves an array
     for place in range(len(items)):
         affinity = _affinity(vectors, state, items[place])
-        lifts[place] = gate[OF_AFFINITY] * affinity + gate[OF_POPULARITY] * lifts[place]
+        popularity = lifts[place]
+        lifts[place] = gate[OF_AFFINITY] * affinity + gate[OF_POPULARITY] * popularity
         if not has_path[place]:
             lifts[place] -= gate[WITHOUT_PATH]
     return lifts
@@ -76,7 +87,7 @@ def lifts_of(
 
 @compiled
 def lifted(scores: Array, places: Array, reading: Reading, lifts: Array) -> Array:
-    """The logits of the candidates at these places, from the ranker's scores of them."""
+    """[places] logit = exp(a) · the ranker's score + lift. The `scores` are of these places."""
     if not len(lifts):
         return scores
     logits = np.empty(len(places), f32)
@@ -87,33 +98,37 @@ def lifted(scores: Array, places: Array, reading: Reading, lifts: Array) -> Arra
 
 @compiled
 def promises_of(graph: Snapshot, vectors: VectorTables, state: Array, actions: Array) -> Array:
-    """[actions] the language model's logit for each list, less their mean. A list without items has 0.
+    """[actions] each list's promise, less the mean of them. A list without items has 0.
 
-    A list's vector is the mean of its first items' vectors, by their strength. It is the same for every user; but
-    stored, these vectors would take more memory than the graph, and go stale with each post.
+        promise = Σ strength · the language model's logit for the item / Σ strength
+
+    The sums are over the list's first items. Their mean vector is the same for every user, but is
+    not stored: it would take more memory than the graph, and go stale with each post.
     """
     promises = np.zeros(len(actions), f32)
-    found = np.empty(LIST_HEAD, np.uint64)
+    edge_buffer = np.empty(LIST_HEAD, np.uint64)
     total = f32(0)
-    with_items = 0
+    item_lists = 0
     for number in range(len(actions)):
         if actions[number].is_detour:
             continue
         entry = list_of(graph, actions[number].node, actions[number].relation)
         part = part_of(graph, entry.part)
-        targets, strengths = part.target, part.strength
-        weight = f32(1e-9)
-        for edge in read(graph, actions[number].node, entry, LIST_HEAD, found):
+        targets = part.target
+        strengths = part.strength
+        total_strength = f32(1e-9)
+        for edge in read(graph, actions[number].node, entry, LIST_HEAD, edge_buffer):
             prior = f32(POPULARITY_PRIOR) * _popularity(graph, targets[edge])
-            promises[number] += strengths[edge] * (_affinity(vectors, state, targets[edge]) + prior)
-            weight += strengths[edge]
-        promises[number] /= weight
+            logit = _affinity(vectors, state, targets[edge]) + prior
+            promises[number] += strengths[edge] * logit
+            total_strength += strengths[edge]
+        promises[number] /= total_strength
         total += promises[number]
-        with_items += 1
+        item_lists += 1
 
     for number in range(len(actions)):
         if not actions[number].is_detour:
-            promises[number] -= total / f32(with_items)
+            promises[number] -= total / f32(item_lists)
     return promises
 
 
@@ -121,7 +136,7 @@ def promises_of(graph: Snapshot, vectors: VectorTables, state: Array, actions: A
 def add_promises(
     logits: Array, graph: Snapshot, vectors: VectorTables, reading: Reading, actions: Array
 ) -> None:
-    """logit += gate[relation] · promise"""
+    """logit += list_gate[relation] · promise, in place for the [actions] logits."""
     if len(reading.list_gate):
         promises = promises_of(graph, vectors, reading.state, actions)
         for number in range(len(actions)):

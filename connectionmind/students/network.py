@@ -1,4 +1,7 @@
-"""The student's networks, as they are trained. None has parameters of any user or item."""
+"""The student's networks, as they are trained. None has parameters of any user or item.
+
+The names of their layers are the keys of the stored weights.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -11,16 +14,19 @@ from torch_geometric.utils import scatter
 
 from connectionmind.exploration.evidence import LIST_FEATURES, Evidence
 from connectionmind.exploration.frontier import ACTION_FEATURES, Frontier
-from connectionmind.students.forward import FLOOR, LARGEST_GATE, POWERS
+from connectionmind.students.forward import CHANNELS, LARGEST_LOG_GATE, POWERS, SUM_FLOOR
 from connectionmind.support.compiled import Array
 
-ACTION_WIDTH, ITEM_WIDTH = 48, 48
-FADES = (0.3, 1.5, 5.0)
-"""At first each mean weighs an item by (1 + its steps back)^-fade."""
+ACTION_WIDTH = 48
+ITEM_WIDTH = 48
+LEAST_DEVIATION = 1e-4
+"""An item feature whose standard deviation is no more than this counts as constant."""
+INITIAL_FADES = (0.3, 1.5, 5.0)
+"""Before training, each of the reader's means weighs an item by (1 + its steps back)^-fade."""
 
 
 class Schema(Protocol):
-    """A graph, or a record of its names."""
+    """A graph, or a record of the names of its relations and node types."""
 
     @property
     def relations(self) -> list[str]: ...
@@ -29,148 +35,174 @@ class Schema(Protocol):
 
 
 class ActionEncoder(nn.Module):
-    """h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))"""
+    """h = relu(W₂ relu(W₁ features + E[relation] + E[arrival] + E[kind]))
+
+    `relation` is the list's, `arrival` is the relation by which its node was reached, and `kind` is
+    that node's type.
+    """
 
     def __init__(self, graph: Schema, features: int) -> None:
         super().__init__()
-        self.features, self.mix = (
-            nn.Linear(features, ACTION_WIDTH),
-            nn.Linear(ACTION_WIDTH, ACTION_WIDTH),
-        )
-        sizes = len(graph.relations), len(graph.relations), len(graph.types)
-        self.relation, self.arrival, self.kind = (
-            nn.Embedding(size, ACTION_WIDTH) for size in sizes
-        )
+        self.features = nn.Linear(features, ACTION_WIDTH)  # W₁
+        self.mix = nn.Linear(ACTION_WIDTH, ACTION_WIDTH)  # W₂
+        self.relation = nn.Embedding(len(graph.relations), ACTION_WIDTH)
+        self.arrival = nn.Embedding(len(graph.relations), ACTION_WIDTH)
+        self.kind = nn.Embedding(len(graph.types), ACTION_WIDTH)
         for table in (self.relation, self.arrival, self.kind):
             nn.init.normal_(table.weight, std=0.3)
 
     def forward(self, actions: Frontier) -> Tensor:
+        """[actions, ACTION_WIDTH]"""
         device = self.mix.weight.device
-        states = self.features(6 * torch.from_numpy(actions.features).to(device) - 3)
-        named = (
-            (self.relation, actions.relation),
-            (self.arrival, actions.arrival),
-            (self.kind, actions.kind),
-        )
-        for table, codes in named:
-            states = states + table(torch.from_numpy(codes.astype(np.int64)).to(device))
+
+        def indices(codes: Array) -> Tensor:
+            return torch.from_numpy(codes.astype(np.int64)).to(device)
+
+        features = torch.from_numpy(actions.features).to(device)  # [actions, features]
+        states = self.features(6 * features - 3)  # stretched from 0…1 to -3…3
+        states = states + self.relation(indices(actions.relation))
+        states = states + self.arrival(indices(actions.arrival))
+        states = states + self.kind(indices(actions.kind))
         return self.mix(states.relu()).relu()
 
 
 class RankerNetwork(MessagePassing):
     """Each list that was read sends a message along each of its edges, on several channels:
 
-    message = exp(gate(list)) · strength^POWERS          score = head(log(FLOOR + Σ messages), item features)
+        gate = exp(W h(list))
+        message = gate · strength^POWERS
+        score = MLP(log(SUM_FLOOR + Σ messages into the item), the item's features)
 
-    A list's gate knows its relation and direction, and how its node was reached, so a message stands for a whole path.
-    POWERS has an exponent from 0 to 4 for each channel, and FLOOR is 0.1.
+    A list's gate knows its relation and direction, and how its node was reached, so a message
+    stands for a whole path. POWERS has an exponent from 0 to 4 for each channel.
     """
 
     mean: Tensor
     scale: Tensor
 
     def __init__(self, graph: Schema, item_features: Array) -> None:
-        """`item_features` is a sample, by which they are standardised."""
+        """`item_features` is a sample of [items, features], by which they are standardised."""
         super().__init__(aggr="sum")
-        self.lines, self.gate = (
-            ActionEncoder(graph, len(LIST_FEATURES)),
-            nn.Linear(ACTION_WIDTH, len(POWERS)),
-        )
-        self.from_messages = nn.Linear(len(POWERS), ITEM_WIDTH)
+        self.lines = ActionEncoder(graph, len(LIST_FEATURES))  # h, of each list
+        self.gate = nn.Linear(ACTION_WIDTH, CHANNELS)
+        self.from_messages = nn.Linear(CHANNELS, ITEM_WIDTH)
         self.from_features = nn.Linear(item_features.shape[1], ITEM_WIDTH, bias=False)
-        self.hidden, self.output = (
-            nn.Linear(ITEM_WIDTH, ITEM_WIDTH // 2),
-            nn.Linear(ITEM_WIDTH // 2, 1),
-        )
+        self.hidden = nn.Linear(ITEM_WIDTH, ITEM_WIDTH // 2)
+        self.output = nn.Linear(ITEM_WIDTH // 2, 1)
+
+        mean = item_features.mean(axis=0, dtype=np.float64)
         deviation = item_features.std(axis=0, dtype=np.float64)
         # A feature that never varied has untrained weights, so it stays switched off.
-        self.register_buffer(
-            "scale", torch.tensor((deviation > 1e-4) / (deviation + 1e-4), dtype=torch.float32)
-        )
-        self.register_buffer(
-            "mean", torch.tensor(item_features.mean(axis=0, dtype=np.float64), dtype=torch.float32)
-        )
+        scale = np.where(deviation > LEAST_DEVIATION, 1 / (deviation + LEAST_DEVIATION), 0)
+        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
 
     def forward(self, walks: Sequence[Evidence]) -> Tensor:
-        """A score for every candidate of every walk, in order."""
-        lists, features = (
-            Frontier.join([walk.lists for walk in walks]),
-            _joined([walk.features for walk in walks]),
-        )
-        offsets = np.cumsum(
-            [(0, 0), *((walk.lists.size, len(walk.features)) for walk in walks)], axis=0
-        )
-        ends = [
-            np.column_stack([walk.source, walk.target]) + offsets[number]
-            for number, walk in enumerate(walks)
-        ]
+        """[candidates] a score for every candidate of every walk, in order."""
+        lists = Frontier.join([walk.lists for walk in walks])
+        features = _joined([walk.features for walk in walks])  # [candidates, item features]
+        strengths = _joined([walk.strength for walk in walks])  # [edges]
+
+        log_gates = self.gate(self.lines(lists)).clamp(max=LARGEST_LOG_GATE)  # [lists, CHANNELS]
+        # [candidates, CHANNELS]
         sums = self.propagate(
-            _joined(ends).T.contiguous(),
-            gates=(self.gate(self.lines(lists)).clamp(max=LARGEST_GATE).exp(), None),
-            strength=_joined([walk.strength for walk in walks]),
+            _edge_index(walks),
+            gates=(log_gates.exp(), None),
+            strength=strengths,
             size=(lists.size, len(features)),
         )
-        mixed = self.from_messages((FLOOR + sums).log()) + self.from_features(
-            (features - self.mean) * self.scale
-        )
-        return self.output(self.hidden(mixed.relu()).relu())[:, 0]
+
+        from_messages = self.from_messages((SUM_FLOOR + sums).log())  # [candidates, ITEM_WIDTH]
+        standardised = (features - self.mean) * self.scale
+        from_features = self.from_features(standardised)  # [candidates, ITEM_WIDTH]
+        mixed = (from_messages + from_features).relu()
+        hidden = self.hidden(mixed).relu()  # [candidates, ITEM_WIDTH / 2]
+        return self.output(hidden)[:, 0]
 
     def message(self, gates_j: Tensor, strength: Tensor) -> Tensor:
-        return gates_j * (strength.log()[:, None] * torch.from_numpy(POWERS)).exp()
+        """[edges, CHANNELS]. By the suffix `_j`, PyG knows to pass the gate of each edge's list."""
+        raised = (strength.log()[:, None] * torch.from_numpy(POWERS)).exp()  # strength^POWERS
+        return gates_j * raised
 
 
 class ExpansionNetwork(nn.Module):
-    """logit = the rule's + output(relu(W [h, the mean h of the frontier])). It starts as the rule."""
+    """The head that chooses lists:
+
+        logit = the rule's + output(relu(own(h) + context(the mean h of the frontier)))
+
+    The weights of `output` start at zero, so it starts by reading the rule's lists.
+    """
 
     def __init__(self, graph: Schema) -> None:
         super().__init__()
-        self.lines = ActionEncoder(graph, len(ACTION_FEATURES))
-        self.own, self.context = (
-            nn.Linear(ACTION_WIDTH, ACTION_WIDTH),
-            nn.Linear(ACTION_WIDTH, ACTION_WIDTH),
-        )
+        self.lines = ActionEncoder(graph, len(ACTION_FEATURES))  # h, of each action
+        self.own = nn.Linear(ACTION_WIDTH, ACTION_WIDTH)
+        self.context = nn.Linear(ACTION_WIDTH, ACTION_WIDTH)
         self.output = nn.Linear(ACTION_WIDTH, 1)
         nn.init.zeros_(self.output.weight)
 
     def forward(self, frontiers: Sequence[Frontier]) -> Tensor:
-        """A logit for every action of every frontier, in order."""
+        """[actions] a logit for every action of every frontier, in order."""
         actions = Frontier.join(frontiers)
-        states = self.lines(actions)
-        owner = torch.repeat_interleave(torch.tensor([frontier.size for frontier in frontiers])).to(
-            states.device
-        )
-        context = self.context(scatter(states, owner, reduce="mean")).index_select(0, owner)
-        return (
-            torch.from_numpy(actions.prior).to(states)
-            + self.output((self.own(states) + context).relu())[:, 0]
-        )
+        states = self.lines(actions)  # [actions, ACTION_WIDTH]
+
+        sizes = torch.tensor([frontier.size for frontier in frontiers])
+        frontier_of = torch.repeat_interleave(sizes).to(states.device)  # [actions]
+        means = scatter(states, frontier_of, reduce="mean")  # [frontiers, ACTION_WIDTH]
+        context = self.context(means).index_select(0, frontier_of)  # [actions, ACTION_WIDTH]
+
+        hidden = (self.own(states) + context).relu()
+        of_rule = torch.from_numpy(actions.prior).to(states)
+        return of_rule + self.output(hidden)[:, 0]
 
 
 class FadingMeans(nn.Module):
-    """The student's reader: state = h + down(relu(up(h))), where h = mix(some fading means of the history)."""
+    """The student's reader, which has weighted means of the history in place of attention:
+
+    mean_m = Σ softmax(log_fades[m])[steps back] · the vector of the item so many steps back
+    h = mix(all the means, side by side)
+    state = h + down(relu(up(h)))
+    """
 
     def __init__(self, width: int, window: int) -> None:
         super().__init__()
-        self.log_fades = nn.Parameter(
-            -torch.tensor(FADES)[:, None] * torch.arange(1, window + 1).log()
-        )
-        self.mix = nn.Linear(len(FADES) * width, width, bias=False)
+        fades = torch.tensor(INITIAL_FADES)[:, None]
+        log_distances = torch.arange(1, window + 1).log()
+        self.log_fades = nn.Parameter(-fades * log_distances)  # [means, window]
+        self.mix = nn.Linear(len(INITIAL_FADES) * width, width, bias=False)
         self.up = nn.Linear(width, 2 * width, bias=False)
         self.down = nn.Linear(2 * width, width, bias=False)
 
-    def forward(self, words: Tensor) -> Tensor:
+    def forward(self, vectors: Tensor) -> Tensor:
         """[sentences, positions, width] normalised vectors of items give the state after each."""
-        positions = torch.arange(words.shape[1], device=words.device)
-        back = positions[:, None] - positions
-        shares = (
-            self.log_fades[:, back.clamp(min=0)].masked_fill(back < 0, -torch.inf).softmax(dim=2)
-        )
-        states = self.mix(torch.einsum("mqp,spw->sqmw", shares, words).flatten(2))
+        positions = torch.arange(vectors.shape[1], device=vectors.device)
+        steps_back = positions[:, None] - positions  # [positions, positions]
+        is_ahead = steps_back < 0
+        log_shares = self.log_fades[:, steps_back.clamp(min=0)]  # [means, positions, positions]
+        shares = log_shares.masked_fill(is_ahead, -torch.inf).softmax(dim=2)
+
+        # [sentences, positions, means, width]
+        means = torch.einsum("mqp,spw->sqmw", shares, vectors)
+        states = self.mix(means.flatten(2))  # [sentences, positions, width]
         return states + self.down(self.up(states).relu())
 
 
 def weights_of(network: nn.Module) -> dict[str, Array]:
+    """A copy of its state dict, in NumPy."""
     return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
+
+
+def _edge_index(walks: Sequence[Evidence]) -> Tensor:
+    """[2, edges] each edge's list and candidate, with the walks numbered on as one graph."""
+    edges = []
+    first_list = 0
+    first_candidate = 0
+    for walk in walks:
+        offsets = np.array([first_list, first_candidate])
+        edges.append(np.column_stack([walk.source, walk.target]) + offsets)
+        first_list += walk.lists.size
+        first_candidate += len(walk.features)
+    return _joined(edges).T.contiguous()
 
 
 def _joined(arrays: Sequence[Array]) -> Tensor:

@@ -15,7 +15,11 @@ from connectionmind.support.arrays import among
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import Phase
 
-BATCH_SIZE, LEADING, OTHERS = 48, 96, 48
+BATCH_SIZE = 48
+LEADING = 96
+"""A sample keeps so many of the candidates that the walk's ranker puts first."""
+OTHERS_DRAWN = 48
+"""And so many of the other new candidates, at random."""
 
 
 class Sample(NamedTuple):
@@ -23,8 +27,12 @@ class Sample(NamedTuple):
 
     evidence: Evidence
     labels: Array
+    """[candidates] the hidden ones share a weight of 1, and all others have 0."""
     log_weights: Array
-    """Each of the few stands for many, so that the sample's softmax estimates the whole walk's."""
+    """[candidates] the log of how many of the walk's candidates each one stands for.
+
+    With these, the sample's softmax estimates the whole walk's.
+    """
 
 
 def sample_of(walk: Walk, hidden: Array, random: np.random.Generator) -> Sample | None:
@@ -32,36 +40,52 @@ def sample_of(walk: Walk, hidden: Array, random: np.random.Generator) -> Sample 
     is_hidden = among(walk.items, hidden)
     if not is_hidden.any():
         return None
-    is_new = walk.is_new
     is_kept = is_hidden.copy()
     is_kept[walk.leading(LEADING)] = True
 
-    rest = np.flatnonzero(is_new & ~is_kept)
-    drawn = random.permutation(rest)[:OTHERS]
+    rest = np.flatnonzero(walk.is_new & ~is_kept)
+    drawn = random.permutation(rest)[:OTHERS_DRAWN]
     is_kept[drawn] = True
     log_weights = np.zeros(len(is_kept), np.float32)
-    log_weights[drawn] = np.log(max(len(rest) / OTHERS, 1))
+    log_weights[drawn] = np.log(max(len(rest) / OTHERS_DRAWN, 1))
 
+    labels = (is_hidden[is_kept] / is_hidden.sum()).astype(np.float32)
+    return Sample(_evidence_into(walk, is_kept), labels, log_weights[is_kept])
+
+
+def _evidence_into(walk: Walk, is_kept: Array) -> Evidence:
+    """Of the kept candidates alone, which are numbered anew."""
     kept = np.flatnonzero(is_kept)
     messages = walk.messages.take(messages_into(walk.messages, kept, len(walk.items)))
-    source = messages["source"].astype(np.int16)
-    target = (is_kept.cumsum(dtype=np.int32) - 1)[messages["target"]]
-    features = walk.environment.describe(walk.profile, walk.items[kept])
-    cut = Evidence(walk.lists, source, target, messages["strength"].copy(), features)
-    return Sample(
-        cut, (is_hidden[is_kept] / is_hidden.sum()).astype(np.float32), log_weights[is_kept]
+    new_places = is_kept.cumsum(dtype=np.int32) - 1
+    return Evidence(
+        lists=walk.lists,
+        source=messages["source"].astype(np.int16),
+        target=new_places[messages["target"]],
+        strength=messages["strength"].copy(),
+        features=walk.environment.describe(walk.profile, walk.items[kept]),
     )
 
 
 def train_ranker(network: RankerNetwork, samples: Sequence[Sample], phase: Phase) -> None:
-    """Softmax cross-entropy, with each walk's hidden items sharing one unit of weight."""
+    """By softmax cross-entropy over each walk's candidates, averaged over the walks:
+
+    loss = log Σ weight · exp(score) - the mean score of the hidden items
+    """
 
     def loss_of(numbers: Array) -> torch.Tensor:
-        evidence, labels, log_weights = zip(*(samples[number] for number in numbers), strict=True)
-        walk = torch.repeat_interleave(torch.tensor(list(map(len, labels))))
-        scores = network(evidence) + torch.from_numpy(np.concatenate(log_weights))
-        scores = scores - scatter(scores.detach(), walk, reduce="max")[walk]
-        of_hidden = scores @ torch.from_numpy(np.concatenate(labels)) / len(labels)
-        return scatter(scores.exp(), walk).log().mean() - of_hidden
+        batch = [samples[number] for number in numbers]
+        # Each of these is [candidates], for all the walks of the batch in a row.
+        walk_of = torch.repeat_interleave(torch.tensor([len(sample.labels) for sample in batch]))
+        labels = torch.from_numpy(np.concatenate([sample.labels for sample in batch]))
+        log_weights = torch.from_numpy(np.concatenate([sample.log_weights for sample in batch]))
+        scores = network([sample.evidence for sample in batch]) + log_weights
+
+        # Taking off each walk's highest score changes no softmax, and keeps exp from overflowing.
+        highest = scatter(scores.detach(), walk_of, reduce="max")  # [walks]
+        scores = scores - highest[walk_of]
+        mean_of_hidden = scores @ labels / len(batch)
+        log_sums = scatter(scores.exp(), walk_of).log()  # [walks]
+        return log_sums.mean() - mean_of_hidden
 
     phase.run(loss_of, len(samples), BATCH_SIZE)
