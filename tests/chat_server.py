@@ -17,8 +17,8 @@ def saying(content, **choice):
 def chat_server(answer, refuses=()):
     """Yields the URL and the requests.
 
-    `answer` takes the last message. It gives a text, a whole body, a status and a message, or STALL or TRICKLE,
-    which hold the request until the server ends: in silence, or with blank lines.
+    `answer` takes the last message. It gives a text, a whole body, a status and a message, or STALL
+    or TRICKLE, which hold the request until the server ends: in silence, or with blank lines.
     """
     requests, is_over = [], threading.Event()
 

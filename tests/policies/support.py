@@ -5,7 +5,10 @@ from tests.support import write_tiny_llm
 
 
 def write_with_vision_tower(folder, family):
-    """With random weights. transformers loads all of a gemma3 as a causal model, and of a qwen3_5 only the text's."""
+    """With random weights.
+
+    As a causal model, transformers loads all of a gemma3, and of a qwen3_5 only the text's part.
+    """
     tokenizer = transformers.AutoTokenizer.from_pretrained(write_tiny_llm(folder))
     sizes = {"hidden_size": 128, "intermediate_size": 128}
     text = sizes | {

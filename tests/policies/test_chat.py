@@ -38,15 +38,15 @@ def reading_then_offering(prompt):
 @pytest.mark.parametrize(
     ("reply", "action"),
     [
-        ("read A1 B1", Action(lines=(4, 7))),
-        ("I could stop\n**Read: b1, B1, a2, A1.**", Action(lines=(7, 0))),
+        ("read A1 B1", Action(lists=(4, 7))),
+        ("I could stop\n**Read: b1, B1, a2, A1.**", Action(lists=(7, 0))),
         ("offer C A", Action(offered=(31, 30))),
         ("stop", Action()),
-        ("```text\nread A1\n```", Action(lines=(4,))),
-        ("<think>\nread B1\n</think>read A1", Action(lines=(4,))),
-        ("Perhaps\nread B1\n</think>read A1", Action(lines=(4,))),
-        ("[THINK]\nread B1\n[/THINK]read A1", Action(lines=(4,))),
-        ("read A1\n<thinking>\nread B1\n</thinking>", Action(lines=(4,))),
+        ("```text\nread A1\n```", Action(lists=(4,))),
+        ("<think>\nread B1\n</think>read A1", Action(lists=(4,))),
+        ("Perhaps\nread B1\n</think>read A1", Action(lists=(4,))),
+        ("[THINK]\nread B1\n[/THINK]read A1", Action(lists=(4,))),
+        ("read A1\n<thinking>\nread B1\n</thinking>", Action(lists=(4,))),
         ("<think>\nread B1\nor else", Action(fault="it is no action")),
         ("<think>\nread B1\n</think>They like jazz", Action(fault="it is no action")),
         ("read A1 B2", Action(fault="there is no list B2")),
@@ -188,7 +188,8 @@ def test_a_teacher_and_a_judge_may_think_and_use_a_fence():
             "steps": ["Go."] * len(plan),
             "plan": plan,
         }
-        return f"<think>Hm.</think>\n```json\n{json.dumps(reply | {'flow': 5, 'logic': 4, 'fit': 2})}\n```"
+        marks = {"flow": 5, "logic": 4, "fit": 2}
+        return f"<think>Hm.</think>\n```json\n{json.dumps(reply | marks)}\n```"
 
     (example,) = errands(1)
     with chat_server(fenced) as (url, _):

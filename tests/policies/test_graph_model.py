@@ -1,4 +1,4 @@
-"""The graph language model, on generated data in which only the two latest items together tell the next."""
+"""The graph language model, on data in which only the two latest items together tell the next."""
 
 import json
 import math
@@ -54,7 +54,7 @@ def next_kind(first, second):
 
 
 def shopping():
-    """Each kind of product follows from the two before it, so no list of one item's followers can tell it."""
+    """Each kind of product follows from the two before it, so no one item's list can tell it."""
     random, rows = np.random.default_rng(0), []
     for user in range(USERS):
         kinds = random.integers(len(KINDS), size=2).tolist()

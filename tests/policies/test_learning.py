@@ -1,4 +1,4 @@
-"""On generated data in which one way through the graph predicts, and the others look just like it."""
+"""On generated data in which one path through the graph predicts, and the others look like it."""
 
 import json
 from dataclasses import replace
@@ -34,7 +34,7 @@ SETTINGS = Settings(
 
 
 def copying(links, source_of):
-    """Each user picks 6 items at random, and last of all copies one from the user that `source_of` names."""
+    """Each user picks 6 random items, and then copies one from the user that `source_of` names."""
     random = np.random.default_rng(0)
     first = [random.choice(CATALOGUE, 6, replace=False) for _ in range(USERS)]
     rows = [(user, item, turn) for user in range(USERS) for turn, item in enumerate(first[user])]
@@ -66,7 +66,7 @@ def trusting():
 
 
 def share_arriving(policy, examples, name, backwards=False):
-    """The share of the walks that read a list of someone reached by this relation, in this direction."""
+    """The share of walks that read a list of someone reached by this relation and direction."""
     names = examples[0].environment.graph.relations
     arrivals = (walk.evidence.lists.arrival.tolist() for _, walk in walked(policy, examples))
     return np.mean(

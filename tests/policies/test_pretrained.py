@@ -95,7 +95,7 @@ def test_a_demonstration_names_the_lists_on_shortest_paths_and_then_the_hidden_i
         policy.question(example.reset()),
         example.on_shortest_paths(walk.rounds[0].offered),
     )
-    lines = parse(first, asked, 2).lines
+    lines = parse(first, asked, 2).lists
     assert len(lines) == 2 and leads[list(lines)].sum() == min(
         2, leads[list(asked.lists.values())].sum()
     )
@@ -233,8 +233,11 @@ def test_two_processes_train_one_model_though_their_clocks_and_rankers_differ(sp
     (tmp_path / "unlike.py").write_text(UNLIKE_PROCESSES)
     split.train.write_csv(tmp_path / "data")
     (tmp_path / "settings.toml").write_text(SETTINGS)
-    launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    launch += " --local-addr 127.0.0.1 unlike.py train data --out model --minutes 600 --settings settings.toml --policy"
+    launch = (
+        "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d "
+        "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 "
+        "unlike.py train data --out model --minutes 600 --settings settings.toml --policy"
+    )
     environment = os.environ | {"PYTHONPATH": str(Path(connectionmind.__file__).parents[1])}
     command = [sys.executable, *launch.split(), llm]
     run = subprocess.run(
@@ -291,7 +294,7 @@ def test_other_families_of_models_train(llm, examples, tmp_path, family):
         examples[0], play(examples[0].environment.ranker, [examples[0].reset()])[0], None
     )
     reply = policy.tokenizer.decode(first.drawn, skip_special_tokens=True)
-    assert len(parse(reply, policy.question(examples[0].reset()), 2).lines) == 2
+    assert len(parse(reply, policy.question(examples[0].reset()), 2).lists) == 2
 
 
 def test_what_cannot_work_is_named_before_any_training(split, llm, tmp_path, monkeypatch):

@@ -1,4 +1,7 @@
-"""vLLM's rollouts, against a stand-in that drops weights as vLLM does. tests/vllm_backends has the real one."""
+"""vLLM's rollouts, against a stand-in that drops weights as vLLM does.
+
+tests/vllm_backends has the real one.
+"""
 
 import sys
 from importlib.machinery import ModuleSpec
@@ -22,7 +25,7 @@ PROMPTS = [list(range(5, 25))] * 4
 
 
 class StandIn:
-    """It builds the whole checkpoint, and says nothing of an adapter's weights that match none of its own."""
+    """It builds the whole checkpoint, and silently drops adapter weights that it cannot place."""
 
     takes_adapters = True
 

@@ -1,1 +1,1 @@
-"""A language model that writes its actions: the prompt, the agent's loop, and the back ends that run it."""
+"""A language model that writes its actions: the prompt, the agent's loop, and the back ends."""

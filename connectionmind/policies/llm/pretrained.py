@@ -1,11 +1,11 @@
-"""Any causal language model as the agent, on transformers or on vLLM; and how it learns from its own tokens."""
+"""Any causal language model as the agent, and how it learns from its own tokens."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -21,43 +21,51 @@ from connectionmind.policies.language_models import (
     logits_at,
     pad_right,
 )
-from connectionmind.policies.learning import Draws, LanguagePolicy
+from connectionmind.policies.learning import Draws, Forward, LanguagePolicy
 from connectionmind.policies.llm.actions import written
-from connectionmind.policies.llm.agent import Agent, Reply, conversation
+from connectionmind.policies.llm.agent import Agent, AgentReply, conversation
 from connectionmind.policies.llm.engines import Completer, TorchEngine, open_engine, write_probe
-from connectionmind.policies.llm.prompt import LINES_PER_EXPANSION, Question, as_data, question
+from connectionmind.policies.llm.prompt import LISTS_PER_EXPANSION, Question, as_data, question
 from connectionmind.policies.protocol import Policy, Rule
 from connectionmind.support.arrays import among
+from connectionmind.support.compiled import Array
 
-FACTS, LONGEST_PROMPT = "prompt.json", 4096
-TOKENS_PER_LIST, FEWEST_WRITTEN = 4, 16
-PROBED = Question("Allowed: 8", {}, {}), "read A1 A2 A3 A4 B1 B2 E1 I1"
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+PROMPT_FILE = "prompt.json"
+"""In a saved policy's folder: the `context`, `titles` and `last_turn` that it was trained with."""
+LONGEST_CONTEXT = 4096
+# A reply has room for so many tokens, and so many more for each list that it may name.
+REPLY_TOKENS = 16
+TOKENS_PER_LIST = 4
+# A small turn, on which a chat template, a server's weights and an adapter are tried.
+PROBE_QUESTION = Question("Allowed: 8", {}, {})
+PROBE_REPLY = "read A1 A2 A3 A4 B1 B2 E1 I1"
 
 
 class TokenAgent(Agent):
-    """It speaks through its tokenizer's chat template, to any engine."""
+    """It speaks through its tokenizer's chat template, to transformers or to vLLM."""
 
     temperature = 0.7
 
     def __init__(
         self,
         engine: Completer,
-        tokenizer: Any,
+        tokenizer: PreTrainedTokenizerBase,
         context: int,
         titles: bool = True,
         last_turn: bool = True,
     ) -> None:
-        self.engine, self.tokenizer, self.context = engine, tokenizer, context
-        self.titles, self.last_turn = titles, last_turn
-        special = (
-            token.content for token in tokenizer.added_tokens_decoder.values() if token.special
-        )
-        if forgeable := [token for token in special if token.strip() and as_data(token) == token]:
-            raise ModelError(
-                f"a title could hold this model's special token {forgeable[0]!r}; choose another model"
-            )
+        """`context` is the most tokens that a prompt and its reply may have together."""
+        self.engine = engine
+        self.tokenizer = tokenizer
+        self.context = context
+        self.titles = titles
+        self.last_turn = last_turn
+        _check_special_tokens(tokenizer)
         try:
-            self.prompt(PROBED[0])
+            self.prompt(PROBE_QUESTION)
         except TemplateError as error:
             raise ModelError(
                 f"this model's chat template refuses an instruction: {error}"
@@ -65,27 +73,26 @@ class TokenAgent(Agent):
 
     @classmethod
     def on_vllm(cls, folder: Path, backend: str, timeout: float) -> TokenAgent:
-        facts = json.loads((folder / FACTS).read_text())
-        return cls(
-            open_engine(backend, folder, facts["context"], timeout), load_tokenizer(folder), **facts
-        )
+        options = json.loads((folder / PROMPT_FILE).read_text())
+        engine = open_engine(backend, folder, options["context"], timeout)
+        return cls(engine, load_tokenizer(folder), **options)
 
     def question(self, walk: Walk) -> Question:
-        """With fewer lines, if the context has no room for all."""
-        most_lines = max(LINES_PER_EXPANSION * walk.allowed, 1)
-        while most_lines:
-            asked = question(walk, self.titles, most_lines)
+        """With fewer lists, if the context has no room for all."""
+        most_lists = max(LISTS_PER_EXPANSION * walk.allowed, 1)
+        while most_lists:
+            asked = question(walk, self.titles, most_lists)
             if len(self.prompt(asked)) + _longest_reply(asked) <= self.context:
                 return asked
-            most_lines //= 2
+            most_lists //= 2
         raise ModelError(f"a context of {self.context} tokens is too short for a turn")
 
     def prompt(self, asked: Question) -> list[int]:
+        """The tokens of the instruction and the question."""
         messages = conversation(asked)
         if not self.tokenizer.chat_template:
-            return self.tokenizer.encode(
-                "".join(f"{message['content']}\n\n" for message in messages)
-            )
+            text = "".join(f"{message['content']}\n\n" for message in messages)
+            return self.tokenizer.encode(text)
         text = self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
@@ -93,112 +100,138 @@ class TokenAgent(Agent):
 
     def write(
         self, questions: Sequence[Question], random: np.random.Generator | None
-    ) -> list[Reply]:
+    ) -> list[AgentReply]:
+        temperature = 0.0
         if random:
             torch.manual_seed(random.integers(2**31))
-        prompts = list(map(self.prompt, questions))
-        most = min(max(map(_longest_reply, questions)), self.context - max(map(len, prompts)))
-        replies = self.engine.complete(
-            prompts, most, self.tokenizer.eos_token_id, self.temperature * bool(random)
-        )
-        return [
-            Reply(
-                self.tokenizer.decode(reply, skip_special_tokens=True),
-                Draws(np.array(prompt), np.array(reply)),
+            temperature = self.temperature
+
+        prompts = [self.prompt(asked) for asked in questions]
+        longest_reply = max(map(_longest_reply, questions))
+        room = self.context - max(map(len, prompts))
+        stop = self.tokenizer.eos_token_id
+        completions = self.engine.complete(prompts, min(longest_reply, room), stop, temperature)
+
+        replies = []
+        for prompt, tokens in zip(prompts, completions, strict=True):
+            text = self.tokenizer.decode(tokens, skip_special_tokens=True)
+            replies.append(AgentReply(text, Draws(np.array(prompt), np.array(tokens))))
+        return replies
+
+
+def _check_special_tokens(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Refuse a tokenizer with a special token that `as_data` would let through."""
+    for token in tokenizer.added_tokens_decoder.values():
+        text = token.content
+        if token.special and text.strip() and as_data(text) == text:
+            raise ModelError(
+                f"a title could hold this model's special token {text!r}; choose another model"
             )
-            for prompt, reply in zip(prompts, replies, strict=True)
-        ]
 
 
 def _longest_reply(asked: Question) -> int:
-    return FEWEST_WRITTEN + TOKENS_PER_LIST * len(asked.lists) // LINES_PER_EXPANSION
+    return REPLY_TOKENS + TOKENS_PER_LIST * len(asked.lists) // LISTS_PER_EXPANSION
 
 
 class PretrainedPolicy(TokenAgent, LanguagePolicy):
+    """An agent on transformers that SFT and GRPO can train. Its draws are its replies' tokens."""
+
     guide: Policy = Rule()
-    """Few lists lie on a shortest path, so SFT mostly teaches this policy's choice for the rest of the allowance."""
+    """Few lists lie on a shortest path, so SFT fills the allowance with this policy's choice."""
 
     def __init__(
         self,
         source: str | Path,
         titles: bool = True,
         last_turn: bool = True,
-        context: int = LONGEST_PROMPT,
+        context: int = LONGEST_CONTEXT,
         as_saved: bool = False,
     ) -> None:
-        """By its Hugging Face id or folder."""
+        """`source` is a Hugging Face id or a folder."""
         model, tokenizer = load_causal_lm(source, as_saved)
-        longest = (
-            getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
-        )
+        models_context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        if models_context:
+            context = min(context, models_context)
         self._on_torch = TorchEngine(model)
-        super().__init__(self._on_torch, tokenizer, min(context, longest), titles, last_turn)
+        super().__init__(self._on_torch, tokenizer, context, titles, last_turn)
 
     @property
-    def model(self) -> Any:
+    def model(self) -> PreTrainedModel:
         return self._on_torch.model
 
     @model.setter
-    def model(self, model: Any) -> None:
+    def model(self, model: PreTrainedModel) -> None:
         self._on_torch.model = model
 
     @classmethod
     def load(cls, folder: Path) -> PretrainedPolicy:
-        return cls(folder, as_saved=True, **json.loads((folder / FACTS).read_text()))
+        options = json.loads((folder / PROMPT_FILE).read_text())
+        return cls(folder, as_saved=True, **options)
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        facts = {"context": self.context, "titles": self.titles, "last_turn": self.last_turn}
-        (folder / FACTS).write_text(json.dumps(facts))
-        probed = self._demonstration(*PROBED)
-        write_probe(self.model, [*probed.prompt[-16:], *probed.drawn], folder)
+        options = {"context": self.context, "titles": self.titles, "last_turn": self.last_turn}
+        (folder / PROMPT_FILE).write_text(json.dumps(options))
+        probe = self._demonstration(PROBE_QUESTION, PROBE_REPLY)
+        write_probe(self.model, [*probe.prompt[-16:], *probe.drawn], folder)
 
     def demonstrations(
         self, example: Example, walk: Walk, random: np.random.Generator
     ) -> Iterator[Draws]:
-        """The lists on shortest paths, and the guide's for the rest; at the end, any hidden item."""
-        again = example.reset()
+        """In each round, the lists on shortest paths and then the guide's.
+
+        The last turn offers the hidden items that are among the leading ones, or else stops.
+        """
+        replay = example.reset()  # a question needs the walk as it was in that round
         for offered, chosen, _ in walk.rounds:
-            asked = self.question(again)
-            shown, leads = (
-                np.array(sorted(asked.lists.values()), int),
-                example.on_shortest_paths(offered),
-            )
-            lines = shown[np.lexsort((-self.guide.logits([again])[0][shown], ~leads[shown]))][
-                : again.allowed
-            ]
-            yield self._demonstration(asked, written(asked, lines.tolist()))
-            again.step(chosen)
+            asked = self.question(replay)
+            lists = self._best_lists(replay, asked, example.on_shortest_paths(offered))
+            yield self._demonstration(asked, written(asked, lists))
+            replay.step(chosen)
+
         if self.last_turn and walk.rounds:
-            asked, hidden = self.question(again), np.flatnonzero(among(again.items, example.hidden))
+            asked = self.question(replay)
+            hidden = np.flatnonzero(among(replay.items, example.hidden))
             yield self._demonstration(asked, written(asked, offered=hidden.tolist()))
 
+    def _best_lists(self, walk: Walk, asked: Question, is_on_path: Array) -> list[int]:
+        """Of those that the question shows: by whether they are on a path, then by the guide."""
+        shown = np.array(sorted(asked.lists.values()), int)
+        guides_logits = self.guide.logits([walk])[0]
+        best_first = np.lexsort((-guides_logits[shown], ~is_on_path[shown]))
+        return shown[best_first][: walk.allowed].tolist()
+
     def _demonstration(self, asked: Question, reply: str) -> Draws:
-        tokens = [
-            *self.tokenizer.encode(reply, add_special_tokens=False),
-            self.tokenizer.eos_token_id,
-        ]
-        return Draws(np.array(self.prompt(asked)), np.array(tokens))
+        tokens = self.tokenizer.encode(reply, add_special_tokens=False)
+        drawn = np.array([*tokens, self.tokenizer.eos_token_id])
+        return Draws(np.array(self.prompt(asked)), drawn)
 
     def draws_of(self, walk: Walk) -> list[Draws]:
         return [turn.draws for turn in walk.turns]
 
     def log_probabilities(
-        self, forward: Callable[..., Any], turns: Sequence[Draws], temperature: float
+        self, forward: Forward, turns: Sequence[Draws], temperature: float
     ) -> Tensor:
-        """Of every token of every reply, in order. The rollouts of a group often agree, and those are read once."""
-        rows = [(*turn.prompt.tolist(), *turn.drawn.tolist()) for turn in turns]
-        places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
-        tokens = pad_right(list(map(np.array, places)), self.tokenizer.eos_token_id).to(
-            self.model.device
-        )
-        row = np.repeat([places[row] for row in rows], [len(turn.drawn) for turn in turns])
-        before = np.concatenate(
+        """[tokens of all replies] log softmax(logits / temperature)[token], in order."""
+        # The rollouts of a group often agree, and the model reads each distinct sequence once.
+        sequences = [(*turn.prompt.tolist(), *turn.drawn.tolist()) for turn in turns]
+        distinct = list(dict.fromkeys(sequences))
+        row_of = {sequence: row for row, sequence in enumerate(distinct)}
+        padded = pad_right([np.array(each) for each in distinct], self.tokenizer.eos_token_id)
+        tokens = padded.to(self.model.device)  # [distinct sequences, positions]
+
+        # For each token of each reply: its row, and the position that predicts it.
+        reply_lengths = [len(turn.drawn) for turn in turns]
+        rows = np.repeat([row_of[sequence] for sequence in sequences], reply_lengths)
+        positions = np.concatenate(
             [len(turn.prompt) - 1 + np.arange(len(turn.drawn)) for turn in turns]
         )
-        scores = (logits_at(forward, tokens, row, before) / temperature).log_softmax(dim=1)
-        return scores.gather(1, tokens[row, before + 1, None])[:, 0]
+
+        logits = logits_at(forward, tokens, rows, positions)  # [tokens, vocabulary]
+        log_probabilities = (logits / temperature).log_softmax(dim=1)
+        drawn = tokens[rows, positions + 1, None]  # [tokens, 1]
+        return log_probabilities.gather(1, drawn)[:, 0]
 
     def transcript(self, draws: Draws) -> dict[str, Any]:
         return {

@@ -8,7 +8,7 @@ _TAG = "(?:think|thinking|thought|reasoning)"
 _OPENING = rf"(?:<{_TAG}>|\[THINK\])"
 _CLOSING = rf"(?:</{_TAG}>|\[/THINK\])"
 THOUGHT = re.compile(rf"{_OPENING}.*?(?:{_CLOSING}|\Z)", re.S | re.I)
-# Some chat templates end the prompt with the opening tag.
+# Some chat templates end the prompt with the opening tag, so a reply may begin inside a thought.
 THOUGHT_UNDER_WAY = re.compile(rf"\A.*{_CLOSING}", re.S | re.I)
 
 
@@ -21,11 +21,15 @@ def text_of(content: str | list[dict[str, Any]] | None) -> str:
 
 def without_thoughts(reply: str) -> str:
     """A draft is no answer, even if the thought that holds it never ends."""
-    return THOUGHT_UNDER_WAY.sub("", THOUGHT.sub("\n", reply))
+    without_whole_ones = THOUGHT.sub("\n", reply)
+    return THOUGHT_UNDER_WAY.sub("", without_whole_ones)
 
 
 def json_in(reply: str) -> str:
-    """The last JSON object outside the model's thoughts, whether it is bare, in a fence or in a sentence; or ""."""
+    """The last JSON object outside the model's thoughts, or an empty string.
+
+    It may be bare, in a Markdown fence or in a sentence.
+    """
     # In a reply that is JSON throughout, a tag is only text.
     text = reply if _is_json(reply) else without_thoughts(reply)
     found = ""
