@@ -1,4 +1,4 @@
-"""What chooses a walk's expansions: the protocol, a fixed rule, and language models trained by SFT and GRPO."""
+"""What chooses the lists that a walk reads: a fixed rule, or a model trained by SFT and GRPO."""
 
 from connectionmind.policies.protocol import AnyPolicy, Policy, Rule, play
 

@@ -1,4 +1,4 @@
-"""The default policy of models that release 0.3.0 stored. Nothing trains one any more.
+"""The default policy of models that release 0.3.0 stored. It can be served, but not trained.
 
 It is a small Llama that reads each action of the frontier as one position, and sees no node.
 """
@@ -14,7 +14,10 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from connectionmind.exploration import ACTION_FEATURES, Walk
 from connectionmind.support.compiled import Array
 
-BINS, KNOTS = 64, 8
+FEATURE_BINS = 64
+"""Each feature of an action is rounded to one of so many values."""
+RAMPS = 8
+"""A feature is embedded piecewise linearly: each ramp rises from 0 to 1 over its share of bins."""
 
 
 class CompactConfig(LlamaConfig):
@@ -26,41 +29,45 @@ class CompactLanguageModel(LlamaForCausalLM):
 
     def __init__(self, config: CompactConfig) -> None:
         super().__init__(config)
-        self.embed_bins = nn.Linear(len(ACTION_FEATURES) * KNOTS, config.hidden_size)
+        self.embed_bins = nn.Linear(len(ACTION_FEATURES) * RAMPS, config.hidden_size)
         self.lm_head = nn.Linear(config.hidden_size, 2, bias=False)
         self.post_init()
 
-    def forward(self, names: Tensor, bins: Tensor) -> Tensor:
-        """[actions, 3] tokens and [actions, features] bins give [actions, (yes, no)]."""
-        ramps = (bins[..., None] * (KNOTS / BINS) - torch.arange(KNOTS)).clamp(0, 1)
-        actions = self.model.embed_tokens(names).sum(dim=1) + self.embed_bins(
-            ramps.flatten(1) - 0.5
-        )
-        return self.lm_head(
-            self.model(inputs_embeds=actions[None], use_cache=False).last_hidden_state[0]
-        )
+    def forward(self, tokens: Tensor, bins: Tensor) -> Tensor:
+        """[actions, 3] tokens and [actions, features] bins give [actions, 2] logits: yes and no."""
+        along_ramps = bins[..., None] * (RAMPS / FEATURE_BINS) - torch.arange(RAMPS)
+        ramps = along_ramps.clamp(0, 1)  # [actions, features, RAMPS]
+        from_tokens = self.model.embed_tokens(tokens).sum(dim=1)  # [actions, width]
+        from_features = self.embed_bins(ramps.flatten(1) - 0.5)  # [actions, width]
+        sentence = (from_tokens + from_features)[None]  # [1, actions, width]
+        states = self.model(inputs_embeds=sentence, use_cache=False).last_hidden_state[0]
+        return self.lm_head(states)
 
 
 class CompactPolicy:
-    """An action's logit is the rule's, plus the model's logit for yes less that for no."""
+    """An action's logit = the rule's + the model's logit for yes - its logit for no."""
 
     def __init__(self, folder: Path) -> None:
-        # Not mapped: the policy outlives its file when a refresh replaces that, and Windows cannot delete a mapped one.
-        self.model = CompactLanguageModel.from_pretrained(
+        # A refresh replaces the file while the policy lives, and Windows cannot delete a file that
+        # is mapped into memory.
+        model = CompactLanguageModel.from_pretrained(
             folder, use_safetensors=True, disable_mmap=True
-        ).eval()
+        )
+        self.model = model.eval()
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
 
     def logits(self, walks: Sequence[Walk]) -> list[Array]:
-        return list(map(self._logits, walks))
+        return [self._logits(walk) for walk in walks]
 
     @torch.inference_mode()
     def _logits(self, walk: Walk) -> Array:
         actions = walk.frontier
-        first_tokens = BINS + np.cumsum([0, len(walk.graph.types), len(walk.graph.relations)])
-        names = np.column_stack([actions.kind, actions.arrival, actions.relation]) + first_tokens
-        bins = (actions.features * (BINS - 1)).round()
-        yes, no = self.model(torch.from_numpy(names), torch.from_numpy(bins)).numpy().T
+        # After the bins, the vocabulary has a token for each kind, each arrival and each relation.
+        sizes = [0, len(walk.graph.types), len(walk.graph.relations)]
+        first_tokens = FEATURE_BINS + np.cumsum(sizes)
+        tokens = np.column_stack([actions.kind, actions.arrival, actions.relation]) + first_tokens
+        bins = (actions.features * (FEATURE_BINS - 1)).round()
+        yes, no = self.model(torch.from_numpy(tokens), torch.from_numpy(bins)).numpy().T
         return actions.prior + yes - no

@@ -1,25 +1,44 @@
-"""GRPO on whole walks, with the ranker frozen. The only file that uses TRL's experimental rollout hook."""
+"""GRPO on whole walks, with the ranker frozen.
+
+Each step samples a group of walks for each of some users, and makes the better walks likelier:
+
+    R = Σ weight · reward(walk, hidden items)
+    advantage = R - the mean R of the walk's group
+    loss = -Σ advantage · p(draw) / p_sampled(draw) / draws
+
+The last sum is over every draw of every walk. There is no KL term. Each walk serves for one step
+only, so the ratio is 1, TRL's clipping of it does nothing, and its gradient is that of log p(draw).
+
+This is the only file that uses TRL's experimental rollout hook.
+"""
 
 import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
+from connectionmind.exploration import Walk
 from connectionmind.policies.examples import Example
-from connectionmind.policies.learning import Draws
+from connectionmind.policies.learning import Draws, LanguagePolicy
 from connectionmind.policies.protocol import AnyPolicy, play
 from connectionmind.policies.rewards import Reward
-from connectionmind.policies.trainers import draws_forward, run_trainer
+from connectionmind.policies.trainers import draw_scoring, run_trainer
 from connectionmind.support.fitting import Phase
+
+FEWEST_BATCHES = 8
+"""TRL drops a last batch that is not full, so a tiny log's examples are repeated to fill these."""
+
+Earned = dict[str, float]
+"""What one walk earned of each reward, by the reward's name and before any weight."""
 
 
 def train_grpo(
-    policy: Any,
+    policy: LanguagePolicy,
     examples: Sequence[Example],
     phase: Phase,
     rewards: Mapping[Reward, float],
@@ -28,43 +47,48 @@ def train_grpo(
     groups: int,
     batch_size: int,
     sampler: Callable[[], AnyPolicy] | None = None,
-    observe: Callable[[Sequence[Draws], dict[str, float]], None] = lambda *_: None,
+    observe: Callable[[Sequence[Draws], Earned], None] = lambda *_: None,
 ) -> None:
-    """`policy` is a LanguagePolicy. Each step samples `group_size` walks for each of `groups` users.
+    """Each step samples `group_size` walks for each of `groups` users.
 
-    It learns from `batch_size` of them at a time. `sampler` gives a faster copy of the policy as it now is,
-    such as vLLM's. `observe` sees each rollout.
+    Its gradient is summed over at most `batch_size` walks at a time. `sampler` gives a faster copy
+    of the policy as it now is, such as vLLM's. `observe` is shown each walk's turns and rewards.
     """
-    random = np.random.default_rng([phase.seed, int(os.environ.get("RANK", "0"))])
-    rollouts: list[list[Draws]] = []
+    process = int(os.environ.get("RANK", "0"))
+    random = np.random.default_rng([phase.seed, process])
+    rollouts: list[list[Draws]] = []  # the turns of each walk of the current step
 
-    def roll_out(prompts: list[str], trainer: Any) -> dict[str, list[Any]]:
-        # A "prompt" is an example's number; TRL has already repeated each one for its group.
-        asked = [examples[int(prompt)] for prompt in prompts]
-        walks = play(
-            sampler() if sampler else policy, [example.reset() for example in asked], random
-        )
-        rollouts[:] = map(policy.draws_of, walks)
+    def roll_out(prompts: list[str], trainer: GRPOTrainer) -> dict[str, object]:
+        # A "prompt" is an example's number. TRL has already repeated each one for its group.
+        batch = [examples[int(prompt)] for prompt in prompts]
+        player = sampler() if sampler else cast(AnyPolicy, policy)
+        walks = play(player, [example.reset() for example in batch], random)
+        rollouts[:] = [policy.draws_of(walk) for walk in walks]
+
         earned = [
-            {reward.__name__: reward(walk, example.hidden) for reward in rewards}
-            for walk, example in zip(walks, asked, strict=True)
+            _earned_by(walk, example, rewards) for walk, example in zip(walks, batch, strict=True)
         ]
-        for rollout, values in zip(rollouts, earned, strict=True):
-            observe(rollout, values)
-        # As in SFT, TRL sees a number and then what was drawn, and `draws_forward` gives their log-probabilities.
-        drawn = [np.concatenate([each.drawn for each in rollout]).tolist() for rollout in rollouts]
-        numbers = [[number] for number in range(len(rollouts))]
-        return {"prompt_ids": numbers, "completion_ids": drawn, "logprobs": None, "earned": earned}  # type: ignore[dict-item]
+        for turns, values in zip(rollouts, earned, strict=True):
+            observe(turns, values)
 
-    # TRL drops a last batch that is not full, and would find no batch at all in a tiny log.
-    prompts = [str(number % len(examples)) for number in range(max(len(examples), 8 * groups))]
-    batch_size = math.gcd(batch_size, group_size * groups)
+        # To TRL a walk is its number and then its draws. `draw_scoring` says how likely those are.
+        return {
+            "prompt_ids": [[number] for number in range(len(rollouts))],
+            "completion_ids": [_all_drawn(turns) for turns in rollouts],
+            "logprobs": None,
+            "earned": earned,
+        }
+
+    prompt_count = max(len(examples), FEWEST_BATCHES * groups)
+    prompts = [str(number % len(examples)) for number in range(prompt_count)]
+    walks_per_step = group_size * groups
+    batch_size = math.gcd(batch_size, walks_per_step)
     config = {
         "num_generations": group_size,
         "per_device_train_batch_size": batch_size,
-        "gradient_accumulation_steps": group_size * groups // batch_size,
+        "gradient_accumulation_steps": walks_per_step // batch_size,
         "reward_weights": list(rewards.values()),
-        # Dividing by a group's deviation would inflate the noise of users whose walks hardly differ.
+        # Dividing by a group's deviation would inflate the noise where its walks hardly differ.
         "scale_rewards": "none",
         "max_completion_length": None,
         "disable_dropout": True,
@@ -77,16 +101,26 @@ def train_grpo(
             phase,
             policy.tokenizer,
             config,
-            draws_forward(policy, rollouts.__getitem__, policy.temperature),
+            draw_scoring(policy, lambda number: rollouts[number], policy.temperature),
             train_dataset=Dataset.from_dict({"prompt": prompts}),
-            reward_funcs=[_as_trl_takes_it(reward.__name__) for reward in rewards],
+            reward_funcs=[_trl_reward(reward.__name__) for reward in rewards],
             rollout_func=roll_out,
         )
 
 
-def _as_trl_takes_it(name: str) -> Callable[..., list[float]]:
-    def reward(earned: list[dict[str, float]], **unused: Any) -> list[float]:
+def _earned_by(walk: Walk, example: Example, rewards: Mapping[Reward, float]) -> Earned:
+    return {reward.__name__: reward(walk, example.hidden) for reward in rewards}
+
+
+def _all_drawn(turns: Sequence[Draws]) -> list[int]:
+    return np.concatenate([turn.drawn for turn in turns]).tolist()
+
+
+def _trl_reward(name: str) -> Callable[..., list[float]]:
+    """A reward function as TRL calls one. It only looks up what the rollout has worked out."""
+
+    def reward(earned: list[Earned], **unused: object) -> list[float]:
         return [values[name] for values in earned]
 
-    reward.__name__ = name
+    reward.__name__ = name  # TRL logs the curve under this name
     return reward

@@ -1,4 +1,9 @@
-"""Shortest-path SFT: draw the lists that lie on shortest paths to hidden items, and then those items."""
+"""Shortest-path SFT: draw the lists on shortest paths to the hidden items, and then those items.
+
+    loss = -Σ log p(draw | its prompt, the turn's earlier draws) / draws
+
+The sum is over the demonstrated draws of a batch, which each policy's `demonstrations` gives.
+"""
 
 from collections.abc import Sequence
 
@@ -9,24 +14,29 @@ from trl import SFTConfig, SFTTrainer
 
 from connectionmind.policies.language_models import pad_right
 from connectionmind.policies.learning import Draws, LanguagePolicy
-from connectionmind.policies.trainers import IGNORED, draws_forward, run_trainer
+from connectionmind.policies.trainers import IGNORED, draw_scoring, run_trainer
 from connectionmind.support.fitting import Phase
 
 
 def train_sft(
     policy: LanguagePolicy,
-    rounds: Sequence[Draws],
+    turns: Sequence[Draws],
     phase: Phase,
     batch_size: int,
     accumulation: int,
 ) -> None:
+    """Each step learns from `accumulation` batches of `batch_size` demonstrated turns."""
+
     def collate(rows: list[dict[str, int]]) -> dict[str, Tensor]:
-        # TRL sees the round's number, then its draws as tokens. `draws_forward` looks the prompt up by that number.
-        tokens = [np.append(row["round"], rounds[row["round"]].drawn) for row in rows]
+        """Each tensor is [turns, 1 + draws]: the turn's number, and then its draws as tokens."""
+        numbers = [row["turn"] for row in rows]
+        sequences = [np.append(number, turns[number].drawn) for number in numbers]
+        masks = [np.ones(len(sequence)) for sequence in sequences]
+        labels = [np.append(IGNORED, sequence[1:]) for sequence in sequences]
         return {
-            "input_ids": pad_right(tokens, 0),
-            "attention_mask": pad_right([np.ones(len(row)) for row in tokens], 0),
-            "labels": pad_right([np.append(IGNORED, row[1:]) for row in tokens], IGNORED),
+            "input_ids": pad_right(sequences, 0),
+            "attention_mask": pad_right(masks, 0),
+            "labels": pad_right(labels, IGNORED),
         }
 
     config = {
@@ -41,7 +51,7 @@ def train_sft(
         phase,
         policy.tokenizer,
         config,
-        draws_forward(policy, lambda number: [rounds[number]], temperature=1),
-        train_dataset=Dataset.from_dict({"round": range(len(rounds))}),
+        draw_scoring(policy, lambda number: [turns[number]], temperature=1),
+        train_dataset=Dataset.from_dict({"turn": range(len(turns))}),
         data_collator=collate,
     )

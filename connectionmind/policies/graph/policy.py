@@ -20,14 +20,16 @@ from connectionmind.students.guided import Guided
 from connectionmind.students.inference import ExpansionHead
 from connectionmind.support.compiled import Array
 
-CONFIG, WEIGHTS, WORDS = "config.json", "model.safetensors", "words.parquet"
-WORD_VECTORS = "model.embed_tokens.weight"
-GATES = ("item_gate", "list_gate", "shortlist.weights", "shortlist.size")
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+WORDS_FILE = "words.parquet"
+WORD_VECTORS_KEY = "model.embed_tokens.weight"
+GATE_KEYS = ("item_gate", "list_gate", "shortlist.weights", "shortlist.size")
 
 
 @dataclass(frozen=True, eq=False)
 class GraphPolicy(Guided):
-    """It chooses lists, and gives the items. One without a path comes after all that have one."""
+    """It chooses the lists and orders the items, with those that have no path last."""
 
     reader: LlamaReader
     vocabulary: Vocabulary
@@ -48,20 +50,22 @@ class GraphPolicy(Guided):
             if name.startswith("head.")
         }
         body = {name: values for name, values in weights.items() if name.startswith("model.")}
-        gates = {name: weights[name] for name in GATES if name in weights}
+        gates = {name: weights[name] for name in GATE_KEYS if name in weights}
         return cls(ranker, ExpansionHead(head), LlamaReader(config, body), gates, vocabulary)
 
     @classmethod
     def load(cls, folder: Path, ranker: Ranker) -> GraphPolicy:
-        config = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
-        vocabulary = Vocabulary(pl.read_parquet(folder / WORDS, glob=False))
-        return cls.of(config, safetensors.numpy.load_file(folder / WEIGHTS), vocabulary, ranker)
+        config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8"))
+        vocabulary = Vocabulary(pl.read_parquet(folder / WORDS_FILE, glob=False))
+        weights = safetensors.numpy.load_file(folder / WEIGHTS_FILE)
+        return cls.of(config, weights, vocabulary, ranker)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        (folder / CONFIG).write_text(json.dumps(self.reader.config, indent=2), encoding="utf-8")
-        safetensors.numpy.save_file(self.weights, folder / WEIGHTS)
-        self.vocabulary.table.write_parquet(folder / WORDS)
+        config = json.dumps(self.reader.config, indent=2)
+        (folder / CONFIG_FILE).write_text(config, encoding="utf-8")
+        safetensors.numpy.save_file(self.weights, folder / WEIGHTS_FILE)
+        self.vocabulary.table.write_parquet(folder / WORDS_FILE)
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -72,22 +76,27 @@ class GraphPolicy(Guided):
     def ranks_with(self) -> Ranker:
         return self
 
+    @property
+    def _word_vectors(self) -> Array:
+        """[words + 1, width]"""
+        return self.reader.weights[WORD_VECTORS_KEY]
+
     def item_vectors(self, graph: Graph) -> ItemVectors:
-        return self.vocabulary.item_vectors(graph, self.reader.weights[WORD_VECTORS])
+        return self.vocabulary.item_vectors(graph, self._word_vectors)
 
     def vectors_of(self, graph: Graph, items: Array) -> Array:
         """[items, width], from the words that they have in this graph."""
-        return self.vocabulary.spelling(graph, items).vectors(self.reader.weights[WORD_VECTORS])
+        return self.vocabulary.spelling(graph, items).vectors(self._word_vectors)
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> GraphPolicy:
-        word_vectors = vocabulary.carried_over(self.vocabulary, self.reader.weights[WORD_VECTORS])
+        word_vectors = vocabulary.carried_over(self.vocabulary, self._word_vectors)
         config = {**self.reader.config, "vocab_size": len(word_vectors)}
-        reader = LlamaReader(config, {**self.reader.weights, WORD_VECTORS: word_vectors})
+        reader = LlamaReader(config, {**self.reader.weights, WORD_VECTORS_KEY: word_vectors})
         return replace(self, reader=reader, vocabulary=vocabulary)
 
     def on_the_rules_lists(self) -> GraphPolicy:
+        """The same, but reading the rule's lists. It still orders the items."""
         silenced = {name: 0 * self.head.weights[name] for name in ("output.weight", "output.bias")}
         head = ExpansionHead({**self.head.weights, **silenced})
-        return replace(
-            self, head=head, gates={**self.gates, "list_gate": 0 * self.gates["list_gate"]}
-        )
+        gates = {**self.gates, "list_gate": 0 * self.gates["list_gate"]}
+        return replace(self, head=head, gates=gates)

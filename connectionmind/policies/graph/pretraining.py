@@ -1,4 +1,11 @@
-"""Next-item prediction over all histories: by the language model, and by the student's reader that imitates it."""
+"""Next-item prediction over all histories, by the language model and then by the student's reader.
+
+Both give an item the same kind of logit, from their own state after each position:
+
+    logit = state · the item's vector + POPULARITY_PRIOR · log(1 + its likes)
+
+The softmax is over the target and a sample of negatives, and not over all the items.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +20,7 @@ from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
 from connectionmind.policies.graph.model import GraphLanguageModel, normalised
 from connectionmind.policies.graph.sentences import Batch, Sentences
-from connectionmind.policies.graph.vocabulary import Vocabulary
+from connectionmind.policies.graph.vocabulary import Spelling, Vocabulary
 from connectionmind.students.guidance import POPULARITY_PRIOR
 from connectionmind.students.network import FadingMeans
 from connectionmind.support.arrays import NONE
@@ -22,38 +29,43 @@ from connectionmind.support.fitting import Phase
 from connectionmind.support.hardware import rounded_products
 from connectionmind.support.muon import Muon
 
-RULED_OUT = -1e4
-MATRIX_DECAY = 0.05
-SPARSE, DENSE = 15, 200
-"""Likes for each item."""
+RULED_OUT_LOGIT = -1e4
+MATRIX_WEIGHT_DECAY = 0.05
+LIKES_PER_ITEM = (15, 200)
+"""Of a sparse log and of a dense one."""
+REGULARISATION = (0.4, 0.15)
+"""For those two. The sparse one gets more, since an item's few likes are soon learned by heart."""
 
 
 def regularisation(sentences: Sentences) -> float:
-    """Both the dropout and the words' weight decay. An item's few likes are soon learned by heart."""
-    return float(np.interp(np.log(sentences.likes_per_item), np.log([SPARSE, DENSE]), [0.4, 0.15]))
+    """Both the dropout and the words' weight decay, interpolated by the log of likes per item."""
+    density = np.log(sentences.likes_per_item)
+    return float(np.interp(density, np.log(LIKES_PER_ITEM), REGULARISATION))
 
 
 class Embedded(NamedTuple):
-    """A batch, with vectors in place of its items."""
+    """A batch, with vectors in place of its items. A prediction is one position of one window."""
 
     inputs: Tensor
     """[windows, positions, width], normalised."""
     targets: Tensor
-    """[windows · positions, width]"""
+    """[predictions, width]"""
     negatives: Tensor
     """[negatives, width]"""
     offsets: Tensor
-    """[windows · positions, 1 + negatives] all of a logit that does not depend on the state."""
+    """[predictions, 1 + negatives] all of a logit that does not depend on the state."""
     is_real: Tensor
-    """[windows · positions] not padding."""
+    """[predictions] those that are not padding."""
 
     def logits(self, states: Tensor) -> Tensor:
-        """[windows · positions, 1 + negatives], the target's first."""
-        states = states.flatten(0, 1)
-        of_targets = (states * self.targets).sum(dim=1, keepdim=True)
-        return torch.cat([of_targets, states @ self.negatives.T], dim=1) + self.offsets
+        """[predictions, 1 + negatives], the target's first, from [windows, positions, width]."""
+        states = states.flatten(0, 1)  # [predictions, width]
+        of_targets = (states * self.targets).sum(dim=1, keepdim=True)  # [predictions, 1]
+        of_negatives = states @ self.negatives.T  # [predictions, negatives]
+        return torch.cat([of_targets, of_negatives], dim=1) + self.offsets
 
     def mean(self, losses: Tensor) -> Tensor:
+        """Of [predictions] losses, without the padding."""
         return (losses * self.is_real).sum() / self.is_real.sum()
 
 
@@ -67,98 +79,110 @@ class Corpus:
     batch_size: int
 
     def batches(self, model: GraphLanguageModel, random: np.random.Generator) -> Iterator[Embedded]:
+        """Without end. Each has the model's word vectors as they are when it is asked for."""
         items = self.graph.of_kind(Kind.ITEM)
         spelling = self.vocabulary.spelling(self.graph, items)
         likes = np.bincount(self.sentences.items, minlength=items[-1] + 1)
-        priors = (POPULARITY_PRIOR * np.log1p(likes)).astype(np.float32)
+        priors = (POPULARITY_PRIOR * np.log1p(likes)).astype(np.float32)  # by graph number
+        window = model.config.max_position_embeddings
+        for batch in self.sentences.batches(window, self.batch_size, random):
+            yield self._embedded(batch, model, spelling, priors)
 
+    def _embedded(
+        self, batch: Batch, model: GraphLanguageModel, spelling: Spelling, priors: Array
+    ) -> Embedded:
         def on_device(array: Array) -> Tensor:
             return torch.from_numpy(array).to(model.device)
 
-        for batch in self.sentences.batches(
-            model.config.max_position_embeddings, self.batch_size, random
-        ):
-            is_real = batch.targets != NONE
-            targets = np.where(is_real, batch.targets, batch.inputs).ravel()
-            # Each distinct item's words are summed once.
-            distinct, places = np.unique(
-                np.r_[batch.inputs.ravel(), targets, batch.negatives], return_inverse=True
-            )
-            rows = distinct - self.graph.first_item
-            vectors = model.item_vectors(
-                on_device(spelling.words[rows]), on_device(spelling.weights[rows])
-            )
-            sizes = [len(targets), len(targets), len(batch.negatives)]
-            inputs, of_targets, of_negatives = functional.embedding(
-                on_device(places), vectors
-            ).split(sizes)
-            yield Embedded(
-                normalised(inputs).unflatten(0, batch.inputs.shape),
-                of_targets,
-                of_negatives,
-                on_device(_offsets(batch, targets, priors)),
-                on_device(is_real.ravel()),
-            )
+        inputs = batch.inputs.ravel()  # [predictions]
+        is_real = batch.targets.ravel() != NONE
+        targets = np.where(is_real, batch.targets.ravel(), inputs)  # any item will do for padding
+
+        # Each distinct item's words are summed only once.
+        items = np.concatenate([inputs, targets, batch.negatives])
+        distinct, places = np.unique(items, return_inverse=True)
+        rows = distinct - self.graph.first_item
+        words = on_device(spelling.words[rows])
+        weights = on_device(spelling.weights[rows])
+        of_distinct = model.item_vectors(words, weights)  # [distinct items, width]
+        vectors = functional.embedding(on_device(places), of_distinct)  # [items, width]
+
+        sizes = [len(inputs), len(targets), len(batch.negatives)]
+        of_inputs, of_targets, of_negatives = vectors.split(sizes)
+        return Embedded(
+            inputs=normalised(of_inputs).unflatten(0, batch.inputs.shape),
+            targets=of_targets,
+            negatives=of_negatives,
+            offsets=on_device(_offsets(batch, targets, priors)),
+            is_real=on_device(is_real),
+        )
 
 
 def _offsets(batch: Batch, targets: Array, priors: Array) -> Array:
+    """[predictions, 1 + negatives]"""
     offsets = np.empty((len(targets), 1 + len(batch.negatives)), np.float32)
     offsets[:, 0] = priors[targets]
-    # The logQ correction: a negative stands for 1 / its chance of items, so their sum estimates the whole softmax's.
+    # The logQ correction. A negative that had the chance q stands for 1 / q items, so that the sum
+    # over the negatives estimates the whole softmax's.
     offsets[:, 1:] = priors[batch.negatives] - batch.log_chances
-    offsets[:, 1:] += np.float32(RULED_OUT) * batch.is_ruled_out.reshape(len(targets), -1)
+    offsets[:, 1:] += np.float32(RULED_OUT_LOGIT) * batch.is_ruled_out.reshape(len(targets), -1)
     return offsets
 
 
 @rounded_products()
 def pretrain(model: GraphLanguageModel, corpus: Corpus, phase: Phase) -> None:
-    """Cross-entropy of each position's target, by a sampled softmax."""
+    """By cross-entropy, averaged over the predictions: loss = -log softmax(logits)[target]"""
     random = np.random.default_rng(phase.seed)
     dropout = regularisation(corpus.sentences)
 
     def loss_of(batch: Embedded) -> Tensor:
-        # torch's own dropout draws its mask several times as slowly on a CPU.
-        is_kept = random.integers(256, size=batch.inputs.shape, dtype=np.uint8) >= 256 * dropout
-        inputs = batch.inputs * torch.from_numpy(is_kept * np.float32(1 / (1 - dropout))).to(
-            model.device
-        )
-        return batch.mean(-batch.logits(model(inputs)).log_softmax(dim=1)[:, 0])
+        states = model(_dropped_out(batch.inputs, dropout, random))  # [windows, positions, width]
+        log_probabilities = batch.logits(states).log_softmax(dim=1)
+        return batch.mean(-log_probabilities[:, 0])
 
-    word_vectors = model.model.embed_tokens.weight
-    optimizers = _optimizers(model.model.layers, phase.learning_rate, model.model.norm.weight)
-    optimizers[0].add_param_group({"params": [word_vectors], "weight_decay": dropout})
-    phase.descend(map(loss_of, corpus.batches(model, random)), optimizers)
+    llama = model.model
+    adamw, muon = _optimizers(llama.layers, llama.norm.weight, phase.learning_rate)
+    adamw.add_param_group({"params": [llama.embed_tokens.weight], "weight_decay": dropout})
+    phase.descend(map(loss_of, corpus.batches(model, random)), [adamw, muon])
+
+
+def _dropped_out(inputs: Tensor, dropout: float, random: np.random.Generator) -> Tensor:
+    """With a mask from random bytes. On a CPU, torch's own dropout takes several times as long."""
+    is_kept = random.integers(256, size=inputs.shape, dtype=np.uint8) >= 256 * dropout
+    mask = is_kept * np.float32(1 / (1 - dropout))
+    return inputs * torch.from_numpy(mask).to(inputs.device)
 
 
 @rounded_products()
 def imitate(reader: FadingMeans, model: GraphLanguageModel, corpus: Corpus, phase: Phase) -> None:
-    """Cross-entropy of the reader's distribution over the next item, against the language model's."""
+    """Train the reader by cross-entropy against the language model, averaged over the predictions:
+
+    loss = -Σ the language model's probability of an item · log the reader's
+    """
     batches = corpus.batches(model, np.random.default_rng(phase.seed))
 
     def losses() -> Iterator[Tensor]:
         while True:
-            with torch.no_grad():
+            with torch.no_grad():  # for the batch too, so that the words' vectors stay as they are
                 batch = next(batches)
                 taught = batch.logits(model(batch.inputs)).softmax(dim=1)
-            yield batch.mean(
-                functional.cross_entropy(
-                    batch.logits(reader(batch.inputs)), taught, reduction="none"
-                )
-            )
+            logits = batch.logits(reader(batch.inputs))  # [predictions, 1 + negatives]
+            yield batch.mean(functional.cross_entropy(logits, taught, reduction="none"))
 
     layers = nn.ModuleList([reader.mix, reader.up, reader.down])
-    phase.descend(losses(), _optimizers(layers, phase.learning_rate, reader.log_fades))
+    phase.descend(losses(), _optimizers(layers, reader.log_fades, phase.learning_rate))
 
 
 def _optimizers(
-    layers: nn.Module, learning_rate: float, other: Tensor
-) -> list[torch.optim.Optimizer]:
-    """Muon for the layers' matrices, which then learn in about half as many steps; AdamW for all else."""
+    layers: nn.Module, extra: Tensor, learning_rate: float
+) -> tuple[torch.optim.AdamW, Muon]:
+    """Muon for the layers' matrices, which then learn in about half as many steps.
+
+    AdamW takes their other parameters, and the `extra` one.
+    """
     matrices = [parameter for parameter in layers.parameters() if parameter.ndim == 2]
     others = [parameter for parameter in layers.parameters() if parameter.ndim != 2]
-    return [
-        torch.optim.AdamW(
-            [*others, other], learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True
-        ),
-        Muon(matrices, learning_rate, MATRIX_DECAY),
-    ]
+    adamw = torch.optim.AdamW(
+        [*others, extra], learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True
+    )
+    return adamw, Muon(matrices, learning_rate, MATRIX_WEIGHT_DECAY)
