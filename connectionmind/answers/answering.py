@@ -55,7 +55,7 @@ def _ranked(request: Request, k: int, ranked_by: str) -> list[Recommendation]:
     if context == "related":
         viewed = walk.graph.nodes.number(f"item:{request.options.viewing}")
         listed = related(request.walk_from([viewed]), request.restrictions(), k, walk)
-        return placed(listed, walk, viewed)
+        return with_category_and_km(listed, walk, viewed)
     return task_named(context).answer(stage_of(request.state, context), request, k)
 
 
@@ -74,7 +74,7 @@ def similar_to(state: State, item: str, k: int, options: Options) -> list[Recomm
     walk = walk_from(state.environment, [viewed])
     restrictions = options.restrictions(graph, state.attributes)
     listed = related(walk, restrictions, options.offset + k)
-    return placed(listed, walk, viewed)
+    return with_category_and_km(listed, walk, viewed)
 
 
 def chance_of(walk: Walk, item: int) -> float | None:
@@ -104,7 +104,9 @@ def filled(
     return listed + [entry.having(**fields) for entry in rest]
 
 
-def placed(listed: list[Recommendation], walk: Walk, origin: int) -> list[Recommendation]:
+def with_category_and_km(
+    listed: list[Recommendation], walk: Walk, origin: int
+) -> list[Recommendation]:
     """With each item's category, and its distance from `origin` if both have coordinates."""
     graph = walk.graph
     items = numbers_of(walk, listed)

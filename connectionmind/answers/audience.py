@@ -60,9 +60,9 @@ def likely_users(graph: Graph, item: int, count: int) -> Array:
 
 def _related_items(graph: Graph, origin: Array) -> Array:
     """Its neighbours, and the items that share a category, a tag or an entity with it."""
-    neighbours = graph.stored_edges(origin, TO_RELATED_ITEMS).target
-    labels = graph.stored_edges(origin, TO_LABELS).target
+    neighbours = graph.capped_edges(origin, TO_RELATED_ITEMS).target
+    labels = graph.capped_edges(origin, TO_LABELS).target
     labels = labels[graph.kinds[labels] > Kind.ITEM]
-    labelled = graph.stored_edges(labels, FROM_LABELS).target
+    labelled = graph.capped_edges(labels, FROM_LABELS).target
     nodes = np.concatenate([neighbours, labelled])
     return nodes[graph.kinds[nodes] == Kind.ITEM]

@@ -18,7 +18,7 @@ from connectionmind.answers.tables import Row, Tabular
 from connectionmind.errors import OptionError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.lookup import closest, holding
-from connectionmind.graphs.names import category_of, degrees_of
+from connectionmind.graphs.names import category_of, coordinates_of
 from connectionmind.graphs.nodes import SUGGESTIONS
 from connectionmind.graphs.paths import shortest_paths, steps_of
 from connectionmind.graphs.schema import Kind, uniform_fan_out
@@ -118,7 +118,7 @@ class Neighbours(Tabular, tuple[Node, list[Hop]]):
 
 def node_at(graph: Graph, node: int) -> Node:
     details = [category_of(graph, node)] if graph.kinds[node] == Kind.ITEM else []
-    latitude, longitude = degrees_of(graph, node)
+    latitude, longitude = coordinates_of(graph, node)
     if not np.isnan(latitude):
         details.append(f"at {latitude:.4f}, {longitude:.4f}")
     detail = " ".join(filter(None, details)) or None

@@ -16,7 +16,7 @@ from connectionmind.answers.discretion import shareable_paths
 from connectionmind.answers.paths import HOP, MOST_HOPS, Paths
 from connectionmind.answers.reasons import Phrasebook
 from connectionmind.answers.results import Hop, Recommendation, lazy_recommendation
-from connectionmind.datasets.splits import LEAST_DATE
+from connectionmind.datasets.values import FIRST_DATE
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.nodes import Nodes
@@ -203,7 +203,7 @@ def _named_hops(nodes: Nodes, hop_names: Mapping[int, str], records: Array) -> l
 
 def _dates(milliseconds: Array) -> list[str | None]:
     """In ISO 8601. A small number is a position in a history, and no date."""
-    is_date = (milliseconds != NO_TIME) & (np.abs(milliseconds) >= LEAST_DATE)
+    is_date = (milliseconds != NO_TIME) & (np.abs(milliseconds) >= FIRST_DATE)
     if not is_date.any():
         return [None] * len(milliseconds)
     seconds = (milliseconds[is_date] // 1000).view("datetime64[s]")

@@ -28,7 +28,7 @@ def liked_by_peers(graph: Graph, user: int) -> tuple[Array, Callable[[int], Supp
     likeness(peer) = Σ log(1 + users / the trait's members), over the traits that they share
     votes(item) = Σ likeness², over the closest peers who like it
     """
-    traits = graph.stored_edges(np.array([user]), TO_TRAITS)
+    traits = graph.capped_edges(np.array([user]), TO_TRAITS)
     traits = traits.take(graph.kinds[traits.target] > Kind.ITEM)
     widths = np.full(len(traits.target), MEMBERS_READ)
     trait_of_member, members = graph.read(traits.target, inverse(traits.relation), widths)

@@ -17,7 +17,7 @@ from connectionmind.datasets.values import as_ids
 from connectionmind.errors import OptionError
 from connectionmind.exploration.rounds import MOST_EXPANSIONS
 from connectionmind.graphs.attributes import Attributes, Condition
-from connectionmind.graphs.graph import Graph, Part
+from connectionmind.graphs.graph import Graph, WhatIfPart
 from connectionmind.graphs.privacy import offered_to
 from connectionmind.students.repeats import Owned
 from connectionmind.support.arrays import among, as_nodes, relabel, strongest
@@ -109,7 +109,7 @@ class Options:
     """
     cap: Mapping[str, int] | Collection[str] = ()
     """Limits such as `{"brand": 2}` or `["brand=2"]`, for at most two items of each brand."""
-    without: Collection[Part] = ()
+    without: Collection[WhatIfPart] = ()
     """Parts of the graph to switch off for this request, for asking "what if?".
 
     Each is a node such as `"user:275"`, a relation such as `"friend"`, or an edge as a tuple of

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from connectionmind.exploration import Environment, Walk
 from connectionmind.graphs.visits import History
 from connectionmind.storage.live import State
 from connectionmind.students.guided import unguided
-from connectionmind.training.stages import require_learned
+from connectionmind.training.stages import TaskPart, require_learned
 
 
 @dataclass
@@ -100,7 +99,7 @@ class Request:
         return walk_from(self.state.environment, items)
 
 
-def stage_of(state: State, name: str, backend: str = "transformers") -> Any:
-    """The trained part of an optional stage. Its class is in `tasks`, which builds on this."""
+def stage_of(state: State, name: str, backend: str = "transformers") -> TaskPart:
+    """The trained part of an optional stage."""
     require_learned(name, state.model.report.get(name, {}))
     return state.stages.get(name) or state.model.task(name, backend)

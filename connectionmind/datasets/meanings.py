@@ -141,10 +141,10 @@ class Meanings:
 
 
 @overload
-def is_left(gained: float, lost: float) -> bool: ...
+def is_still_liked(gained: float, lost: float) -> bool: ...
 @overload
-def is_left(gained: pl.Expr, lost: pl.Expr) -> pl.Expr: ...
-def is_left(gained: float | pl.Expr, lost: float | pl.Expr) -> bool | pl.Expr:
+def is_still_liked(gained: pl.Expr, lost: pl.Expr) -> pl.Expr: ...
+def is_still_liked(gained: float | pl.Expr, lost: float | pl.Expr) -> bool | pl.Expr:
     """Whether any of a user's liking for an item is left after their returns and dislikes.
 
     `gained` is the sum of the strengths above zero, and `lost` is minus the sum of those below.
@@ -157,4 +157,4 @@ def is_liked() -> pl.Expr:
     strength = pl.col("strength")
     gained = strength.clip(lower_bound=0).sum()
     lost = -strength.clip(upper_bound=0).sum()
-    return is_left(gained, lost)
+    return is_still_liked(gained, lost)

@@ -9,7 +9,7 @@ import polars as pl
 
 from connectionmind.datasets.dataset import Dataset, unseen_in
 from connectionmind.datasets.schema import Predict
-from connectionmind.datasets.values import read_time
+from connectionmind.datasets.values import FIRST_DATE, read_time
 from connectionmind.errors import DataError, OptionError
 
 SplitProtocol = Literal["cutoff", "leave-one-out", "per-user", "random"]
@@ -22,8 +22,6 @@ PREDICT_BY_PROTOCOL: dict[str, Predict] = {
 }
 """What training should hide as labels, to learn the task that each protocol tests."""
 DEFAULT_TEST_SHARE = 0.2
-LEAST_DATE = 10**11
-"""Smaller numbers in a time column are positions in a user's history, and not dates in 1970."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Split:
 def has_dates(dataset: Dataset) -> bool:
     """Whether the log's times are on a clock that all users share."""
     times = dataset.interactions["time"].drop_nulls()
-    return dataset.has_times and 2 * (times.abs() >= LEAST_DATE).sum() > len(times)
+    return dataset.has_times and 2 * (times.abs() >= FIRST_DATE).sum() > len(times)
 
 
 def split_dataset(

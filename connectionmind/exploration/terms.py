@@ -25,7 +25,7 @@ PER_FAMILY = 16
 """An item keeps this many terms of each family."""
 SLOTS = 2**16
 """Terms are hashed into this many slots. A collision only moves a feature a little."""
-LABELS = fan_out(
+ITEM_TO_ALL_LABELS = fan_out(
     {Kind.ITEM: dict.fromkeys([Relation.TAGGED, Relation.IN_CATEGORY, Relation.OTHER], UNCAPPED)}
 )
 """The caps that read all of an item's edges to tags, categories and entities."""
@@ -54,7 +54,7 @@ class Terms:
         # A label's term is its graph number, so the words are numbered after the nodes.
         word_terms = graph.nodes.visitor + tf_idf.col
 
-        labels = graph.stored_edges(items, LABELS)
+        labels = graph.capped_edges(items, ITEM_TO_ALL_LABELS)
         labels = labels.take(graph.kinds[labels.target] > Kind.ITEM)
         label_families = np.where(labels.relation == Relation.TAGGED, TAGS, ATTRIBUTES)
         label_idf = np.log1p(len(items) / graph.degrees(labels.target))

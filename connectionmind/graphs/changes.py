@@ -237,11 +237,11 @@ class DeletedUser(_Change):
     digest: str
 
 
-Record = Annotated[
+JournalChange = Annotated[
     Interaction | Friendship | NewUser | NewItem | Availability | DeletedUser | WithdrawItem,
     Field(discriminator="type"),
 ]
-RECORD: TypeAdapter[Record] = TypeAdapter(Record)
+RECORD: TypeAdapter[JournalChange] = TypeAdapter(JournalChange)
 
 
 class Entry(NamedTuple):
@@ -252,7 +252,7 @@ class Entry(NamedTuple):
     """The same for a change and its retry."""
     stored: int
     """When it was stored, in milliseconds."""
-    change: Record
+    change: JournalChange
     strength: float | None = None
     """Of an interaction; None if it is neutral."""
 
@@ -280,7 +280,7 @@ def read_changes(path: Path) -> list[Change]:
     return changes
 
 
-def nodes_named(change: Change | Record) -> list[str]:
+def nodes_named(change: Change | JournalChange) -> list[str]:
     """The names of the change's users and then of its item, such as "user:8"."""
     type_of_field = {"user": "user", "friend": "user", "item": "item"}
     return [

@@ -14,9 +14,9 @@ from connectionmind.graphs.changes import (
     Entry,
     Friendship,
     Interaction,
+    JournalChange,
     NewItem,
     NewUser,
-    Record,
     WithdrawItem,
     nodes_named,
     removals_in,
@@ -106,7 +106,7 @@ class Editor:
             self._update_semantic_edges(reworded)
         return draft.publish()
 
-    def _change(self, change: Record, time: int) -> None:
+    def _change(self, change: JournalChange, time: int) -> None:
         draft = self._draft
         match change:
             case Friendship():

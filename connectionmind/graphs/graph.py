@@ -34,7 +34,7 @@ from connectionmind.support.arrays import as_nodes
 from connectionmind.support.compiled import Array
 from connectionmind.support.structs import struct
 
-Part = str | tuple[str, str, str]
+WhatIfPart = str | tuple[str, str, str]
 """A node's name, a relation's name, or one edge as (source, relation, target)."""
 SHARED_ITEMS_SEARCHED = 128
 """`Graph.similar_users` compares users by so many of the user's strongest likes."""
@@ -170,7 +170,7 @@ class Graph:
         likes = Edges.of(self.nodes.visitor, Relation.INTERACTED, liked, weights, strengths)
         return replace(self, visiting=_visiting(self.nodes.visitor, likes, self.kinds))
 
-    def without(self, parts: Collection[Part]) -> Graph:
+    def without(self, parts: Collection[WhatIfPart]) -> Graph:
         """Switches some parts off, for asking "what if?".
 
         Args:
@@ -246,7 +246,7 @@ class Graph:
         owners, edges = self.follow(nodes, relation, width)
         return owners, edges.target
 
-    def stored_edges(self, nodes: Array, caps: Array) -> Edges:
+    def capped_edges(self, nodes: Array, caps: Array) -> Edges:
         """Reads some nodes' strongest edges of every relation but `similar_user`.
 
         Args:
@@ -266,8 +266,8 @@ class Graph:
         return edges
 
     def expand(self, nodes: Array, caps: Array) -> Edges:
-        """Does what `stored_edges` does, and adds the `similar_user` edges that `caps` allows."""
-        edges = self.stored_edges(nodes, caps)
+        """Does what `capped_edges` does, and adds the `similar_user` edges that `caps` allows."""
+        edges = self.capped_edges(nodes, caps)
         most_similar = caps[Kind.USER, Relation.SIMILAR_USER]
         if not most_similar:
             return edges

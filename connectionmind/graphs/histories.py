@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connectionmind.datasets.meanings import is_left
+from connectionmind.datasets.meanings import is_still_liked
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.derived import MIN_SHARED_USERS
 from connectionmind.graphs.draft import Draft
@@ -186,6 +186,6 @@ def _added(total: float, strength: float) -> float:
     """A pair's summed strength after one more row."""
     gained = max(total, 0) + max(strength, 0)
     lost = -min(total, 0) - min(strength, 0)
-    if is_left(gained, lost):
+    if is_still_liked(gained, lost):
         return gained - lost
     return min(gained - lost, 0)

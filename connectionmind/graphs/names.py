@@ -44,7 +44,7 @@ def category_of(graph: Graph, item: int) -> str | None:
     return graph.nodes.label(categories[0]) if categories else None
 
 
-def degrees_of(graph: Graph, node: int) -> tuple[float, float]:
+def coordinates_of(graph: Graph, node: int) -> tuple[float, float]:
     """Its latitude and longitude; NaN without coordinates."""
     x, y, z = graph.places[node].tolist()
     latitude = math.degrees(math.atan2(z, math.hypot(x, y)))

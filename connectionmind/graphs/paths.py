@@ -51,7 +51,7 @@ def shortest_paths(
         edges = into_target.take(np.isin(into_target.source, frontier))
         is_last_hop = len(layers) == MAX_HOPS - 1
         if not len(edges.target) and not is_last_hop:
-            edges = graph.stored_edges(frontier, caps) if layers else graph.expand(frontier, caps)
+            edges = graph.capped_edges(frontier, caps) if layers else graph.expand(frontier, caps)
         edges = _usable(edges, relations)
         layers.append(edges.take(~np.isin(edges.target, visited)))
         frontier = np.unique(layers[-1].target)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from connectionmind.datasets.meanings import DISLIKE
-from connectionmind.datasets.splits import LEAST_DATE
+from connectionmind.datasets.values import FIRST_DATE
 from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.schema import NO_TIME, Stat
 from connectionmind.support.compiled import Array
@@ -44,7 +44,7 @@ class Clock:
 
 def next_position(latest: int, time: int | None) -> int:
     """The position of a post in a log without dates: its own if it names one, or else the next."""
-    if time is None or abs(time) >= LEAST_DATE:  # a date is no position
+    if time is None or abs(time) >= FIRST_DATE:  # a date is no position
         return latest + POSITION_STEP
     return time
 

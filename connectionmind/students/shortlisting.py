@@ -15,7 +15,7 @@ from connectionmind.students.shortlist import Shortlist, clues_of
 from connectionmind.support.arrays import strongest
 from connectionmind.support.compiled import Array
 
-R = TypeVar("R", bound=GraphRanker | Guided)
+SomeRanker = TypeVar("SomeRanker", bound=GraphRanker | Guided)
 SHORTLIST_SIZES = (64, 96, 128, 192, 256, 384, 512)
 MOST_DCG_LOST = 0.0025
 """As a share of the DCG that the ranker expects. Real hits are too few to measure so little."""
@@ -38,7 +38,7 @@ class Case(NamedTuple):
         return highest_first[:SHORTLISTED_PLACES] @ DCG_DISCOUNTS
 
 
-def with_shortlist(ranker: R, walks: Iterable[Walk], fewest: int = 0) -> R:
+def with_shortlist(ranker: SomeRanker, walks: Iterable[Walk], fewest: int = 0) -> SomeRanker:
     """The ranker with the smallest shortlist of at least `fewest` that loses next to nothing.
 
     Half of the finished walks fit the weights, and the others choose the size. If no size will do,
@@ -55,7 +55,7 @@ def with_shortlist(ranker: R, walks: Iterable[Walk], fewest: int = 0) -> R:
     size = _smallest_size(cases[1::2], weights, fewest)
     if size is None:
         return ranker
-    return cast(R, ranker.with_shortlist(Shortlist(weights, size)))
+    return cast(SomeRanker, ranker.with_shortlist(Shortlist(weights, size)))
 
 
 def _case_of(ranker: GraphRanker | Guided, walk: Walk) -> Case:

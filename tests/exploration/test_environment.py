@@ -96,7 +96,7 @@ def test_no_edge_outside_the_chosen_lists_affects_a_score(model):
         frozenset(pair)
         for pair in zip(walk.edges.source.tolist(), walk.edges.target.tolist(), strict=True)
     }
-    around = model.graph.stored_edges(walk.items[walk.top(10)], uniform_fan_out())
+    around = model.graph.capped_edges(walk.items[walk.top(10)], uniform_fan_out())
     unread = [
         (a, r, b)
         for a, r, b in zip(*(c.tolist() for c in around[:3]), strict=True)

@@ -134,7 +134,7 @@ def test_a_cap_keeps_heavy_and_recent_edges():
         "time": [10, 20, 1000, 30],
     }
     graph = build_graph(Dataset.from_frames(log))
-    kept = graph.stored_edges(graph.of_kind(Kind.USER), stored_only(2))
+    kept = graph.capped_edges(graph.of_kind(Kind.USER), stored_only(2))
     assert [graph.nodes.own_id(node) for node in kept.target] == ["b", "c"]
 
 

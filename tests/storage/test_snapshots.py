@@ -29,7 +29,7 @@ from tests.support import without_id
 def contents(graph):
     nodes = np.arange(len(graph.nodes))
     arrays = (
-        *graph.stored_edges(nodes, uniform_fan_out()),
+        *graph.capped_edges(nodes, uniform_fan_out()),
         graph.stats(nodes),
         graph.flags,
         graph.places,

@@ -142,7 +142,7 @@ def _descriptions(graph: Graph, items: Array) -> pl.DataFrame:
 
 
 def _labels(graph: Graph, items: Array) -> pl.DataFrame:
-    edges = graph.stored_edges(items, LABEL_CAPS)
+    edges = graph.capped_edges(items, LABEL_CAPS)
     edges = edges.take(graph.kinds[edges.target] > Kind.ITEM)  # neither users nor items
     order = np.argsort(items)
     rows = order[items.searchsorted(edges.source, sorter=order)]

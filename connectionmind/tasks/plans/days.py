@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.datasets.splits import LEAST_DATE
+from connectionmind.datasets.values import FIRST_DATE
 from connectionmind.errors import DataError
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind, Relation, fan_out
@@ -46,7 +46,7 @@ def require_check_ins(dataset: Dataset) -> None:
             "and items with categories and coordinates"
         )
     times = dataset.interactions["time"].drop_nulls()
-    is_only_an_order = (times.abs() < LEAST_DATE).all()
+    is_only_an_order = (times.abs() < FIRST_DATE).all()
     has_only_dates = (times % DAY).n_unique() == 1
     if is_only_an_order or has_only_dates:
         raise DataError(
@@ -63,7 +63,7 @@ def part_of_day(time: float) -> str:
 
 def categories_of(graph: Graph, items: Array) -> dict[int, str]:
     """The category of each item that has one."""
-    edges = graph.stored_edges(np.unique(items), ONE_CATEGORY_EACH)
+    edges = graph.capped_edges(np.unique(items), ONE_CATEGORY_EACH)
     names = map(graph.nodes.own_id, edges.target.tolist())
     return dict(zip(edges.source.tolist(), names, strict=True))
 

@@ -16,7 +16,7 @@ from connectionmind.datasets.values import read_time
 from connectionmind.errors import OptionError
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph
-from connectionmind.graphs.names import degrees_of
+from connectionmind.graphs.names import coordinates_of
 from connectionmind.graphs.privacy import REGULAR_VISITS, off_limits
 from connectionmind.graphs.schema import Kind, Relation
 from connectionmind.graphs.visits import History
@@ -62,7 +62,7 @@ def plan_day(
     user_id = graph.nodes.own_id(walk.user)
     at = str(np.datetime64(time // 1000, "s"))
     stops = _stops(walk, here, calls, legs)
-    latitude, longitude = degrees_of(graph, here)
+    latitude, longitude = coordinates_of(graph, here)
     return Itinerary(user_id, at, graph.nodes.own_id(here), stops, repair, latitude, longitude)
 
 
@@ -190,7 +190,7 @@ def _stops(walk: Walk, here: int, calls: Calls, legs: Sequence[Leg]) -> list[Sto
         call = calls[leg.step]
         origin = f"step {number}" if number else "here"
         km = round(graph.kilometres(last_stop, venue).item(), 2)
-        latitude, longitude = degrees_of(graph, leg.venue)
+        latitude, longitude = coordinates_of(graph, leg.venue)
         stops.append(Stop(call["category"], call["time"], origin, km, entry, latitude, longitude))
         last_stop = leg.venue
     return stops

@@ -5,14 +5,14 @@ A path may open with a `query` hop, from the user to a tag, category or item tha
 
 import numpy as np
 
-from connectionmind.answers.answering import filled, placed
+from connectionmind.answers.answering import filled, with_category_and_km
 from connectionmind.answers.listing import in_context
 from connectionmind.answers.options import Restrictions
 from connectionmind.answers.paths import Support
 from connectionmind.answers.request import Request
 from connectionmind.answers.results import Recommendation
 from connectionmind.answers.similar import leading, paths_from
-from connectionmind.exploration.terms import LABELS
+from connectionmind.exploration.terms import ITEM_TO_ALL_LABELS
 from connectionmind.graphs.paths import Path, Step, steps_of
 from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.schema import NO_TIME, QUERY
@@ -34,7 +34,7 @@ def for_query(search: Search, request: Request, k: int) -> list[Recommendation]:
     # The distance from the user's latest place tells a chain's branches apart.
     latest_first = walk.profile.items
     origin = int(latest_first[0]) if walk.graph.is_ordered and len(latest_first) else walk.user
-    return placed(listed, walk, origin)
+    return with_category_and_km(listed, walk, origin)
 
 
 def _ranked(
@@ -98,7 +98,7 @@ class QueryPaths:
 
     def of_match(self, item: int, fit: int) -> list[Path]:
         """Through the item's closest labels. One that was named, or has none, is led to at once."""
-        from_labels = self._graph.stored_edges(np.array([item]), LABELS).reversed()
+        from_labels = self._graph.capped_edges(np.array([item]), ITEM_TO_ALL_LABELS).reversed()
         is_matched = np.isin(from_labels.source, list(self._label_cosines))
         steps = steps_of(from_labels.take(is_matched))
         closest_first = sorted(steps, key=lambda step: -self._label_cosines[step.source])

@@ -128,7 +128,7 @@ class CandidateFinder:
         graph = self.walk.graph
         chosen = [self.index.chosen_for(term.text) for term in query.terms]
         label_edges = [
-            graph.stored_edges(np.array(term.nodes, np.int32), LABEL_TO_ITEMS)
+            graph.capped_edges(np.array(term.nodes, np.int32), LABEL_TO_ITEMS)
             for term in query.terms
         ]
 
@@ -139,7 +139,7 @@ class CandidateFinder:
             close_items += [items, edges.target]
             close_amounts += [users * closeness, edges.weight * closeness]
 
-        co_items = graph.stored_edges(own_choices, ITEM_TO_CO_ITEMS)
+        co_items = graph.capped_edges(own_choices, ITEM_TO_CO_ITEMS)
         return {
             # The first term is the query itself.
             "query_item": chosen[0],
@@ -216,8 +216,8 @@ class CandidateFinder:
     def _user_features(self, items: Array) -> FeatureValues:
         """Those that do not depend on the query."""
         graph = self.walk.graph
-        own_categories = graph.stored_edges(self._likes.target, ITEM_TO_CATEGORY).target
-        to_category = graph.stored_edges(items, ITEM_TO_CATEGORY)
+        own_categories = graph.capped_edges(self._likes.target, ITEM_TO_CATEGORY).target
+        to_category = graph.capped_edges(items, ITEM_TO_CATEGORY)
         categories, places = relabel(to_category.target)
         likes_per_category = sum_by_key(categories, own_categories, np.ones(len(own_categories)))
         likes_in_category = sum_by_key(items, to_category.source, likes_per_category[places])

@@ -104,7 +104,7 @@ class Search:
         is_only_a_name = len(named) > 0 and not labels_with_every_word
         terms = [] if is_only_a_name else self.matched_terms(query)
         labels = np.array([node for term in terms for node in term.nodes], np.int32)
-        by_label = graph.stored_edges(labels, LABEL_TO_ITEMS).target
+        by_label = graph.capped_edges(labels, LABEL_TO_ITEMS).target
 
         by_words = self._holding(graph, self.category_words.telling(words))
         by_words = by_words[self.category_words.in_family(words, by_words)]
@@ -159,7 +159,7 @@ class Search:
         words = self.words.for_posts()
         whole_texts = []
         for (item, text), title in zip(texts.items(), titles, strict=True):
-            label_nodes = graph.stored_edges(np.array([item]), ITEM_TO_LABELS).target
+            label_nodes = graph.capped_edges(np.array([item]), ITEM_TO_LABELS).target
             labels = [graph.nodes.own_id(node) for node in label_nodes[::-1].tolist()]
             whole_texts.append(item_text(title, labels, text))
             words.put(item, title, item_text(None, labels, text))

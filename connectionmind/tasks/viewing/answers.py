@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from connectionmind.answers.answering import filled, placed
+from connectionmind.answers.answering import filled, with_category_and_km
 from connectionmind.answers.listing import in_context
 from connectionmind.answers.request import Request
 from connectionmind.answers.results import Recommendation
@@ -44,7 +44,7 @@ def for_viewing(cascade: Cascade, request: Request, k: int) -> list[Recommendati
     openings = _paths_through_trigger(walk, from_trigger, trigger, items)
     listed = in_context(walk, items, scores, openings, "viewing")
     listed = filled(listed, walk, restrictions, k)
-    return placed(listed, walk, trigger)
+    return with_category_and_km(listed, walk, trigger)
 
 
 def _paths_through_trigger(

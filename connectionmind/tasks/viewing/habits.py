@@ -99,7 +99,7 @@ def graph_candidates(graph: Graph, history: History, trigger: int, discreet: boo
 
 def _edges_from(graph: Graph, trigger: int, discreet: bool) -> Edges:
     """If `discreet`, only the facts of the catalogue, and not what the trigger's visitors did."""
-    edges = graph.stored_edges(np.array([trigger]), FROM_TRIGGER)
+    edges = graph.capped_edges(np.array([trigger]), FROM_TRIGGER)
     return edges.take(~np.isin(edges.relation, BY_WITNESSES)) if discreet else edges
 
 
