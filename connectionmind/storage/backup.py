@@ -30,21 +30,25 @@ def back_up(folder: Path, copy: Path) -> None:
         unfinished = Path(scratch) / "backup"
         unfinished.mkdir()
         with writing(folder):  # no save or refresh may replace the parts meanwhile
-            manifest = read_manifest(folder)
-            for model in filter(None, [manifest, manifest.get(PREVIOUS)]):
-                shutil.copytree(
-                    folder / model["parts"], unfinished / model["parts"], dirs_exist_ok=True
-                )
-            # The count of removals goes before the journal, which may then have more of them but never fewer.
-            for name in (MANIFEST, REMOVALS):
-                if (folder / name).exists():
-                    shutil.copy(folder / name, unfinished / name)
-            for name in (JOURNAL, FEEDBACK):
-                if (folder / name).exists():
-                    _copy_database(folder / name, unfinished / name)
+            _copy_files(folder, unfinished)
         open_parts(unfinished).check_all()
-        Journal(unfinished)
+        Journal(unfinished)  # opening a journal checks it
         unfinished.rename(copy)
+
+
+def _copy_files(folder: Path, copy: Path) -> None:
+    manifest = read_manifest(folder)
+    for model in (manifest, manifest.get(PREVIOUS)):
+        if model:
+            shutil.copytree(folder / model["parts"], copy / model["parts"], dirs_exist_ok=True)
+    # A journal may hold more removals than its count says, but never fewer. So the count is
+    # copied first, in case a user is deleted meanwhile.
+    for name in (MANIFEST, REMOVALS):
+        if (folder / name).exists():
+            shutil.copy(folder / name, copy / name)
+    for name in (JOURNAL, FEEDBACK):
+        if (folder / name).exists():
+            _copy_database(folder / name, copy / name)
 
 
 def _copy_database(source: Path, copy: Path) -> None:

@@ -1,4 +1,4 @@
-"""What became of answers: each impression, and whether it was clicked. The latest are kept, in an SQLite file."""
+"""The latest impressions of answers, and whether each was clicked, in an SQLite file."""
 
 import secrets
 import sqlite3
@@ -16,45 +16,63 @@ from connectionmind.graphs.removals import digest_of
 from connectionmind.support.folders import FEEDBACK
 
 MOST_IMPRESSIONS = 500_000
-ROUTES = "policy|student|viewing|related|query|similar|trending"
-ANSWER_ID = rf"^({ROUTES})\.(heavy|control|other)\.([a-z0-9-]{{1,32}})\.(\d{{14}})\.[0-9a-f]{{16}}$"
-SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS impressions (number INTEGER PRIMARY KEY AUTOINCREMENT, answer TEXT NOT NULL, "
-    "position INTEGER NOT NULL, person TEXT, clicked INTEGER NOT NULL, UNIQUE (answer, position))"
+ANSWER_ID = (
+    r"^(policy|student|viewing|related|query|similar|trending)"  # the route
+    r"\.(heavy|control|other)"  # the arm
+    r"\.([a-z0-9-]{1,32})"  # the model's version
+    r"\.(\d{14})"  # when it was trained
+    r"\.[0-9a-f]{16}$"  # a random end
+)
+CREATE_TABLE = (
+    "CREATE TABLE IF NOT EXISTS impressions (number INTEGER PRIMARY KEY AUTOINCREMENT, "
+    "answer TEXT NOT NULL, position INTEGER NOT NULL, person TEXT, clicked INTEGER NOT NULL, "
+    "UNIQUE (answer, position))"
 )
 UPSERT = (
     "INSERT INTO impressions (answer, position, person, clicked) VALUES (?, ?, ?, ?) "
     "ON CONFLICT (answer, position) DO UPDATE SET clicked = 1 WHERE excluded.clicked > clicked"
 )
-COUNTS = (
-    # An answer's id without its random end says which group it is of.
-    "SELECT substr(answer, 1, length(answer) - 17), coalesce(person, answer), count(*), sum(clicked) "
-    "FROM impressions GROUP BY 1, 2"
+DELETE_OLDEST = (
+    "DELETE FROM impressions WHERE number < (SELECT max(number) FROM impressions) - ? + 1"
 )
-NOT_DIGITS = dict.fromkeys(map(ord, "-:TZ"))
+# An answer's group is its id without the last 17 characters, which are a dot and the random end.
+COUNT_BY_GROUP_AND_PERSON = (
+    "SELECT substr(answer, 1, length(answer) - 17), coalesce(person, answer), "
+    "count(*), sum(clicked) FROM impressions GROUP BY 1, 2"
+)
+DROP_TIME_SEPARATORS = str.maketrans("", "", "-:TZ")
 
 Arm = Literal["heavy", "control", "other"]
-"""A heavy user whom the router gives the policy, one whom it holds on the student, or anyone else."""
+"""A heavy user who gets the policy, one who is held on the student, or anyone else."""
 
 
 def new_answer_id(route: str, arm: Arm, version: str, trained: str) -> str:
-    """It holds all that clicks are counted by, so that answering stores nothing. It tells nothing of the user."""
-    return f"{route}.{arm}.{version}.{trained.translate(NOT_DIGITS)}.{secrets.token_hex(8)}"
+    """It holds all that clicks are grouped by, so answering stores nothing. It names no user."""
+    digits = trained.translate(DROP_TIME_SEPARATORS)
+    return f"{route}.{arm}.{version}.{digits}.{secrets.token_hex(8)}"
 
 
 class Feedback(BaseModel):
-    """One place of an answer was shown, or was clicked. A click counts as its impression too."""
+    """The event that one place of an answer was shown, or was clicked.
+
+    A click counts as its impression too, and an event that is posted again counts once. Feedback
+    is used to measure click-through, and changes no answer.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     type: Literal["impression", "click"]
+    """This is `"impression"` if the place was shown, and `"click"` if it was clicked."""
     answer: Annotated[str, Field(pattern=ANSWER_ID, description="The answer's `id`.")]
+    """The `id` of the answer, exactly as the answer gave it."""
     position: Annotated[int, Field(ge=1, le=10_000, description="From 1.")]
+    """The place in the answer's list, from 1 up to 10,000."""
     user: Annotated[Id | None, Field(description="Who saw it; null for an anonymous visitor.")]
+    """The id of the user who saw it, or `None` for an anonymous visitor. It has no default."""
 
 
 class FeedbackLog:
-    """A user stands in it as a digest of their id."""
+    """A row for each impression. It holds a digest of the user's id, and never the id."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FEEDBACK
@@ -67,47 +85,47 @@ class FeedbackLog:
         ]
         self.path.touch()  # SQLite's own choice of permissions does not follow the umask
         with self._database() as database:
-            database.execute(SCHEMA)
+            database.execute(CREATE_TABLE)
             stored = database.executemany(UPSERT, rows).rowcount
-            oldest_kept = "(SELECT max(number) FROM impressions) - ? + 1"
-            database.execute(
-                f"DELETE FROM impressions WHERE number < {oldest_kept}", (MOST_IMPRESSIONS,)
-            )
+            database.execute(DELETE_OLDEST, (MOST_IMPRESSIONS,))
         return stored
 
     def forget(self, digests: Collection[str]) -> None:
-        if digests and self.path.exists():
-            with self._database() as database:
-                database.execute(SCHEMA)
-                database.execute("CREATE TEMP TABLE gone (person TEXT PRIMARY KEY)")
-                database.executemany(
-                    "INSERT INTO gone VALUES (?)", [(digest,) for digest in digests]
-                )
-                database.execute("DELETE FROM impressions WHERE person IN gone")
+        if not digests or not self.path.exists():
+            return
+        with self._database() as database:
+            database.execute(CREATE_TABLE)
+            database.execute("CREATE TEMP TABLE gone (person TEXT PRIMARY KEY)")
+            database.executemany("INSERT INTO gone VALUES (?)", [(digest,) for digest in digests])
+            database.execute("DELETE FROM impressions WHERE person IN gone")
 
     def holds(self, user: str) -> bool:
-        """In any of its bytes, once it is written anew."""
+        """Write the file anew, and say whether the user's digest is anywhere in its bytes."""
         with self._database() as database:
             database.execute("VACUUM")
             return digest_of(user).encode() in database.serialize()
 
     def counts(self) -> pl.DataFrame:
-        """For each person and kind of answer, the impressions and the clicks. An anonymous answer is a person."""
+        """The impressions and the clicks, for each person and each group of answers.
+
+        Each answer to an anonymous visitor counts as a person of its own.
+        """
         rows = []
         if self.path.exists():
             with self._database() as database:
-                if database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-                    rows = database.execute(COUNTS).fetchall()
-        counts = pl.DataFrame(
-            rows, {"group": str, "person": str, "impressions": int, "clicks": int}, orient="row"
+                (has_table,) = database.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+                if has_table:
+                    rows = database.execute(COUNT_BY_GROUP_AND_PERSON).fetchall()
+        schema = {"group": str, "person": str, "impressions": int, "clicks": int}
+        counts = pl.DataFrame(rows, schema, orient="row")
+
+        group = pl.col("group").str.split(".").list
+        # 20240517183000 becomes 2024-05-17T18:30:00Z.
+        trained = group.get(3).str.replace(r"(....)(..)(..)(..)(..)(..)", "$1-$2-${3}T$4:$5:${6}Z")
+        counts = counts.with_columns(
+            route=group.get(0), arm=group.get(1), model_version=group.get(2), model_trained=trained
         )
-        route, arm, version, trained = (
-            pl.col("group").str.split(".").list.get(place) for place in range(4)
-        )
-        trained = trained.str.replace(r"(....)(..)(..)(..)(..)(..)", "$1-$2-${3}T$4:$5:${6}Z")
-        return counts.with_columns(
-            route=route, arm=arm, model_version=version, model_trained=trained
-        ).drop("group")
+        return counts.drop("group")
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

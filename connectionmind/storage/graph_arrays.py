@@ -26,20 +26,26 @@ def adjacency_in(arrays: Mapping[str, Array]) -> Adjacency:
 
 
 def from_format_3(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """It had a relation for each edge and a span of edges for each node, and no row for the visitor."""
-    relations, weights = arrays["relation"], arrays["weight"]
+    """The arrays that format 3 laid out otherwise. Its dislikes are rewritten in place.
+
+    That format has no lists, but a relation for each edge and a span of edges for each node. It
+    also has no row for the visitor, which is added as the last node.
+    """
+    relations = arrays["relation"]  # [edges]
+    weights = arrays["weight"]  # [edges]
     weights[(relations == Relation.SEEN) & (weights < 0)] = DISLIKE
-    kinds = np.append(arrays["kinds"], np.int32(Kind.USER))
-    sources = np.arange(len(arrays["ends"]), dtype=np.int32).repeat(
-        arrays["ends"] - arrays["starts"]
-    )
-    owners, lists = lists_in(
-        Edges(sources, relations, *(arrays[name] for name in Edges._fields[2:])), kinds, 0
-    )
-    stats = np.pad(arrays["stats"][:, : len(Stat)], ((0, 1), (0, 0)))
+
+    degrees = arrays["ends"] - arrays["starts"]  # [nodes]
+    sources = np.arange(len(degrees), dtype=np.int32).repeat(degrees)  # [edges]
+    other_columns = [arrays[name] for name in Edges._fields[2:]]
+    kinds = np.append(arrays["kinds"], np.int32(Kind.USER))  # [nodes + 1]
+    owners, lists = lists_in(Edges(sources, relations, *other_columns), kinds, 0)
+
+    one_more_row = ((0, 1), (0, 0))
+    stats = np.pad(arrays["stats"][:, : len(Stat)], one_more_row)  # [nodes + 1, stats]
     return {
         "nodes": node_records(stats, np.bincount(owners, minlength=len(kinds))),
         "lists": lists,
         "kinds": kinds,
-        "places": np.pad(arrays["places"], ((0, 1), (0, 0)), constant_values=np.nan),
+        "places": np.pad(arrays["places"], one_more_row, constant_values=np.nan),
     }

@@ -16,7 +16,7 @@ from connectionmind.support.folders import open_parts
 from connectionmind.training.model import read_tables
 
 Details = dict[str, Any]
-"""One item's value in each column that has one, by the column's name in lower case. Its categories are a tuple."""
+"""One item's values, by their columns' names in lower case. Its categories are a tuple."""
 
 
 class Earlier(NamedTuple):
@@ -24,13 +24,18 @@ class Earlier(NamedTuple):
 
     dataset: Dataset
     absorbed: Collection[str]
+    """The keys of the journal entries that its tables hold."""
 
 
-class Post(NamedTuple):
-    """Of one value."""
+class PostedValue(NamedTuple):
+    """What one entry gave for one column of an item."""
 
-    value: Any
+    value: object
     entry: Entry
+
+
+PostedValues = dict[str, dict[str, list[PostedValue]]]
+"""For each item and column, the values that were posted, oldest first."""
 
 
 def earlier_of(folder: Path, entries: Sequence[Entry]) -> Earlier | None:
@@ -42,24 +47,29 @@ def earlier_of(folder: Path, entries: Sequence[Entry]) -> Earlier | None:
 
 
 def with_posted_details(items: pl.DataFrame, entries: Sequence[Entry]) -> pl.DataFrame:
-    """Where the table is older than every post."""
+    """For a table that is older than every post, so that the posts always win."""
     return _rewritten(items, entries, _posts_by_item(entries))
 
 
 def with_newer_details(
     export: Dataset, entries: Sequence[Entry], earlier: Earlier | None
 ) -> pl.DataFrame:
-    """An export's items have no dates. Its value is newer than a post only if it has changed to something else."""
+    """The export's items, with each posted value that the export has not overtaken.
+
+    An export's items have no dates. So its value counts as newer than a post only if it has changed
+    to something else since the last export, and the post is older than the end of its log.
+    """
     posts = _posts_by_item(entries)
     exported = _details_of(export.items, posts)
-    last_used = last_exported = (
-        _details_of(earlier.dataset.items, posts) if earlier else defaultdict(dict)
-    )
+    last_used: dict[str, Details] = defaultdict(dict)
+    if earlier:
+        last_used = _details_of(earlier.dataset.items, posts)
+    last_exported = last_used
     if earlier and earlier.dataset.exported_items is not None:
         last_exported = _details_of(earlier.dataset.exported_items, posts)
     log_end = export.interactions.select(pl.max("time")).item() if has_dates(export) else None
 
-    def export_wins(item: str, column: str, history: list[Post]) -> bool:
+    def export_wins(item: str, column: str, history: list[PostedValue]) -> bool:
         value = exported[item].get(column)
         latest = history[-1]
         if value is None:
@@ -72,46 +82,47 @@ def with_newer_details(
             return False
         return log_end is None or latest.entry.stored < log_end
 
-    standing = {
-        item: {
-            column: history
-            for column, history in columns.items()
-            if not export_wins(item, column, history)
-        }
-        for item, columns in posts.items()
-    }
+    standing: PostedValues = {}
+    for item, columns in posts.items():
+        standing[item] = {}
+        for column, history in columns.items():
+            if not export_wins(item, column, history):
+                standing[item][column] = history
     return _rewritten(export.items, entries, standing)
 
 
-def _posts_by_item(entries: Sequence[Entry]) -> dict[str, dict[str, list[Post]]]:
-    """For each item and column, the values that were posted, oldest first."""
-    posts: dict[str, dict[str, list[Post]]] = {}
+def _posts_by_item(entries: Sequence[Entry]) -> PostedValues:
+    posts: PostedValues = {}
     for entry in entries:
-        if isinstance(change := entry.change, NewItem):
+        change = entry.change
+        if isinstance(change, NewItem):
             columns = posts.setdefault(change.item, {})
             for column, value in _replaced_by(change).items():
-                columns.setdefault(column, []).append(Post(value, entry))
+                columns.setdefault(column, []).append(PostedValue(value, entry))
     return posts
 
 
 def _replaced_by(change: NewItem) -> Details:
+    """The values that the change puts in place of the item's own."""
+    categories = () if change.keep_categories else tuple(change.categories)
     given = {
         "title": change.title or None,
         "text": change.text or None,
         "latitude": change.latitude,
         "longitude": change.longitude,
-        "category": None if change.keep_categories else tuple(change.categories) or None,
+        "category": categories or None,
     }
     attributes = {MARK + name.lower(): value for name, value in change.attributes.items()}
     return {column: value for column, value in given.items() if value is not None} | attributes
 
 
 def _details_of(items: pl.DataFrame, wanted: Collection[str]) -> dict[str, Details]:
-    """Where an item has several rows, its first value of each column counts, and every category."""
+    """Of an item's several rows, every category counts, and the first value of any other column."""
     details: dict[str, Details] = defaultdict(dict)
     for row in items.filter(pl.col("item").is_in(list(wanted))).iter_rows(named=True):
         own = details[row.pop("item")]
-        if category := row.pop("category"):
+        category = row.pop("category")
+        if category:
             own["category"] = (*own.get("category", ()), category)
         for column, value in row.items():
             if value is not None:
@@ -119,37 +130,38 @@ def _details_of(items: pl.DataFrame, wanted: Collection[str]) -> dict[str, Detai
     return details
 
 
-def _rewritten(
-    items: pl.DataFrame, entries: Sequence[Entry], posts: dict[str, dict[str, list[Post]]]
-) -> pl.DataFrame:
-    """Each posted item gets new rows: one for each of its categories."""
+def _rewritten(items: pl.DataFrame, entries: Sequence[Entry], posts: PostedValues) -> pl.DataFrame:
+    """Each posted item gets new rows: one for each of its categories.
+
+    A posted value counts only if its item has that column in `posts`.
+    """
     details = _details_of(items, posts)
     names = {name.lower(): name for name in items.columns}
     for entry in entries:
-        if not isinstance(change := entry.change, NewItem):
+        change = entry.change
+        if not isinstance(change, NewItem):
             continue
         own = details[change.item]
-        own |= {
-            column: value
-            for column, value in _replaced_by(change).items()
-            if column in posts[change.item]
-        }
+        for column, value in _replaced_by(change).items():
+            if column in posts[change.item]:
+                own[column] = value
         if change.keep_categories:
             own["category"] = (*own.get("category", ()), *change.categories)
         for name in change.attributes:
             names.setdefault(MARK + name.lower(), MARK + name)
-    rows = [
-        {names[column]: value for column, value in own.items()}
-        | {"item": item, "category": category}
-        for item, own in details.items()
-        for category in dict.fromkeys(own.get("category") or [None])
-    ]
+
+    rows = []
+    for item, own in details.items():
+        row = {names[column]: value for column, value in own.items()}
+        categories = own.get("category") or [None]
+        for category in dict.fromkeys(categories):
+            rows.append(row | {"item": item, "category": category})
     schema = {name: items.schema.get(name, pl.String) for name in names.values()}
     untouched = items.filter(~pl.col("item").is_in(list(posts)))
     return pl.concat([untouched, pl.DataFrame(rows, schema)], how="diagonal")
 
 
-def _same(first: Any, second: Any) -> bool:
+def _same(first: object, second: object) -> bool:
     if isinstance(first, tuple) and isinstance(second, tuple):
         return set(first) == set(second)
     return bool(first == second)

@@ -1,7 +1,9 @@
 """Changes in the order they were acknowledged, in an SQLite file inside the model folder.
 
-A journal that lost a row would bring a deleted user back, so it is checked when it is opened: against a seal inside
-it, which changes with each transaction, and against a count of its removals in a file beside it.
+A journal that lost a row would bring a deleted user back, so it is checked in two ways when it is
+opened. Its *seal* is the XOR of its rows' hashes, which each transaction brings up to date; that
+shows a row that was changed or lost. A file beside it counts its removals; that shows a journal
+that was replaced by an older one.
 """
 
 import hashlib
@@ -50,7 +52,7 @@ JOURNAL_VERSION = 3
 FIRST_SEALED_VERSION = 2
 FIRST_SEALED_FORMAT = 3
 """From this model format on, a folder always has a journal."""
-SCHEMA = (
+CREATE_TABLES = (
     "DROP TABLE IF EXISTS changes",
     "DROP TABLE IF EXISTS seal",
     "CREATE TABLE changes (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, "
@@ -60,14 +62,19 @@ SCHEMA = (
     f"PRAGMA user_version = {JOURNAL_VERSION}",
 )
 INSERT = "INSERT OR IGNORE INTO changes VALUES (?, ?, ?, ?, ?, ?)"
-COUNT_REMOVALS = f"SELECT count(*) FROM changes WHERE {IS_REMOVAL}"
 
 
 class Posted(int):
-    """How many changes were stored. A retry is not counted."""
+    """The number of changes that a post stored, as an `int`.
+
+    A retry of a change that was already stored is not counted, nor is a change that was skipped.
+    """
 
     skipped: list[int]
-    """The places, from 0, of the changes that were left out for naming a deleted user or a withdrawn item."""
+    """The places, counted from 0, of the changes that `skip_removed` left out.
+
+    Each of them named a deleted user or a withdrawn item.
+    """
 
     def __new__(cls, stored: int, skipped: Sequence[int] = ()) -> Self:
         posted = super().__new__(cls, stored)
@@ -76,36 +83,31 @@ class Posted(int):
 
 
 class Journal:
-    """Held in memory for a model without a folder."""
+    """A model without a folder has its journal in memory."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.path = folder and folder.absolute() / JOURNAL
+        self.path = folder.absolute() / JOURNAL if folder else None
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
-        self._writes_path = self.path and self.path.with_name(WRITES)
+        self._writes_path = self.path.with_name(WRITES) if self.path else None
         self._writes_in_memory = 0
         if folder and (folder / MANIFEST).exists():
-            self._check(
-                folder, read_manifest(folder).get("format_version", 0) >= FIRST_SEALED_FORMAT
-            )
+            model_format = read_manifest(folder).get("format_version", 0)
+            self._check(folder, must_be_sealed=model_format >= FIRST_SEALED_FORMAT)
 
     def append(
         self, changes: Sequence[Change], meanings: Meanings, skip_removed: bool = False
     ) -> Posted:
         """Store all of the changes or none, durably. Readers learn of them from `announce`."""
         now = time.time_ns() // 1_000_000
-        strengths = iter(
-            strengths_of(
-                [change for change in changes if isinstance(change, Interaction)], meanings
-            )
-        )
+        interactions = [change for change in changes if isinstance(change, Interaction)]
+        strengths = iter(strengths_of(interactions, meanings))
         stored = 0
         skipped = []
         with self._writing() as (database, erased):
             for place, change in enumerate(changes):
-                row = new_row(
-                    change, now, next(strengths) if isinstance(change, Interaction) else None
-                )
+                strength = next(strengths) if isinstance(change, Interaction) else None
+                row = new_row(change, now, strength)
                 if _is_retry(database, row, change):
                     continue
                 if refusal := _refusal(database, change):
@@ -116,14 +118,15 @@ class Journal:
                 database.execute(INSERT, row)
                 stored += 1
                 if isinstance(change, DeleteUser):
-                    # Narrowed by a search of the text: SQLite's JSON functions end an id at a NUL.
+                    # A search of the text finds the rows that may name the user. SQLite's JSON
+                    # functions would miss an id that holds a NUL.
                     spelled = json.dumps(change.user, ensure_ascii=False)
                     suspects = _select(database, "instr(change, ?)", spelled)
                     erased += _erase(database, suspects, removals_in([entry_of(row)]))
         return Posted(stored, skipped)
 
     def adopt(self, entries: Iterable[Entry]) -> None:
-        """Take in another journal's entries, under their own keys. Makes the file if there is none."""
+        """Take in another journal's entries, under their own keys. Makes the file if need be."""
         with self._writing() as (database, erased):
             database.executemany(INSERT, map(row_of, entries))
             removals = removals_in(map(entry_of, _select(database, IS_REMOVAL)))
@@ -132,34 +135,39 @@ class Journal:
         self.announce()
 
     def announce(self) -> None:
+        """Tell every process of a write, by making a file one byte longer."""
         self._writes_in_memory += 1
         if self._writes_path:
             with self._writes_path.open("ab") as file:
                 file.write(b".")
 
     def writes(self) -> int:
-        """How many were announced, by any process."""
+        """How many writes were announced, by any process."""
+        if self._writes_path is None:
+            return self._writes_in_memory
         try:
-            return self._writes_path.stat().st_size if self._writes_path else self._writes_in_memory
+            return self._writes_path.stat().st_size
         except FileNotFoundError:
             return 0
 
     def contents(self) -> bytes:
-        """Of its file. Opening and closing that file in any other way would drop this process's locks on it."""
+        """The file's bytes. Opening and closing it directly would drop this process's locks."""
         with self._database() as database:
             return database.serialize()
 
     def entries(self, after: int = 0) -> list[Entry]:
-        return self.unread(after)[0]
+        entries, _ = self.unread(after)
+        return entries
 
     def unread(self, after: int, known: Container[str] = ()) -> tuple[list[Entry], int]:
-        """The entries after a number, but for those whose keys are `known`; and the last number."""
+        """The entries after a number whose keys are not `known`, and the last row's number."""
         if not self._exists():
             return [], after
         with self._database() as database:
             rows = _select(database, "number > ?", after)
             entries = [entry_of(row) for row in rows if row.key not in known]
-            return entries, (rows[-1].number or after) if rows else after
+        last = rows[-1].number if rows else None
+        return entries, last or after
 
     def removals(self) -> Removals:
         if not self._exists():
@@ -168,7 +176,7 @@ class Journal:
             return removals_in(map(entry_of, _select(database, IS_REMOVAL)))
 
     def try_writing(self) -> None:
-        """Raises what a write would, for a lock, a full disk or a lack of permission. It changes nothing."""
+        """Change nothing, but raise what a write would for a lock, a full disk or a permission."""
         with self._database() as database:
             database.execute("BEGIN IMMEDIATE")
             database.execute("CREATE TABLE trial (nothing_at_all)")
@@ -189,25 +197,13 @@ class Journal:
         with self._database() as database:
             database.execute("BEGIN IMMEDIATE")
             if _version(database) < JOURNAL_VERSION:
-                earlier_rows = _select(database, "true") if _version(database) else []
-                for statement in SCHEMA:
-                    database.execute(statement)
-                database.executemany(INSERT, earlier_rows)
-            digest, last = database.execute("SELECT * FROM seal").fetchone()
+                _create_or_upgrade(database)
+            digest, last_sealed = database.execute("SELECT * FROM seal").fetchone()
             erased: list[Row] = []
             yield database, erased
-            # A row counts in the seal once when it comes, and is cancelled by counting again when it goes.
-            added = _select(database, "number > ?", last)
-            gone = [row for row in erased if row.number is not None and row.number <= last]
-            digest = hex(int(digest, 16) ^ _digest(added + gone))
-            database.execute(
-                "UPDATE seal SET digest = ?, last = ?",
-                (digest, added[-1].number if added else last),
-            )
-            has_removed = database.execute(f"{COUNT_REMOVALS} AND number > ?", (last,)).fetchone()[
-                0
-            ]
-            removals = database.execute(COUNT_REMOVALS).fetchone()[0] if has_removed else 0
+            _update_seal(database, digest, last_sealed, erased)
+            has_new_removal = _count_removals(database, after=last_sealed) > 0
+            removals = _count_removals(database) if has_new_removal else 0
         if self.path and removals:
             replace_durably(self.path.with_name(REMOVALS), json.dumps({"removals": removals}))
 
@@ -217,31 +213,23 @@ class Journal:
             if must_be_sealed:
                 raise self._damaged("it is missing")
             return
-        try:
-            # Read first, so that a deletion in between can only raise the journal's own count.
-            removals = (
-                int(json.loads((folder / REMOVALS).read_text())["removals"])
-                if (folder / REMOVALS).exists()
-                else 0
-            )
-        except (ValueError, LookupError, TypeError) as error:
-            raise ModelError(f"{folder / REMOVALS}: altered since it was written") from error
+        # This is read first, so that a deletion in between can only raise the journal's own count.
+        recorded_removals = _recorded_removals(folder)
+        least_version = FIRST_SEALED_VERSION if must_be_sealed else 1
         with self._database() as database:
             database.execute("BEGIN")
-            if _version(database) < (FIRST_SEALED_VERSION if must_be_sealed else 1):
+            version = _version(database)
+            if version < least_version:
                 raise self._damaged("it was emptied or replaced")
-            if _version(database) >= FIRST_SEALED_VERSION:
-                digest, last = database.execute("SELECT * FROM seal").fetchone() or ("", 0)
-                if digest != hex(
-                    _digest(database.execute("SELECT * FROM changes WHERE number <= ?", (last,)))
-                ):
-                    raise self._damaged("it was altered")
-            if database.execute(COUNT_REMOVALS).fetchone()[0] < removals:
+            if version >= FIRST_SEALED_VERSION and not _matches_seal(database):
+                raise self._damaged("it was altered")
+            if _count_removals(database) < recorded_removals:
                 raise self._damaged("it is older than the last deletion")
 
-    def _damaged(self, cause: object) -> ModelError:
+    def _damaged(self, cause: str) -> ModelError:
         return ModelError(
-            f"{self.path}: {cause}. It records who was deleted: restore it, or train into a new folder"
+            f"{self.path}: {cause}. "
+            "It records who was deleted: restore it, or train into a new folder"
         )
 
     @contextmanager
@@ -252,9 +240,7 @@ class Journal:
                     self._connection = self._connect()
                 with self._connection:
                     yield self._connection
-        except (
-            sqlite3.OperationalError
-        ) as error:  # busy, full or read-only, but also a missing table
+        except sqlite3.OperationalError as error:  # busy, full, read-only, or lacking a table
             raise ModelError(f"{self.path}: {error}") from error
         except (sqlite3.Error, ValidationError) as error:
             raise self._damaged("it was cut or altered") from error
@@ -262,17 +248,19 @@ class Journal:
     def _connect(self) -> sqlite3.Connection:
         if self.path and not self.path.exists():
             self.path.touch()  # SQLite's own choice of permissions does not follow the umask
-        # The default rollback journal, not WAL: one file then holds every write, and copying the folder is safe.
+        # SQLite's default rollback journal is used, and not WAL. One file then holds every write,
+        # and copying the folder is safe.
         connection = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
         connection.execute("PRAGMA secure_delete = ON")
         # Deleting the rollback journal is what commits. Only EXTRA syncs the folder after that.
         connection.execute("PRAGMA synchronous = EXTRA")
-        connection.execute(
-            "PRAGMA fullfsync = ON"
-        )  # on macOS a plain fsync stops at the drive's cache
-        if (version := _version(connection)) > JOURNAL_VERSION:
+        # On macOS a plain fsync stops at the drive's cache.
+        connection.execute("PRAGMA fullfsync = ON")
+        version = _version(connection)
+        if version > JOURNAL_VERSION:
             raise ModelError(
-                f"{self.path}: journal format {version} is newer than this release; upgrade connectionmind"
+                f"{self.path}: journal format {version} is newer than this release; "
+                "upgrade connectionmind"
             )
         return connection
 
@@ -281,16 +269,61 @@ def _version(database: sqlite3.Connection) -> int:
     return database.execute("PRAGMA user_version").fetchone()[0]
 
 
+def _create_or_upgrade(database: sqlite3.Connection) -> None:
+    earlier_rows = _select(database, "true") if _version(database) else []
+    for statement in CREATE_TABLES:
+        database.execute(statement)
+    database.executemany(INSERT, earlier_rows)
+
+
 def _select(database: sqlite3.Connection, condition: str, *values: object) -> list[Row]:
-    """A journal of an earlier version is read as if it were upgraded, which its next write does for good."""
+    """The rows of an earlier version are upgraded as they are read. A write upgrades the file."""
     rows = database.execute(f"SELECT * FROM changes WHERE {condition} ORDER BY number", values)
     return [Row(*row) if len(row) == len(Row._fields) else upgraded(*row) for row in rows]
+
+
+def _count_removals(database: sqlite3.Connection, after: int | None = None) -> int:
+    """In the whole journal, or in the rows after a number."""
+    query = f"SELECT count(*) FROM changes WHERE {IS_REMOVAL}"
+    if after is None:
+        return database.execute(query).fetchone()[0]
+    return database.execute(f"{query} AND number > ?", (after,)).fetchone()[0]
+
+
+def _recorded_removals(folder: Path) -> int:
+    """How many removals the folder's journal must hold."""
+    path = folder / REMOVALS
+    if not path.exists():
+        return 0
+    try:
+        return int(json.loads(path.read_text())["removals"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelError(f"{path}: altered since it was written") from error
+
+
+def _update_seal(
+    database: sqlite3.Connection, digest: str, last_sealed: int, erased: Sequence[Row]
+) -> None:
+    """A row's hash is XORed in when the row comes, and is cancelled by the same when it goes."""
+    added = _select(database, "number > ?", last_sealed)
+    gone = [row for row in erased if row.number is not None and row.number <= last_sealed]
+    new_digest = hex(int(digest, 16) ^ _digest(added + gone))
+    new_last = added[-1].number if added else last_sealed
+    database.execute("UPDATE seal SET digest = ?, last = ?", (new_digest, new_last))
+
+
+def _matches_seal(database: sqlite3.Connection) -> bool:
+    seal = database.execute("SELECT * FROM seal").fetchone()
+    digest, last_sealed = seal or ("", 0)
+    rows = database.execute("SELECT * FROM changes WHERE number <= ?", (last_sealed,))
+    return digest == hex(_digest(rows))
 
 
 def _digest(rows: Iterable[tuple]) -> int:
     digest = 0
     for row in rows:
-        digest ^= int.from_bytes(hashlib.sha256(ascii(tuple(row)).encode()).digest())
+        spelled = ascii(tuple(row)).encode()
+        digest ^= int.from_bytes(hashlib.sha256(spelled).digest())
     return digest
 
 
@@ -304,18 +337,22 @@ def _is_retry(database: sqlite3.Connection, row: Row, change: Change) -> bool:
 
 
 def _refusal(database: sqlite3.Connection, change: Change) -> str | None:
+    """Why the change cannot be stored, if it names a deleted user or a withdrawn item."""
     for name in nodes_named(change):
         if _select(database, "key = ?", removal_key(name)):
             node_type, _, own_id = name.partition(":")
-            return f"{node_type} {own_id!r} was {'deleted' if node_type == 'user' else 'withdrawn'}"
+            fate = "deleted" if node_type == "user" else "withdrawn"
+            return f"{node_type} {own_id!r} was {fate}"
     return None
 
 
 def _erase(database: sqlite3.Connection, rows: Iterable[Row], removals: Removals) -> list[Row]:
-    """Of these rows, those that name a deleted user."""
-    deleted = Removals(removals.user_digests)
-    theirs = [
-        row for row in rows if any(name in deleted for name in nodes_named(entry_of(row).change))
-    ]
+    """Delete those of the rows that name a deleted user, and return them."""
+    deleted = Removals(removals.user_digests)  # without the withdrawn items, whose rows stay
+    theirs = []
+    for row in rows:
+        names = nodes_named(entry_of(row).change)
+        if any(name in deleted for name in names):
+            theirs.append(row)
     database.executemany("DELETE FROM changes WHERE number = ?", [(row.number,) for row in theirs])
     return theirs

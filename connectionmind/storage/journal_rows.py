@@ -19,6 +19,7 @@ from connectionmind.graphs.changes import (
     Interaction,
     NewItem,
     NewUser,
+    Record,
     is_removal,
     nodes_named,
 )
@@ -26,7 +27,8 @@ from connectionmind.graphs.removals import digest_of
 
 IS_REMOVAL = "(key GLOB 'delete_user:*' OR key GLOB 'withdraw_item:*')"
 ADDED_FIELDS = ("kind", "rating", "title", "attributes")
-"""The first journals lacked these. Where they are empty a key leaves them out, so a retry is known across upgrades."""
+"""The first journals lack these fields. A key leaves out those that are empty, so that a change
+has the same key in every version, and its retry is known after an upgrade."""
 
 
 class Row(NamedTuple):
@@ -34,16 +36,20 @@ class Row(NamedTuple):
     """None until the journal has given it one."""
     key: str
     stored: int
+    """When it was stored, in milliseconds."""
     change: str
+    """As JSON."""
     event: str | None
     """The caller's id of an interaction."""
     strength: float | None
 
 
 def new_row(change: Change, now: int, strength: float | None) -> Row:
-    record = (
-        DeletedUser(digest=digest_of(change.user)) if isinstance(change, DeleteUser) else change
-    )
+    record: Record
+    if isinstance(change, DeleteUser):
+        record = DeletedUser(digest=digest_of(change.user))  # the id itself is never stored
+    else:
+        record = change
     return row_of(Entry(0, _key(change), now, record, strength))
 
 
@@ -53,18 +59,22 @@ def row_of(entry: Entry) -> Row:
 
 
 def entry_of(row: Row) -> Entry:
-    return Entry(
-        row.number or 0, row.key, row.stored, RECORD.validate_json(row.change), row.strength
-    )
+    record = RECORD.validate_json(row.change)
+    return Entry(row.number or 0, row.key, row.stored, record, row.strength)
 
 
 def removal_key(name: str) -> str:
     node_type, _, own_id = name.partition(":")
-    return f"delete_user:{digest_of(own_id)}" if node_type == "user" else f"withdraw_item:{own_id}"
+    if node_type == "user":
+        return f"delete_user:{digest_of(own_id)}"
+    return f"withdraw_item:{own_id}"
 
 
 def upgraded(number: int, key: str, stored: int, text: str) -> Row:
-    """A row of journal version 1 or 2, meaning what it did then. Models know it by its key, which therefore stays."""
+    """A row of journal version 1 or 2, with the meaning that it had then.
+
+    Models know an absorbed entry by its key, which therefore stays.
+    """
     change = CHANGE.validate_json(text)
     if isinstance(change, DeleteUser):
         return new_row(change, stored, None)._replace(number=number)
@@ -78,11 +88,15 @@ def upgraded(number: int, key: str, stored: int, text: str) -> Row:
 
 
 def _key(change: Change) -> str:
-    """The same for a change and its retry. A change that nothing could tell from a repeat gets a new one each time."""
+    """The same for a change and its retry.
+
+    Where a retry cannot be told from a change that is meant to repeat, each gets a new key.
+    """
     if is_removal(change):
         return removal_key(nodes_named(change)[0])
     if isinstance(change, Interaction) and change.id:
-        # With the user, because an id is free again once its user is deleted, and models remember keys.
+        # An id is free again once its user is deleted, but models remember keys. Hashing the user
+        # too gives the id's next use a key of its own.
         return _hashed(json.dumps([change.user, change.id]))
     is_timed = isinstance(change, Interaction) and change.time is not None
     is_bare_user = isinstance(change, NewUser) and not (change.title or change.attributes)

@@ -1,4 +1,7 @@
-"""An open model and its folder: saving, refreshing and erasing, each of which may put another LiveState in place."""
+"""An open model and its folder: posting, saving, refreshing and erasing.
+
+The last three rewrite the folder, and may then put another LiveState in place.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ from connectionmind.training.model import Model
 
 
 def open_model(folder: Path, own_parts: Mapping[str, Any]) -> tuple[Model, Journal]:
-    """A folder of an earlier format is upgraded. `own_parts` are the user's features, policy and student."""
+    """`own_parts` are the user's features, policy and student. An outdated folder is upgraded."""
     stored = open_parts(folder)
     if migrations.is_outdated(stored):
         if not migrations.can_upgrade(folder):
@@ -39,12 +42,13 @@ def open_model(folder: Path, own_parts: Mapping[str, Any]) -> tuple[Model, Journ
 
 
 def _read(stored: StoredParts, own_parts: Mapping[str, Any]) -> Model:
-    return read_model(
-        stored, own_parts.get("features") or {}, own_parts.get("policy"), own_parts.get("student")
-    )
+    features = own_parts.get("features") or {}
+    return read_model(stored, features, own_parts.get("policy"), own_parts.get("student"))
 
 
 class KeptModel:
+    """Readers take `live` without a lock. Writers take turns."""
+
     def __init__(
         self, model: Model, journal: Journal, wording: Wording, own_parts: Mapping[str, Any]
     ) -> None:
@@ -56,9 +60,8 @@ class KeptModel:
         with self._writing:
             posted = self.live.post(changes, skip_removed)
         if self.live.model.stored:
-            self.feedback.forget(
-                [digest_of(change.user) for change in changes if isinstance(change, DeleteUser)]
-            )
+            deleted = [change.user for change in changes if isinstance(change, DeleteUser)]
+            self.feedback.forget([digest_of(user) for user in deleted])
         return posted
 
     @property
@@ -70,17 +73,20 @@ class KeptModel:
         events = [event for event in events if f"user:{event.user}" not in removed]
         stored = self.feedback.add(events)
         # One of these users may have been deleted in between.
-        self.feedback.forget((self.live.current().removed - removed).user_digests)
+        removed_since = self.live.current().removed - removed
+        self.feedback.forget(removed_since.user_digests)
         return stored
 
     def save(self, folder: Path, allow_smaller: bool) -> None:
         with self._writing:
-            self._go_on_with(*saving.save(self.live, folder, allow_smaller))
+            model, journal = saving.save(self.live, folder, allow_smaller)
+            self._go_on_with(model, journal)
         self._tidy()
 
     def refresh(self) -> int:
         folder = self._folder("a refresh rewrites its folder")
-        if count := refreshing.refresh(self.live.model, self.live.journal):
+        count = refreshing.refresh(self.live.model, self.live.journal)
+        if count:
             self._reopen()
         if self.live.journal.removals().user_digests:
             erasure.drop_earlier_formats(folder)
@@ -89,9 +95,9 @@ class KeptModel:
 
     def is_refresh_due(self) -> bool:
         folder = self._folder("a refresh rewrites its folder")
-        return bool(refreshing.due(self.live.model, self.live.journal)) or not erasure.is_tidy(
-            folder, self.live.journal
-        )
+        if refreshing.due(self.live.model, self.live.journal):
+            return True
+        return not erasure.is_tidy(folder, self.live.journal)
 
     def erase(self, deletion: DeleteUser) -> Receipt:
         folder = self._folder("erasing rewrites its folder")
@@ -100,7 +106,8 @@ class KeptModel:
         journal = self.live.journal
         is_unknown = f"user:{deletion.user}" not in self.live.current().graph.nodes
         if is_unknown and erasure.is_in_any_file(folder, journal, deletion.user):
-            journal.append([deletion], self.live.model.meanings)  # only an earlier model knows them
+            # Only an earlier model knows the user, so `post` would refuse their id.
+            journal.append([deletion], self.live.model.meanings)
             journal.announce()
         else:
             self.post([deletion])
@@ -108,12 +115,13 @@ class KeptModel:
         return erasure.finish_erasing(folder, journal, deletion.user)
 
     def previous(self) -> State:
-        """What a rollback would answer from. It is not kept, so that an erasure can remove its files."""
+        """What a rollback would answer from. It is not kept, so an erasure can remove its files."""
         folder = self._folder("only a folder keeps the previous model")
         stored = versions.previous_parts(folder, read_manifest(folder))
         if migrations.is_outdated(stored):
             raise ModelError(
-                f"{folder}: its previous model is of an earlier format, and would have to be trained again"
+                f"{folder}: its previous model is of an earlier format, "
+                "and would have to be trained again"
             )
         return LiveState(self._opened(stored), self.live.journal, self.live.wording).current()
 
@@ -136,8 +144,8 @@ class KeptModel:
         self.live = live
 
     def _tidy(self) -> None:
-        """Leave no file in the folder that is out of use, or that holds a user whom the present model is rid of."""
+        """Take deleted users out of the previous model and the feedback; remove unused files."""
         erasure.purge_previous(self._folder(), self.live.journal, self._opened)
         self.feedback.forget(self.live.journal.removals().user_digests)
-        gc.collect()  # a replaced model holds its files open for as long as a cycle holds it
+        gc.collect()  # a replaced model in a reference cycle would keep its files open
         sweep(self._folder())

@@ -1,4 +1,7 @@
-"""A model as its journal has changed it. A write publishes a new State, and a reader only takes the latest."""
+"""A model as its journal has changed it.
+
+A write publishes a new State, and a reader only takes the latest.
+"""
 
 from __future__ import annotations
 
@@ -48,10 +51,14 @@ class State(NamedTuple):
     attributes: Attributes
     removed: Removals
     visits: Mapping[int, Sequence[tuple[int, int]]]
-    """Each user's posted likings, as items and times. Later ones may be among them; the graph says which count."""
+    """Each user's posted likings, as items and times.
+
+    All States share it, so it may hold later posts too. The graph says which of them count.
+    """
     stages: Mapping[str, Any]
     """Those of the model's optional stages that posted items have changed."""
     entries_read: int
+    """The number of the last journal entry that it shows."""
 
     @property
     def graph(self) -> Graph:
@@ -59,6 +66,8 @@ class State(NamedTuple):
 
 
 class Past(NamedTuple):
+    """What a LiveState needs to show the graph of an earlier time."""
+
     time: int
     """What was posted from then on is left out, but for deletions and withdrawals."""
     present: Model
@@ -78,25 +87,30 @@ class LiveState:
         self._writes_seen: int | None = None
         self._editing = threading.Lock()
         self._looking_back = threading.Lock()
-        self._as_of: tuple[int, LiveState] | None = None
+        self._as_of: dict[int, LiveState] = {}
 
     def current(self) -> State:
-        """With every write that has been acknowledged, by any process. It waits only to take in another process's."""
+        """The State with every write that any process has acknowledged.
+
+        It waits only if there is another process's write to take in.
+        """
         if self.journal.writes() != self._writes_seen:
             with self._editing:
-                if (writes := self.journal.writes()) != self._writes_seen:
+                writes = self.journal.writes()
+                if writes != self._writes_seen:  # another thread may have caught up meanwhile
                     self._catch_up()
                     self._writes_seen = writes
         return self._state
 
     def post(self, changes: Sequence[Change], skip_removed: bool) -> Posted:
-        """One thread at a time."""
+        """Only one thread may call this at a time."""
         self._check(changes)
         has_interactions = any(isinstance(change, Interaction) for change in changes)
-        posted = self.journal.append(
-            changes, self.model.meanings if has_interactions else Meanings(), skip_removed
-        )
-        # Until the write is announced, readers go on with the state that they have, and so do not wait for this.
+        # The model may have to read its tables for its meanings, which only interactions need.
+        meanings = self.model.meanings if has_interactions else Meanings()
+        posted = self.journal.append(changes, meanings, skip_removed)
+        # The write is announced only after the edit. Until then, readers go on with the State that
+        # they have, and do not wait for the lock.
         with self._editing:
             writes = self.journal.writes()
             try:
@@ -107,23 +121,23 @@ class LiveState:
         return posted
 
     def as_of(self, time: int) -> State:
-        """With today's trained parts, on the graph as it stood just before an instant. The last one is kept."""
+        """The present trained parts, on the graph as it stood just before an instant.
+
+        The graph of the last time that was asked for is kept.
+        """
         if not self.model.environment.graph.clock:
             raise OptionError("an as-of time needs a log with dates")
-        with (
-            self._looking_back
-        ):  # requests that come together wait for one graph, and do not each build their own
-            if not self._as_of or self._as_of[0] != time:
+        # Requests that come together wait for one graph, and do not each build their own.
+        with self._looking_back:
+            if time not in self._as_of:
                 earlier = _on_earlier_graph(self.model, time)
-                self._as_of = (
-                    time,
-                    LiveState(earlier, self.journal, self.wording, Past(time, self.model)),
-                )
-            live = self._as_of[1]
+                past = Past(time, self.model)
+                self._as_of = {time: LiveState(earlier, self.journal, self.wording, past)}
+            live = self._as_of[time]
         return live.current()
 
     def _begin(self) -> State:
-        """Starts a new editor. Returns the State before any entry that the model has not absorbed."""
+        """Start a new editor, and return the State of the stored model before any replay."""
         model = self.model
         self.applied = set(model.absorbed)
         """The keys of the entries that the graph shows."""
@@ -135,20 +149,20 @@ class LiveState:
             self.journal.removals(),
         )
         graph = self._editor.apply([])
-        environment = replace(model.environment, graph=graph, wording=self.wording)
-        attributes = Attributes(graph, partial(_items_of, model))
         return State(
-            model,
-            environment,
-            attributes,
-            self._editor.removed,
-            self._editor.histories.visits,
-            {},
-            0,
+            model=model,
+            environment=replace(model.environment, graph=graph, wording=self.wording),
+            attributes=Attributes(graph, partial(_items_of, model)),
+            removed=self._editor.removed,
+            visits=self._editor.histories.visits,
+            stages={},
+            entries_read=0,
         )
 
     def _catch_up(self) -> None:
-        # An edit that broke off has changed the draft in part, and doing it again there would count its posts twice.
+        """Replay the entries that the graph does not show yet, and publish the new State."""
+        # An edit that broke off has changed the draft in part. Doing it again on that draft would
+        # count its posts twice.
         state = self._begin() if self._is_half_edited else self._state
         entries, last = self.journal.unread(state.entries_read, self.applied)
         if self._past:
@@ -159,10 +173,9 @@ class LiveState:
         if entries:
             graph = self._editor.apply(entries)
             items = [entry.change for entry in entries if isinstance(entry.change, NewItem)]
+            vectors = self._vectors_after(state, graph, items)
             state = state._replace(
-                environment=state.environment.having(
-                    graph=graph, vectors=self._vectors_after(state, graph, items)
-                ),
+                environment=state.environment.having(graph=graph, vectors=vectors),
                 attributes=state.attributes.after(graph, items),
                 removed=self._editor.removed,
                 stages=self._kinship.stages,
@@ -174,46 +187,56 @@ class LiveState:
     def _vectors_after(
         self, state: State, graph: Graph, described: Sequence[NewItem]
     ) -> ItemVectors:
-        """A new item has one at once, from its labels and its title. A stored item keeps its own until a refresh."""
+        """A new item gets a vector at once, from its labels and its title.
+
+        A stored item keeps its own until a refresh.
+        """
         vectors = state.environment.vectors
-        items = [
-            item
-            for item in graph.nodes.known("item", [each.item for each in described])
-            if item > graph.nodes.visitor
-        ]
-        if not items or not (policy := self.model.graph_policy):
+        known = graph.nodes.known("item", [change.item for change in described])
+        # Posted nodes are numbered after the visitor.
+        items = [item for item in known if item > graph.nodes.visitor]
+        if not items:
+            return vectors
+        policy = self.model.graph_policy
+        if not policy:
             return vectors
         distinct = np.unique(np.array(items, np.int32))
         return vectors.with_posted(distinct, policy.vectors_of(graph, distinct))
 
     def _check(self, changes: Sequence[Change]) -> None:
-        """For what only the model can give a meaning."""
+        """Refuse what is well formed, but has no meaning for this model."""
         state = self.current()
-        named: set[str] = set()
+        named_earlier: set[str] = set()
         for change in changes:
-            name = nodes_named(change)[0]
-            if (
-                (is_removal(change) or isinstance(change, Availability))
-                and name not in named
-                and name not in state.removed
-            ):
-                state.graph.nodes.number(
-                    name
-                )  # a mistyped id would otherwise be barred for good, and delete nothing
-            named.update(nodes_named(change))
+            names = nodes_named(change)
+            must_exist = is_removal(change) or isinstance(change, Availability)
+            if must_exist and names[0] not in named_earlier and names[0] not in state.removed:
+                # This raises for a mistyped id, whose removal would delete nothing and yet bar
+                # that id for good.
+                state.graph.nodes.number(names[0])
+            named_earlier.update(names)
+
             if isinstance(change, Interaction):
                 _check_meaning(change, self.model.meanings)
-            for column in change.attributes if isinstance(change, NewUser) else ():
-                if trait_relation(column) not in state.graph.relations:
-                    raise OptionError(
-                        f"the model's users table had no column {column!r} that --trait named and that groups its users"
-                    )
-            if isinstance(change, NewItem) and (
-                taken := change.attributes.keys() & {"category", "tag", "title"}
-            ):
-                raise OptionError(
-                    f"an item's {min(taken)} has a field of its own, and is no attribute"
-                )
+            elif isinstance(change, NewUser):
+                _check_traits(change, state.graph)
+            elif isinstance(change, NewItem):
+                _check_attributes(change)
+
+
+def _check_traits(user: NewUser, graph: Graph) -> None:
+    for column in user.attributes:
+        if trait_relation(column) not in graph.relations:
+            raise OptionError(
+                f"the model's users table had no column {column!r} "
+                "that --trait named and that groups its users"
+            )
+
+
+def _check_attributes(item: NewItem) -> None:
+    taken = item.attributes.keys() & {"category", "tag", "title"}
+    if taken:
+        raise OptionError(f"an item's {min(taken)} has a field of its own, and is no attribute")
 
 
 def _check_meaning(post: Interaction, meanings: Meanings) -> None:
@@ -229,7 +252,7 @@ def _check_meaning(post: Interaction, meanings: Meanings) -> None:
 
 
 def _on_earlier_graph(model: Model, time: int) -> Model:
-    """Its nodes keep their numbers, and so their factors, vectors and semantic edges, the encoder's among them."""
+    """Nodes keep their numbers, and so their factors, vectors and semantic edges."""
     present = model.environment.graph
     dataset = model.dataset.as_of(time)
     graph = build_graph(
@@ -237,13 +260,12 @@ def _on_earlier_graph(model: Model, time: int) -> Model:
     )
     # A venue that is private today was so then, though its visits may not have shown it yet.
     graph.flags[:] |= present.flags & PRIVATE
-    return replace(
-        model, environment=replace(model.environment, graph=graph), loaded_dataset=dataset
-    )
+    environment = replace(model.environment, graph=graph)
+    return replace(model, environment=environment, loaded_dataset=dataset)
 
 
 def _is_from(entry: Entry, time: int) -> bool:
-    """Whether it happened at that instant or later. What describes a user or an item has no time."""
+    """Whether it happened at that instant or later. A user's or an item's details have no time."""
     is_event = isinstance(entry.change, Interaction | Friendship | Availability)
     return is_event and (entry.given_time or entry.stored) >= time
 

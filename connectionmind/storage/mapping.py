@@ -1,4 +1,4 @@
-"""A safetensors file as arrays that are mapped and not read, so that processes share one copy."""
+"""A safetensors file as memory-mapped arrays, so that processes share one copy."""
 
 import json
 from pathlib import Path
@@ -14,11 +14,12 @@ def map_arrays(path: Path) -> dict[str, Array]:
     """The library maps files only for torch, which a student's answer does not import."""
     # Copy-on-write, because numba compiles everything a second time for read-only arrays.
     data = np.asarray(np.memmap(path, np.uint8, mode="c"))
-    start = 8 + int(data[:8].view("<u8")[0])
-    header = json.loads(data[8:start].tobytes())
-    return {
-        name: data[start:][slice(*entry["data_offsets"])]
-        .view(DTYPES[entry["dtype"]])
-        .reshape(entry["shape"])
-        for name, entry in header.items()
-    }
+    # The file holds the header's length in 8 bytes, then the header as JSON, and then the arrays.
+    header_end = 8 + int(data[:8].view("<u8")[0])
+    header = json.loads(data[8:header_end].tobytes())
+    body = data[header_end:]
+    arrays = {}
+    for name, entry in header.items():
+        start, end = entry["data_offsets"]
+        arrays[name] = body[start:end].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    return arrays

@@ -1,6 +1,9 @@
-"""A folder of format 1 or 2, trained again from its own tables and journal. Their rankers have no counterpart."""
+"""Upgrading a folder of format 1 or 2.
 
-import json
+The rankers of those formats cannot be converted, so the model is trained again from the folder's
+own tables and journal.
+"""
+
 import logging
 import os
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from connectionmind.errors import ModelError
-from connectionmind.storage.formats import save_model
+from connectionmind.storage.formats import read_facts, save_model
 from connectionmind.storage.journal import Journal
 from connectionmind.support.cache import Cache
 from connectionmind.support.folders import JOURNAL, UPGRADING, StoredParts, open_parts
@@ -21,7 +24,8 @@ from connectionmind.training.settings import DEFAULT_POLICY, Settings, is_pretra
 from connectionmind.training.stages import TASKS, Trained, task_named
 
 FIRST_FORMAT_OPENED = 3
-STILL_MEANT = ("folds", "examples", "fewest_steps", "lora_rank", "titles")
+SETTINGS_KEPT = ("folds", "examples", "fewest_steps", "lora_rank", "titles")
+"""The stored settings that still mean what they did."""
 
 
 def is_outdated(stored: StoredParts) -> bool:
@@ -33,10 +37,13 @@ def upgrade(folder: Path) -> bool:
     if not is_outdated(open_parts(folder)):
         return False
     with FileLock(folder / UPGRADING):  # several servers may start at once
-        if not is_outdated(stored := open_parts(folder)):
+        stored = open_parts(folder)
+        if not is_outdated(stored):
             return False
         journal = Journal(folder)
-        save_model(retrained(stored, journal), folder, lambda: journal.adopt([]), is_upgrade=True)
+        model = retrained(stored, journal)
+        # Any write upgrades the journal, even one of no entries.
+        save_model(model, folder, lambda: journal.adopt([]), is_upgrade=True)
     return True
 
 
@@ -45,36 +52,30 @@ def can_upgrade(folder: Path) -> bool:
 
 
 def retrained(stored: StoredParts, journal: Journal) -> Model:
-    """Deleted users leave the tables. Every other change stays in the journal, and is replayed as before."""
+    """Deleted users leave the tables. Every other change stays in the journal, to be replayed."""
     from connectionmind.training.method import Method
     from connectionmind.training.pipeline import Training
     from connectionmind.training.rebuilding import attach
 
-    report, facts = (
-        stored.manifest["report"],
-        json.loads(stored.checked("graph.json").read_text(encoding="utf-8")),
-    )
-    if facts["absorbed"] and not (stored.folder / JOURNAL).exists():
+    report = stored.manifest["report"]
+    absorbed = frozenset(read_facts(stored)["absorbed"])
+    if absorbed and not (stored.folder / JOURNAL).exists():
         raise ModelError(
             f"{stored.folder / JOURNAL}: it is missing, and it records who was deleted; restore it"
         )
     dataset = read_tables(stored)
-    dataset = dataset.without_nodes(journal.removals().users_among(dataset.ids("user")), [])
+    deleted = journal.removals().users_among(dataset.ids("user"))
+    dataset = dataset.without_nodes(deleted, [])
     # A pretrained policy's folder holds its whole weights, so nothing is downloaded.
     policy = str(stored.checked("policy")) if is_pretrained(report["policy"]) else DEFAULT_POLICY
-    settings = replace(
-        Settings.of(None, policy), **{name: report["settings"][name] for name in STILL_MEANT}
-    )
+    kept_settings = {name: report["settings"][name] for name in SETTINGS_KEPT}
+    settings = replace(Settings.of(None, policy), **kept_settings)
+
     with _showing_progress():
-        log.info(
-            "%s is of format %d, and is trained again once",
-            stored.folder,
-            stored.manifest["format_version"],
-        )
+        version = stored.manifest["format_version"]
+        log.info("%s is of format %d, and is trained again once", stored.folder, version)
         model = Training(dataset, Method(policy), settings, report["seed"], Cache(None)).model()
-        model.absorbed = frozenset(facts["absorbed"]).intersection(
-            entry.key for entry in journal.entries()
-        )
+        model.absorbed = absorbed.intersection(entry.key for entry in journal.entries())
         if is_pretrained(policy):
             model.report["policy"] = report["policy"]
         for name in filter(stored.has, TASKS):
@@ -88,10 +89,8 @@ def retrained(stored: StoredParts, journal: Journal) -> Model:
 @contextmanager
 def _showing_progress() -> Iterator[None]:
     """A program that has set up no logging would otherwise seem to hang in `load` for minutes."""
-    handler, level = (
-        logging.NullHandler() if log.hasHandlers() else logging.StreamHandler(),
-        log.level,
-    )
+    handler = logging.NullHandler() if log.hasHandlers() else logging.StreamHandler()
+    level = log.level
     log.addHandler(handler)
     log.setLevel(level or logging.INFO)
     try:

@@ -1,4 +1,7 @@
-"""Folding the journal into the stored graph. The networks have no parameters for a user or an item, and stay."""
+"""Folding the journal into the stored graph.
+
+The networks have no parameters for a user or an item, so they stay as they are.
+"""
 
 import tempfile
 from collections.abc import Sequence
@@ -27,7 +30,7 @@ from connectionmind.training.model import Model
 def due(model: Model, journal: Journal) -> list[Entry]:
     """The entries that a refresh would fold in."""
     known = model.environment.graph.nodes
-    entries = journal.unread(0, model.absorbed)[0]
+    entries, _ = journal.unread(0, model.absorbed)
     removals = removals_in(entries)
 
     def is_due(entry: Entry) -> bool:
@@ -37,42 +40,48 @@ def due(model: Model, journal: Journal) -> list[Entry]:
         if any(name in removals for name in nodes_named(change)):
             return False
         if isinstance(change, Interaction) and model.tasks:
-            # The optional stages have vectors for each item, so their items are as trained, and others stay replayed.
+            # The optional stages have a vector for each trained item, so the stored graph can gain
+            # no item. New items and their interactions stay replayed.
             return bool(known.known("item", [change.item]))
-        return isinstance(change, Interaction | Friendship) or (
-            isinstance(change, NewItem) and not model.tasks
-        )
+        if isinstance(change, NewItem):
+            return not model.tasks
+        return isinstance(change, Interaction | Friendship)
 
     return list(filter(is_due, entries))
 
 
 def refresh(model: Model, journal: Journal) -> int:
-    """Rewrites the model's folder, and returns how many entries went into it. The journal keeps them."""
+    """Rewrite the model's folder, and return how many entries went in. The journal keeps them."""
     assert model.stored
     folder = model.stored.folder
     parts = model.stored.manifest["parts"]
 
-    def is_still_current() -> None:
+    def check_still_current() -> None:
         if read_manifest(folder)["parts"] != parts:
             raise ModelError(
                 f"{folder}: another model was saved there during the refresh, and stays"
             )
 
-    if entries := due(model, journal):
+    entries = due(model, journal)
+    if entries:
         log.info("Folding %s changes into the graph", f"{len(entries):,}")
-        save_model(folded(model, entries, journal.entries()), folder, is_still_current)
+        fresh = folded(model, entries, journal.entries())
+        save_model(fresh, folder, check_still_current)
     return len(entries)
 
 
 def folded(model: Model, entries: Sequence[Entry], journal: Sequence[Entry]) -> Model:
-    """The model with its graph built again: with these entries, and without any user whom the `journal` has deleted."""
+    """The model with its graph built again: with `entries`, and without any deleted user."""
     from connectionmind.training.rebuilding import rebuilt
 
     graph = model.environment.graph
-    entries = [*entries, *(entry for entry in journal if isinstance(entry.change, DeletedUser))]
-    items = list(map(graph.nodes.own_id, graph.of_kind(Kind.ITEM).tolist()))
+    deletions = [entry for entry in journal if isinstance(entry.change, DeletedUser)]
+    entries = [*entries, *deletions]
+    items = [graph.nodes.own_id(item) for item in graph.of_kind(Kind.ITEM).tolist()]
+    dataset = with_items(absorb(model.dataset, entries), items)
     with tempfile.TemporaryDirectory() as scratch:
-        fresh = rebuilt(model, with_items(absorb(model.dataset, entries), items), Path(scratch))
-    # The key of an erased post may hold the caller's id for it, and so the user's.
+        fresh = rebuilt(model, dataset, Path(scratch))
+    # The keys of erased posts are dropped too, since a key may hold the caller's id for the post,
+    # and that may name the user.
     still_there = model.absorbed.intersection(entry.key for entry in journal)
     return replace(fresh, absorbed=still_there | keys_absorbed(entries))

@@ -1,4 +1,4 @@
-"""A training that takes in what was posted to an earlier model, and trains that model's optional stages too."""
+"""A training that takes over an earlier model's posts and optional stages."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -28,8 +28,13 @@ def train_after(
     drop: Collection[str],
     work: Path | None,
 ) -> tuple[Model, Journal]:
-    """`earlier` is the folder of that model, if there is one. The journal is a copy of its own, in memory."""
-    if wrong := set(drop) - (set(TASKS) - set(stages)):
+    """`earlier` is the folder of that model, if there is one.
+
+    The journal that is returned is a copy of that folder's, in memory.
+    """
+    droppable = set(TASKS) - set(stages)
+    wrong = set(drop) - droppable
+    if wrong:
         raise OptionError(
             f"{min(wrong)!r} cannot be dropped: it is no optional stage, or was also asked for"
         )
@@ -37,15 +42,16 @@ def train_after(
     entries = Journal(earlier).entries() if earlier else []
     if entries:
         log.info("Taking in %s changes that were posted to %s", f"{len(entries):,}", earlier)
-    rows = dataset.interactions.height
-    dataset = absorb_into_export(
-        dataset, entries, earlier_of(earlier, entries) if earlier else None
-    )
+    exported_rows = dataset.interactions.height
+    replaced = earlier_of(earlier, entries) if earlier else None
+    dataset = absorb_into_export(dataset, entries, replaced)
+
     tasks = sorted({*stages, *tasks_in(report)} - set(drop))
     settings = optional.with_stored_settings(settings, report)
     model = optional.train_all(dataset, method, settings, seed, minutes, tasks, work)
     model.absorbed = keys_absorbed(entries)
-    model.report |= {"dropped": sorted(drop), "rows": rows}
+    model.report |= {"dropped": sorted(drop), "rows": exported_rows}
+
     journal = Journal(None)
     journal.adopt(entries)
     return model, journal

@@ -1,4 +1,4 @@
-"""A change means one thing: at once, in another process, after a refresh, and as a row of a file."""
+"""A change means one thing: at once, in another process, after a refresh, and as a file's row."""
 
 import shutil
 import tempfile
