@@ -12,7 +12,7 @@ from connectionmind.serving.batch.on_ray import RayScorer
 
 @dataclass(frozen=True)
 class FatalOnce(job.Job):
-    """The first worker to reach `victim` kills itself, and leaves its process id in the file `grave`."""
+    """The first worker to reach `victim` writes its process id to `grave`, and kills itself."""
 
     victim: str = ""
     grave: str = ""

@@ -1,4 +1,7 @@
-"""The two tokens, and what the end users' one may ask for. Whatever is not listed here is the operator's alone."""
+"""The two tokens, and what the end users' one may ask for.
+
+Whatever is not listed here is the operator's alone.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,8 @@ END_USER_ENDPOINTS = {
     "GET /api/plan",
     "POST /api/plan",
 }
-# Not `without`: how an answer changes without a user tells what that user likes. `route` and `budget` set its cost.
+# `without` is not here, because how an answer changes without a user tells what that user likes.
+# Nor are `route` and `budget`, which set an answer's cost.
 END_USER_PARAMETERS = {
     *("user", "users", "history", "item", "allow_unknown"),
     *("k", "exclude", "only", "where", "cap", "repeats"),
@@ -47,17 +51,16 @@ class Tokens:
     end_user: str | None = None
 
     def __post_init__(self) -> None:
-        for variable, token in (
-            (OPERATOR_VARIABLE, self.operator),
-            (END_USER_VARIABLE, self.end_user),
-        ):
+        tokens = {OPERATOR_VARIABLE: self.operator, END_USER_VARIABLE: self.end_user}
+        for variable, token in tokens.items():
             if token is not None and len(token) < SHORTEST_TOKEN:
                 raise OptionError(f"{variable} must have at least {SHORTEST_TOKEN} characters")
         if self.end_user is None:
             return
         if self.operator is None:
             raise OptionError(
-                f"{END_USER_VARIABLE} needs {OPERATOR_VARIABLE} too, or anyone would be the operator"
+                f"{END_USER_VARIABLE} needs {OPERATOR_VARIABLE} too, "
+                "or anyone would be the operator"
             )
         if self.operator == self.end_user:
             raise OptionError(f"{END_USER_VARIABLE} must differ from {OPERATOR_VARIABLE}")
@@ -65,7 +68,8 @@ class Tokens:
     @classmethod
     def from_environment(cls) -> Tokens:
         return cls(
-            os.environ.get(OPERATOR_VARIABLE) or None, os.environ.get(END_USER_VARIABLE) or None
+            operator=os.environ.get(OPERATOR_VARIABLE) or None,
+            end_user=os.environ.get(END_USER_VARIABLE) or None,
         )
 
     def role_of(self, authorization: str) -> Role | None:
@@ -82,17 +86,20 @@ def _bears(authorization: str, token: str) -> bool:
 
 
 async def check_parameters(request: Request) -> None:
-    """Runs before every endpoint. The guard has already found the role, and checked the endpoint against it."""
+    """Runs before every endpoint.
+
+    The guard has already found the caller's role, and checked that it may use the endpoint.
+    """
     if request.state.role != "end_user":
         return
     given = request.query_params.multi_items()
     if request.method == "POST" and await request.body():
         body = await request.json()
-        given += body.items() if isinstance(body, dict) else ()
+        if isinstance(body, dict):
+            given += body.items()
     for name, value in given:
         if name not in END_USER_PARAMETERS:
             raise HTTPException(403, f"the end users' token cannot set {name[:50]!r}")
         if name == "view" and value not in END_USER_VIEWS:
-            raise HTTPException(
-                403, f"the end users' token can only ask for the view {' or '.join(END_USER_VIEWS)}"
-            )
+            views = " or ".join(END_USER_VIEWS)
+            raise HTTPException(403, f"the end users' token can only ask for the view {views}")

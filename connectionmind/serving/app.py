@@ -6,7 +6,7 @@ import json
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, FastAPI, Request, Response
@@ -37,7 +37,9 @@ PAGE_TYPES = {
     ".css": "text/css",
     ".svg": "image/svg+xml",
 }
-STATUS = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
+ERROR_STATUSES = {UnknownIdError: 404, ConflictError: 409, ModelError: 503}
+"""Any other of the package's errors is a 422."""
+MOST_CAUSES_SHOWN = 10
 
 
 def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = None) -> FastAPI:
@@ -52,56 +54,74 @@ def create_app(model: Recommender | Keeper | Planner, tokens: Tokens | None = No
     served = Keeper(model) if isinstance(model, Recommender) else model
     metrics = Metrics(served if isinstance(served, Keeper) else None)
     app.add_middleware(Guard, tokens=tokens or Tokens())
-    if not isinstance(served, Keeper):
-        from connectionmind.serving.planning import (
-            planner_routes,  # only now, since it brings in torch
-        )
-
-        app.include_router(planner_routes(served), prefix="/api")
-        app.get("/health", tags=["operate"])(lambda: {"status": "ok"})
+    if isinstance(served, Keeper):
+        add_model_routes(app, served, metrics)
     else:
-        health = Health(served)
-        for routes in (
-            read_routes(served, metrics),
-            browsing_routes(served),
-            write_routes(served, metrics, health),
-        ):
-            app.include_router(routes, prefix="/api")
-        add_page(app)
-        add_health(app, served, health)
+        add_planner_routes(app, served)
 
     @app.get("/metrics", tags=["operate"])
     def prometheus_metrics() -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
+    add_error_handlers(app, metrics)
+    return app
+
+
+def add_model_routes(app: FastAPI, keeper: Keeper, metrics: Metrics) -> None:
+    health = Health(keeper)
+    app.include_router(read_routes(keeper, metrics), prefix="/api")
+    app.include_router(browsing_routes(keeper), prefix="/api")
+    app.include_router(write_routes(keeper, metrics, health), prefix="/api")
+    add_page(app)
+    add_health(app, keeper, health)
+
+
+def add_planner_routes(app: FastAPI, planner: Planner) -> None:
+    # Imported only now, since it brings in torch.
+    from connectionmind.serving.planning import planner_routes
+
+    app.include_router(planner_routes(planner), prefix="/api")
+    app.add_api_route("/health", lambda: {"status": "ok"}, methods=["GET"], tags=["operate"])
+
+
+def add_error_handlers(app: FastAPI, metrics: Metrics) -> None:
     @app.exception_handler(ConnectionMindError)
     async def refuse(request: Request, error: ConnectionMindError) -> JSONResponse:
-        status = next((status for kind, status in STATUS.items() if isinstance(error, kind)), 422)
+        status = _status_of(error)
         metrics.errors.labels(status).inc()
         if not isinstance(error, UnknownIdError):
             return JSONResponse({"detail": str(error)}, status)
-        # Suggestions may name other users, so they stay out of the text that a back end might pass on.
-        refusal: dict[str, Any] = {"detail": error.cause}
-        if request.state.role == "operator" and (
-            close := await run_in_threadpool(lambda: error.suggestions)
-        ):
-            refusal["suggestions"] = [suggestion._asdict() for suggestion in close]
+        # Suggestions may name other users, so they stay out of the text that a back end might
+        # pass on.
+        refusal: dict[str, object] = {"detail": error.cause}
+        if request.state.role == "operator":
+            # Finding them compares the name with every node's, which would block the event loop.
+            suggestions = await run_in_threadpool(lambda: error.suggestions)
+            if suggestions:
+                refusal["suggestions"] = [suggestion._asdict() for suggestion in suggestions]
         return JSONResponse(refusal, status)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_invalid(request: Request, error: RequestValidationError) -> Response:
-        # FastAPI's own reply echoes the input, which may be a megabyte long, or a NaN that JSON cannot hold.
+        # FastAPI's own reply echoes the input, which may be a megabyte long, or a NaN that JSON
+        # cannot hold.
         causes = [
             {"loc": cause["loc"], "msg": cause["msg"], "type": cause["type"]}
-            for cause in error.errors()[:10]
+            for cause in error.errors()[:MOST_CAUSES_SHOWN]
         ]
         return Response(json.dumps({"detail": causes}), 422, media_type="application/json")
 
-    return app
+
+def _status_of(error: ConnectionMindError) -> int:
+    for kind, status in ERROR_STATUSES.items():
+        if isinstance(error, kind):
+            return status
+    return 422
 
 
 def add_health(app: FastAPI, keeper: Keeper, health: Health) -> None:
-    # Anyone may ask this, so the trials wait for one thread of their own and not for those that answer.
+    # Anyone may ask this without a token. Its trial writes therefore share one thread of their
+    # own, and cannot use up the threads that answer.
     one_at_a_time = CapacityLimiter(1)
 
     @app.get("/health", tags=["operate"])
@@ -120,7 +140,8 @@ def add_health(app: FastAPI, keeper: Keeper, health: Health) -> None:
 
 
 def add_page(app: FastAPI) -> None:
-    # Windows takes the types from its registry, where .js is often text/plain, and browsers then block the scripts.
+    # Windows takes the types from its registry, where .js is often text/plain. Browsers would
+    # then block the scripts.
     for suffix, media_type in PAGE_TYPES.items():
         mimetypes.add_type(media_type, suffix)
     app.mount("/page", StaticFiles(directory=PAGE))

@@ -10,7 +10,7 @@ from connectionmind.answers.results import as_dicts, nodes_on
 from connectionmind.graphs.overview import links, node_counts
 from connectionmind.serving import schemas
 from connectionmind.serving.keeper import Keeper
-from connectionmind.serving.reads import Json, Routes, titled
+from connectionmind.serving.responses import Json, Routes, titles_of
 from connectionmind.support.folders import PREVIOUS
 
 Text = Annotated[str, Query(max_length=200)]
@@ -23,15 +23,15 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
     def describe() -> Json:
         """What this model can be asked."""
         model = keeper.model
+        stages = [name for name in model.model.tasks if model.report[name].get("learned", True)]
+        stored = model.model.stored
         return {
-            "stages": [
-                name for name in model.model.tasks if model.report[name].get("learned", True)
-            ],
+            "stages": stages,
             "budget": model.model.environment.budget.expansions,
             "relations": model.graph.relations_in_use,
             "filters": model.filters,
             "has_dates": model.graph.clock is not None,
-            "has_previous": bool(model.model.stored and PREVIOUS in model.model.stored.manifest),
+            "has_previous": stored is not None and PREVIOUS in stored.manifest,
         }
 
     @api.on_get("/overview", schemas.OverviewOut)
@@ -54,24 +54,30 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
     @api.on_get("/match", schemas.MatchesOut)
     def match(request: Annotated[schemas.Pattern, Query()]) -> Json:
         """The nodes that a pattern of relations leads to, counted and ranked by their paths."""
-        found = (model := keeper.model).match(**request.model_dump())
-        return found.to_dict() | titled(
-            model, nodes_on(path for each in found.matches for path in each.paths)
-        )
+        model = keeper.model
+        found = model.match(**request.model_dump())
+        names = nodes_on(path for each in found.matches for path in each.paths)
+        return found.to_dict() | {"titles": titles_of(model, names)}
 
     @api.on_get("/replay", schemas.ReplayOut)
-    def replay(request: Annotated[schemas.Walk, Query()]) -> Json:
+    def replay(request: Annotated[schemas.ForReplay, Query()]) -> Json:
         """What a model was offered and read in each round, and then the leading items."""
-        hops = (model := keeper.model).replay(request.user, **request.options())
-        names = {name for hop in hops for each in hop for name in (each.node, each.source) if name}
+        model = keeper.model
+        rounds = model.replay(request.user, **request.options())
+        names: set[str] = set()
+        for decisions in rounds:
+            for decision in decisions:
+                names.update(name for name in (decision.node, decision.source) if name)
+        names.update(*rounds.leading)
         return {
-            "hops": hops,
-            "route": hops.route,
-            "fallback": hops.fallback,
-            "leading": hops.leading,
-            "turns": [turn._asdict() for turn in hops.turns],
-            "is_served": hops.is_served,
-        } | titled(model, names.union(*hops.leading))
+            "hops": rounds,
+            "route": rounds.route,
+            "fallback": rounds.fallback,
+            "leading": rounds.leading,
+            "turns": [turn._asdict() for turn in rounds.turns],
+            "is_served": rounds.is_served,
+            "titles": titles_of(model, names),
+        }
 
     @api.on_get("/search", list[Node])
     def search(
@@ -81,7 +87,10 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
         limit: schemas.K = 20,
         offset: schemas.Offset = 0,
     ) -> list[Node]:
-        """Nodes whose id or title holds the text. The header X-Total-Count says how many there are in all."""
+        """Nodes whose id or title holds the text.
+
+        The header X-Total-Count says how many there are in all.
+        """
         found = keeper.model.search(text, type, limit, offset)
         response.headers["x-total-count"] = str(found.total)
         return found
@@ -100,16 +109,22 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
     @api.on_get("/neighbours", schemas.NeighboursOut)
     def neighbours(node: str, limit: schemas.K = 50, offset: schemas.Offset = 0) -> Json:
         """A node's strongest edges, up to `limit` of each relation."""
-        found, edges = (model := keeper.model).neighbours(node, limit + 1, offset)
-        shown, counts = [], Counter[str]()
+        model = keeper.model
+        # One edge beyond the limit shows whether a relation has more.
+        found, edges = model.neighbours(node, limit + 1, offset)
+        shown = []
+        counts: Counter[str] = Counter()
         for hop in edges:
-            counts[relation := "~" * hop.reversed + hop.relation] += 1
-            shown += [hop] if counts[relation] <= limit else []
+            relation = f"~{hop.relation}" if hop.reversed else hop.relation
+            counts[relation] += 1
+            if counts[relation] <= limit:
+                shown.append(hop)
         return {
             "node": found,
             "edges": [hop.to_dict() for hop in shown],
             "more": [relation for relation, count in counts.items() if count > limit],
             "relations": model.graph.relations_in_use,
-        } | titled(model, nodes_on([shown]))
+            "titles": titles_of(model, nodes_on([shown])),
+        }
 
     return api

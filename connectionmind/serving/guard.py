@@ -13,16 +13,22 @@ from connectionmind.serving.access import END_USER_ENDPOINTS, Role, Tokens
 MAX_BODY_BYTES = 1_000_000
 TOO_LARGE = f"the body may have at most {MAX_BODY_BYTES:,} bytes"
 RESPONSE_HEADERS = {
-    "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "content-security-policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
     "cross-origin-resource-policy": "same-origin",
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
 RAW_HEADERS = MutableHeaders(RESPONSE_HEADERS).raw
+NOT_LOOPBACK = "without a token, the service answers only to localhost or a loopback address"
+NOT_FOR_END_USERS = "the end users' token can only ask for their answers; this needs the operator's"
 
 
 class Guard:
+    """ASGI middleware. It leaves the caller's role in the request's state."""
+
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self.app = app
         self.tokens = tokens
@@ -49,46 +55,47 @@ class Guard:
         role = self.tokens.role_of(headers.get("authorization", ""))
         scope.setdefault("state", {})["role"] = role
         refusal = self._refusal(scope["path"], scope["method"], headers, role)
-        app = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self.app
+        app = self.app
+        if refusal:
+            status, detail = refusal
+            app = JSONResponse({"detail": detail}, status)
         return await app(scope, receive_within_limit, send_with_headers)
 
     def _refusal(
         self, path: str, method: str, headers: Headers, role: Role | None
     ) -> tuple[int, str] | None:
+        """The status and the message, if the request is refused."""
         host = headers.get("host", "")
         # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
         if self.tokens.operator is None and not _names_loopback(host):
-            return (
-                403,
-                "without a token, the service answers only to localhost or a loopback address",
-            )
+            return 403, NOT_LOOPBACK
         if path in ("/", "/health") or path.startswith("/page/"):
             return None  # these hold no data
-        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
-        if site not in (None, "same-origin", "none") or (
-            not site and origin and origin.partition("://")[2] != host
-        ):
+
+        site = headers.get("sec-fetch-site")
+        origin = headers.get("origin")
+        is_other_site = site not in (None, "same-origin", "none")
+        # An older browser sends only the origin.
+        is_other_origin = not site and origin and origin.partition("://")[2] != host
+        if is_other_site or is_other_origin:
             return 403, "requests from other web sites are refused"
+
         if role is None:
             return 401, "send the header Authorization: Bearer TOKEN"
         if role == "end_user" and f"{method} {path}" not in END_USER_ENDPOINTS:
-            return (
-                403,
-                "the end users' token can only ask for their answers; this needs the operator's",
-            )
+            return 403, NOT_FOR_END_USERS
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return 413, TOO_LARGE
-        if (
-            method == "POST"
-            and headers.get("content-type", "").partition(";")[0].strip().lower()
-            != "application/json"
-        ):
-            return 415, "send the header Content-Type: application/json"
+        if method == "POST":
+            media_type = headers.get("content-type", "").partition(";")[0]
+            if media_type.strip().lower() != "application/json":
+                return 415, "send the header Content-Type: application/json"
         return None
 
 
 @lru_cache(16)
 def _names_loopback(host: str) -> bool:
+    """`host` is as in localhost:8000, or [::1]:8000."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:
         return name.lower() == "localhost" or ipaddress.ip_address(name).is_loopback

@@ -10,7 +10,10 @@ from connectionmind.errors import ModelError
 from connectionmind.serving.keeper import Keeper
 
 SECONDS_OF_DOUBT = 60
-"""After a write has failed, unless a later one succeeds. A trial is small, and may pass where that one did not."""
+"""Writes are reported as failing for so long after one has failed, unless a later one succeeds.
+
+A trial write is small, and may pass where a real one did not.
+"""
 
 
 class Health:
@@ -18,23 +21,24 @@ class Health:
         self._keeper = keeper
         stored = keeper.model.model.stored
         self._is_read_only = stored is not None and not os.access(stored.folder, os.W_OK)
-        self._failed = -math.inf
+        self._failed_at = -math.inf
 
     @contextmanager
     def watching_a_write(self) -> Iterator[None]:
         try:
             yield
         except (ModelError, OSError):
-            self._failed = time.monotonic()
+            self._failed_at = time.monotonic()
             raise
-        self._failed = -math.inf
+        self._failed_at = -math.inf
 
     def status(self) -> str:
-        """A folder that could not be written at the start is taken to be meant so."""
+        """A folder that could not be written at the start is taken to be read-only on purpose."""
         if self._is_read_only:
             return "read-only"
         try:
             self._keeper.model.try_writing()
         except ModelError:
             return "writes fail"
-        return "writes fail" if time.monotonic() - self._failed < SECONDS_OF_DOUBT else "ok"
+        failed_lately = time.monotonic() - self._failed_at < SECONDS_OF_DOUBT
+        return "writes fail" if failed_lately else "ok"

@@ -11,7 +11,7 @@ from connectionmind.answers.clicks import GROUPS, ClickThrough
 from connectionmind.answers.results import Answer
 from connectionmind.serving.keeper import Keeper
 
-SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+LATENCY_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 CLICK_GAUGES = {
     "impressions": "Impressions in the log.",
     "clicks": "Those of them that were clicked.",
@@ -24,7 +24,8 @@ CLICK_GAUGES = {
 class Metrics:
     def __init__(self, keeper: Keeper | None) -> None:
         self._keeper = keeper
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         self._answers = Counter(
             "connectionmind_answers", "Answers given.", ["route"], registry=registry
         )
@@ -32,7 +33,7 @@ class Metrics:
             "connectionmind_answer_seconds",
             "Time to answer one user, batches aside.",
             ["route"],
-            buckets=SECONDS,
+            buckets=LATENCY_BUCKETS,
             registry=registry,
         )
         self._fallbacks = Counter(
@@ -57,20 +58,23 @@ class Metrics:
         """Of all the service's processes, which count into files if there are several."""
         counted = self.registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            MultiProcessCollector(counted := CollectorRegistry())
+            counted = CollectorRegistry()
+            MultiProcessCollector(counted)
         return generate_latest(counted) + generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        if self._keeper:
-            model = self._keeper.model
-            yield InfoMetricFamily(
-                "connectionmind_model", "The model being served.", {"version": model.model_version}
-            )
-            yield GaugeMetricFamily(
-                "connectionmind_model_age_seconds", "Since it was trained.", model.model.age
-            )
-            if model.model.stored:
-                yield from _click_metrics(model.click_through())
+        """The metrics that are read from the model when Prometheus asks, and are not counted."""
+        if not self._keeper:
+            return
+        model = self._keeper.model
+        yield InfoMetricFamily(
+            "connectionmind_model", "The model being served.", {"version": model.model_version}
+        )
+        yield GaugeMetricFamily(
+            "connectionmind_model_age_seconds", "Since it was trained.", model.model.age
+        )
+        if model.model.stored:
+            yield from _click_metrics(model.click_through())
 
     def answered(self, answers: Sequence[Answer], seconds: float | None = None) -> None:
         for answer in answers:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body
 
-from connectionmind.serving.reads import Json
+from connectionmind.serving.responses import Json
 from connectionmind.tasks.plans.examples import Context
 from connectionmind.tasks.plans.planner import Planner
 

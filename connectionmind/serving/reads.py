@@ -2,103 +2,79 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
-from pydantic_core import to_json
 
 from connectionmind.answers.explanation import Explanation
-from connectionmind.answers.results import Answer, Itinerary, nodes_on
+from connectionmind.answers.results import Answer, nodes_on
 from connectionmind.recommender import Recommender
 from connectionmind.serving import schemas
 from connectionmind.serving.exports import write_explanation
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
+from connectionmind.serving.responses import (
+    Json,
+    Routes,
+    answer_in_view,
+    as_json,
+    cut_to,
+    in_view,
+    titles_of,
+)
 
-Json = dict[str, Any]
-Result = TypeVar("Result", Answer, Explanation, Itinerary)
+# A request with only these options, for at most so many items, is answered on the event loop.
 QUICK_OPTIONS = {"k", "route", "allow_unknown", "exclude"}
 QUICK_K = 20
+
 AnswerInView = schemas.TimedAnswerOut | schemas.AnswerReasonsOut
 ItineraryInView = schemas.ItineraryOut | schemas.ItineraryReasonsOut
 
 
-class Routes(APIRouter):
-    """Responses leave out the keys that an answer does not have."""
-
-    def on_get(self, path: str, response: Any) -> Callable[..., Any]:
-        return self.get(path, response_model=response, response_model_exclude_unset=True)
-
-    def on_post(self, path: str, response: Any) -> Callable[..., Any]:
-        return self.post(path, response_model=response, response_model_exclude_unset=True)
-
-
-def as_json(content: Json | list[Json]) -> Response:
-    """FastAPI would check an answer against its schema first, which takes as long as making it. Tests do that."""
-    return Response(to_json(content), media_type="application/json")
-
-
-def titled(model: Recommender, names: Iterable[str]) -> Json:
-    return {
-        "titles": {name: title for name in names if (title := model.graph.nodes.title_of(name))}
-    }
-
-
-def in_view(result: Result, view: schemas.View) -> Result:
-    return result if view == "operator" else result.for_end_user()
-
-
-def cut_to(schema: type[BaseModel], result: Result) -> Json:
-    """Only the fields that the schema lists."""
-    return schema.model_validate(result.to_dict()).model_dump(exclude_unset=True)
-
-
-def answer_in_view(answer: Answer, view: schemas.View) -> Json:
-    return (
-        cut_to(schemas.AnswerReasonsOut, answer)
-        if view == "reasons"
-        else in_view(answer, view).to_dict()
-    )
-
-
 def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     api = Routes(tags=["ask"])
+    _add_lists(api, keeper, metrics)
+    _add_plans(api, keeper)
+    _add_explanations(api, keeper)
+    return api
 
+
+def _add_lists(api: Routes, keeper: Keeper, metrics: Metrics) -> None:
     def timed(
         ask: Callable[[Recommender], Answer], request: schemas.Listing, viewing: str | None = None
     ) -> Response:
-        model, started = keeper.model, time.perf_counter()
+        """Ask the model, count the answer in the metrics, and give it in the request's view."""
+        model = keeper.model
+        started = time.perf_counter()
         answer = ask(model)
         seconds = time.perf_counter() - started
         metrics.answered([answer], seconds)
+
         if request.view == "reasons":
             return as_json(cut_to(schemas.AnswerReasonsOut, answer))
         answer = in_view(answer, request.view)
-        viewed = titled(
-            model, [f"item:{viewing}"] if viewing and request.view == "operator" else []
-        )["titles"]
-        return as_json(
-            answer.to_dict()
-            | {"titles": answer.titles | viewed, "milliseconds": round(1000 * seconds, 2)}
-        )
+        content = answer.to_dict()
+        titles = answer.titles
+        if viewing and request.view == "operator":
+            titles = titles | titles_of(model, [f"item:{viewing}"])
+        return as_json(content | {"titles": titles, "milliseconds": round(1000 * seconds, 2)})
 
     @api.on_post("/recommend", AnswerInView)
     async def recommend(request: schemas.ForUser) -> Response:
         """One user's ranked items, with reasons and paths."""
         options = request.options()
-        answer = partial(
-            timed, lambda model: model.recommend(request.user, **options), request, request.viewing
-        )
+
+        def ask(model: Recommender) -> Answer:
+            return model.recommend(request.user, **options)
+
         # Handing a plain answer to a thread would take longer than the answer does.
         is_plain = options.keys() <= QUICK_OPTIONS and request.k <= QUICK_K
         if is_plain and keeper.model.is_instant_for(request.user, request.route):
-            return answer()
-        return await run_in_threadpool(answer)
+            return timed(ask, request, request.viewing)
+        return await run_in_threadpool(timed, ask, request, request.viewing)
 
     @api.on_get("/recommend", AnswerInView)
     async def recommend_by_link(request: Annotated[schemas.ForUserByLink, Query()]) -> Response:
@@ -109,22 +85,26 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
     def recommend_shelves(request: schemas.ForShelves) -> Response:
         """Several lists for one screen, with no item twice."""
         asked = {name: shelf.options() for name, shelf in request.shelves.items()}
-        common: Json = {"allow_unknown": request.allow_unknown, "exclude": request.exclude}
-        shelves = keeper.model.shelves(request.user, asked, request.route, **common)
-        metrics.answered(list(shelves.values()))
-        return as_json(
-            {name: answer_in_view(answer, request.view) for name, answer in shelves.items()}
+        shelves = keeper.model.shelves(
+            request.user,
+            asked,
+            request.route,
+            allow_unknown=request.allow_unknown,
+            exclude=request.exclude,
         )
+        metrics.answered(list(shelves.values()))
+        content = {name: answer_in_view(answer, request.view) for name, answer in shelves.items()}
+        return as_json(content)
 
     @api.on_post("/recommend/history", AnswerInView)
     def recommend_for_history(request: schemas.ForHistory) -> Response:
         """For someone known only by the items that they like. Nothing is stored."""
         options = request.options()
-        return timed(
-            lambda model: model.recommend_for_history(request.history, **options),
-            request,
-            request.viewing,
-        )
+
+        def ask(model: Recommender) -> Answer:
+            return model.recommend_for_history(request.history, **options)
+
+        return timed(ask, request, request.viewing)
 
     @api.on_post("/recommend/batch", list[schemas.AnswerOut | schemas.AnswerReasonsOut])
     def recommend_batch(request: schemas.ForUsers) -> Response:
@@ -148,30 +128,34 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         """The users whose next new item is likeliest to be this one, each with that item alone."""
         return [answer.to_dict() for answer in keeper.model.users_for(item, k)]
 
+
+def _add_plans(api: Routes, keeper: Keeper) -> None:
     @api.on_post("/plan", ItineraryInView)
     def plan(request: schemas.Outing) -> Json:
         """The rest of the user's day, with a venue and its paths for each step."""
-        itinerary = (model := keeper.model).plan(request.user, request.at, request.near)
+        model = keeper.model
+        itinerary = model.plan(request.user, request.at, request.near)
         if request.view == "reasons":
             return cut_to(schemas.ItineraryReasonsOut, itinerary)
         itinerary = in_view(itinerary, request.view)
         names = nodes_on(path for step in itinerary.steps for path in step.venue.paths)
-        names |= (
-            {f"item:{itinerary.here}"} if request.view == "operator" or not request.near else set()
-        )
-        return itinerary.to_dict() | titled(model, names)
+        # An end user could name anyone's private venue as `near`, and must not learn its title.
+        if request.view == "operator" or not request.near:
+            names.add(f"item:{itinerary.here}")
+        return itinerary.to_dict() | {"titles": titles_of(model, names)}
 
     @api.on_get("/plan", ItineraryInView)
     def plan_by_link(request: Annotated[schemas.Outing, Query()]) -> Json:
         """The same, with the request in the query string."""
         return plan(request)
 
+
+def _add_explanations(api: Routes, keeper: Keeper) -> None:
     def explanation_of(request: schemas.Why) -> Explanation:
         explanation = keeper.model.explain(request.user, request.item, **request.options())
         if request.view == "reasons":
-            return Explanation(
-                **cut_to(schemas.ExplanationReasonOut, explanation), route="", standing="", paths=[]
-            )
+            kept = cut_to(schemas.ExplanationReasonOut, explanation)
+            return Explanation(**kept, route="", standing="", paths=[])
         return in_view(explanation, request.view)
 
     @api.on_get("/explain", schemas.ExplanationOut | schemas.ExplanationReasonOut)
@@ -188,9 +172,6 @@ def read_routes(keeper: Keeper, metrics: Metrics) -> APIRouter:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch) / f"why.{request.format}"
             write_explanation(explanation_of(request), path)
-            headers = {"content-disposition": f"attachment; filename={path.name}"}
-            return Response(
-                path.read_bytes(), media_type="application/octet-stream", headers=headers
-            )
-
-    return api
+            content = path.read_bytes()
+        headers = {"content-disposition": f"attachment; filename={path.name}"}
+        return Response(content, media_type="application/octet-stream", headers=headers)

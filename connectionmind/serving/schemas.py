@@ -1,4 +1,7 @@
-"""Requests, with their limits, and responses."""
+"""Requests, with their limits, and responses.
+
+The classes' docstrings and the fields' descriptions are published in /openapi.json.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -21,7 +24,8 @@ MAX_SWITCHED_OFF = 200
 View = Annotated[
     Literal["end_user", "reasons", "operator"],
     Field(
-        description="`end_user` has paths without strangers, `reasons` has no paths, and `operator` has them whole."
+        description="`end_user` has paths without strangers, `reasons` has no paths, "
+        "and `operator` has them whole."
     ),
 ]
 Ids = Annotated[list[Id], Field(max_length=MAX_IDS)]
@@ -38,15 +42,14 @@ Offset = Annotated[int, Field(ge=0, le=10**7)]
 Budget = Annotated[
     int | None, Field(ge=1, le=MOST_EXPANSIONS, description="The lists that the walk may read.")
 ]
-Few = Field(max_length=20)
-Texts = Annotated[list[Id], Few]
-Placed = Annotated[list[Id], Field(max_length=MAX_K)]
+AtMost20 = Field(max_length=20)
+Texts = Annotated[list[Id], AtMost20]
+ItemList = Annotated[list[Id], Field(max_length=MAX_K)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Value = str | int | float | bool
-Where = Annotated[
-    dict[Id, Value | Annotated[list[Value], Field(max_length=MAX_IDS)] | dict[str, float | None]],
-    Few,
-]
+Values = Annotated[list[Value], Field(max_length=MAX_IDS)]
+Range = dict[str, float | None]
+Where = Annotated[dict[Id, Value | Values | Range], AtMost20]
 
 
 class _Request(BaseModel):
@@ -59,17 +62,18 @@ class Listing(_Request):
     exclude: Ids = []
     only: Ids | None = None
     where: Where | Texts = Field([], examples=[{"brand": ["OPI", "Essie"], "price": {"max": 20}}])
-    cap: Annotated[dict[Id, int], Few] | Texts = Field([], examples=[{"brand": 2}])
+    cap: Annotated[dict[Id, int], AtMost20] | Texts = Field([], examples=[{"brand": 2}])
     offset: Annotated[
         int, Field(ge=0, le=MOST_SKIPPED, description="The items that earlier pages have shown.")
     ] = 0
 
     def options(self) -> dict[str, Any]:
-        return self.model_dump(
-            exclude={"view", "user", "users", "history", "item", "format"}, exclude_defaults=True
-        )
+        """The fields that go to the model by keyword, where they differ from their defaults."""
+        others = {"view", "user", "users", "history", "item", "format"}
+        return self.model_dump(exclude=others, exclude_defaults=True)
 
 
+# A query string cannot hold an object, so a GET request takes only the text form of an option.
 class _ByLink(_Request):
     where: Texts = Field([], examples=[["brand=OPI|Essie", "price=..20"]])
     cap: Texts = Field([], examples=[["brand=2"]])
@@ -94,20 +98,20 @@ class _Arranged(Listing, _InContext):
     new_share: Share = Field(
         0, description="The share of the places that go to items which few have tried."
     )
-    pin: Placed | Annotated[dict[Id, int], Field(max_length=MAX_K)] = Field(
+    pin: ItemList | Annotated[dict[Id, int], Field(max_length=MAX_K)] = Field(
         [], description="Items for the first places, or each with its place."
     )
-    boost: Annotated[dict[Id, float], Field(max_length=MAX_K)] | Placed = Field(
+    boost: Annotated[dict[Id, float], Field(max_length=MAX_K)] | ItemList = Field(
         [], examples=[{"film-9": 2}]
     )
 
 
-class Ranking(_Arranged):
+class RoutedListing(_Arranged):
     route: Route = "auto"
     budget: Budget = None
 
 
-class ForUser(Ranking):
+class ForUser(RoutedListing):
     user: Id
     without: Without = []
     allow_unknown: bool = Field(
@@ -116,12 +120,14 @@ class ForUser(Ranking):
 
 
 class ForUserByLink(_ByLink, ForUser):  # type: ignore[misc]
-    pin: Placed = []
-    boost: Placed = Field([], examples=[["film-9=2"]])
+    pin: ItemList = []
+    boost: ItemList = Field([], examples=[["film-9=2"]])
 
 
+# A shelf must have no field that the end users' token may not set, because `check_parameters`
+# looks only at a request's top-level keys.
 class Shelf(_Arranged):
-    """It has nothing that the end users' token may not set, since only the request's own keys are checked for that."""
+    """The options of one list."""
 
     view: None = None  # type: ignore[assignment]
 
@@ -138,11 +144,11 @@ class ForShelves(_Request):
     allow_unknown: bool = False
 
 
-class ForUsers(Ranking):
+class ForUsers(RoutedListing):
     users: Annotated[list[Id], Field(max_length=MAX_BATCH)]
 
 
-class ForHistory(Ranking):
+class ForHistory(RoutedListing):
     history: Ids
 
 
@@ -165,7 +171,7 @@ class Export(Why):
     format: Literal["html", "graphml"] = "html"
 
 
-class Walk(ForUserByLink):
+class ForReplay(ForUserByLink):
     route: Route = "policy"
     view: Literal["operator"] = "operator"
 

@@ -24,19 +24,23 @@ if TYPE_CHECKING:
     from connectionmind.tasks.plans.planner import Planner
 
 SECONDS_TO_FINISH = 5
+"""What open requests get once the service is told to stop."""
+BACKLOG = 1024
 
 
 def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
     """Paths reveal what people did, so only loopback is served without a token."""
     try:
-        family, _, _, _, address = socket.getaddrinfo(
+        found = socket.getaddrinfo(
             host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
-        )[0]
+        )
+        family, _, _, _, address = found[0]
         if tokens.operator is None and not ipaddress.ip_address(address[0]).is_loopback:
             raise OptionError(
-                f"{host!r} is not a loopback address; set CONNECTIONMIND_TOKEN to a secret to serve on it"
+                f"{host!r} is not a loopback address; "
+                "set CONNECTIONMIND_TOKEN to a secret to serve on it"
             )
-        listener = socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
     except (OSError, OverflowError) as error:
         raise OptionError(f"cannot listen on {host} port {port}: {error}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -63,8 +67,8 @@ def run_server(
     from connectionmind.serving.app import create_app
     from connectionmind.serving.keeper import Keeper, warmed
 
-    served: Keeper | Planner
-    served = Keeper(warmed(model)) if isinstance(model := open_model(), Recommender) else model
+    model = open_model()
+    served = Keeper(warmed(model)) if isinstance(model, Recommender) else model
     del model  # or it would stay in memory after another was taken up
     threadpool_limits(1, "blas")  # a walk's products are too small to gain from threads
     log.info("Serving at %s", address_of(listener))
@@ -73,16 +77,19 @@ def run_server(
         log_level="warning",
         access_log=False,  # request lines hold user ids
         timeout_graceful_shutdown=SECONDS_TO_FINISH,
-        workers=workers,  # starts none, but on Windows picks the event loop that can share a socket
+        # This starts no process. On Windows it picks the event loop that can share a socket.
+        workers=workers,
     )
     server = uvicorn.Server(config)
-    end = served.watch(refresh_seconds) if isinstance(served, Keeper) else lambda: None
-    # uvicorn raises the signal again when it has stopped, which by default would end the process before `end`.
+    stop_watching = served.watch(refresh_seconds) if isinstance(served, Keeper) else None
+    # uvicorn raises the signal again when it has stopped. By default that would end the process
+    # at once, and leave a refresh running.
     signal.signal(signal.SIGTERM, lambda *_: None)
     try:
         server.run([listener])
     finally:
-        end()
+        if stop_watching:
+            stop_watching()
 
 
 def run_workers(
@@ -97,13 +104,12 @@ def run_workers(
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         spawn = multiprocessing.get_context("spawn")
-        workers = [
-            spawn.Process(
-                target=_work,
-                args=(open_model, own, tokens, refresh_seconds * (own is listener), count),
-            )
-            for own in _sharing(listener, count)
-        ]
+        workers = []
+        for own_listener in _sharing(listener, count):
+            # Only the first worker starts refreshes.
+            own_refresh_seconds = refresh_seconds if own_listener is listener else 0
+            arguments = (open_model, own_listener, tokens, own_refresh_seconds, count)
+            workers.append(spawn.Process(target=_work, args=arguments))
         asked_to_stop = threading.Event()
 
         def stop(*unused: object) -> None:
@@ -125,15 +131,18 @@ def run_workers(
 
 
 def _sharing(listener: socket.socket, count: int) -> list[socket.socket]:
-    """Linux spreads connections over sockets of one address. On a single socket, one worker takes a whole burst."""
+    """A socket for each worker, of which the first is `listener`.
+
+    Linux spreads connections over several sockets of one address. On a single shared socket, one
+    worker would take a whole burst.
+    """
     if sys.platform != "linux":
         return [listener, *(listener.dup() for _ in range(count - 1))]
-    listener.setsockopt(
-        socket.SOL_SOCKET, socket.SO_REUSEPORT, 1
-    )  # only now, so that a port in use was refused
-    address, family = listener.getsockname(), listener.family
+    # This is set only after binding, so that a port that was in use has been refused.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    address = listener.getsockname()
     others = [
-        socket.create_server(address, family=family, backlog=1024, reuse_port=True)
+        socket.create_server(address, family=listener.family, backlog=BACKLOG, reuse_port=True)
         for _ in range(count - 1)
     ]
     for other in others:
@@ -141,7 +150,15 @@ def _sharing(listener: socket.socket, count: int) -> list[socket.socket]:
     return [listener, *others]
 
 
-def _work(*arguments: object) -> None:
+def _work(
+    open_model: Callable[[], Recommender | Planner],
+    listener: socket.socket,
+    tokens: Tokens,
+    refresh_seconds: float,
+    workers: int,
+) -> None:
+    """The whole life of a worker process."""
+
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
@@ -151,4 +168,4 @@ def _work(*arguments: object) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     threading.Thread(target=end_with_parent, daemon=True).start()
-    run_server(*arguments)  # type: ignore[arg-type]
+    run_server(open_model, listener, tokens, refresh_seconds, workers)

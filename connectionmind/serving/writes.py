@@ -20,11 +20,11 @@ from connectionmind.graphs.changes import (
 from connectionmind.serving.health import Health
 from connectionmind.serving.keeper import Keeper
 from connectionmind.serving.metrics import Metrics
-from connectionmind.serving.reads import Routes
+from connectionmind.serving.responses import Routes
 from connectionmind.serving.schemas import MAX_CHANGES, Stored
 from connectionmind.storage.feedback import Feedback
 
-Several = Body(min_length=1, max_length=MAX_CHANGES)
+BoundedBody = Body(min_length=1, max_length=MAX_CHANGES)
 SkipRemoved = Annotated[
     bool,
     Query(
@@ -34,7 +34,9 @@ SkipRemoved = Annotated[
 
 
 class AnyId(PathConvertor):
-    regex = "(?s:.*)"  # the path convertor's own stops at a line break
+    """Matches any id in a URL. Starlette's own path convertor stops at a line break."""
+
+    regex = "(?s:.*)"
 
 
 register_url_convertor("id", AnyId())
@@ -47,46 +49,50 @@ def write_routes(keeper: Keeper, metrics: Metrics, health: Health) -> APIRouter:
         with health.watching_a_write():
             posted = keeper.model.post(*changes, skip_removed=skip_removed)
         metrics.changes.labels(changes[0].type).inc(posted)
-        stored = Stored(stored=int(posted), duplicates=len(changes) - posted - len(posted.skipped))
+        duplicates = len(changes) - posted - len(posted.skipped)
+        stored = Stored(stored=int(posted), duplicates=duplicates)
         if skip_removed:
             stored.skipped = posted.skipped
         return stored
 
     @api.on_post("/interactions", Stored)
     def add_interactions(
-        interactions: Annotated[list[Interaction], Several], skip_removed: SkipRemoved = False
+        interactions: Annotated[list[Interaction], BoundedBody], skip_removed: SkipRemoved = False
     ) -> Stored:
         """Unknown users and items are created."""
         return store(interactions, skip_removed)
 
     @api.on_post("/friendships", Stored)
     def add_friendships(
-        friendships: Annotated[list[Friendship], Several], skip_removed: SkipRemoved = False
+        friendships: Annotated[list[Friendship], BoundedBody], skip_removed: SkipRemoved = False
     ) -> Stored:
         return store(friendships, skip_removed)
 
     @api.on_post("/users", Stored)
     def add_users(
-        users: Annotated[list[NewUser], Several], skip_removed: SkipRemoved = False
+        users: Annotated[list[NewUser], BoundedBody], skip_removed: SkipRemoved = False
     ) -> Stored:
         return store(users, skip_removed)
 
     @api.on_post("/items", Stored)
     def add_items(
-        items: Annotated[list[NewItem], Several], skip_removed: SkipRemoved = False
+        items: Annotated[list[NewItem], BoundedBody], skip_removed: SkipRemoved = False
     ) -> Stored:
         return store(items, skip_removed)
 
     @api.on_post("/availability", Stored)
     def set_availability(
-        items: Annotated[list[Availability], Several], skip_removed: SkipRemoved = False
+        items: Annotated[list[Availability], BoundedBody], skip_removed: SkipRemoved = False
     ) -> Stored:
         """Switch items off, or on again."""
         return store(items, skip_removed)
 
     @api.on_post("/feedback", Stored)
-    def add_feedback(events: Annotated[list[Feedback], Several]) -> Stored:
-        """Which places of which answers were shown, and which were clicked. They change no answer."""
+    def add_feedback(events: Annotated[list[Feedback], BoundedBody]) -> Stored:
+        """Which places of which answers were shown, and which were clicked.
+
+        They change no answer.
+        """
         with health.watching_a_write():
             stored = keeper.model.post_feedback(*events)
         return Stored(stored=stored, duplicates=len(events) - stored)

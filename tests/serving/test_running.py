@@ -110,7 +110,10 @@ def test_several_workers_refresh_by_themselves_and_end_on_sigterm_despite_a_stal
             assert asked.status_code == 200
         assert 'answers_total{route="student"} 20.0' in client.get("/metrics").text
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as stalled:
-            head = "POST /api/users HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 99"
+            head = (
+                "POST /api/users HTTP/1.1\r\nHost: localhost\r\n"
+                "Content-Type: application/json\r\nContent-Length: 99"
+            )
             stalled.sendall(f"{head}\r\n\r\n[".encode())
             client.get("/health")
             server.send_signal(signal.SIGTERM)
@@ -125,7 +128,8 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
         if name not in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
     }
     code = (
-        "from connectionmind.support.arrays import *; from connectionmind.support.compiled import CACHE_FOLDER; "
+        "from connectionmind.support.arrays import *; "
+        "from connectionmind.support.compiled import CACHE_FOLDER; "
         "print(relabel(np.int32([7, 7]))[0], CACHE_FOLDER)"
     )
     run = subprocess.run(

@@ -1,13 +1,14 @@
-"""What an assistant must know of one graph before it can ask anything, with examples that work on it."""
+"""What an assistant must know of a graph before it can ask, with examples that work on it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from connectionmind.graphs.overview import Link, links, node_counts
 from connectionmind.recommender import Recommender
-from connectionmind.serving.assistant.replies import known, node_entry
+from connectionmind.serving.assistant.replies import node_entry, non_empty
 
 EXAMPLE_NODES = 3
-MEANINGS = {
+END_USER_VIEW = "end_user: only a user whom you name, and their friends, are shown"
+RELATION_MEANINGS = {
     "interacted": "a user likes an item; its weight is the plays, visits or the like",
     "friend": "two users are friends",
     "tagged": "an item has a tag; its weight is how often it was given, which may be once",
@@ -21,82 +22,97 @@ MEANINGS = {
 }
 
 
+class PatternExample(NamedTuple):
+    finds: str
+    start: str
+    pattern: str
+    needs: set[str]
+    """It is shown only for a graph that has these relations."""
+
+
+PATTERN_EXAMPLES = (
+    PatternExample(
+        finds="the items with most users",
+        start="user:*",
+        pattern="interacted",
+        needs={"interacted"},
+    ),
+    PatternExample(
+        finds="with the order weight, the items with most plays or visits",
+        start="user:*",
+        pattern="interacted",
+        needs={"interacted"},
+    ),
+    PatternExample(
+        finds="the users who have 20 items or more",
+        start="item:*",
+        pattern="interacted at least 20",
+        needs={"interacted"},
+    ),
+    PatternExample(
+        finds="the users who like both items",
+        start="item:ID",
+        pattern="interacted and item:OTHER > interacted",
+        needs={"interacted"},
+    ),
+    PatternExample(
+        finds="the items that nobody likes",
+        start="item:*",
+        pattern="not interacted",
+        needs={"interacted"},
+    ),
+    PatternExample(
+        finds="what two friends like, and the user not",
+        start="user:ID",
+        pattern="friend > interacted at least 2 and not interacted",
+        needs={"friend"},
+    ),
+    PatternExample(
+        finds="the user's items that have a tag",
+        start="user:ID",
+        pattern='interacted and tag:"TAG" > tagged',
+        needs={"tagged"},
+    ),
+    PatternExample(
+        finds="the items that the user's friends gave a tag",
+        start="user:ID",
+        pattern='friend > gave_tag="TAG"',
+        needs={"friend", "uses_tag"},
+    ),
+    PatternExample(
+        finds="the categories of the user's items",
+        start="user:ID",
+        pattern="interacted > in_category",
+        needs={"in_category"},
+    ),
+)
+
+
 def schema_of(model: Recommender, is_operator: bool) -> dict[str, Any]:
-    found = links(model.graph)
+    graph_links = links(model.graph)
     types = {}
     for node_type, count in node_counts(model.graph).items():
         examples = model.search("", node_type, EXAMPLE_NODES, end_user=not is_operator)
-        types[node_type] = known(count=count, examples=list(map(node_entry, examples)))
+        types[node_type] = non_empty(count=count, examples=[node_entry(node) for node in examples])
+
+    relations = {link.step for link in graph_links}
+    pattern_examples = [
+        {"finds": example.finds, "start": example.start, "pattern": example.pattern}
+        for example in PATTERN_EXAMPLES
+        if example.needs <= relations
+    ]
     return {
-        "view": "operator"
-        if is_operator
-        else "end_user: only a user whom you name, and their friends, are shown",
+        "view": "operator" if is_operator else END_USER_VIEW,
         "holds": "only the rows that the model was trained on, and those posted since",
         "node_types": types,
-        "relations": list(map(_link_in_words, found)),
-        "meanings": {
-            name: text
-            for name, text in MEANINGS.items()
-            if any(link.step == name for link in found)
-        },
+        "relations": [_link_in_words(link) for link in graph_links],
+        "meanings": {name: text for name, text in RELATION_MEANINGS.items() if name in relations},
         "filters": model.filters,
         "has_dates": model.graph.clock is not None,
-        "pattern_examples": _pattern_examples(found),
+        "pattern_examples": pattern_examples,
     }
 
 
 def _link_in_words(link: Link) -> str:
-    return f"{link.source} -{link.step}-> {link.target}" + (
-        f" ({link.edges} edges)" if link.edges else ""
-    )
-
-
-def _pattern_examples(found: list[Link]) -> list[dict[str, str]]:
-    """Those that the graph has the relations for."""
-    examples = [
-        ("the items with most users", "user:*", "interacted", {"interacted"}),
-        (
-            "with the order weight, the items with most plays or visits",
-            "user:*",
-            "interacted",
-            {"interacted"},
-        ),
-        ("the users who have 20 items or more", "item:*", "interacted at least 20", {"interacted"}),
-        (
-            "the users who like both items",
-            "item:ID",
-            "interacted and item:OTHER > interacted",
-            {"interacted"},
-        ),
-        ("the items that nobody likes", "item:*", "not interacted", {"interacted"}),
-        (
-            "what two friends like, and the user not",
-            "user:ID",
-            "friend > interacted at least 2 and not interacted",
-            {"friend"},
-        ),
-        (
-            "the user's items that have a tag",
-            "user:ID",
-            'interacted and tag:"TAG" > tagged',
-            {"tagged"},
-        ),
-        (
-            "the items that the user's friends gave a tag",
-            "user:ID",
-            'friend > gave_tag="TAG"',
-            {"friend", "uses_tag"},
-        ),
-        (
-            "the categories of the user's items",
-            "user:ID",
-            "interacted > in_category",
-            {"in_category"},
-        ),
-    ]
-    steps = {link.step for link in found}
-    return [
-        {"finds": finds, "start": start, "pattern": pattern}
-        for finds, start, pattern, needs in examples
-        if needs <= steps
-    ]
+    count = f" ({link.edges} edges)" if link.edges else ""
+    return f"{link.source} -{link.step}-> {link.target}{count}"

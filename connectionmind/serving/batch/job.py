@@ -24,6 +24,8 @@ USERS_PER_CHUNK = 128
 
 @dataclass(frozen=True)
 class Job:
+    """What is asked for every user. All but `end_user` are arguments of `recommend_many`."""
+
     k: int = 10
     route: Route = "auto"
     repeats: bool = False
@@ -50,11 +52,15 @@ class Job:
         }
 
     def answers(self, model: Recommender, users: Sequence[str]) -> Iterator[Answer]:
-        """Of those who have not been deleted since the run began. They have no ids, so that two runs give one file."""
+        """The answers of those users who have not been deleted since the run began.
+
+        They have no ids, which are random, so that two runs give the same file.
+        """
         for answer in model.recommend_many(users, **self.options):
-            if not answer.unknown or f"user:{answer.user}" not in model.removed:
-                answer = replace(answer, id=None)
-                yield answer.for_end_user() if self.end_user else answer
+            if answer.unknown and f"user:{answer.user}" in model.removed:
+                continue
+            answer = replace(answer, id=None)
+            yield answer.for_end_user() if self.end_user else answer
 
 
 class Chunk(NamedTuple):
@@ -68,7 +74,10 @@ Scorer = Callable[[Recommender, Job, Mapping[str, Sequence[str]]], Iterator[tupl
 
 
 def chunk_of(answers: Iterable[Answer], name: str) -> Chunk:
-    """One answer at a time: if all were kept, the garbage collector would take a quarter of the time."""
+    """Encodes one answer at a time.
+
+    If all were kept until the end, the garbage collector would take a quarter of the time.
+    """
     named = set()
 
     def noted(answer: Answer) -> Answer:
@@ -86,7 +95,8 @@ def chunk_of(answers: Iterable[Answer], name: str) -> Chunk:
 def in_this_process(
     model: Recommender, job: Job, chunks: Mapping[str, Sequence[str]]
 ) -> Iterator[tuple[str, Chunk]]:
-    return ((name, chunk_of(job.answers(model, users), name)) for name, users in chunks.items())
+    for name, users in chunks.items():
+        yield name, chunk_of(job.answers(model, users), name)
 
 
 def check_output(out: Path) -> None:
@@ -99,67 +109,83 @@ def check_output(out: Path) -> None:
 def write_answers(
     model: Recommender, users: Sequence[str], job: Job, out: Path, scorer: Scorer = in_this_process
 ) -> int:
-    """`out` appears only when it is whole. Returns how many users it holds: none who was deleted meanwhile."""
+    """Write `out`, which appears only when it is whole, and return how many users it holds.
+
+    It names no user who was deleted, and no item that was withdrawn, while the batch ran.
+    """
     check_output(out)
-    waiting = out.with_name(f".{out.name}.chunks")
-    trained, _, posted = model.version.partition("+")
-    folder = waiting / fingerprint(
-        trained,
-        *map(model.options.get, ("policy_share", "backend_model", "wording")),
-        astuple(job),
-        USERS_PER_CHUNK,
-    )
-    for other in set(waiting.glob("*")) - {folder}:
-        shutil.rmtree(other)
+    model_version, _, last_entry = model.version.partition("+")
+    options = [model.options.get(name) for name in ("policy_share", "backend_model", "wording")]
+    work = out.with_name(f".{out.name}.chunks")
+    folder = work / fingerprint(model_version, *options, astuple(job), USERS_PER_CHUNK)
+    for of_another_job in set(work.glob("*")) - {folder}:
+        shutil.rmtree(of_another_job)
     cache = Cache(folder)
-    # Posts add and remove users. A rerun keeps the first run's chunks, and puts newcomers after them.
-    first = cache.json("users", lambda: {"users": list(users), "posted": int(posted)})
-    asked, known = set(users), set(first["users"])
-    listed = first["users"] + [user for user in users if user not in known]
-    starts = range(0, max(len(listed), 1), USERS_PER_CHUNK)
-    chunks = {
-        f"{start}{out.suffix}": [u for u in listed[start : start + USERS_PER_CHUNK] if u in asked]
-        for start in starts
+    first_run = cache.json("users", lambda: {"users": list(users), "posted": int(last_entry)})
+    chunks = _in_chunks(users, first_run["users"], out.suffix)
+
+    # A finished chunk is done again if one of its users has posted since the first run.
+    active = model.users_active_since(first_run["posted"])
+    undone = _undone(folder, chunks, model.removed)
+    undone |= {name: members for name, members in chunks.items() if active.intersection(members)}
+    _score_and_keep(model, job, undone, scorer, cache)
+
+    # Nodes may be removed while chunks are scored, so this repeats until no more have been.
+    checked = Removals()
+    while (removed := model.removed) != checked:
+        _score_and_keep(model, job, _undone(folder, chunks, removed), in_this_process, cache)
+        checked = removed
+
+    whole = f"whole{out.suffix}"
+    cache.keep(whole, partial(join_chunks, [folder / name for name in chunks]))
+    (folder / whole).replace(out)
+    shutil.rmtree(work)
+    return sum(f"user:{user}" not in checked for user in users)
+
+
+def _in_chunks(users: Sequence[str], first_users: list[str], suffix: str) -> dict[str, list[str]]:
+    """The users of each chunk, by the name of its file.
+
+    Posts add and remove users between runs. So that a rerun can use the first run's chunks, each
+    user keeps the place that they had in `first_users`, and newcomers follow.
+    """
+    asked = set(users)
+    known = set(first_users)
+    listed = first_users + [user for user in users if user not in known]
+    chunks = {}
+    for start in range(0, max(len(listed), 1), USERS_PER_CHUNK):
+        members = listed[start : start + USERS_PER_CHUNK]
+        chunks[f"{start}{suffix}"] = [user for user in members if user in asked]
+    return chunks
+
+
+def _undone(
+    folder: Path, chunks: Mapping[str, list[str]], removed: Removals
+) -> dict[str, list[str]]:
+    return {
+        name: members
+        for name, members in chunks.items()
+        if not _is_done(folder / f"{name}.named", members, removed)
     }
 
-    def to_do(removed: Removals) -> dict[str, list[str]]:
-        undone = {}
-        for name, members in chunks.items():
-            record = (
-                json.loads(path.read_text())
-                if (path := folder / f"{name}.named").exists()
-                else None
-            )
-            if (
-                not record
-                or record["users"] != members
-                or (removed and any(node in removed for node in record["named"]))
-            ):
-                undone[name] = members
-        return undone
 
-    def do(undone: Mapping[str, Sequence[str]], by: Scorer) -> None:
-        for name, chunk in track(
-            by(model, job, undone) if undone else (),
-            f"chunks of {USERS_PER_CHUNK} users",
-            len(undone),
-        ):
-            record = json.dumps({"users": chunks[name], "named": chunk.named})
-            cache.keep(name, partial(Path.write_bytes, data=chunk.file))
-            cache.keep(f"{name}.named", partial(Path.write_text, data=record))
+def _is_done(record_file: Path, members: list[str], removed: Removals) -> bool:
+    """Whether the chunk was finished, for just these users, and names nothing that is removed."""
+    if not record_file.exists():
+        return False
+    record = json.loads(record_file.read_text())
+    if not record or record["users"] != members:
+        return False
+    return not removed or not any(node in removed for node in record["named"])
 
-    active = model.users_active_since(first["posted"])
-    do(
-        to_do(model.removed)
-        | {name: members for name, members in chunks.items() if active.intersection(members)},
-        scorer,
-    )
-    checked = Removals()
-    while checked != (removed := model.removed):
-        do(to_do(checked := removed), in_this_process)
-    cache.keep(
-        f"whole{out.suffix}", lambda path: join_chunks([folder / name for name in chunks], path)
-    )
-    (folder / f"whole{out.suffix}").replace(out)
-    shutil.rmtree(waiting)
-    return sum(f"user:{user}" not in checked for user in users)
+
+def _score_and_keep(
+    model: Recommender, job: Job, chunks: Mapping[str, list[str]], scorer: Scorer, cache: Cache
+) -> None:
+    # A scorer may start processes, so it is not called for nothing.
+    scored = scorer(model, job, chunks) if chunks else ()
+    for name, chunk in track(scored, f"chunks of {USERS_PER_CHUNK} users", len(chunks)):
+        record = json.dumps({"users": chunks[name], "named": chunk.named})
+        cache.keep(name, partial(Path.write_bytes, data=chunk.file))
+        # The record marks the chunk as done, so it is written last.
+        cache.keep(f"{name}.named", partial(Path.write_text, data=record))

@@ -1,4 +1,4 @@
-"""Chunks of a batch run on this machine's cores. The processes share the model's mapped graph."""
+"""Chunks of a batch run on several cores. The processes share the model's mapped graph."""
 
 import multiprocessing
 import os
@@ -16,18 +16,21 @@ from connectionmind.errors import ModelError
 from connectionmind.recommender import Recommender
 from connectionmind.serving.batch.job import Chunk, Job, chunk_of
 
-USERS_PER_WORKER, MOST_WORKERS = 2000, 8
+USERS_PER_WORKER = 2000
 """A worker takes about as long to start as this many answers."""
+MOST_WORKERS = 8
 _model: Recommender
+"""In a worker process, the model that it has opened."""
 
 
 def usual_workers(users: int, job: Job) -> int:
-    """Only the student is worth it by default: each worker would load its own copy of any other network."""
+    """Several only for the student, since each would load its own copy of any other network."""
     if job.route != "student" or job.viewing is not None or job.query is not None:
         return 1
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     return max(min(cores, users // USERS_PER_WORKER, MOST_WORKERS), 1)
 
 
@@ -39,32 +42,32 @@ class CoreScorer:
     def __call__(
         self, model: Recommender, job: Job, chunks: Mapping[str, Sequence[str]]
     ) -> Iterator[tuple[str, Chunk]]:
-        assert model.model.stored
-        spawn, opening = (
-            multiprocessing.get_context("spawn"),
-            (model.model.stored.folder, model.options),
+        stored = model.model.stored
+        assert stored
+        version = stored.manifest["parts"]
+        pool = ProcessPoolExecutor(
+            max_workers=self.workers - 1,
+            mp_context=multiprocessing.get_context("spawn"),
+            initializer=_open,
+            initargs=(stored.folder, model.options),
         )
-        pool, waiting = (
-            ProcessPoolExecutor(self.workers - 1, spawn, _open, opening),
-            list(chunks)[::-1],
-        )
+        waiting = list(chunks)[::-1]  # so that `pop` takes them in order
         handed_out: dict[str, Future[Chunk]] = {}
-        parts = model.model.stored.manifest["parts"]
-        limits = threadpool_limits(
-            1, "blas"
-        )  # idle threads spin, and would take the other processes' cores
+        # Idle BLAS threads spin, and would take the other processes' cores.
+        limits = threadpool_limits(1, "blas")
         try:
             while waiting or handed_out:
-                # Two for each worker, so that none idles while this process is busy; near the end, only its share.
-                while len(handed_out) < min(2, len(waiting) // self.workers) * (self.workers - 1):
+                while len(handed_out) < self._most_handed_out(len(waiting)):
                     name = waiting.pop()
-                    handed_out[name] = pool.submit(_score, parts, job, chunks[name], name)
+                    handed_out[name] = pool.submit(_score, version, job, chunks[name], name)
                 if waiting:
                     name = waiting.pop()
                     yield name, chunk_of(job.answers(model, chunks[name]), name)
-                for name in [
+                # This process waits for a worker only once it has nothing left to do itself.
+                to_collect = [
                     name for name, work in handed_out.items() if work.done() or not waiting
-                ]:
+                ]
+                for name in to_collect:
                     yield name, handed_out.pop(name).result()
         except BrokenProcessPool as error:
             raise ModelError(
@@ -73,6 +76,14 @@ class CoreScorer:
         finally:
             limits.restore_original_limits()
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _most_handed_out(self, waiting: int) -> int:
+        """Two chunks for each other worker, so that none idles while this process is busy.
+
+        Near the end, each gets only its share of those that are waiting.
+        """
+        for_each = min(2, waiting // self.workers)
+        return for_each * (self.workers - 1)
 
 
 def _open(folder: Path, options: Mapping[str, Any]) -> None:
@@ -89,7 +100,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _score(parts: str, job: Job, users: Sequence[str], name: str) -> Chunk:
-    if not _model.version.startswith(parts):
+def _score(version: str, job: Job, users: Sequence[str], name: str) -> Chunk:
+    if not _model.version.startswith(version):
         raise ModelError("the model was retrained while the batch ran; run the same command again")
     return chunk_of(job.answers(_model, users), name)

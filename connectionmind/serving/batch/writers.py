@@ -1,38 +1,46 @@
-"""Answers as JSONL (a line for each user), or as CSV, Parquet or a TREC run (a row for each item)."""
+"""Answers as files.
+
+JSONL has a line for each user. CSV, Parquet and a TREC run have a row for each item.
+"""
 
 import io
 import re
 import shutil
-from collections.abc import Iterable, Sequence
-from itertools import starmap
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 import polars as pl
 from pydantic_core import to_json
 
-from connectionmind.answers.results import Answer, Recommendation
+from connectionmind.answers.results import Answer
 from connectionmind.datasets.dataset import without_formulas
 
 SUFFIXES = (".jsonl", ".csv", ".parquet", ".trec")
-COLUMNS = {
-    "user": pl.String, "rank": pl.Int32, "item": pl.String, "title": pl.String, "score": pl.Float64,
-    "route": pl.String, "fallback": pl.String, "reason": pl.String, "paths": pl.String,
-    "model_version": pl.String, "model_trained": pl.String,
-}  # fmt: skip
+TABLE_SCHEMA = {
+    "user": pl.String,
+    "rank": pl.Int32,
+    "item": pl.String,
+    "title": pl.String,
+    "score": pl.Float64,
+    "route": pl.String,
+    "fallback": pl.String,
+    "reason": pl.String,
+    "paths": pl.String,
+    "model_version": pl.String,
+    "model_trained": pl.String,
+}
 
 
 def encoded(answers: Iterable[Answer], suffix: str) -> bytes:
     """A chunk of a file of this kind."""
     if suffix == ".jsonl":
         # In ASCII, because some readers would take a title's U+2028 for the end of a line.
-        return b"".join(
-            [to_json(answer.to_dict(), ensure_ascii=True) + b"\n" for answer in answers]
-        )
-    ranked = ((answer, rank, entry) for answer in answers for rank, entry in enumerate(answer, 1))
+        lines = [to_json(answer.to_dict(), ensure_ascii=True) + b"\n" for answer in answers]
+        return b"".join(lines)
     if suffix == ".trec":
-        return "".join(starmap(_trec_line, ranked)).encode()
-    table = pl.DataFrame(list(starmap(_row, ranked)), schema=COLUMNS, orient="row")
+        return "".join(_trec_lines(answers)).encode()
+    table = pl.DataFrame(list(_rows(answers)), schema=TABLE_SCHEMA, orient="row")
     file = io.BytesIO()
     if suffix == ".csv":
         without_formulas(table).write_csv(file, include_header=False)
@@ -41,29 +49,35 @@ def encoded(answers: Iterable[Answer], suffix: str) -> bytes:
     return file.getvalue()
 
 
-def _row(answer: Answer, rank: int, entry: Recommendation) -> tuple:
-    paths = to_json(entry.to_dict()["paths"], ensure_ascii=True).decode()
-    of_item = entry.item, entry.title, entry.score
-    of_model = answer.model_version, answer.model_trained
-    return (
-        answer.user,
-        rank,
-        *of_item,
-        answer.route,
-        answer.fallback,
-        entry.reason,
-        paths,
-        *of_model,
-    )
+def _rows(answers: Iterable[Answer]) -> Iterator[tuple[object, ...]]:
+    for answer in answers:
+        for rank, entry in enumerate(answer, 1):
+            paths = to_json(entry.to_dict()["paths"], ensure_ascii=True).decode()
+            yield (
+                answer.user,
+                rank,
+                entry.item,
+                entry.title,
+                entry.score,
+                answer.route,
+                answer.fallback,
+                entry.reason,
+                paths,
+                answer.model_version,
+                answer.model_trained,
+            )
 
 
-def _trec_line(answer: Answer, rank: int, entry: Recommendation) -> str:
+def _trec_lines(answers: Iterable[Answer]) -> Iterator[str]:
     """TREC's tools sort by score and break ties by id, so the score is minus the rank."""
-    return f"{_word(answer.user)} Q0 {_word(entry.item)} {rank} {-rank} {answer.model_version}\n"
+    for answer in answers:
+        user = _word(answer.user)
+        for rank, entry in enumerate(answer, 1):
+            yield f"{user} Q0 {_word(entry.item)} {rank} {-rank} {answer.model_version}\n"
 
 
 def _word(own_id: str | None) -> str:
-    """TREC's columns are split at white space."""
+    """TREC's columns are split at white space, so that is percent-encoded."""
     return re.sub(r"[\s%]", lambda match: quote(match[0]), str(own_id))
 
 
@@ -73,7 +87,7 @@ def join_chunks(chunks: Sequence[Path], path: Path) -> None:
         return
     with path.open("wb") as joined:
         if path.suffix == ".csv":
-            joined.write((",".join(COLUMNS) + "\n").encode())
+            joined.write((",".join(TABLE_SCHEMA) + "\n").encode())
         for chunk in chunks:
             with chunk.open("rb") as part:
                 shutil.copyfileobj(part, joined)
