@@ -20,10 +20,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     progress = AboveBars()
     log.addHandler(progress)
     log.setLevel(logging.INFO if commands.is_main_process() else logging.WARNING)
+    run_command = getattr(commands, arguments.command.replace("-", "_"))
     try:
-        getattr(commands, arguments.command.replace("-", "_"))(arguments)
+        run_command(arguments)
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough; without this Python complains again as it exits.
+        # The reader, such as `head`, has had enough. Python flushes the output again as it exits,
+        # which would be a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ConnectionMindError, OSError) as error:
         print(f"connectionmind: {printable(str(error))}", file=sys.stderr)
@@ -36,6 +38,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
         sys.exit(1)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(130)  # 128 + SIGINT, as a shell reports it
     finally:
         log.removeHandler(progress)

@@ -1,13 +1,18 @@
 """`connectionmind bench`: plain recommendations against their peers, or one optional stage."""
 
+from __future__ import annotations
+
 import runpy
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from connectionmind.cli.opening import settings_of
 from connectionmind.cli.reading import open_dataset, read_options
 from connectionmind.errors import OptionError, require_extra
+
+if TYPE_CHECKING:
+    from connectionmind.evaluation.baselines import Baseline
 
 
 def bench_recommendations(arguments: Namespace) -> None:
@@ -18,29 +23,36 @@ def bench_recommendations(arguments: Namespace) -> None:
 
     if bool(arguments.backend) != bool(arguments.backend_model):
         raise OptionError("a chat model takes both --backend URL and --backend-model NAME")
-    own, dataset = dict(map(_own_baseline, arguments.baseline)), open_dataset(arguments)
+    own_baselines = dict(_own_baseline(named) for named in arguments.baseline)
+    dataset = open_dataset(arguments)
     if arguments.test:
-        parts = Split(
-            dataset, read_test(arguments.test, dataset, read_options(arguments)).liked_pairs()
-        )
+        test = read_test(arguments.test, dataset, read_options(arguments))
+        split = Split(dataset, test.liked_pairs())
     else:
-        parts = split_dataset(dataset)
+        split = split_dataset(dataset)
     chat = (arguments.backend, arguments.backend_model) if arguments.backend else None
-    how = {
-        "baselines": own,
-        "rectools": arguments.rectools,
-        "chat": chat,
-        "policy": arguments.policy,
-    }
-    run_benchmark(parts, arguments.out, arguments.settings, arguments.seeds, arguments.skip, **how)
+    run_benchmark(
+        split,
+        arguments.out,
+        arguments.settings,
+        arguments.seeds,
+        arguments.skip,
+        baselines=own_baselines,
+        rectools=arguments.rectools,
+        chat=chat,
+        policy=arguments.policy,
+    )
     print(f"Wrote {arguments.out / 'report.html'} and {arguments.out / 'results.json'}")
 
 
-def _own_baseline(named: str) -> tuple[str, Any]:
+def _own_baseline(named: str) -> tuple[str, Baseline]:
     file, _, name = named.rpartition(":")
-    if not callable(baseline := runpy.run_path(file).get(name) if Path(file).is_file() else None):
+    defined = runpy.run_path(file) if Path(file).is_file() else {}
+    baseline = defined.get(name)
+    if not callable(baseline):
         raise OptionError(
-            f"--baseline {named}: expected a Python file and a function in it, as mine.py:my_baseline"
+            f"--baseline {named}: expected a Python file and a function in it, "
+            "as mine.py:my_baseline"
         )
     return name, baseline
 
@@ -51,7 +63,8 @@ def bench_stage(arguments: Namespace) -> None:
     from connectionmind.evaluation.benchmarks.stage import StageBenchmark, write_results
     from connectionmind.policies.llm.chat import Chat
 
-    settings, judge = settings_of(arguments), arguments.judge and Chat(*arguments.judge)
+    settings = settings_of(arguments)
+    judge = Chat(*arguments.judge) if arguments.judge else None
     if arguments.tools:
         if is_database(arguments.data):
             raise OptionError("with --tools, DATA is a file of examples and no database")
@@ -59,17 +72,13 @@ def bench_stage(arguments: Namespace) -> None:
     elif not arguments.test:
         raise OptionError(f"--task {arguments.task} needs --test FILE")
     else:
-        benchmark = StageBenchmark(
-            open_dataset(arguments),
-            arguments.test,
-            read_options(arguments),
-            arguments.out,
-            settings,
-        )
-        tasks = {
-            "viewing": viewing.run,
-            "query": queries.run,
-            "plans": lambda given: plans.on_check_ins(given, judge),
-        }
-        results = tasks[arguments.task](benchmark)
+        dataset = open_dataset(arguments)
+        options = read_options(arguments)
+        benchmark = StageBenchmark(dataset, arguments.test, options, arguments.out, settings)
+        if arguments.task == "viewing":
+            results = viewing.run(benchmark)
+        elif arguments.task == "query":
+            results = queries.run(benchmark)
+        else:
+            results = plans.on_check_ins(benchmark, judge)
     print(write_results(results, arguments.out / f"{arguments.task}.json"))

@@ -1,4 +1,7 @@
-"""One function for each command. Each imports what it needs, so that none waits for another's libraries."""
+"""One function for each command, which `main` finds by the command's name.
+
+Each imports what it needs, so that none waits for another's libraries.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import os
 from argparse import Namespace
 from dataclasses import fields
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from connectionmind.cli.bench import bench_recommendations, bench_stage
 from connectionmind.cli.check import check_data
@@ -29,6 +32,8 @@ from connectionmind.evaluation import training_summary
 from connectionmind.support.progress import log, track
 
 if TYPE_CHECKING:
+    from connectionmind.answers.results import Answer
+    from connectionmind.recommender import Recommender
     from connectionmind.serving.batch.job import Job
 
 
@@ -51,28 +56,35 @@ def split(arguments: Namespace) -> None:
     from connectionmind.datasets import split_dataset
     from connectionmind.datasets.dataset import write_csv
 
-    train_folder, test_file = arguments.out / "train", arguments.out / "test.csv"
-    if taken := [path for path in (train_folder, test_file) if path.exists()]:
-        raise DataError(f"{taken[0]}: already exists; choose another --out, or remove it")
-    how = {
-        name: getattr(arguments, name)
-        for name in ("test_share", "seed", "protocol", "cutoff", "core")
-    }
-    parts = split_dataset(open_dataset(arguments), **how)
+    train_folder = arguments.out / "train"
+    test_file = arguments.out / "test.csv"
+    for path in (train_folder, test_file):
+        if path.exists():
+            raise DataError(f"{path}: already exists; choose another --out, or remove it")
+    parts = split_dataset(
+        open_dataset(arguments),
+        test_share=arguments.test_share,
+        seed=arguments.seed,
+        protocol=arguments.protocol,
+        cutoff=arguments.cutoff,
+        core=arguments.core,
+    )
     if parts.test.is_empty():
-        cause = (
-            f"from {arguments.cutoff} on" if arguments.cutoff else "the data is too small to split:"
-        )
-        raise DataError(f"{cause} no user has a new item to hold out")
+        if arguments.cutoff:
+            raise DataError(f"from {arguments.cutoff} on no user has a new item to hold out")
+        raise DataError("the data is too small to split: no user has a new item to hold out")
+
     parts.train.write_csv(train_folder)
     write_csv(parts.test, test_file)
-    print(
-        f"{train_folder}: {parts.train.summary()}\n{test_file}: {parts.test.height:,} new pairs of user and item"
-    )
-    if (unscorable := parts.test.join(parts.train.interactions, on="user", how="anti")).height:
+    print(f"{train_folder}: {parts.train.summary()}")
+    print(f"{test_file}: {parts.test.height:,} new pairs of user and item")
+    unscorable = parts.test.join(parts.train.interactions, on="user", how="anti")
+    if unscorable.height:
+        test_users = parts.test["user"].n_unique()
+        unscorable_users = unscorable["user"].n_unique()
         print(
-            f"{unscorable['user'].n_unique():,} of its {parts.test['user'].n_unique():,} users, with "
-            f"{unscorable.height:,} pairs, have no history in train/, and evaluate will leave them out"
+            f"{unscorable_users:,} of its {test_users:,} users, with {unscorable.height:,} pairs, "
+            "have no history in train/, and evaluate will leave them out"
         )
 
 
@@ -87,9 +99,8 @@ def train(arguments: Namespace) -> None:
     from connectionmind.recommender import Recommender
     from connectionmind.storage.versions import check_not_smaller
 
-    if (
-        not arguments.allow_smaller
-    ):  # saving checks too, but only after the minutes that training takes
+    # Saving checks this too, but only after the minutes that training takes.
+    if not arguments.allow_smaller:
         check_not_smaller(arguments.out, dataset, dataset.interactions.height)
 
     # Several processes must all run the same stages, so they never resume.
@@ -118,12 +129,11 @@ def rollback(arguments: Namespace) -> None:
     from connectionmind.storage import versions
 
     manifest = versions.rollback(arguments.model)
-    trained = (
-        f" that was trained at {manifest['trained']}"
-        if "trained" in manifest
-        else " of an earlier release"
-    )
-    print(f"{arguments.model} is again the model{trained}. Another rollback undoes this one.")
+    if "trained" in manifest:
+        which = f"that was trained at {manifest['trained']}"
+    else:
+        which = "of an earlier release"
+    print(f"{arguments.model} is again the model {which}. Another rollback undoes this one.")
 
 
 def backup(arguments: Namespace) -> None:
@@ -145,19 +155,15 @@ def upgrade(arguments: Namespace) -> None:
 
     if migrations.upgrade(arguments.model):
         print(
-            f"Upgraded {arguments.model}. Its earlier parts stay until you delete them and manifest.format-*.json."
+            f"Upgraded {arguments.model}. "
+            "Its earlier parts stay until you delete them and manifest.format-*.json."
         )
     else:
         print(f"{arguments.model} is up to date.")
 
 
 def recommend(arguments: Namespace) -> None:
-    from connectionmind.serving.batch.job import (
-        USERS_PER_CHUNK,
-        check_output,
-        in_this_process,
-        write_answers,
-    )
+    from connectionmind.serving.batch.job import check_output
 
     if arguments.out and arguments.history:
         raise OptionError("--out is for users; print a history's answer with --json")
@@ -171,63 +177,88 @@ def recommend(arguments: Namespace) -> None:
         answer = model.recommend_for_history(arguments.history, **job.options)
         _show(answer.for_end_user() if job.end_user else answer, arguments)
         return
-    users = model.users() if arguments.all else [arguments.user]
+
     if not arguments.all and not arguments.allow_unknown:
-        model.graph.nodes.number(f"user:{arguments.user}")
-    if not arguments.all and not arguments.out:
+        model.graph.nodes.number(f"user:{arguments.user}")  # raises for an unknown user
+    users = model.users() if arguments.all else [arguments.user]
+    if arguments.out:
+        _write_batch(model, users, job, arguments)
+    elif arguments.all:
+        _show_batch(model, users, job, arguments)
+    else:
         answer = model.recommend(arguments.user, allow_unknown=True, **job.options)
         _show(answer.for_end_user() if job.end_user else answer, arguments)
-        return
-    if arguments.out:
-        from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
-        from connectionmind.serving.batch.on_ray import RayScorer
 
-        ray = arguments.ray and RayScorer(
-            arguments.ray, arguments.student_actors, arguments.policy_actors
-        )
-        workers = arguments.workers or usual_workers(len(users), job)
-        scorer = ray or (CoreScorer(workers) if workers > 1 else in_this_process)
-        log.info(
-            "Wrote the answers for %s users to %s",
-            f"{write_answers(model, users, job, arguments.out, scorer):,}",
-            arguments.out,
-        )
-        return
-    for start in track(
-        range(0, len(users), USERS_PER_CHUNK), "chunks of users", len(users) // USERS_PER_CHUNK + 1
-    ):
+
+def _job(arguments: Namespace) -> Job:
+    from connectionmind.serving.batch.job import Job
+
+    return Job(**{field.name: getattr(arguments, field.name) for field in fields(Job)})
+
+
+def _write_batch(model: Recommender, users: list[str], job: Job, arguments: Namespace) -> None:
+    from connectionmind.serving.batch.job import Scorer, in_this_process, write_answers
+    from connectionmind.serving.batch.on_cores import CoreScorer, usual_workers
+    from connectionmind.serving.batch.on_ray import RayScorer
+
+    workers = arguments.workers or usual_workers(len(users), job)
+    scorer: Scorer = in_this_process
+    if arguments.ray:
+        scorer = RayScorer(arguments.ray, arguments.student_actors, arguments.policy_actors)
+    elif workers > 1:
+        scorer = CoreScorer(workers)
+    written = write_answers(model, users, job, arguments.out, scorer)
+    log.info("Wrote the answers for %s users to %s", f"{written:,}", arguments.out)
+
+
+def _show_batch(model: Recommender, users: list[str], job: Job, arguments: Namespace) -> None:
+    from connectionmind.serving.batch.job import USERS_PER_CHUNK
+
+    starts = range(0, len(users), USERS_PER_CHUNK)
+    for start in track(starts, "chunks of users", len(users) // USERS_PER_CHUNK + 1):
         for answer in job.answers(model, users[start : start + USERS_PER_CHUNK]):
             _show(answer, arguments)
 
 
+def _show(answer: Answer, arguments: Namespace) -> None:
+    if arguments.json:
+        print(json.dumps(answer.to_dict()))
+        return
+    # `similar` has neither --paths nor --offset.
+    titles = answer.titles.get if getattr(arguments, "paths", False) else None
+    first_rank = getattr(arguments, "offset", 0) + 1
+    print(answer_text(answer, titles, first_rank))
+
+
 def similar(arguments: Namespace) -> None:
-    _show(
-        open_model(arguments).similar(
-            arguments.item, arguments.k, where=arguments.where, cap=arguments.cap
-        ),
-        arguments,
-    )
+    model = open_model(arguments)
+    answer = model.similar(arguments.item, arguments.k, where=arguments.where, cap=arguments.cap)
+    _show(answer, arguments)
 
 
 def users_for(arguments: Namespace) -> None:
     answers = open_model(arguments).users_for(arguments.item, arguments.k)
-    print(
-        "\n".join(json.dumps(answer.to_dict()) for answer in answers)
-        if arguments.json
-        else audience_text(answers)
-    )
+    if arguments.json:
+        print("\n".join(json.dumps(answer.to_dict()) for answer in answers))
+    else:
+        print(audience_text(answers))
 
 
 def match(arguments: Namespace) -> None:
     model = open_model(arguments)
-    how = {name: getattr(arguments, name) for name in ("end", "as_of", "limit", "offset", "order")}
-    found = model.match(arguments.start, arguments.pattern, **how)
-    titles = model.graph.nodes.title_of
-    print(
-        json.dumps(found.to_dict())
-        if arguments.json
-        else matches_text(found, titles, arguments.offset)
+    found = model.match(
+        arguments.start,
+        arguments.pattern,
+        end=arguments.end,
+        as_of=arguments.as_of,
+        limit=arguments.limit,
+        offset=arguments.offset,
+        order=arguments.order,
     )
+    if arguments.json:
+        print(json.dumps(found.to_dict()))
+    else:
+        print(matches_text(found, model.graph.nodes.title_of, arguments.offset))
 
 
 def post(arguments: Namespace) -> None:
@@ -235,9 +266,8 @@ def post(arguments: Namespace) -> None:
 
     changes = read_changes(arguments.changes)
     posted = open_model(arguments).post(*changes, skip_removed=arguments.skip_removed)
-    print(
-        f"Stored {posted:,} changes; {len(changes) - posted - len(posted.skipped):,} were there already."
-    )
+    duplicates = len(changes) - posted - len(posted.skipped)
+    print(f"Stored {posted:,} changes; {duplicates:,} were there already.")
     if posted.skipped:
         numbers = ", ".join(str(place + 1) for place in posted.skipped)
         print(f"Skipped, for naming a deleted user or a withdrawn item: change number {numbers}.")
@@ -259,68 +289,62 @@ def report(arguments: Namespace) -> None:
 
 def refresh(arguments: Namespace) -> None:
     count = open_model(arguments).refresh()
-    print(
-        f"Folded {count:,} changes into {arguments.model}."
-        if count
-        else f"{arguments.model} is up to date."
-    )
-
-
-def _job(arguments: Namespace) -> Job:
-    from connectionmind.serving.batch.job import Job
-
-    return Job(**{field.name: getattr(arguments, field.name) for field in fields(Job)})
-
-
-def _show(answer: Any, arguments: Namespace) -> None:
-    titles = answer.titles.get if getattr(arguments, "paths", False) else None
-    first_rank = getattr(arguments, "offset", 0) + 1
-    print(
-        json.dumps(answer.to_dict()) if arguments.json else answer_text(answer, titles, first_rank)
-    )
+    if count:
+        print(f"Folded {count:,} changes into {arguments.model}.")
+    else:
+        print(f"{arguments.model} is up to date.")
 
 
 def explain(arguments: Namespace) -> None:
     model = open_model(arguments)
-    how = _job(arguments).options | {
-        "since": arguments.since,
-        "allow_unknown": arguments.allow_unknown,
-    }
-    explanation = model.explain(arguments.user, arguments.item, **how)
-    explanation = explanation.for_end_user() if arguments.end_user else explanation
+    explanation = model.explain(
+        arguments.user,
+        arguments.item,
+        since=arguments.since,
+        allow_unknown=arguments.allow_unknown,
+        **_job(arguments).options,
+    )
+    if arguments.end_user:
+        explanation = explanation.for_end_user()
     if arguments.out:
         from connectionmind.serving.exports import write_explanation
 
         write_explanation(explanation, arguments.out)
         log.info("Wrote %s", arguments.out)
+    elif arguments.json:
+        print(json.dumps(explanation.to_dict()))
     else:
-        print(
-            json.dumps(explanation.to_dict())
-            if arguments.json
-            else explanation_text(explanation, model.graph.nodes.title_of)
-        )
+        print(explanation_text(explanation, model.graph.nodes.title_of))
 
 
 def plan(arguments: Namespace) -> None:
     if arguments.context:
-        from connectionmind.tasks.plans.files import read_context
+        _plan_calls(arguments)
+    else:
+        _plan_day(arguments)
 
-        if arguments.at or arguments.near:
-            raise OptionError(
-                "--at and --near go with --user; a context file holds its own time and place"
-            )
-        context = read_context(arguments.context)
-        planned = open_planner(arguments).plan(context)
-        print(json.dumps(planned._asdict()) if arguments.json else calls_text(planned.calls))
-        return
+
+def _plan_calls(arguments: Namespace) -> None:
+    from connectionmind.tasks.plans.files import read_context
+
+    if arguments.at or arguments.near:
+        raise OptionError(
+            "--at and --near go with --user; a context file holds its own time and place"
+        )
+    context = read_context(arguments.context)
+    planned = open_planner(arguments).plan(context)
+    print(json.dumps(planned._asdict()) if arguments.json else calls_text(planned.calls))
+
+
+def _plan_day(arguments: Namespace) -> None:
     model = open_model(arguments)
     itinerary = model.plan(arguments.user, arguments.at, arguments.near)
-    itinerary = itinerary.for_end_user() if arguments.end_user else itinerary
-    print(
-        json.dumps(itinerary.to_dict())
-        if arguments.json
-        else itinerary_text(itinerary, model.graph.nodes.title_of)
-    )
+    if arguments.end_user:
+        itinerary = itinerary.for_end_user()
+    if arguments.json:
+        print(json.dumps(itinerary.to_dict()))
+    else:
+        print(itinerary_text(itinerary, model.graph.nodes.title_of))
 
 
 def train_planner(arguments: Namespace) -> None:
@@ -329,30 +353,34 @@ def train_planner(arguments: Namespace) -> None:
     from connectionmind.tasks.plans.library import ToolLibrary
 
     check_destination(arguments.out, PLANNER)
-    examples, library, settings = (
-        read_examples(arguments.examples),
-        ToolLibrary.read(arguments.tools),
-        settings_of(arguments),
-    )
+    examples = read_examples(arguments.examples)
+    library = ToolLibrary.read(arguments.tools)
+    settings = settings_of(arguments)
 
+    # A mistake in the arguments is reported before this slow import.
     from connectionmind.tasks.plans.planner import Planner
 
     planner = Planner.train(examples, library, settings=settings.plans, seed=arguments.seed)
     planner.save(arguments.out)
-    print(
-        *training_summary.limits({"plans": planner.report}), f"Saved to {arguments.out}", sep="\n"
-    )
+    for line in training_summary.limits({"plans": planner.report}):
+        print(line)
+    print(f"Saved to {arguments.out}")
 
 
 def evaluate(arguments: Namespace) -> None:
     from connectionmind.evaluation import scoring
 
-    how = {
-        name: getattr(arguments, name)
-        for name in ("route", "k", "repeats", "budget", "diversity", "new_share", "per_user")
-    }
     scores = scoring.evaluate(
-        open_model(arguments), arguments.test, options=read_options(arguments), **how
+        open_model(arguments),
+        arguments.test,
+        route=arguments.route,
+        k=arguments.k,
+        repeats=arguments.repeats,
+        budget=arguments.budget,
+        diversity=arguments.diversity,
+        new_share=arguments.new_share,
+        options=read_options(arguments),
+        per_user=arguments.per_user,
     )
     print(json.dumps(scores, indent=2))
 
@@ -373,9 +401,12 @@ def serve(arguments: Namespace) -> None:
     tokens = Tokens.from_environment()
     with listen(arguments.host, arguments.port, tokens) as listener:
         is_planner = read_manifest(arguments.model, MODEL, PLANNER)["format"] == PLANNER
-        run = partial(run_workers, arguments.workers) if arguments.workers > 1 else run_server
-        opening = partial(open_planner if is_planner else open_model, arguments)
-        run(opening, listener, tokens, 60 * max(arguments.refresh_minutes, 0))
+        open_served = partial(open_planner if is_planner else open_model, arguments)
+        refresh_seconds = 60 * max(arguments.refresh_minutes, 0)
+        if arguments.workers > 1:
+            run_workers(arguments.workers, open_served, listener, tokens, refresh_seconds)
+        else:
+            run_server(open_served, listener, tokens, refresh_seconds)
 
 
 def mcp(arguments: Namespace) -> None:
@@ -396,4 +427,7 @@ def mcp(arguments: Namespace) -> None:
 def bench(arguments: Namespace) -> None:
     if (arguments.tools or arguments.judge) and arguments.task != "plans":
         raise OptionError("--tools and --judge go with --task plans")
-    (bench_stage if arguments.task else bench_recommendations)(arguments)
+    if arguments.task:
+        bench_stage(arguments)
+    else:
+        bench_recommendations(arguments)

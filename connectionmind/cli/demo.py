@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from connectionmind.cli.text import answer_text, explanation_text, report_text
-from connectionmind.datasets import split_dataset
+from connectionmind.datasets import Split, split_dataset
 from connectionmind.datasets.demo import generate_demo
 from connectionmind.evaluation.scoring import evaluate, scorable
 from connectionmind.graphs.changes import NewItem
@@ -28,22 +28,6 @@ PREMIERE = NewItem(
 PREMIERE_QUERY = "starship"
 
 
-def _show_premiere(model: Recommender) -> None:
-    model.post(PREMIERE)
-    print(
-        f"\nNobody has watched {PREMIERE.title}, and it has no tag or category: only its text links it to the graph."
-    )
-    neighbour = model.neighbours(f"item:{PREMIERE.item}")[1][0].target
-    fan = next(
-        hop.target for hop in model.neighbours(neighbour)[1] if hop.relation == "interacted"
-    ).partition(":")[2]
-    titles = model.graph.nodes.title_of
-    print(explanation_text(model.explain(fan, PREMIERE.item, "student"), titles))
-    print(
-        f"\nSearching for {PREMIERE_QUERY!r}:\n{answer_text(model.recommend(fan, k=3, query=PREMIERE_QUERY), titles)}"
-    )
-
-
 def run_demo(out: Path | None, stages: Sequence[str]) -> None:
     if out:
         check_destination(out)
@@ -55,40 +39,64 @@ def run_demo(out: Path | None, stages: Sequence[str]) -> None:
     model = Recommender.train(split.train, settings=DEMO_SETTINGS, stages=stages)
     print(f"\n{report_text(model.report)}")
 
-    graph = model.graph
+    nodes = model.graph.nodes
     by_activity = model.model.activity_ranks.argsort()
-    for user in (by_activity[0], by_activity[len(by_activity) // 2]):
-        print(
-            f"\n{answer_text(model.recommend(graph.nodes.own_id(user), k=3), graph.nodes.title_of)}"
-        )
+    most_active = nodes.own_id(by_activity[0])
+    typical = nodes.own_id(by_activity[len(by_activity) // 2])
+    for user in (most_active, typical):
+        answer = model.recommend(user, k=3)
+        print(f"\n{answer_text(answer, nodes.title_of)}")
 
-    popular = []
-    for user, wanted in scorable(graph, split.test).relevant.items():
-        seen = graph.seen_items(graph.nodes.number(f"user:{user}"))
-        popular.append(
-            ranking_metrics(
-                [graph.nodes.own_id(item) for item in graph.popular if item not in seen], wanted
-            )
-        )
-    results = {
-        "popularity": mean_metrics(popular),
-        "student": evaluate(model, split.test, "student"),
-        "policy": evaluate(model, split.test, "policy"),
-        "routed (default)": evaluate(model, split.test),
-    }
-    print(
-        f"\nOn the last fifth of the generated log, which training never saw:\n  {'':18}NDCG@10  Recall@10"
-    )
-    for name, scores in results.items():
-        print(f"  {name:18}{scores['ndcg@10']:7.4f}{scores['recall@10']:11.4f}")
-    user = graph.nodes.own_id(by_activity[0])
+    _show_scores(model, split)
     if "viewing" in stages:
-        film = graph.nodes.own_id(graph.popular[0])
-        print(
-            f"\nWhile viewing {film}:\n{answer_text(model.recommend(user, k=3, viewing=film), graph.nodes.title_of)}"
-        )
+        _show_viewing(model, most_active)
     if "query" in stages:
         _show_premiere(model)
     if out:
         model.save(out)
         print(f"\nSaved to {out}. Try: connectionmind serve {out}")
+
+
+def _show_scores(model: Recommender, split: Split) -> None:
+    graph = model.graph
+    popularity_scores = []
+    for user, wanted in scorable(graph, split.test).relevant.items():
+        seen = graph.seen_items(graph.nodes.number(f"user:{user}"))
+        ranked = [graph.nodes.own_id(item) for item in graph.popular if item not in seen]
+        popularity_scores.append(ranking_metrics(ranked, wanted))
+    results = {
+        "popularity": mean_metrics(popularity_scores),
+        "student": evaluate(model, split.test, "student"),
+        "policy": evaluate(model, split.test, "policy"),
+        "routed (default)": evaluate(model, split.test),
+    }
+    print("\nOn the last fifth of the generated log, which training never saw:")
+    print(f"  {'':18}NDCG@10  Recall@10")
+    for name, scores in results.items():
+        print(f"  {name:18}{scores['ndcg@10']:7.4f}{scores['recall@10']:11.4f}")
+
+
+def _show_viewing(model: Recommender, user: str) -> None:
+    graph = model.graph
+    film = graph.nodes.own_id(graph.popular[0])
+    answer = model.recommend(user, k=3, viewing=film)
+    print(f"\nWhile viewing {film}:\n{answer_text(answer, graph.nodes.title_of)}")
+
+
+def _show_premiere(model: Recommender) -> None:
+    model.post(PREMIERE)
+    print(
+        f"\nNobody has watched {PREMIERE.title}, and it has no tag or category: "
+        "only its text links it to the graph."
+    )
+    # The answers are for someone who likes the film whose text is closest.
+    _, premiere_edges = model.neighbours(f"item:{PREMIERE.item}")
+    _, closest_edges = model.neighbours(premiere_edges[0].target)
+    liking = next(hop for hop in closest_edges if hop.relation == "interacted")
+    fan = liking.target.partition(":")[2]
+
+    titles = model.graph.nodes.title_of
+    explanation = model.explain(fan, PREMIERE.item, "student")
+    print(explanation_text(explanation, titles))
+    answer = model.recommend(fan, k=3, query=PREMIERE_QUERY)
+    print(f"\nSearching for {PREMIERE_QUERY!r}:\n{answer_text(answer, titles)}")

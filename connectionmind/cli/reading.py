@@ -1,4 +1,7 @@
-"""The options that say how data is read, and the data that they name. Imports nothing heavy until then."""
+"""The options that say how data is read, and the reading itself.
+
+The slow imports wait until the data is read, so that `--help` is instant.
+"""
 
 from __future__ import annotations
 
@@ -10,18 +13,20 @@ if TYPE_CHECKING:
     from connectionmind.datasets import Dataset, ReadOptions
 
 DATA_HELP = (
-    "a folder of tables, one interactions file, an SQLite file, a database's URL, a publisher's folder or zip, "
-    "or delicious, lastfm or foursquare"
+    "your data: a folder of tables, one file of interactions, an SQLite file, a database's URL, "
+    "a public data set's own folder or zip, or delicious or lastfm, which are downloaded"
 )
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    add_reading(parser).add_argument(
+    reading = add_reading(parser)
+    reading.add_argument(
         "--bbox",
         type=bounding_box,
         metavar="S,W,N,E",
-        help="keep the Foursquare venues inside these degrees",
+        help="of Foursquare's data, keep only the venues inside these edges, in degrees: south, "
+        "west, north and east",
     )
 
 
@@ -33,7 +38,8 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         action="append",
         default=[],
         metavar="OURS=YOURS",
-        help="by name or place, as user=account or item=2",
+        help="say which of your columns is one of ours, by its name or its place, as in "
+        "user=account or item=2; may be repeated",
     )
     reading.add_argument(
         "--table",
@@ -41,11 +47,16 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         action="append",
         default=[],
         metavar="OURS=YOURS",
-        help="of a database, as interactions=orders",
+        help="say which table of your database is one of ours, as in interactions=orders; may be "
+        "repeated",
     )
-    reading.add_argument("--time-format", metavar="PATTERN", help="as %%d/%%m/%%Y")
     reading.add_argument(
-        "--order", metavar="COLUMN", help="a column that orders rows of the same time"
+        "--time-format",
+        metavar="PATTERN",
+        help="the strftime pattern of your times, as in %%d/%%m/%%Y",
+    )
+    reading.add_argument(
+        "--order", metavar="COLUMN", help="a column that orders the rows that have the same time"
     )
     reading.add_argument(
         "--split",
@@ -54,7 +65,8 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         default=[],
         dest="lists",
         metavar="COLUMN=MARK",
-        help="cells that are lists, as cast=, or history=space; no mark says that they are not",
+        help="split this column's cells into lists at a mark, as in cast=, or history=space; "
+        "with no mark, keep them whole; may be repeated",
     )
     reading.add_argument(
         "--kind",
@@ -62,30 +74,48 @@ def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         action="append",
         default=[],
         metavar="KIND=STRENGTH",
-        help="as view=0.2, skip=0, hide=-1 or shown=neutral",
+        help="say what a kind of interaction means: view=0.2 is a weak liking, skip=0 is merely "
+        "seen, hide=-1 is a dislike, and shown=neutral is left out; may be repeated",
     )
     reading.add_argument(
         "--trait",
         action="append",
         default=[],
         metavar="COLUMN",
-        help="a column of users that may steer answers",
+        help="let this column of the users table steer answers and be named in reasons; may be "
+        "repeated",
     )
     reading.add_argument(
-        "--min-rating", type=float, metavar="N", help="the lowest rating that is a liking"
+        "--min-rating",
+        type=float,
+        metavar="N",
+        help="the lowest rating that is a liking (default: the middle of the training data's "
+        "scale)",
     )
     reading.add_argument(
         "--unrated",
         type=ratings,
         metavar="N,N",
-        help='the ratings that mean "not rated", as 0 or 0,99, or none',
-    )
-    reading.add_argument("--encoding", metavar="NAME", help="of text files, as gbk or cp1251")
-    reading.add_argument(
-        "--separator", type=character, metavar="CHARACTER", help="of text files, as ';' or tab"
+        help='the ratings that mean "not rated", as in 0 or 0,99, or none (default: told from '
+        "the ratings)",
     )
     reading.add_argument(
-        "--quoting", metavar="STYLE", help="of text files: doubled, backslash or none"
+        "--encoding",
+        metavar="NAME",
+        help="the encoding of text files that are not UTF-8, UTF-16 or Windows-1252, as in gbk",
+    )
+    reading.add_argument(
+        "--separator",
+        type=character,
+        metavar="CHARACTER",
+        help="the character between the cells of text files, as in ';' or tab (default: told "
+        "from each file)",
+    )
+    reading.add_argument(
+        "--quoting",
+        metavar="STYLE",
+        help="how text files write a quotation mark within quotes: doubled or backslash, or none "
+        "if nothing is quoted (default: told from each file)",
     )
     return reading
 
@@ -118,6 +148,7 @@ def open_dataset(arguments: Namespace) -> Dataset:
     return read_dataset(arguments.data, read_options(arguments, arguments.bbox))
 
 
+# argparse puts the names of these into its messages, as in "invalid pair value".
 def pair(text: str) -> tuple[str, str]:
     name, value = text.split("=", 1)
     return name, value

@@ -1,17 +1,26 @@
 """Answers as text for a terminal."""
 
+from __future__ import annotations
+
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from connectionmind.answers.explanation import UNUSED, Explanation
-from connectionmind.answers.results import Answer, Hop, Itinerary
+from connectionmind.answers.results import Answer, Hop, Itinerary, Recommendation
 from connectionmind.evaluation import training_summary
 from connectionmind.support.plurals import counted
 
+if TYPE_CHECKING:
+    from connectionmind.answers.clicks import ClickThrough, Gain
+    from connectionmind.answers.matches import Matches
+    from connectionmind.storage.erasure import Receipt
+
 Titles = Callable[[str], str | None]
 """A node's title, by its name."""
-SOURCES = {
+HopTree = dict[Hop, "HopTree"]
+"""The hops from one node, each with the hops that follow it."""
+ROUTES_IN_WORDS = {
     "trending": "trending items",
     "similar": "similar items",
     "related": "items like the viewed one",
@@ -28,114 +37,122 @@ def printable(text: str) -> str:
 
 def answer_text(answer: Answer, titles: Titles | None = None, first_rank: int = 1) -> str:
     """With `titles`, each item's paths are drawn too."""
-    route = f"{answer.route}, because {answer.fallback}" if answer.fallback else answer.route
-    route += (
-        f"; {answer.bad_actions} of its {answer.actions} actions fell to the student"
-        if answer.bad_actions
-        else ""
-    )
-    route += " ranker" if route in ("viewing", "query") else ""
-    source = SOURCES.get(route, f"answered by the {route}")
-    lines = [
-        f"For user {answer.user} ({source}):"
-        if answer.user is not None
-        else f"{source.capitalize()}:"
-    ]
-    lines += [f"Not known: {', '.join(answer.unknown)}"] if answer.unknown else []
-    lines += [answer.note] if answer.note else []
+    lines = [_answer_heading(answer)]
+    if answer.unknown:
+        lines.append(f"Not known: {', '.join(answer.unknown)}")
+    if answer.note:
+        lines.append(answer.note)
+    follows_a_match = False
     for rank, entry in enumerate(answer.items, first_rank):
-        if entry.matches is False and rank > first_rank and answer[rank - first_rank - 1].matches:
+        if follows_a_match and entry.matches is False:
             lines.append("Nothing else matches. Suggestions:")
-        details = "".join(
-            f", {each}"
-            for each in (entry.category, entry.km is not None and f"{entry.km:g} km")
-            if each
-        )
-        lines += [f"{rank:3}. {_named(entry.item, entry.title)}{details}", f"     {entry.reason}."]
-        lines += [f"     {line}" for line in path_tree(entry.paths, titles)] if titles else []
-    return _joined(lines if answer.items else [*lines, "  Nothing is left to recommend."])
+        follows_a_match = bool(entry.matches)
+        lines.append(f"{rank:3}. {_item_line(entry)}")
+        lines.append(f"     {entry.reason}.")
+        if titles:
+            lines += _indented(path_tree(entry.paths, titles))
+    if not answer.items:
+        lines.append("  Nothing is left to recommend.")
+    return _joined(lines)
+
+
+def _answer_heading(answer: Answer) -> str:
+    route = answer.route
+    if answer.fallback:
+        route += f", because {answer.fallback}"
+    if answer.bad_actions:
+        route += f"; {answer.bad_actions} of its {answer.actions} actions fell to the student"
+    if route in ("viewing", "query"):
+        route += " ranker"
+    source = ROUTES_IN_WORDS.get(route, f"answered by the {route}")
+    if answer.user is None:
+        return f"{source.capitalize()}:"
+    return f"For user {answer.user} ({source}):"
+
+
+def _item_line(entry: Recommendation) -> str:
+    parts = [_named(entry.item, entry.title)]
+    if entry.category:
+        parts.append(entry.category)
+    if entry.km is not None:
+        parts.append(f"{entry.km:g} km")
+    return ", ".join(parts)
 
 
 def audience_text(answers: Sequence[Answer]) -> str:
-    lines = [
-        f"{rank:3}. user {each.user}, {each[0].score:.2%}, would be told: {each[0].reason}."
-        for rank, each in enumerate(answers, 1)
-    ]
-    return (
-        _joined(lines)
-        or "Nobody would be offered it: it is switched off, or nothing links it to anybody who lacks it."
-    )
-
-
-def matches_text(found: Any, titles: Titles, offset: int = 0) -> str:
-    at_least = "" if found.is_complete else "at least "
-    lines = [
-        f"Found {at_least}{found.nodes:,} nodes on {at_least}{found.paths:,} paths; {len(found.matches)} are shown."
-    ]
-    lines += [found.note] if found.note else []
-    for rank, match in enumerate(found.matches, offset + 1):
-        weight = (
-            f", with a weight of {match.weight:,.10g}"
-            if match.weight not in (None, match.count)
-            else ""
+    if not answers:
+        return (
+            "Nobody would be offered it: it is switched off, "
+            "or nothing links it to anybody who lacks it."
         )
+    lines = []
+    for rank, answer in enumerate(answers, 1):
+        entry = answer[0]
         lines.append(
-            f"{rank:3}. {_named(match.node.name, match.node.title)}, on {counted(match.count, 'path')}{weight}"
+            f"{rank:3}. user {answer.user}, {entry.score:.2%}, would be told: {entry.reason}."
         )
-        lines += [f"     {line}" for line in path_tree(match.paths, titles)]
+    return _joined(lines)
+
+
+def matches_text(found: Matches, titles: Titles, offset: int = 0) -> str:
+    at_least = "" if found.is_complete else "at least "
+    counts = f"{at_least}{found.nodes:,} nodes on {at_least}{found.paths:,} paths"
+    lines = [f"Found {counts}; {len(found.matches)} are shown."]
+    if found.note:
+        lines.append(found.note)
+    for rank, match in enumerate(found.matches, offset + 1):
+        node = _named(match.node.name, match.node.title)
+        line = f"{rank:3}. {node}, on {counted(match.count, 'path')}"
+        if match.weight not in (None, match.count):
+            line += f", with a weight of {match.weight:,.10g}"
+        lines.append(line)
+        lines += _indented(path_tree(match.paths, titles))
     return _joined(lines)
 
 
 def explanation_text(explanation: Explanation, titles: Titles) -> str:
-    asked = f"({explanation.route}; {explanation.request_in_words})"
-    lines = [
-        f"{_named(explanation.item, explanation.title)}, for user {explanation.user} {asked}:",
-        explanation.verdict,
-    ]
-    lines += filter(
-        None, [explanation.standing.removeprefix(explanation.verdict).strip(), explanation.change]
-    )
+    item = _named(explanation.item, explanation.title)
+    asked = f"{explanation.route}; {explanation.request_in_words}"
+    lines = [f"{item}, for user {explanation.user} ({asked}):", explanation.verdict]
+    after_verdict = explanation.standing.removeprefix(explanation.verdict).strip()
+    if after_verdict:
+        lines.append(after_verdict)
+    if explanation.change:
+        lines.append(explanation.change)
     if explanation.fallback:
         lines.append(f"The student answered, because {explanation.fallback}.")
     if explanation.is_listed or explanation.paths:
         lines += [f"{explanation.reason}.", *path_tree(explanation.paths, titles)]
-    if (
-        explanation.earlier
-        and explanation.earlier.paths
-        and explanation.earlier.rank != explanation.rank
-    ):
-        lines += ["Its paths then:", *path_tree(explanation.earlier.paths, titles)]
+    earlier = explanation.earlier
+    if earlier and earlier.paths and earlier.rank != explanation.rank:
+        lines += ["Its paths then:", *path_tree(earlier.paths, titles)]
     if explanation.unused_paths:
         lines += [UNUSED, *path_tree(explanation.unused_paths, titles)]
     return _joined(lines)
 
 
 def itinerary_text(itinerary: Itinerary, titles: Titles) -> str:
-    lines = [
-        f"For user {itinerary.user} at {itinerary.at}, from {_named(itinerary.here, titles(f'item:{itinerary.here}'))}:"
-    ]
+    here = _named(itinerary.here, titles(f"item:{itinerary.here}"))
+    lines = [f"For user {itinerary.user} at {itinerary.at}, from {here}:"]
     for number, step in enumerate(itinerary.steps, 1):
         venue = _named(step.venue.item, step.venue.title)
         origin = "the start" if step.origin == "here" else "the last stop"
-        lines += [
-            f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {step.km:g} km from {origin}"
-        ]
-        lines += [f"     {step.venue.reason}."]
+        distance = f"{step.km:g} km from {origin}"
+        lines.append(f"{number:3}. {step.time.capitalize()}, {step.category}: {venue}, {distance}")
+        lines.append(f"     {step.venue.reason}.")
     if not itinerary.steps:
-        lines += ["No venue suits this hour."]
-    return _joined(
-        lines
-        + ([f"The model's own plan was mended ({itinerary.repair})."] if itinerary.repair else [])
-    )
+        lines.append("No venue suits this hour.")
+    if itinerary.repair:
+        lines.append(f"The model's own plan was mended ({itinerary.repair}).")
+    return _joined(lines)
 
 
 def calls_text(calls: Sequence[dict[str, str]]) -> str:
-    return _joined(
-        [
-            f"{number:3}. {', '.join(f'{k}: {v}' for k, v in call.items())}"
-            for number, call in enumerate(calls, 1)
-        ]
-    )
+    lines = []
+    for number, call in enumerate(calls, 1):
+        arguments = ", ".join(f"{name}: {value}" for name, value in call.items())
+        lines.append(f"{number:3}. {arguments}")
+    return _joined(lines)
 
 
 def paths_text(paths: Sequence[Sequence[Hop]], titles: Titles) -> str:
@@ -144,68 +161,71 @@ def paths_text(paths: Sequence[Sequence[Hop]], titles: Titles) -> str:
 
 def path_tree(paths: Sequence[Sequence[Hop]], titles: Titles) -> list[str]:
     """What paths from one node share is drawn once."""
-    trees: dict[str, dict[Hop, Any]] = {}
+    trees: dict[str, HopTree] = {}
     for path in paths:
         branch = trees.setdefault(path[0].source, {})
         for hop in path:
             branch = branch.setdefault(hop, {})
 
-    def draw(branch: dict[Hop, Any], indent: str) -> list[str]:
-        lines = []
-        for number, (hop, onward) in enumerate(branch.items(), 1):
-            corner, rail = ("└─", "   ") if number == len(branch) else ("├─", "│  ")
-            relation = hop.relation + ", reversed" * hop.reversed
-            day = f" ({hop.time[:10]})" if hop.time else ""
-            lines.append(
-                f"{indent}{corner} {relation}{day} → {_named(hop.target, titles(hop.target))}"
-            )
-            lines += draw(onward, indent + rail)
-        return lines
-
-    return [
-        line
-        for root, tree in trees.items()
-        for line in (_named(root, titles(root)), *draw(tree, ""))
-    ]
+    lines = []
+    for root, tree in trees.items():
+        lines.append(_named(root, titles(root)))
+        lines += _branches(tree, titles, indent="")
+    return lines
 
 
-def clicks_text(found: Any) -> str:
-    if not found.rates:
+def _branches(tree: HopTree, titles: Titles, indent: str) -> list[str]:
+    lines = []
+    for number, (hop, onward) in enumerate(tree.items(), 1):
+        is_last = number == len(tree)
+        corner = "└─" if is_last else "├─"
+        rail = "   " if is_last else "│  "
+        relation = f"{hop.relation}, reversed" if hop.reversed else hop.relation
+        day = f" ({hop.time[:10]})" if hop.time else ""
+        target = _named(hop.target, titles(hop.target))
+        lines.append(f"{indent}{corner} {relation}{day} → {target}")
+        lines += _branches(onward, titles, indent + rail)
+    return lines
+
+
+def clicks_text(clicks: ClickThrough) -> str:
+    if not clicks.rates:
         return "No impression has been posted. Post them with their answers' ids to /api/feedback."
     lines = [
-        f"{'Trained':22}{'Version':20}{'Route':10}{'Arm':9}{'People':>8}{'Shown':>10}{'Clicks':>9}  Click-through (95%)"
+        f"{'Trained':22}{'Version':20}{'Route':10}{'Arm':9}"
+        f"{'People':>8}{'Shown':>10}{'Clicks':>9}  Click-through (95%)"
     ]
-    for (trained, version, route, arm), rate in found.rates.items():
+    for (trained, version, route, arm), rate in clicks.rates.items():
+        group = f"{trained:22}{version:20}{route:10}{arm:9}"
         counts = f"{rate.people:8,}{rate.impressions:10,}{rate.clicks:9,}"
-        lines.append(
-            f"{trained:22}{version:20}{route:10}{arm:9}{counts}  {rate.rate:.2%} ({rate.low:.2%} to {rate.high:.2%})"
-        )
-    for gain in found.gains:
-        verdict = (
-            "The policy is better"
-            if gain.low > 0
-            else "The student is better"
-            if gain.high < 0
-            else "No clear difference"
-        )
-        points = "{:+.2f} points ({:+.2f} to {:+.2f})".format(
-            *(100 * each for each in (gain.difference, gain.low, gain.high))
-        )
-        lines.append(
-            f"{verdict} for heavy users under the model of {gain.model_trained}: "
-            f"{gain.heavy.rate:.2%} against the control's {gain.control.rate:.2%}, {points}."
-        )
+        lines.append(f"{group}{counts}  {rate.rate:.2%} ({rate.low:.2%} to {rate.high:.2%})")
+    lines += [_gain_line(gain) for gain in clicks.gains]
     return "\n".join(lines)
 
 
-def receipt_text(receipt: Any) -> str:
+def _gain_line(gain: Gain) -> str:
+    if gain.low > 0:
+        verdict = "The policy is better"
+    elif gain.high < 0:
+        verdict = "The student is better"
+    else:
+        verdict = "No clear difference"
+    interval = f"{100 * gain.low:+.2f} to {100 * gain.high:+.2f}"
+    return (
+        f"{verdict} for heavy users under the model of {gain.model_trained}: "
+        f"{gain.heavy.rate:.2%} against the control's {gain.control.rate:.2%}, "
+        f"{100 * gain.difference:+.2f} points ({interval})."
+    )
+
+
+def receipt_text(receipt: Receipt) -> str:
     lines = [f"User {receipt.user} is erased from {receipt.folder}. Checked at {receipt.time}:"]
     lines += [f"  {file}: {finding}" for file, finding in receipt.checked.items()]
     if receipt.not_checked:
-        lines.append(
-            f"Not checked, since they are no part of the model: {', '.join(receipt.not_checked)}"
-        )
-    return _joined([*lines, "Backups, exports and batch files elsewhere are not touched."])
+        others = ", ".join(receipt.not_checked)
+        lines.append(f"Not checked, since they are no part of the model: {others}")
+    lines.append("Backups, exports and batch files elsewhere are not touched.")
+    return _joined(lines)
 
 
 def report_text(report: dict[str, Any]) -> str:
@@ -224,20 +244,22 @@ def routing_text(report: dict[str, Any]) -> list[str]:
         "Heaviest users to the policy   NDCG@10   Their gain, ± its standard error   Time of a walk"
     ]
     for row in report["routing"]:
-        gain = (
-            ""
-            if row["standard_error"] is None
-            else f"{row['their_gain']:+.4f} ± {row['standard_error']:.4f}"
-        )
+        gain = ""
+        if row["standard_error"] is not None:
+            gain = f"{row['their_gain']:+.4f} ± {row['standard_error']:.4f}"
+        share = f"  {row['share']:4.0%}{'':25}"
         chosen = "   chosen" if row["share"] == report["policy_share"] else ""
-        lines.append(
-            f"  {row['share']:4.0%}{'':25}{row['ndcg@10']:<10.4f}{gain:35}{row['time']:.2f} times{chosen}"
-        )
+        lines.append(f"{share}{row['ndcg@10']:<10.4f}{gain:35}{row['time']:.2f} times{chosen}")
     if not report["policy_share"]:
         lines.append(
-            "The policy is not clearly better for the heaviest tenth, so it gets no users unless it is asked for."
+            "The policy is not clearly better for the heaviest tenth, "
+            "so it gets no users unless it is asked for."
         )
     return lines
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"     {line}" for line in lines]
 
 
 def _named(name: str, title: str | None) -> str:
