@@ -116,7 +116,7 @@ def train(arguments: Namespace) -> None:
         predict=arguments.predict,
         stages=arguments.stages,
         drop=arguments.drop,
-        journal_of=arguments.journal_of or arguments.out,
+        journal_of=arguments.journal_of or (arguments.out if arguments.out.exists() else None),
         work=work,
     )
     if is_main_process():
@@ -159,7 +159,7 @@ def upgrade(arguments: Namespace) -> None:
             "Its earlier parts stay until you delete them and manifest.format-*.json."
         )
     else:
-        print(f"{arguments.model} is up to date.")
+        print(f"{arguments.model} opens as it is, and needs no upgrade.")
 
 
 def recommend(arguments: Namespace) -> None:
@@ -427,6 +427,17 @@ def mcp(arguments: Namespace) -> None:
 def bench(arguments: Namespace) -> None:
     if (arguments.tools or arguments.judge) and arguments.task != "plans":
         raise OptionError("--tools and --judge go with --task plans")
+    given = {
+        "--seeds": arguments.seeds != 1,
+        "--policy": arguments.policy != "graph",
+        "--skip": arguments.skip,
+        "--backend": arguments.backend,
+        "--rectools": arguments.rectools,
+        "--baseline": arguments.baseline,
+    }
+    for option, is_given in given.items():
+        if is_given and arguments.task:
+            raise OptionError(f"{option} does not go with --task")
     if arguments.task:
         bench_stage(arguments)
     else:

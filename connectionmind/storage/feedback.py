@@ -83,7 +83,6 @@ class FeedbackLog:
             (each.answer, each.position, each.user and digest_of(each.user), each.type == "click")
             for each in events
         ]
-        self.path.touch()  # SQLite's own choice of permissions does not follow the umask
         with self._database() as database:
             database.execute(CREATE_TABLE)
             stored = database.executemany(UPSERT, rows).rowcount
@@ -131,9 +130,11 @@ class FeedbackLog:
     def _database(self) -> Iterator[sqlite3.Connection]:
         """One transaction."""
         try:
+            if not self.path.exists():
+                self.path.touch()  # SQLite's own choice of permissions does not follow the umask
             with closing(sqlite3.connect(self.path, timeout=30)) as database:
                 database.execute("PRAGMA secure_delete = ON")
                 with database:
                     yield database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise ModelError(f"{self.path}: {error}") from error

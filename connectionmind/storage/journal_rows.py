@@ -17,9 +17,9 @@ from connectionmind.graphs.changes import (
     Entry,
     Friendship,
     Interaction,
+    JournalChange,
     NewItem,
     NewUser,
-    Record,
     is_removal,
     nodes_named,
 )
@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 
 def new_row(change: Change, now: int, strength: float | None) -> Row:
-    record: Record
+    record: JournalChange
     if isinstance(change, DeleteUser):
         record = DeletedUser(digest=digest_of(change.user))  # the id itself is never stored
     else:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from connectionmind.datasets.dataset import Dataset
-from connectionmind.errors import OptionError
+from connectionmind.errors import ModelError, OptionError
 from connectionmind.storage.absorbing import absorb_into_export, keys_absorbed
 from connectionmind.storage.item_details import earlier_of
 from connectionmind.storage.journal import Journal
@@ -38,6 +38,8 @@ def train_after(
         raise OptionError(
             f"{min(wrong)!r} cannot be dropped: it is no optional stage, or was also asked for"
         )
+    if earlier and not earlier.exists():
+        raise ModelError(f"{earlier}: there is no such folder to take the posts from")
     report = stored_report(earlier) if earlier else {}
     entries = Journal(earlier).entries() if earlier else []
     if entries:

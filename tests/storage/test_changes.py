@@ -15,7 +15,7 @@ from connectionmind import (
     WithdrawItem,
 )
 from connectionmind.datasets.meanings import DISLIKE
-from connectionmind.errors import ConflictError, UnknownIdError
+from connectionmind.errors import ConflictError, ModelError, UnknownIdError
 from connectionmind.evaluation.audit import Audit
 from connectionmind.graphs import build_graph
 from connectionmind.graphs.export import to_networkx
@@ -251,3 +251,8 @@ def test_a_journal_that_holds_the_year_1_still_opens(own_model, tmp_path):
     (entry,) = Journal(tmp_path / "model").entries()
     ((hop,), *_) = Recommender.load(tmp_path / "model").paths("user:late", "item:film-9")
     assert entry.given_time is None and not hop.time.startswith("0001")
+
+
+def test_a_mistyped_journal_is_not_taken_for_an_empty_one(split, tmp_path):
+    with pytest.raises(ModelError, match="no such folder"):
+        Recommender.train(split.train, journal_of=tmp_path / "mistyped")

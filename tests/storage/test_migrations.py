@@ -49,7 +49,7 @@ def test_format_1_is_upgraded_by_its_command_and_keeps_its_old_parts(stored, cli
     )
     status, out, progress = cli("upgrade", folder)
     assert status == 0 and "Upgraded" in out and "Label fold 1" in progress
-    assert "up to date" in cli("upgrade", folder)[1]
+    assert "needs no upgrade" in cli("upgrade", folder)[1]
     model = Recommender.load(folder)
     assert_whole(model, old_parts, entries)
     assert (
