@@ -8,6 +8,8 @@ theme:
 validation:
   omitted_files: warn
   anchors: warn
+extra_css:
+  - tables.css
 hooks:
   - scripts/docs_hooks.py
 markdown_extensions:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from connectionmind.answers.explanation import Explanation
-    from connectionmind.answers.results import Answer, Hop, Itinerary, Recommendation
+    from connectionmind.answers.hops import Hop
+    from connectionmind.answers.results import Answer, Itinerary, Recommendation
     from connectionmind.datasets import Dataset, ReadOptions, read_dataset, split_dataset
     from connectionmind.errors import ConnectionMindError
     from connectionmind.evaluation.scoring import evaluate

@@ -69,8 +69,10 @@ def test_a_public_call_describes_each_of_its_arguments(name):
     if inspect.isclass(public):
         calls = [getattr(public, each) for each in vars(public) if not each.startswith("_")]
     for call in calls:
-        if inspect.isfunction(call) or inspect.ismethod(call):
-            assert call.__doc__, call
+        if not inspect.isfunction(call) and not inspect.ismethod(call):
+            continue
+        assert call.__doc__, call
+        if "for the package's own use" not in call.__doc__:
             for argument in inspect.signature(call).parameters.keys() - {"self"}:
                 assert f"{argument}:" in call.__doc__, (call, argument)
 

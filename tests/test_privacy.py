@@ -126,6 +126,7 @@ def test_a_venue_is_private_if_only_one_or_two_people_keep_going_there(category)
     )
 
 
+@pytest.mark.slow
 def test_a_model_stored_under_an_earlier_rule_gets_this_one(city, tmp_path, monkeypatch):
     def homes_offered(model):
         return {

@@ -167,6 +167,7 @@ def test_mistakes_are_named(model):
             model.recommend("member-1", **arguments)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_files(split, model_folder, tmp_path):
     for seed, same in ((0, True), (1, False)):
         Recommender.train(split.train, settings=QUICK, seed=seed).save(
@@ -177,12 +178,14 @@ def test_the_same_seed_gives_the_same_files(split, model_folder, tmp_path):
         ) == same
 
 
+@pytest.mark.slow
 def test_a_time_limit_cuts_the_stages_short_and_still_gives_a_model(split):
     endless = replace(QUICK, fewest_steps=10**7, grpo_steps=10**7)
     model = Recommender.train(split.train, settings=endless, minutes=0.05)
     assert len(model.recommend("member-1", route="policy").items) == 10
 
 
+@pytest.mark.slow
 def test_a_bare_log_trains_and_a_tiny_one_says_why_not():
     random = np.random.default_rng(0)
     bare = Dataset.from_frames(
@@ -221,6 +224,7 @@ def test_labels_that_the_log_cannot_give_and_unknown_stages_are_refused(split):
         Recommender.train(split.train, stages=["planz"])
 
 
+@pytest.mark.slow
 def test_parts_of_ones_own_are_stored_by_name_and_never_cached(split, tmp_path):
     def is_even(profile, items):
         return items % 2

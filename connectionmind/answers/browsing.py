@@ -12,7 +12,7 @@ import polars as pl
 
 from connectionmind.answers.citing import to_hops
 from connectionmind.answers.drawing import paths_svg
-from connectionmind.answers.results import HOP_COLUMNS, Hop, hop_row, nodes_on
+from connectionmind.answers.hops import HOP_COLUMNS, Hop, hop_row, nodes_on
 from connectionmind.answers.strangers import open_to_all
 from connectionmind.answers.tables import Row, Tabular
 from connectionmind.errors import OptionError

@@ -13,9 +13,10 @@ import numpy as np
 
 from connectionmind.answers.clauses import PATHS_CITED, clauses_of
 from connectionmind.answers.discretion import shareable_paths
+from connectionmind.answers.hops import Hop
 from connectionmind.answers.paths import HOP, MOST_HOPS, Paths
 from connectionmind.answers.reasons import Phrasebook
-from connectionmind.answers.results import Hop, Recommendation, lazy_recommendation
+from connectionmind.answers.results import Recommendation, lazy_recommendation
 from connectionmind.datasets.values import FIRST_DATE
 from connectionmind.exploration import Walk
 from connectionmind.graphs.graph import Graph

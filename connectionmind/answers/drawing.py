@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from connectionmind.answers.results import Hop, Recommendation
+from connectionmind.answers.hops import Hop
 
 # In pixels. A row has a box for each node, and an edge between each two.
 BOX_WIDTH = 150
@@ -19,15 +17,6 @@ LONGEST_LABEL = 22
 LONGEST_RELATION = 16
 COLOURS = {"user": "#3f6fe0", "item": "#1a9474", "tag": "#c06a10", "category": "#9a4fc5"}
 GREY = "#8793a6"
-
-
-def entries_html(heading: str, entries: Iterable[Recommendation], titles: Mapping[str, str]) -> str:
-    items = []
-    for entry in entries:
-        title = escape(entry.title or entry.item)
-        drawing = paths_svg(entry.paths, titles)
-        items.append(f"<li><b>{title}</b><br>{escape(entry.reason)}.<br>{drawing}</li>")
-    return f"<p>{escape(heading)}</p><ol>{''.join(items)}</ol>"
 
 
 def paths_svg(

@@ -9,7 +9,7 @@ from itertools import compress
 from typing import Any, ClassVar
 
 from connectionmind.answers.drawing import paths_svg
-from connectionmind.answers.results import (
+from connectionmind.answers.hops import (
     HOP_COLUMNS,
     Hop,
     as_dicts,

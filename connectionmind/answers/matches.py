@@ -9,7 +9,7 @@ import numpy as np
 
 from connectionmind.answers.browsing import Node, node_at
 from connectionmind.answers.citing import to_hops
-from connectionmind.answers.results import STRANGER, Hop, as_dicts, path_for_end_user
+from connectionmind.answers.hops import STRANGER, Hop, as_dicts, path_for_end_user
 from connectionmind.answers.strangers import are_strangers, sound_paths
 from connectionmind.answers.tables import Row, Tabular
 from connectionmind.datasets.values import read_time

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from connectionmind.answers.explanation import UNUSED, Explanation
-from connectionmind.answers.results import Answer, Hop, Itinerary, Recommendation
+from connectionmind.answers.hops import Hop
+from connectionmind.answers.results import Answer, Itinerary, Recommendation
 from connectionmind.evaluation import training_summary
 from connectionmind.support.plurals import counted
 

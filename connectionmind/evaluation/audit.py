@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from connectionmind.answers.results import Hop
+from connectionmind.answers.hops import Hop
 from connectionmind.datasets.dataset import Dataset
 
 NEXT_WITHIN = 5

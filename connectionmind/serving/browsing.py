@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from connectionmind.answers.browsing import Node, node_at
-from connectionmind.answers.results import as_dicts, nodes_on
+from connectionmind.answers.hops import as_dicts, nodes_on
 from connectionmind.graphs.overview import links, node_counts
 from connectionmind.serving import schemas
 from connectionmind.serving.keeper import Keeper

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from connectionmind.answers.explanation import Explanation
-from connectionmind.answers.results import nodes_on
+from connectionmind.answers.hops import nodes_on
 from connectionmind.errors import OptionError
 
 PAGE = Path(__file__).with_name("page")

@@ -10,7 +10,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from connectionmind.answers.explanation import Explanation
-from connectionmind.answers.results import Answer, nodes_on
+from connectionmind.answers.hops import nodes_on
+from connectionmind.answers.results import Answer
 from connectionmind.recommender import Recommender
 from connectionmind.serving import schemas
 from connectionmind.serving.exports import write_explanation

@@ -156,6 +156,7 @@ def test_a_bad_arrangement_is_refused(model, asked):
         model.recommend(USER, **asked)
 
 
+@pytest.mark.slow
 def test_a_filter_that_cannot_apply_is_never_silent(model, split):
     nothing = model.recommend(USER, where=["category=Westren"])
     assert not nothing.items and nothing.note.startswith(

@@ -22,7 +22,9 @@ SHORT_WITH_LIFTS = SHORT | {"shortlist.weights": np.float32([1, 1, 0, 0, 0, 1])}
 GATES = "item_gate", "list_gate"
 
 
-@pytest.mark.parametrize("which", ["own_model", "own_city_model"])
+@pytest.mark.parametrize(
+    "which", ["own_model", pytest.param("own_city_model", marks=pytest.mark.slow)]
+)
 def test_both_ways_give_the_same_answers(which, request):
     model = request.getfixturevalue(which)
     first, second, third = (entry.item for entry in model.recommend("member-1", 3, "student"))

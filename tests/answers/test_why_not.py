@@ -165,6 +165,7 @@ def test_why_it_fell_since_a_time(own_model):
     assert "cannot be compared" in own_model.explain("late", "film-10", since="2025-12-31").change
 
 
+@pytest.mark.slow
 def test_why_it_fell_since_the_previous_model(own_model, split, tmp_path, cli):
     with pytest.raises(ModelError, match="no previous model"):
         own_model.explain(USER, "film-9", since="previous")

@@ -216,6 +216,7 @@ def test_a_stuck_policy_holds_up_no_student_request(model_folder, serve):
         }
 
 
+@pytest.mark.slow
 def test_an_acknowledged_write_survives_kill_9(own_model, tmp_path):
     command = [sys.executable, "-m", "connectionmind", "serve", tmp_path / "model", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from connectionmind.answers.results import Answer, Hop
+from connectionmind.answers.hops import Hop
+from connectionmind.answers.results import Answer
 from connectionmind.answers.router import Route
 from connectionmind.evaluation.audit import Audit, Link
 from connectionmind.policies import play

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from connectionmind.answers.browsing import Node
-from connectionmind.answers.results import Hop
+from connectionmind.answers.hops import Hop
 
 LONGEST_TITLE = 100
 NOTICE = (

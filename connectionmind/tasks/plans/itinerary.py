@@ -79,9 +79,12 @@ class _Options:
         self.open_by_category = open_venues(day.graph, user)
         self.suitable_categories: set[str] = set()
         self._suitable: dict[tuple[str, str], Array] = {}
-        for category, venues in self.open_by_category.items():
-            for part, moment in self._moments.items():
-                suitable = day.suitable(venues, moment)
+        every_venue = np.concatenate([np.empty(0, int), *self.open_by_category.values()])
+        for part, moment in self._moments.items():
+            is_suitable = np.zeros(len(day.graph.nodes), bool)
+            is_suitable[day.suitable(every_venue, moment)] = True
+            for category, venues in self.open_by_category.items():
+                suitable = venues[is_suitable[venues]]
                 self._suitable[category, part] = suitable
                 if len(suitable):
                     self.suitable_categories.add(category)

@@ -122,7 +122,7 @@ class Index:
 
     def nearest_items(self, vector: Array, count: int) -> tuple[Array, Array]:
         """The closest of the items that have a vector, and their cosines."""
-        cosines = self.vectors @ vector  # [items]
+        cosines = _cosines(self.vectors, vector)  # [items]
         cosines[cosines == 0] = -np.inf  # a missing vector is all zeros
         best = strongest(cosines, count)
         best = best[np.isfinite(cosines[best])]
@@ -135,7 +135,7 @@ class Index:
         own_labels = list(dict.fromkeys(self._labels.get(query, []) + in_graph))
         terms = [Term(query, 1.0, own_labels)]
 
-        cosines = self.term_vectors @ vector  # [terms]
+        cosines = _cosines(self.term_vectors, vector)  # [terms]
         for row in strongest(cosines, CLOSE_TERMS):
             text = self.terms[row]
             if text != query:
@@ -157,3 +157,8 @@ class Index:
     def choices_of(self, user: int) -> dict[str, list[int]]:
         """The items that the user chose for each of their queries."""
         return self._by_user.get(user, {})
+
+
+def _cosines(vectors: Array, vector: Array) -> Array:
+    """vectors @ vector, without BLAS, whose threads then spin while torch's need the cores."""
+    return np.einsum("nd,d->n", vectors, vector)
