@@ -15,16 +15,34 @@ const RELATION_HEADINGS = {
 
 async function searchView(state) {
   const offset = numberIn(state, "from");
-  const { nodes, total, close } = await askSearch({ text: state.search, limit: NODES_LISTED, offset });
+  const { nodes, total, close } = await askSearch({
+    text: state.search,
+    limit: NODES_LISTED,
+    offset,
+  });
   const more = pager(state, "from", NODES_LISTED, offset + NODES_LISTED < total, total);
-  return [html("h1", {}, `Results for “${state.search}”`), html("section", { class: "card" }, nodeList(nodes), didYouMean(close), more)];
+  return [
+    html("h1", {}, `Results for “${state.search}”`),
+    html("section", { class: "card" }, nodeList(nodes), didYouMean(close), more),
+  ];
 }
 
 function nodeList(nodes) {
   if (!nodes.length) return empty("Nothing matches.");
-  return html("ul", { class: "plain" }, nodes.map((node) =>
-    html("li", {}, nodeLink(node.name, { [node.name]: node.title || (typeOf(node.name) === "user" && `User ${idOf(node.name)}`) }),
-      html("small", {}, about(node)))));
+  return html(
+    "ul",
+    { class: "plain" },
+    nodes.map((node) =>
+      html(
+        "li",
+        {},
+        nodeLink(node.name, {
+          [node.name]: node.title || (typeOf(node.name) === "user" && `User ${idOf(node.name)}`),
+        }),
+        html("small", {}, about(node)),
+      ),
+    ),
+  );
 }
 
 function about(node) {
@@ -35,14 +53,28 @@ function about(node) {
 async function nodeView(state) {
   const name = state.node;
   const [model, { node, edges, titles, more }] = await Promise.all([
-    ask("model"), ask("neighbours", { node: name, limit: EDGES_LISTED, offset: numberIn(state, "from") }),
+    ask("model"),
+    ask("neighbours", { node: name, limit: EDGES_LISTED, offset: numberIn(state, "from") }),
   ]);
-  const cards = [...Map.groupBy(edges, (edge) => edge.relation + (edge.reversed ? ", reversed" : ""))].map(([relation, group]) =>
-    card(Object.hasOwn(RELATION_HEADINGS, relation) ? RELATION_HEADINGS[relation] : spoken(relation),
-      html("ul", { class: "plain" }, group.map((edge) => html("li", {}, nodeLink(edge.target, titles), html("small", {}, detailsOf(edge)))))));
+  const cards = [
+    ...Map.groupBy(edges, (edge) => edge.relation + (edge.reversed ? ", reversed" : "")),
+  ].map(([relation, group]) =>
+    card(
+      Object.hasOwn(RELATION_HEADINGS, relation) ? RELATION_HEADINGS[relation] : spoken(relation),
+      html(
+        "ul",
+        { class: "plain" },
+        group.map((edge) =>
+          html("li", {}, nodeLink(edge.target, titles), html("small", {}, detailsOf(edge))),
+        ),
+      ),
+    ),
+  );
   return [
     html("h1", {}, node.title || idOf(name)),
-    note(`${idOf(name)} · ${about(node)}; the strongest ${EDGES_LISTED} of each relation are listed.`),
+    note(
+      `${idOf(name)} · ${about(node)}; the strongest ${EDGES_LISTED} of each relation are listed.`,
+    ),
     pager(state, "from", EDGES_LISTED, more.length > 0) ?? "",
     cards.length ? html("div", { class: "cards" }, cards) : empty("Nothing is linked to it yet."),
     await patternView(name, state, model),
@@ -57,15 +89,27 @@ function errorView(error) {
     });
     const wasWrong = sessionStorage.getItem("token") != null;
     sessionStorage.removeItem("token");
-    return card("This service needs its token",
+    return card(
+      "This service needs its token",
       wasWrong && html("p", { role: "alert" }, "That is not its token."),
-      html("form", { onsubmit }, html("input", { type: "password", "aria-label": "Token" }), html("button", {}, "Continue")));
+      html(
+        "form",
+        { onsubmit },
+        html("input", { type: "password", "aria-label": "Token" }),
+        html("button", {}, "Continue"),
+      ),
+    );
   }
-  return html("section", { class: "card error", role: "alert" },
+  return html(
+    "section",
+    { class: "card error", role: "alert" },
     html("h1", {}, error.status === 404 ? "Not found" : "That did not work"),
     html("p", {}, error.message),
     didYouMean(error.suggestions ?? []),
-    html("button", { onclick: render }, "Try again"), " ", html("a", { href: "#" }, "Back to the start"));
+    html("button", { onclick: render }, "Try again"),
+    " ",
+    html("a", { href: "#" }, "Back to the start"),
+  );
 }
 
 function viewOf(state) {
@@ -89,17 +133,26 @@ async function render() {
   if (number !== latestRender) return;
 
   // Within one subject the keyboard's place, the lists' scrolling and what was typed meanwhile survive the redraw.
-  const subject = JSON.stringify([state.user, state.node, state.search, !state.user && !state.node && !!state.start]);
+  const subject = JSON.stringify([
+    state.user,
+    state.node,
+    state.search,
+    !state.user && !state.node && !!state.start,
+  ]);
   const choice = JSON.stringify([state.item, state.match, state.step]);
   const focused = document.activeElement.id;
   const scrolled = [...view.querySelectorAll(".scrolls")].map((list) => list.scrollTop);
   const typedMeanwhile = fieldsOnScreen().filter((input) => input.value !== before.get(input.id));
   view.replaceChildren(...[content].flat());
   if (subject === shownSubject) {
-    view.querySelectorAll(".scrolls").forEach((list, index) => (list.scrollTop = scrolled[index] ?? 0));
-    for (const { id, value } of typedMeanwhile) if (document.getElementById(id)) document.getElementById(id).value = value;
+    view
+      .querySelectorAll(".scrolls")
+      .forEach((list, index) => (list.scrollTop = scrolled[index] ?? 0));
+    for (const { id, value } of typedMeanwhile)
+      if (document.getElementById(id)) document.getElementById(id).value = value;
     document.getElementById(focused)?.focus({ preventScroll: true });
-    if (choice !== shownChoice && (state.item || state.match || state.step)) showEvidence(view.querySelector(".evidence"));
+    if (choice !== shownChoice && (state.item || state.match || state.step))
+      showEvidence(view.querySelector(".evidence"));
   } else if (shownSubject) {
     view.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -119,7 +172,12 @@ function showEvidence(evidence) {
   evidence.addEventListener("drawn", () => evidence.scrollIntoView(), { once: true });
 }
 
-document.getElementById("search").addEventListener("submit", onSubmit((search) => (location.hash = `#${toQuery({ search })}`)));
-document.getElementById("sign-out").addEventListener("click", () => (sessionStorage.removeItem("token"), render()));
+document.getElementById("search").addEventListener(
+  "submit",
+  onSubmit((search) => (location.hash = `#${toQuery({ search })}`)),
+);
+document
+  .getElementById("sign-out")
+  .addEventListener("click", () => (sessionStorage.removeItem("token"), render()));
 addEventListener("hashchange", render);
 render();

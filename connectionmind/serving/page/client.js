@@ -9,7 +9,9 @@ class ServiceError extends Error {
 }
 
 function toQuery(values) {
-  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const pairs = Object.entries(values).flatMap(([name, value]) =>
+    [value].flat().map((each) => [name, each]),
+  );
   return new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
 }
 
@@ -20,13 +22,21 @@ async function request(endpoint, values) {
   if (WITH_VIEWS.includes(endpoint)) values = { ...values, view: "operator" };
   const token = sessionStorage.getItem("token");
   // A header holds bytes, and the service compares the token's UTF-8.
-  const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
+  const headers = token
+    ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` }
+    : {};
   const response = await fetch(`api/${endpoint}?${toQuery(values)}`, { headers }).catch(() => {
     throw new ServiceError(0, "The server cannot be reached.");
   });
   if (response.ok) return response;
-  const { detail, suggestions } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw new ServiceError(response.status, Array.isArray(detail) ? detail.map((cause) => cause.msg).join("; ") : detail, suggestions);
+  const { detail, suggestions } = await response
+    .json()
+    .catch(() => ({ detail: `The server answered ${response.status}.` }));
+  throw new ServiceError(
+    response.status,
+    Array.isArray(detail) ? detail.map((cause) => cause.msg).join("; ") : detail,
+    suggestions,
+  );
 }
 
 const ask = async (endpoint, values = {}) => (await request(endpoint, values)).json();
@@ -39,10 +49,18 @@ async function askSearch(values) {
 }
 
 // What the service refuses of one part of a view is reported in that part, and the rest stays.
-const askForPart = (endpoint, values) => ask(endpoint, values).catch((error) => {
-  if ([0, 401].includes(error.status)) throw error;
-  return { refusal: html("section", { class: "card", role: "alert" }, note(error.message), didYouMean(error.suggestions)) };
-});
+const askForPart = (endpoint, values) =>
+  ask(endpoint, values).catch((error) => {
+    if ([0, 401].includes(error.status)) throw error;
+    return {
+      refusal: html(
+        "section",
+        { class: "card", role: "alert" },
+        note(error.message),
+        didYouMean(error.suggestions),
+      ),
+    };
+  });
 
 function currentState() {
   const query = new URLSearchParams(location.hash.slice(1));
@@ -50,32 +68,62 @@ function currentState() {
 }
 
 // A field for one key of the state. What is typed in it takes effect together with whichever control is used next.
-const field = (key, value, attributes) => html("input", { id: key, "data-key": key, value, ...attributes });
+const field = (key, value, attributes) =>
+  html("input", { id: key, "data-key": key, value, ...attributes });
 const fieldsOnScreen = () => [...document.querySelectorAll("#view [data-key]")];
 const typed = () =>
-  Object.fromEntries(fieldsOnScreen().filter((input) => input.value !== input.defaultValue).map((input) => [input.dataset.key, input.value.trim()]));
+  Object.fromEntries(
+    fieldsOnScreen()
+      .filter((input) => input.value !== input.defaultValue)
+      .map((input) => [input.dataset.key, input.value.trim()]),
+  );
 
 const linkWith = (changes) => `#${toQuery({ ...currentState(), ...typed(), ...changes })}`;
 const go = (changes) => (location.hash = linkWith(changes));
-const linkToNode = (name) => `#${toQuery(typeOf(name) === "user" ? { user: idOf(name) } : { node: name })}`;
+const linkToNode = (name) =>
+  `#${toQuery(typeOf(name) === "user" ? { user: idOf(name) } : { node: name })}`;
 
 // The state may have moved on since the link was drawn, so its address is worked out again when it is used.
 const link = (changes, attributes, ...children) =>
-  html("a", { ...attributes, href: linkWith(changes), onclick: (event) => (event.currentTarget.href = linkWith(changes)) }, children);
+  html(
+    "a",
+    {
+      ...attributes,
+      href: linkWith(changes),
+      onclick: (event) => (event.currentTarget.href = linkWith(changes)),
+    },
+    children,
+  );
 
 const nodeLink = (name, titles) =>
-  html("a", { href: linkToNode(name), class: `chip ${typeClass(name)}`, title: name }, labelOf(name, titles));
+  html(
+    "a",
+    { href: linkToNode(name), class: `chip ${typeClass(name)}`, title: name },
+    labelOf(name, titles),
+  );
 
 function didYouMean(nodes) {
   // A relation has no type, and no page.
-  const shown = ({ name, title }) => (!name.includes(":") ? name : [nodeLink(name, { [name]: title }), title && ` (${name})`]);
-  return nodes.length > 0 && html("p", { class: "suggestions" }, "Did you mean ", nodes.map((node, place) => [place > 0 && " or ", shown(node)]), "?");
+  const shown = ({ name, title }) =>
+    !name.includes(":") ? name : [nodeLink(name, { [name]: title }), title && ` (${name})`];
+  return (
+    nodes.length > 0 &&
+    html(
+      "p",
+      { class: "suggestions" },
+      "Did you mean ",
+      nodes.map((node, place) => [place > 0 && " or ", shown(node)]),
+      "?",
+    )
+  );
 }
 
 // Submitting it applies what is typed, and these changes.
-const form = (attributes, changes, ...children) => html("form", { ...attributes, onsubmit: onSubmit(() => go(changes)) }, children);
+const form = (attributes, changes, ...children) =>
+  html("form", { ...attributes, onsubmit: onSubmit(() => go(changes)) }, children);
 
-const card = (heading, ...content) => html("section", { class: "card" }, html("h2", {}, heading), content);
+const card = (heading, ...content) =>
+  html("section", { class: "card" }, html("h2", {}, heading), content);
 const note = (...text) => html("p", { class: "note" }, text);
 const empty = (text) => html("p", { class: "empty" }, text);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -86,10 +134,16 @@ function pager(state, key, size, hasMore, total) {
   const skipped = numberIn(state, key);
   if (!skipped && !hasMore) return null;
   const last = total == null ? null : Math.min(skipped + size, total);
-  return html("p", { class: "note pager" },
-    last == null ? `From ${skipped + 1} on` : `${skipped + 1} to ${last} of ${total.toLocaleString("en")}`,
-    skipped > 0 && link({ [key]: Math.max(skipped - size, 0) || null }, { id: `${key}-back` }, "Back"),
-    hasMore && link({ [key]: skipped + size }, { id: `${key}-more` }, "More"));
+  return html(
+    "p",
+    { class: "note pager" },
+    last == null
+      ? `From ${skipped + 1} on`
+      : `${skipped + 1} to ${last} of ${total.toLocaleString("en")}`,
+    skipped > 0 &&
+      link({ [key]: Math.max(skipped - size, 0) || null }, { id: `${key}-back` }, "Back"),
+    hasMore && link({ [key]: skipped + size }, { id: `${key}-more` }, "More"),
+  );
 }
 
 function download(name, blob) {

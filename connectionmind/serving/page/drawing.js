@@ -6,7 +6,11 @@ const LEAST_SCALE = 0.92;
 function mountDrawing(container, items, titles, chosen, linkTo) {
   let drawnNarrow;
   const paths = items.flatMap((entry) =>
-    entry.paths.map((hops, number) => ({ hops, lit: entry.item === chosen, share: entry.path_shares?.[number] })),
+    entry.paths.map((hops, number) => ({
+      hops,
+      lit: entry.item === chosen,
+      share: entry.path_shares?.[number],
+    })),
   );
   const lit = paths.filter((path) => path.lit);
   new ResizeObserver(() => {
@@ -26,16 +30,30 @@ function draw({ width, height, boxes, links }, titles, linkTo) {
   const lit = links.filter((link) => link.lit);
   const drawing = svg(
     "svg",
-    { class: "paths", viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "Evidence paths" },
+    {
+      class: "paths",
+      viewBox: `0 0 ${width} ${height}`,
+      role: "group",
+      "aria-label": "Evidence paths",
+    },
     [...links.filter((link) => !link.lit), ...lit].map((link) =>
-      svg("path", { d: link.curve, class: link.lit ? "edge lit" : "edge", "stroke-width": 1.4 + 6 * (link.share ?? 0.08) }),
+      svg("path", {
+        d: link.curve,
+        class: link.lit ? "edge lit" : "edge",
+        "stroke-width": 1.4 + 6 * (link.share ?? 0.08),
+      }),
     ),
     boxes.map((box) => drawBox(box, titles, linkTo)),
     lit.map(({ hop, label, share }) =>
       svg(
         "text",
         { class: "edge-label", "text-anchor": label.anchor },
-        svg("tspan", { x: label.x, y: label.y - 6, class: "relation" }, followed(hop.relation, hop.reversed), share == null ? "" : ` · ${percent(share)}`),
+        svg(
+          "tspan",
+          { x: label.x, y: label.y - 6, class: "relation" },
+          followed(hop.relation, hop.reversed),
+          share == null ? "" : ` · ${percent(share)}`,
+        ),
         svg("tspan", { x: label.x, y: label.y + 14 }, detailsOf(hop)),
       ),
     ),
@@ -59,7 +77,11 @@ function drawBox({ name, x, y, lit }, titles, linkTo) {
   const left = x - BOX.width / 2;
   return svg(
     linkTo ? "a" : "g",
-    { class: `node ${typeClass(name)}${lit ? " lit" : ""}`, href: linkTo?.(name), tabindex: linkTo && !lit ? -1 : null },
+    {
+      class: `node ${typeClass(name)}${lit ? " lit" : ""}`,
+      href: linkTo?.(name),
+      tabindex: linkTo && !lit ? -1 : null,
+    },
     svg("title", {}, `${typeOf(name)} ${letters.join("")}`),
     svg("rect", { x: left, y: y - BOX.height / 2, ...BOX, rx: typeOf(name) === "user" ? 17 : 6 }),
     svg("text", { x: left + 12, y: y - 4, class: "type" }, typeOf(name)),

@@ -13,8 +13,13 @@ function depthsOf(paths) {
   const depths = new Map();
   const depthOf = (name, later) => {
     if (!depths.has(name)) {
-      const sources = hops.filter((hop) => hop.target === name && !later.includes(hop.source)).map((hop) => hop.source);
-      depths.set(name, Math.max(0, ...sources.map((source) => depthOf(source, [...later, name]) + 1)));
+      const sources = hops
+        .filter((hop) => hop.target === name && !later.includes(hop.source))
+        .map((hop) => hop.source);
+      depths.set(
+        name,
+        Math.max(0, ...sources.map((source) => depthOf(source, [...later, name]) + 1)),
+      );
     }
     return depths.get(name);
   };
@@ -30,11 +35,15 @@ function across(paths) {
   const passed = new Set(lit.flatMap((path) => path.hops.map((hop) => hop.source)));
   for (const name of columnOf.keys()) if (!passed.has(name)) columnOf.set(name, last);
   // Items first: a path through one of them is left out, and not the item.
-  const ends = new Set(paths.map((path) => path.hops.at(-1).target).filter((name) => !columnOf.has(name)));
+  const ends = new Set(
+    paths.map((path) => path.hops.at(-1).target).filter((name) => !columnOf.has(name)),
+  );
   const drawn = paths.filter(({ hops, lit }) => {
     if (lit) return true;
     const wanted = namesOn(hops).map((name, place) => [name, place === hops.length ? last : place]);
-    const fits = wanted.every(([name, column]) => (columnOf.get(name) ?? (ends.has(name) ? last : column)) === column);
+    const fits = wanted.every(
+      ([name, column]) => (columnOf.get(name) ?? (ends.has(name) ? last : column)) === column,
+    );
     if (fits) wanted.forEach(([name, column]) => columnOf.set(name, column));
     return fits;
   });
@@ -52,12 +61,15 @@ function across(paths) {
       const from = boxOf(hop.source, lit);
       const to = boxOf(hop.target, lit);
       const final = hop === hops.at(-1);
-      if (!links.get(keyOf(hop))?.lit) links.set(keyOf(hop), { from, to, hop, lit, final, share: final ? share : undefined });
+      if (!links.get(keyOf(hop))?.lit)
+        links.set(keyOf(hop), { from, to, hop, lit, final, share: final ? share : undefined });
       if (to.column > from.column) from.onward.push(to);
     }
   }
 
-  const columns = Array.from({ length: last + 1 }, (_, column) => [...boxes.values()].filter((box) => box.column === column));
+  const columns = Array.from({ length: last + 1 }, (_, column) =>
+    [...boxes.values()].filter((box) => box.column === column),
+  );
   const gap = last > 2 ? 84 : 150;
   // Paths of one hop get a lane of their own on top, and each column of later hops a band of its own below.
   // There the shorter paths do not seem to run through them.
@@ -69,7 +81,10 @@ function across(paths) {
     if (column < last) columns[column].sort((a, b) => middle(a) - middle(b));
     columns[column].forEach((box, row) => {
       box.x = 2 + BOX.width / 2 + column * (BOX.width + gap);
-      box.y = column > 1 && column < last ? topOf(column) + (row + 0.5) * ROW : lane + ((row + 0.5) * band) / columns[column].length;
+      box.y =
+        column > 1 && column < last
+          ? topOf(column) + (row + 0.5) * ROW
+          : lane + ((row + 0.5) * band) / columns[column].length;
     });
   }
 
@@ -89,11 +104,23 @@ function across(paths) {
     const place = `${link.final} ${side.name}`;
     const earlier = link.lit ? (labelled.get(place) ?? 0) : 0;
     if (link.lit) labelled.set(place, earlier + 1);
-    link.label = { x: link.final ? x1 + 6 : x2 - 6, y: side.y + 38 * earlier, anchor: link.final ? "start" : "end" };
+    link.label = {
+      x: link.final ? x1 + 6 : x2 - 6,
+      y: side.y + 38 * earlier,
+      anchor: link.final ? "start" : "end",
+    };
   }
-  const lowestLabel = Math.max(0, ...[...links.values()].filter((link) => link.lit).map((link) => link.label.y + 20));
+  const lowestLabel = Math.max(
+    0,
+    ...[...links.values()].filter((link) => link.lit).map((link) => link.label.y + 20),
+  );
   const height = Math.max(topOf(last), lowestLabel);
-  return { width: (last + 1) * BOX.width + last * gap + 4, height, boxes: columns.flat(), links: [...links.values()] };
+  return {
+    width: (last + 1) * BOX.width + last * gap + 4,
+    height,
+    boxes: columns.flat(),
+    links: [...links.values()],
+  };
 }
 
 // For a narrow place: only the chosen item's paths, each in its lane and running down the screen.
@@ -102,11 +129,15 @@ function downwards(paths) {
   const depths = depthsOf(paths);
   const width = Math.max(paths.length, 2) * lane;
   const middleOf = (number) => ((number + 0.5) * width) / paths.length;
-  const boxes = new Map([...depths].map(([name, depth]) => {
-    const passing = paths.flatMap((path, number) => (namesOn(path.hops).includes(name) ? [number] : []));
-    const x = passing.length === paths.length ? width / 2 : middleOf(passing[0]);
-    return [name, { name, x, y: BOX.height / 2 + 2 + depth * step, lit: true }];
-  }));
+  const boxes = new Map(
+    [...depths].map(([name, depth]) => {
+      const passing = paths.flatMap((path, number) =>
+        namesOn(path.hops).includes(name) ? [number] : [],
+      );
+      const x = passing.length === paths.length ? width / 2 : middleOf(passing[0]);
+      return [name, { name, x, y: BOX.height / 2 + 2 + depth * step, lit: true }];
+    }),
+  );
   const links = new Map();
   paths.forEach(({ hops, share }, number) => {
     for (const hop of hops.filter((each) => !links.has(keyOf(each)))) {
@@ -116,9 +147,20 @@ function downwards(paths) {
       const [y1, y2] = [from.y + BOX.height / 2, to.y - BOX.height / 2];
       const curve = `M${from.x},${y1} C${x},${y1 + 20} ${x},${y2 - 20} ${to.x},${y2}`;
       const label = { x, y: from.x === x ? y1 + 26 : y1 + 44, anchor: "middle" };
-      links.set(keyOf(hop), { hop, curve, label, lit: true, share: hop === hops.at(-1) ? share : undefined });
+      links.set(keyOf(hop), {
+        hop,
+        curve,
+        label,
+        lit: true,
+        share: hop === hops.at(-1) ? share : undefined,
+      });
     }
   });
   const height = Math.max(...depths.values()) * step + BOX.height + 4;
-  return { width, height, boxes: [...boxes.values()].sort((a, b) => a.y - b.y), links: [...links.values()] };
+  return {
+    width,
+    height,
+    boxes: [...boxes.values()].sort((a, b) => a.y - b.y),
+    links: [...links.values()],
+  };
 }
