@@ -4,6 +4,7 @@ import doctest
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -53,13 +54,15 @@ def test_python_examples_print_what_is_shown(code, shown, tmp_path, monkeypatch,
     shutil.copytree(ROOT / "tests/storage/format-4/model", tmp_path / "city-model")
     monkeypatch.chdir(tmp_path)
     train, plan = optional.train_all, training.train_planner
-    monkeypatch.setattr(
-        optional, "train_all", lambda data, method, _, *rest: train(data, method, QUICK, *rest)
-    )
+
+    def train_briefly(data, method, settings, *rest):
+        return train(data, method, replace(QUICK, keep_grpo=settings.keep_grpo), *rest)
+
+    monkeypatch.setattr(optional, "train_all", train_briefly)
     monkeypatch.setattr(
         training, "train_planner", lambda rows, tools, _, seed: plan(rows, tools, BRIEFLY, seed)
     )
-    monkeypatch.setattr(runner.Settings, "of", lambda *_: QUICK)
+    monkeypatch.setattr(runner.Settings, "of", lambda given, *_: given or QUICK)
     monkeypatch.setattr(runner, "BASELINES", {})
     exec(code, {})
     assert_shown(shown, capsys.readouterr().out)

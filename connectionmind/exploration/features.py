@@ -88,6 +88,7 @@ def describe(
     factors = tables.factors
     leading = tables.leading
     for number in range(len(items)):
+        # It is the item itself, unless that was posted and borrows a trained item's features.
         stand_in = record_of(graph, items[number]).stand_in
         stats = record_of(graph, stand_in).stats
 

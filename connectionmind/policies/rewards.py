@@ -12,6 +12,7 @@ Recommender.train(dataset, rewards={**REWARDS, thrift: 0.1})
 ```
 
 GRPO compares several walks of one user, so a reward teaches only if it differs between them.
+Validation still keeps the most accurate checkpoint, unless the setting `keep_grpo` is on.
 """
 
 from collections.abc import Callable

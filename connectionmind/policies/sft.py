@@ -51,6 +51,7 @@ def train_sft(
         phase,
         policy.tokenizer,
         config,
+        # SFT fits the logits as they are. Only GRPO sharpens them, to draw walks like served ones.
         draw_scoring(policy, lambda number: [turns[number]], temperature=1),
         train_dataset=Dataset.from_dict({"turn": range(len(turns))}),
         data_collator=collate,

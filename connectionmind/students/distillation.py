@@ -92,25 +92,25 @@ class GatedCandidates(NamedTuple):
         return cls(items, scores, popularities(walk.graph.compiled, items), inputs)
 
 
-def item_logits(item_gate: Tensor, candidates: GatedCandidates, affinities: Tensor) -> Tensor:
+def item_logits(item_gate: Tensor, candidates: GatedCandidates, preferences: Tensor) -> Tensor:
     """[candidates] the logits of `Guided`, with a gradient for the [2, 3] item gate:
 
-    logit = exp(a) · the ranker's score + b · affinity + c · popularity
+    logit = exp(a) · the ranker's score + b · preference + c · popularity
 
-    A candidate's affinity is the user's state · its vector.
+    A candidate's preference is the user's state · its vector.
     """
-    scores = torch.from_numpy(candidates.scores).to(affinities)
-    popularity = torch.from_numpy(candidates.popularities).to(affinities)
-    inputs = torch.from_numpy(candidates.gate_inputs).to(affinities)
+    scores = torch.from_numpy(candidates.scores).to(preferences)
+    popularity = torch.from_numpy(candidates.popularities).to(preferences)
+    inputs = torch.from_numpy(candidates.gate_inputs).to(preferences)
     a, b, c = inputs @ item_gate
-    return a.exp() * scores + b * affinities + c * popularity
+    return a.exp() * scores + b * preferences + c * popularity
 
 
 class Judgement(NamedTuple):
     """What the policy made of one walk's candidates, and what the student has to go on."""
 
     candidates: GatedCandidates
-    affinities: Tensor
+    preferences: Tensor
     """[candidates] by the state of the student's reader."""
     probabilities: Tensor
     """[candidates] the softmax of the policy's scores."""
@@ -125,9 +125,9 @@ def judgements_of(student: Guided, walks: Iterable[Walk]) -> list[Judgement]:
             continue
         candidates = GatedCandidates.of(walk, student.ranker, places)
         vectors = walk.environment.vectors.of(candidates.items)  # [candidates, width]
-        affinities = torch.from_numpy(vectors @ student.reading_of(walk).state)
+        preferences = torch.from_numpy(vectors @ student.reading_of(walk).state)
         probabilities = torch.from_numpy(walk.scores[places]).softmax(dim=0)
-        judgements.append(Judgement(candidates, affinities, probabilities))
+        judgements.append(Judgement(candidates, preferences, probabilities))
     return judgements
 
 
@@ -141,7 +141,7 @@ def distil_scores(item_gate: Tensor, judgements: Sequence[Judgement], phase: Pha
         losses = []
         for number in numbers:
             judgement = judgements[number]
-            logits = item_logits(item_gate, judgement.candidates, judgement.affinities)
+            logits = item_logits(item_gate, judgement.candidates, judgement.preferences)
             losses.append(cross_entropy(logits, judgement.probabilities))
         return torch.stack(losses).mean()
 

@@ -14,7 +14,7 @@ POPULARITY_PRIOR = 0.5
 LIST_HEAD = i64(16)
 """So many of a list's first items stand for it."""
 # The entries of a Reading's `item_gate`.
-OF_RANKER, OF_AFFINITY, OF_POPULARITY, WITHOUT_PATH = range(4)
+OF_RANKER, OF_PREFERENCE, OF_POPULARITY, WITHOUT_PATH = range(4)
 
 
 class Reading(NamedTuple):
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
     state: Array
     """[width]; empty where there is no such model, or no history."""
     item_gate: Array
-    """[4] the weights of the ranker's score, of the affinity and of the popularity.
+    """[4] the weights of the ranker's score, of the preference and of the popularity.
 
     The last entry is what an item loses if it has no path.
     """
@@ -41,7 +41,7 @@ def _popularity(graph: Snapshot, item: np.int32) -> np.float32:
 
 
 @inner
-def _affinity(vectors: VectorTables, state: Array, item: np.int32) -> np.float32:
+def _preference(vectors: VectorTables, state: Array, item: np.int32) -> np.float32:
     """state · the item's vector"""
     vector = vector_of(vectors, item)
     total = f32(0)
@@ -65,7 +65,7 @@ def lifts_of(
 ) -> Array:
     """[candidates] all of each one's logit but the ranker's part; empty without a state.
 
-    lift = b · affinity + c · popularity, less a penalty if the item has no path
+    lift = b · preference + c · popularity, less a penalty if the item has no path
     """
     state = reading.state
     gate = reading.item_gate
@@ -77,9 +77,9 @@ def lifts_of(
 
     lifts = popularities(graph, items)  # overwritten one by one, which saves an array
     for place in range(len(items)):
-        affinity = _affinity(vectors, state, items[place])
+        preference = _preference(vectors, state, items[place])
         popularity = lifts[place]
-        lifts[place] = gate[OF_AFFINITY] * affinity + gate[OF_POPULARITY] * popularity
+        lifts[place] = gate[OF_PREFERENCE] * preference + gate[OF_POPULARITY] * popularity
         if not has_path[place]:
             lifts[place] -= gate[WITHOUT_PATH]
     return lifts
@@ -119,7 +119,7 @@ def promises_of(graph: Snapshot, vectors: VectorTables, state: Array, actions: A
         total_strength = f32(1e-9)
         for edge in read(graph, actions[number].node, entry, LIST_HEAD, edge_buffer):
             prior = f32(POPULARITY_PRIOR) * _popularity(graph, targets[edge])
-            logit = _affinity(vectors, state, targets[edge]) + prior
+            logit = _preference(vectors, state, targets[edge]) + prior
             promises[number] += strengths[edge] * logit
             total_strength += strengths[edge]
         promises[number] /= total_strength

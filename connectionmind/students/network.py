@@ -83,7 +83,8 @@ class RankerNetwork(MessagePassing):
     def __init__(self, graph: Schema, item_features: Array) -> None:
         """`item_features` is a sample of [items, features], by which they are standardised."""
         super().__init__(aggr="sum")
-        self.lines = ActionEncoder(graph, len(LIST_FEATURES))  # h, of each list
+        # This is h, which encodes a list. Stored weights go by the attribute's name.
+        self.lines = ActionEncoder(graph, len(LIST_FEATURES))
         self.gate = nn.Linear(ACTION_WIDTH, CHANNELS)
         self.from_messages = nn.Linear(CHANNELS, ITEM_WIDTH)
         self.from_features = nn.Linear(item_features.shape[1], ITEM_WIDTH, bias=False)

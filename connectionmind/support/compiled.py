@@ -99,7 +99,8 @@ class _Announcer(event.Listener):
 @cache
 def _announce() -> None:
     log.warning(
-        "Compiling for this machine. That takes up to a minute, once; it is kept in %s",
+        "Compiling for this machine, as the first call of each kind must. "
+        "That takes up to a minute, and the result is kept in %s",
         CACHE_FOLDER,
     )
 

@@ -115,6 +115,11 @@ class Checkpoints:
         """Makes this checkpoint the one that is kept, whatever the others score."""
         self._final = name
 
+    def keep_last(self) -> None:
+        """Keeps the latest checkpoint, whatever it scored."""
+        self.keep(list(self.scores)[-1])
+        self.best = self.last
+
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best, strict=False)
         self.model.eval()

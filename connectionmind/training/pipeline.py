@@ -71,9 +71,13 @@ GUIDED_STUDENT = "student with the policy's scores"
 class Training:
     """One run of the method. Making it builds the examples, and `model` runs the rest.
 
-    It holds four lists of examples. `examples` teach the ranker, and `validation` sets the depth
-    and scores the baselines. `lessons` and `compared` are those of each whose hidden items are
-    kept from the graph language model. They teach and score the policy and the student.
+    It holds four lists of examples:
+
+    - `examples` teach the ranker.
+    - `validation` sets the depth, and scores the baselines.
+    - `lessons` teach the policy and the student. They are some of `examples`: pretraining must not
+      have read their hidden items, or the language model would simply remember them.
+    - `compared` score the policy and the student. They are some of `validation`, chosen likewise.
     """
 
     def __init__(
@@ -217,6 +221,12 @@ class Training:
             self.scores[name] = float(scores_of(Rule(), few).mean())
         self.scores |= checkpoints.scores
         self.curves |= checkpoints.curves
+        if self.method.rewards != Method().rewards and not checkpoints.kept.startswith("GRPO"):
+            log.warning(
+                "Your rewards have no effect on this model, since validation kept %r. "
+                "The setting keep_grpo keeps what GRPO taught.",
+                checkpoints.kept,
+            )
         return policy, checkpoints.kept
 
     def learner(self) -> AnyPolicy:
@@ -271,6 +281,8 @@ class Training:
         self._teach_by_grpo(policy, checkpoints, settings, prefix)
         if not checkpoints.scores:
             checkpoints.check("untrained")
+        if settings.keep_grpo:
+            checkpoints.keep_last()
         checkpoints.restore_best()
         return checkpoints
 
@@ -316,7 +328,8 @@ class Training:
         checkpoints.scores[best + ON_THE_RULES_LISTS] = score
         self._graph_model_ranks = gains(score, self.scores[RULE])
 
-        if checkpoints.scores[best] < (1 + LEAST_GAIN) * score:
+        own_lists_pay = checkpoints.scores[best] >= (1 + LEAST_GAIN) * score
+        if not own_lists_pay and not self.settings.keep_grpo:
             checkpoints.keep(best + ON_THE_RULES_LISTS)
             return self._with_shortlist(with_rules_lists)
         checkpoints.keep(best)

@@ -95,6 +95,9 @@ class Settings:
     """The number of such groups in one step of GRPO, in each process."""
     grpo_batch_size: PositiveInt = 64
     """The most walks that GRPO passes through the model at once. A smaller batch saves memory."""
+    keep_grpo: bool = False
+    """Whether the policy is kept as GRPO left it, with its own choice of lists, even if that lowers
+    its NDCG on validation. Set it for a reward that gives up accuracy for something else."""
     grpo_checks: PositiveInt = 1
     """How many times GRPO is validated, at even intervals. The best checkpoint is kept."""
 

@@ -16,7 +16,7 @@ from connectionmind.graphs.schema import is_reversed
 from connectionmind.policies import Rule, play
 from connectionmind.policies.learning import Draws
 from connectionmind.policies.protocol import TEMPERATURE, choose
-from connectionmind.policies.rewards import REWARDS
+from connectionmind.policies.rewards import REWARDS, recommendation_reward
 from connectionmind.students.inference import ExpansionHead
 from connectionmind.students.network import weights_of
 from connectionmind.support.cache import Cache
@@ -287,6 +287,20 @@ def test_a_baseline_that_validates_better_is_served(split, tmp_path, monkeypatch
             for entry in model.recommend("member-5", route=route)
             for path in entry.paths
         } == {"co_item"}
+
+
+@pytest.mark.parametrize("keep_grpo", [False, True])
+def test_a_reward_that_costs_accuracy_is_kept_only_when_asked(split, caplog, keep_grpo):
+    def contrary(walk, hidden):
+        return -recommendation_reward(walk, hidden)
+
+    settings = replace(QUICK, grpo_steps=8, grpo_learning_rate=0.3, keep_grpo=keep_grpo)
+    model = Recommender.train(split.train, settings=settings, rewards={contrary: 1})
+    assert (model.report["kept"]["policy"] == "GRPO step 8") == keep_grpo
+    assert ("no effect" in caplog.text) != keep_grpo
+    scores = model.report["validation_ndcg@10"]
+    is_as_bad = model.report["compared"]["the policy"][0] < scores["SFT step 60"] - 0.005
+    assert is_as_bad == keep_grpo
 
 
 def test_curves_and_transcripts_are_kept(split, tmp_path):

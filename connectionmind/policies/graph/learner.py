@@ -173,8 +173,8 @@ class GraphLearner(Actor, LanguagePolicy):
         if not len(prompt.state):
             return self._tensor(candidates.scores)
         vectors = prompt.environment.vectors.of(candidates.items)  # [candidates, width]
-        affinities = self._tensor(vectors @ prompt.state)
-        return item_logits(self.model.item_gate, candidates, affinities)
+        preferences = self._tensor(vectors @ prompt.state)
+        return item_logits(self.model.item_gate, candidates, preferences)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.model.device)
