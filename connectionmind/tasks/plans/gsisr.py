@@ -97,7 +97,7 @@ def _typed(raw: RawTable, column: str, cells: pl.Series) -> pl.Series:
 
 def _context(row: Row) -> Context:
     now = row["currenttime"]
-    is_in_home_city = row["current_city"] == row[HOME_CITY]
+    is_in_home_city = _are_same(row["current_city"], row[HOME_CITY])
     return {
         **{column: row[column] for column in PROFILE_COLUMNS},
         "holiday": row["holidayflag"],
@@ -140,10 +140,15 @@ def _range_from_now(time: int | None, now: int | None) -> str | None:
 
 
 def _distance_to_order(row: Row) -> str:
-    if row["current_poi_name"] == row[ORDER_PLACE]:
+    if _are_same(row["current_poi_name"], row[ORDER_PLACE]):
         return "same place"
-    if row["current_district"] == row[ORDER_DISTRICT]:
+    if _are_same(row["current_district"], row[ORDER_DISTRICT]):
         return "same district"
-    if row["current_city"] == row[ORDER_CITY]:
+    if _are_same(row["current_city"], row[ORDER_CITY]):
         return "same city"
     return "other city"
+
+
+def _are_same(place: str | None, other: str | None) -> bool:
+    """Two places that are both unknown are not the same place."""
+    return place is not None and place == other

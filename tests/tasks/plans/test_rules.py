@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from connectionmind import ToolLibrary, read_examples
 from connectionmind.errors import DataError
 from connectionmind.tasks.plans.examples import valid_examples
+from connectionmind.tasks.plans.gsisr import REQUIRED_COLUMNS
 from connectionmind.tasks.plans.metrics import plan_metrics
 from connectionmind.tasks.plans.rules import fault_in, repaired
 from connectionmind.tasks.plans.wording import (
@@ -179,6 +182,15 @@ def test_a_bad_file_names_its_fault(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(DataError, match=cause):
         (ToolLibrary.read if name == "t.json" else read_examples)(tmp_path / name)
+
+
+def test_two_unknown_places_of_a_gsisr_row_are_not_the_same_place(tmp_path):
+    row = dict.fromkeys(REQUIRED_COLUMNS, "")
+    row |= {"id": "1", "raw_labels": "[]", "current_city": "A", "trigger_2": "A"}
+    with (tmp_path / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([row.keys(), row.values()])
+    (example,) = read_examples(tmp_path / "rows.csv")
+    assert example.context["distance to order"] == "same city"
 
 
 def test_the_real_gsisr_rows_pass_the_shipped_library(shared):
