@@ -40,8 +40,8 @@ def plan_day(
     history = request.history()
     time = read_time(_now(model.meanings) if when is None else when)
     here = _starting_place(graph, walk.user, history, near)
-    day = Day(venue_choice_of(model), graph, Traveller(history), here)
-    options = _Options(day, walk.user, time)
+    day = Day(venue_choice_of(model), graph, Traveller(history), here, time)
+    options = _Options(day, walk.user)
 
     # A plan may name any category with an open venue, but one with a suitable venue is preferred.
     parts = options.parts_left
@@ -69,11 +69,11 @@ def plan_day(
 class _Options:
     """The venues that would make sense, for each category and each part of the day that is left."""
 
-    def __init__(self, day: Day, user: int, time: int) -> None:
+    def __init__(self, day: Day, user: int) -> None:
         self._day = day
         self._user = user
-        self.parts_left = PART_NAMES[PART_NAMES.index(part_of_day(time)) :]
-        now = int(moments_of(time))
+        self.parts_left = PART_NAMES[PART_NAMES.index(part_of_day(day.time)) :]
+        now = int(moments_of(day.time))
         self._moments = {part: now + ahead for ahead, part in enumerate(self.parts_left)}
 
         self.open_by_category = open_venues(day.graph, user)

@@ -45,6 +45,8 @@ class Day:
     graph: Graph
     traveller: Traveller
     here: int
+    time: int
+    """When the plan begins."""
 
     def suitable(self, venues: Array, moment: int) -> Array:
         """Those that would take this user, are in use, and are visited at such a moment."""
@@ -56,6 +58,7 @@ class Day:
         was_in_use = use.are_in_use(venues, self.traveller.latest)
         is_still_in_use = use.are_in_use(venues, use.end)
         is_in_use = np.where(is_own, was_in_use, is_still_in_use)
+        is_in_use &= ~use.are_events_of_other_days(venues, self.time)
         return venues[takes_user & is_in_use & use.are_open(venues, moment)]
 
     def best(self, steps: Sequence[tuple[Array, int]]) -> tuple[Leg, ...]:

@@ -1,6 +1,7 @@
 """What the log says of each venue: if it takes strangers, at which hours, and if it is in use."""
 
 import numpy as np
+import polars as pl
 
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Relation
@@ -25,6 +26,12 @@ LEAST_TIMELINESS = 0.25
 """It is open at a moment if its share of visits then is at least this times the whole log's."""
 LEAST_CHANCE_OF_SILENCE = 0.02
 """It is no longer in use if the time since its last visit is less likely than this."""
+EVENT_LENGTH = 3 * DAY
+EVENT_SHARE = 0.75
+EVENT_VISITORS = 5
+"""An event has this many visitors or more, and EVENT_SHARE of its visits within EVENT_LENGTH."""
+SHORTEST_LOG_WITH_EVENTS = 5 * EVENT_LENGTH
+"""In a shorter log an ordinary venue can look like an event."""
 
 
 def moments_of(times: Array | float) -> Array:
@@ -70,6 +77,7 @@ class VenueUse:
         self._last_times = np.full(size, -np.inf)
         np.minimum.at(self._first_times, items, times)
         np.maximum.at(self._last_times, items, times)
+        self._event_times = _event_times(visits, size)
 
     def newcomers(self, venues: Array) -> Array:
         """The number of their first-time visitors, in which the earlier ones count less."""
@@ -96,6 +104,28 @@ class VenueUse:
         # (s / (s + t))ⁿ⁻¹.
         chance = (span / (span + silence)) ** np.maximum(counts - 1, 0)
         return chance >= LEAST_CHANCE_OF_SILENCE
+
+    def are_events_of_other_days(self, venues: Array, time: float) -> Array:
+        """A parade on the log's last day has not fallen silent, but is over a week later."""
+        event_times = self._event_times.take(venues, mode="clip")
+        return np.abs(time - event_times) > EVENT_LENGTH / 2
+
+
+def _event_times(visits: Visits, size: int) -> Array:
+    """[nodes] the median time of each event's visits, and NaN for every other venue."""
+    event_times = np.full(size, np.nan)
+    if np.ptp(visits.times) < SHORTEST_LOG_WITH_EVENTS:
+        return event_times
+
+    time = pl.col("time")
+    is_near_median = (time - time.median()).abs() <= EVENT_LENGTH / 2
+    log = pl.DataFrame({"user": visits.users, "item": visits.items, "time": visits.times})
+    venues = log.group_by("item").agg(
+        median=time.median(), share=is_near_median.mean(), visitors=pl.col("user").n_unique()
+    )
+    events = venues.filter(pl.col("share") >= EVENT_SHARE, pl.col("visitors") >= EVENT_VISITORS)
+    event_times[events["item"].to_numpy()] = events["median"].to_numpy()
+    return event_times
 
 
 def _category_numbers(graph: Graph, size: int) -> Array:

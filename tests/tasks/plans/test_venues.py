@@ -15,6 +15,7 @@ from connectionmind.tasks.plans.venue_use import moments_of
 VENUES = {
     "office": ("Office", 0.0),
     "festival": ("Event", 0.4),
+    "parade": ("Event", 0.5),
     "far cafe": ("Cafe", 20.0),
     "other far cafe": ("Cafe", 20.2),
     **{f"cafe {number}": ("Cafe", 0.1 + number / 50) for number in range(30)},
@@ -29,7 +30,7 @@ NIGHT = int(moments_of(START + 23 * HOUR))
 def town():
     """Twelve people work at one office and try a new cafe on most days.
 
-    A festival ended on the third day.
+    A festival ended on the third day, and there is a parade on the last.
     """
     random = np.random.default_rng(0)
     cafes = [name for name in VENUES if "cafe" in name]
@@ -38,6 +39,7 @@ def town():
         for day in range(40):
             stops = [("office", 9), (random.choice(cafes), 12), (random.choice(cafes), 23)]
             stops += [("festival", 18)] * (day < 3)
+            stops += [("parade", 18)] * (day == 39)
             rows += [
                 (str(user), str(venue), START + day * DAY + hour * HOUR) for venue, hour in stops
             ]
@@ -50,13 +52,14 @@ def town():
     return graph, VenueChoice.fit(Visits.of(dataset, graph), graph)
 
 
-def day_of(town, own):
+def day_of(town, own, day=39):
     """From "cafe 0", for someone who has been to these venues."""
     graph, choice = town
     history = History(
         np.int32(graph.nodes.known("item", own)), np.full(len(own), START + 39.0 * DAY)
     )
-    return Day(choice, graph, Traveller(history), graph.nodes.number("item:cafe 0"))
+    here = graph.nodes.number("item:cafe 0")
+    return Day(choice, graph, Traveller(history), here, START + day * DAY + 9 * HOUR)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +75,14 @@ def day_of(town, own):
 def test_a_venue_must_take_the_user_at_that_hour_and_be_in_use(town, venue, own, moment, suits):
     day = day_of(town, own)
     assert len(day.suitable(np.int32(day.graph.nodes.known("item", [venue])), moment)) == suits
+
+
+@pytest.mark.parametrize("own", [["cafe 0"], ["parade"]])
+@pytest.mark.parametrize(("day", "suits"), [(39, True), (46, False), (32, False)])
+def test_an_event_at_the_end_of_the_log_is_offered_only_on_its_days(town, own, day, suits):
+    plan = day_of(town, own, day)
+    parade = np.int32(plan.graph.nodes.known("item", ["parade"]))
+    assert len(plan.suitable(parade, int(moments_of(START + 39 * DAY + 18 * HOUR)))) == suits
 
 
 def route(day, *steps):
