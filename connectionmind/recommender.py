@@ -305,7 +305,7 @@ class Recommender:
         """
         return self._kept.post(changes, skip_removed)
 
-    def post_feedback(self, *events: Feedback) -> int:
+    def post_feedback(self, *events: Feedback) -> Posted:
         """Record impressions and clicks, for `click_through`.
 
         Feedback changes no answer; for that, `post` an `Interaction`.
@@ -314,7 +314,7 @@ class Recommender:
             *events: The impressions and clicks. Those of a deleted user are left out.
 
         Returns:
-            How many of them were new.
+            How many of them were new. Its `skipped` has the places of those that were left out.
 
         Raises:
             OptionError: The model has not been saved.

@@ -410,5 +410,6 @@ class Stored(BaseModel):
     stored: int
     duplicates: int = Field(description="Retries of changes that were already stored.")
     skipped: list[int] = Field(
-        default=[], description="With `skip_removed`: the places, from 0, of those left out."
+        default=[],
+        description="The places, from 0, of those left out because they name what was removed.",
     )

@@ -23,6 +23,7 @@ from connectionmind.serving.metrics import Metrics
 from connectionmind.serving.responses import Routes
 from connectionmind.serving.schemas import MAX_CHANGES, Stored
 from connectionmind.storage.feedback import Feedback
+from connectionmind.storage.journal import Posted
 
 BoundedBody = Body(min_length=1, max_length=MAX_CHANGES)
 SkipRemoved = Annotated[
@@ -49,11 +50,7 @@ def write_routes(keeper: Keeper, metrics: Metrics, health: Health) -> APIRouter:
         with health.watching_a_write():
             posted = keeper.model.post(*changes, skip_removed=skip_removed)
         metrics.changes.labels(changes[0].type).inc(posted)
-        duplicates = len(changes) - posted - len(posted.skipped)
-        stored = Stored(stored=int(posted), duplicates=duplicates)
-        if skip_removed:
-            stored.skipped = posted.skipped
-        return stored
+        return _receipt(posted, len(changes), names_skipped=skip_removed)
 
     @api.on_post("/interactions", Stored)
     def add_interactions(
@@ -91,11 +88,11 @@ def write_routes(keeper: Keeper, metrics: Metrics, health: Health) -> APIRouter:
     def add_feedback(events: Annotated[list[Feedback], BoundedBody]) -> Stored:
         """Which places of which answers were shown, and which were clicked.
 
-        They change no answer.
+        They change no answer. Those of a deleted user are skipped.
         """
         with health.watching_a_write():
-            stored = keeper.model.post_feedback(*events)
-        return Stored(stored=stored, duplicates=len(events) - stored)
+            posted = keeper.model.post_feedback(*events)
+        return _receipt(posted, len(events), names_skipped=bool(posted.skipped))
 
     @api.delete("/users/{user:id}", response_model_exclude_unset=True)
     def delete_user(user: Annotated[Id, Path()]) -> Stored:
@@ -108,3 +105,11 @@ def write_routes(keeper: Keeper, metrics: Metrics, health: Health) -> APIRouter:
         return store([WithdrawItem(item=item)])
 
     return api
+
+
+def _receipt(posted: Posted, sent: int, names_skipped: bool) -> Stored:
+    duplicates = sent - posted - len(posted.skipped)
+    stored = Stored(stored=int(posted), duplicates=duplicates)
+    if names_skipped:
+        stored.skipped = posted.skipped
+    return stored

@@ -71,7 +71,7 @@ class Posted(int):
     """
 
     skipped: list[int]
-    """The places, counted from 0, of the changes that `skip_removed` left out.
+    """The places, counted from 0, of the changes or the feedback that was left out.
 
     Each of them named a deleted user or a withdrawn item.
     """

@@ -68,14 +68,20 @@ class KeptModel:
     def feedback(self) -> FeedbackLog:
         return FeedbackLog(self._folder("impressions and clicks are kept in its folder"))
 
-    def post_feedback(self, events: Sequence[Feedback]) -> int:
+    def post_feedback(self, events: Sequence[Feedback]) -> Posted:
         removed = self.live.current().removed
-        events = [event for event in events if f"user:{event.user}" not in removed]
-        stored = self.feedback.add(events)
+        kept = []
+        skipped = []
+        for place, event in enumerate(events):
+            if event.user is not None and f"user:{event.user}" in removed:
+                skipped.append(place)
+            else:
+                kept.append(event)
+        stored = self.feedback.add(kept)
         # One of these users may have been deleted in between.
         removed_since = self.live.current().removed - removed
         self.feedback.forget(removed_since.user_digests)
-        return stored
+        return Posted(stored, skipped)
 
     def save(self, folder: Path, allow_smaller: bool) -> None:
         with self._writing:

@@ -116,6 +116,17 @@ def test_a_deleted_users_impressions_go_and_cannot_come_back(own_model, tmp_path
     assert own_model.click_through().to_frame()["impressions"].sum() == 10
 
 
+def test_over_http_a_deleted_users_click_is_skipped_and_is_no_duplicate(own_client):
+    answer = own_client.get("/api/recommend", params={"user": "member-5"}).json()
+    own_client.delete("/api/users/member-5")
+    events = [
+        {"type": "click", "answer": answer["id"], "position": place, "user": user}
+        for place, user in enumerate([None, "member-5"], 1)
+    ]
+    reply = own_client.post("/api/feedback", json=events).json()
+    assert reply == {"stored": 1, "duplicates": 0, "skipped": [1]}
+
+
 def test_over_http_clicks_reach_the_metrics(own_client):
     answer = own_client.get(
         "/api/recommend", params={"user": "member-5", "view": "reasons", "route": "student"}
