@@ -66,7 +66,7 @@ class Phrasebook:
         names = self._names
         of_one, of_two, also, relation = self._sentences[shape]
         name = names[first] if stand_in == NONE else None
-        if name and name == names[item] and other_first == NONE:
+        if name and other_first == NONE and name == names[item]:
             name = self._wording.say("namesake", name=name)
         both_paths = (path,) if other_path == NONE else (path, other_path)
 

@@ -7,7 +7,14 @@ import numpy as np
 from connectionmind.exploration.frontier import ACTION_FEATURES, FEATURE_COUNT, FIT, Frontier
 from connectionmind.graphs.privacy import is_off_limits
 from connectionmind.graphs.schema import IS_ITEM
-from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
+from connectionmind.graphs.snapshot import (
+    INTERACTED,
+    Snapshot,
+    list_of,
+    part_of,
+    prefetch_head,
+    read,
+)
 from connectionmind.support.arrays import (
     NONE,
     arcsinh,
@@ -73,6 +80,12 @@ def read_lists(
     known_messages: Array,
 ) -> tuple[Array, Array]:
     """The candidates and the messages, once the `lists` from `first_new` on have been read too."""
+    for number in range(first_new, len(lists)):
+        entry = list_of(graph, lists[number].node, lists[number].relation)
+        part = part_of(graph, entry.part)
+        prefetch_head(part.target, entry, width)
+        prefetch_head(part.strength, entry, width)
+
     room = (len(lists) - first_new) * width
     items = np.empty(len(known_items) + room, np.int32)
     messages = np.empty(len(known_messages) + room, MESSAGE)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from connectionmind.exploration.factors import dot
-from connectionmind.exploration.profile import ItemTables, UserProfile, rows_of
+from connectionmind.exploration.profile import ItemTables, UserProfile, prefetch_rows, rows_of
 from connectionmind.exploration.terms import add_overlaps
 from connectionmind.graphs.schema import Stat
 from connectionmind.graphs.snapshot import Snapshot, record_of
@@ -85,6 +85,7 @@ def describe(
     """[items, COLUMN_COUNT]. The arguments before `items` are a UserProfile's fields."""
     features = np.empty((len(items), COLUMN_COUNT), f32)
     rows = rows_of(graph, tables, items)
+    prefetch_rows(tables, rows)
     factors = tables.factors
     leading = tables.leading
     for number in range(len(items)):

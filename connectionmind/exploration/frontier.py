@@ -17,6 +17,7 @@ from connectionmind.graphs.snapshot import (
     Snapshot,
     degree_of,
     lists_of,
+    prefetch_lists,
     record_of,
 )
 from connectionmind.support.arrays import f32, log, strongest_few
@@ -194,9 +195,13 @@ def strength_feature(strength: np.float32) -> np.float32:
 @compiled
 def actions_of(graph: Snapshot, steps: Array, opened: Array) -> Array:
     """An action for each list of each node that the steps at the places `opened` lead to."""
+    nodes = np.empty(len(opened), np.int32)
+    for place in range(len(opened)):
+        nodes[place] = steps[opened[place]].target
+    prefetch_lists(graph, nodes)
     room = 0
-    for number in opened:
-        room += record_of(graph, steps[number].target).list_count
+    for node in nodes:
+        room += record_of(graph, node).list_count
     actions = np.empty(room, ACTION)
     relations_off = graph.relations_off
     kinds = graph.kinds

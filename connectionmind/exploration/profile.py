@@ -11,8 +11,9 @@ from connectionmind.exploration.factors import gathered, user_vector
 from connectionmind.exploration.terms import term_profiles
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.snapshot import Snapshot, record_of
-from connectionmind.support.arrays import f32
-from connectionmind.support.compiled import Array, compiled
+from connectionmind.support.arrays import f32, i64
+from connectionmind.support.compiled import Array, compiled, inner
+from connectionmind.support.prefetch import prefetch
 
 
 class ItemTables(NamedTuple):
@@ -77,6 +78,14 @@ def rows_of(graph: Snapshot, tables: ItemTables, items: Array) -> Array:
     return rows
 
 
+@inner
+def prefetch_rows(tables: ItemTables, rows: Array) -> None:
+    for row in rows:
+        prefetch(tables.factors, row, i64(1))
+        prefetch(tables.term_slots, row, i64(1))
+        prefetch(tables.term_weights, row, i64(1))
+
+
 @compiled
 def summarise(graph: Snapshot, tables: ItemTables, history: Array) -> tuple[Array, Array, Array]:
     """A UserProfile's `vectors`, `slots` and `term_weights`."""
@@ -92,6 +101,7 @@ def summarise(graph: Snapshot, tables: ItemTables, history: Array) -> tuple[Arra
         latest[number] = recency * recency * recency
         total_latest += latest[number]
     rows = rows_of(graph, tables, items)
+    prefetch_rows(tables, rows)
 
     item_factors = gathered(tables.factors, rows)  # [history, width]
     width = item_factors.shape[1]

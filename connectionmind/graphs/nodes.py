@@ -79,6 +79,9 @@ class Directory:
         runs = _rows_by_type(self._names)
         self.types = {*BUILT_IN_TYPES, *runs}
         self._stored = Remembered(partial(_search, self._names, runs))
+        # A search takes about as long as filling in a hundred names does.
+        if len(self._names) < LOOKUPS_KEPT:
+            self._stored.update({name: node for node, name in enumerate(self._names.to_list())})
         self.later_names = {len(self._names): VISITOR}
         self._later_numbers: dict[str, int] = {}
 

@@ -15,9 +15,12 @@ from connectionmind.graphs.adjacency import Adjacency
 from connectionmind.graphs.schema import ABSENT, DEGREE, LIST, NODE, POSTED, STORED, Relation
 from connectionmind.support.arrays import NONE, f32, i64, new_table, place_in, strongest_few
 from connectionmind.support.compiled import Array, Record, compiled, inner
+from connectionmind.support.prefetch import prefetch
 
 SHARING_USERS_SEARCHED = i64(300)
 """Similar users are looked for among so many of each item's strongest users."""
+EDGES_PREFETCHED = i64(64)
+"""Further along a list, the processor sees for itself what will be read."""
 INTERACTED = np.int16(Relation.INTERACTED)
 SEEN = np.int16(Relation.SEEN)
 SIMILAR_USER = np.int16(Relation.SIMILAR_USER)
@@ -92,6 +95,27 @@ def list_of(graph: Snapshot, node: np.int32, relation: np.int16) -> Record:
         if lists[number].relation == relation:
             return lists[number]
     return graph.visiting.lists[-1]
+
+
+@inner
+def prefetch_records(graph: Snapshot, nodes: Array) -> None:
+    for node in nodes:
+        prefetch(graph.stored.nodes, i64(node), i64(1))
+
+
+@inner
+def prefetch_lists(graph: Snapshot, nodes: Array) -> None:
+    """Their NODE records, and then the LIST records that those point to."""
+    prefetch_records(graph, nodes)
+    for node in nodes:
+        record = record_of(graph, node)
+        prefetch(part_of(graph, record.part).lists, i64(record.first_list), i64(record.list_count))
+
+
+@inner
+def prefetch_head(column: Array, entry: Record, width: int) -> None:
+    """The first edges of a list, in one column of its part."""
+    prefetch(column, entry.start, min(entry.length, width, EDGES_PREFETCHED))
 
 
 @inner
@@ -222,10 +246,13 @@ def similar_users(
     cosine(other) = Σ strength / (degree(item) + 1)^¼ over the shared items
                     / (|strengths| · √degree(other))
     """
+    prefetch_lists(graph, items)
     room = 0
     squared_norm = 0.0
     for number in range(len(items)):
-        room += min(list_of(graph, items[number], INTERACTED).length, SHARING_USERS_SEARCHED)
+        entry = list_of(graph, items[number], INTERACTED)
+        prefetch_head(part_of(graph, entry.part).target, entry, SHARING_USERS_SEARCHED)
+        room += min(entry.length, SHARING_USERS_SEARCHED)
         squared_norm += strengths[number] ** 2
     room = min(room, graph.most_users)
 
@@ -247,6 +274,7 @@ def similar_users(
             count += is_new
             shared[place] += f32(1)
             cosines[place] += amount
+    prefetch_records(graph, others[:count])
     for other in range(count):
         cosines[other] /= np.sqrt(max(degree_of(graph, others[other]), f32(1)))
 

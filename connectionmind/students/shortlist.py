@@ -16,7 +16,7 @@ import numpy as np
 
 from connectionmind.exploration.features import COUNTS
 from connectionmind.exploration.profile import ItemTables
-from connectionmind.graphs.snapshot import Snapshot, record_of
+from connectionmind.graphs.snapshot import Snapshot, prefetch_records, record_of
 from connectionmind.students.forward import CHANNELS, SUM_FLOOR
 from connectionmind.support.arrays import f32, log, strongest_few
 from connectionmind.support.compiled import Array, compiled
@@ -53,6 +53,7 @@ def clues_of(
 
     The sums are over a candidate's messages, and over the channels of `gates`: [lists, CHANNELS].
     """
+    prefetch_records(graph, items)
     list_gates = np.zeros(len(gates), f32)
     for number in range(len(gates)):
         for channel in range(CHANNELS):

@@ -1,12 +1,13 @@
 """How loops are compiled by numba.
 
-Compiled code is written for speed, in four ways that may look odd:
+Compiled code is written for speed, in five ways that may look odd:
 
 - It copies arrays by plain loops, because numba takes seconds to compile fancy indexing.
 - It filters without a branch, which the processor would often mispredict. Every value is written
   to `kept[count]`, and `count += is_wanted` then keeps it or lets the next one overwrite it.
 - It makes an array as long as could be needed, its `room`, and returns only the filled head.
 - It casts indices to unsigned types, which spares numba's test for a negative index.
+- It has `prefetch` calls before its loops. They change no result; see prefetch.py.
 """
 
 import atexit
