@@ -140,7 +140,7 @@ def _add_plans(api: Routes, keeper: Keeper) -> None:
             return cut_to(schemas.ItineraryReasonsOut, itinerary)
         itinerary = in_view(itinerary, request.view)
         names = nodes_on(path for step in itinerary.steps for path in step.venue.paths)
-        # An end user could name anyone's private venue as `near`, and must not learn its title.
+        # An end user is not told the title of a venue that they named by its id.
         if request.view == "operator" or not request.near:
             names.add(f"item:{itinerary.here}")
         return itinerary.to_dict() | {"titles": titles_of(model, names)}
