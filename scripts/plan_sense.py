@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from connectionmind import Itinerary, Recommender, read_dataset
+from connectionmind.graphs.privacy import off_limits
 from connectionmind.graphs.visits import DAY
 from connectionmind.tasks.plans.days import DAY_STARTS
 
@@ -102,7 +103,9 @@ def main(folder: str, later: str) -> None:
         if len(planned) >= DAYS_COMPARED:
             break
         here = day[0]
-        if model.explain(user, here).verdict.startswith("No: it is a private place"):
+        nodes = model.graph.nodes
+        venue = np.array([nodes.number(f"item:{here}")])
+        if off_limits(model.graph, nodes.number(f"user:{user}"), venue).any():
             continue
         stops = stops_of(model.plan(user, time_text(time), here))
         planned.append(judge.oddities(user, [here, *stops]))

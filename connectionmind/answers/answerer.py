@@ -96,11 +96,7 @@ class Answerer:
     ) -> Answer:
         options = checked(state, k, given)
         request = Request.of(state, user, options, allow_unknown=allow_unknown)
-        answer = self._in_one_call(request, k, route)
-        if answer is None:
-            (finished,) = self.finish([request], route)
-            answer = self._answer(request, finished, k, route)
-        return answer
+        return self._answer_alone(request, k, route)
 
     def recommend_many(
         self,
@@ -134,11 +130,7 @@ class Answerer:
     ) -> Answer:
         options = checked(state, k, given)
         request = Request.of(state, None, options, items)
-        answer = self._in_one_call(request, k, route)
-        if answer is None:
-            (finished,) = self.finish([request], route)
-            answer = self._answer(request, finished, k, route)
-        return answer
+        return self._answer_alone(request, k, route)
 
     def similar(self, state: State, item: str, k: int, given: Mapping[str, Any]) -> Answer:
         if refused := given.keys() - OPTIONS_OF_SIMILAR:
@@ -190,6 +182,14 @@ class Answerer:
         if requests[0].options.context:
             route = "student"
         return self.router.finish([request.walk for request in requests], route, model, self.policy)
+
+    def _answer_alone(self, request: Request, k: int, route: Route) -> Answer:
+        """For a request that is not part of a batch."""
+        answer = self._in_one_call(request, k, route)
+        if answer is None:
+            (finished,) = self.finish([request], route)
+            answer = self._answer(request, finished, k, route)
+        return answer
 
     def _in_one_call(self, request: Request, k: int, asked: Route) -> Answer | None:
         """The quick way to a plain answer. None if the walk must be taken a step at a time."""

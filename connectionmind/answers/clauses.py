@@ -16,6 +16,7 @@ from connectionmind.answers.clause_nodes import (
     EVERYTHING,
     FIRST_NODE,
     FOLLOWS_ON,
+    ITEM,
     NOTHING,
     OTHER_FIRST_NODE,
     OTHER_PATH,
@@ -34,7 +35,7 @@ from connectionmind.answers.clause_nodes import (
     precision_of,
 )
 from connectionmind.answers.interests import interest_on, interests_of
-from connectionmind.graphs.schema import Kind, Relation
+from connectionmind.graphs.schema import Relation
 from connectionmind.graphs.snapshot import Snapshot, degree_of
 from connectionmind.support.arrays import NONE, i64, new_table
 from connectionmind.support.compiled import Array, compiled, inner
@@ -45,7 +46,6 @@ PATHS_CITED = 3
 # The ranks in popularity up to which an item is POPULAR, or BEST_KNOWN.
 POPULAR_RANKS = 100
 BEST_KNOWN_RANKS = 5
-ITEM = Kind.ITEM.value
 PREVIOUS = Relation.PREVIOUS.value
 
 # An item's fame.
@@ -141,8 +141,10 @@ def clauses_of(
             if not len(interests):
                 interests = interests_of(graph, user)
             for path in range(count):
+                if weights[path] < LEAST_SHARE * weights[0]:
+                    continue
                 tag = interest_on(graph, user, paths[path, : lengths[number, path]], interests)
-                if tag != NONE and weights[path] >= LEAST_SHARE * weights[0]:
+                if tag != NONE:
                     _set_interest(said[number], path, tag)
                     break
         for clause in said[number]:

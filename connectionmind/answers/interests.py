@@ -7,13 +7,15 @@ marks several of their items and is common, so it points to nobody.
 import numpy as np
 
 from connectionmind.answers.clause_nodes import (
+    ITEM,
     LIKES_COMPARED,
     TAGGED,
     TAGS_TRIED,
+    USER,
     USES_TAG,
     telling_items,
 )
-from connectionmind.graphs.schema import PRIVATE, Kind
+from connectionmind.graphs.schema import PRIVATE
 from connectionmind.graphs.snapshot import INTERACTED, Snapshot, list_of, part_of, read
 from connectionmind.support.arrays import NONE, i64, new_table, slot_of, table_of
 from connectionmind.support.compiled import Array, inner
@@ -25,8 +27,6 @@ FEWEST_USERS = 6
 """So many people must use it: the user and five others."""
 FEWEST_AGREEING = 2
 """A tag that one stranger alone gave to the item must not show in its reason."""
-USER = Kind.USER.value
-ITEM = Kind.ITEM.value
 
 
 @inner

@@ -54,8 +54,7 @@ class Questions:
         if since is not None:
             asked["since"] = str(since)
             told = self._compared(request, told, since)
-        given = {name: value for name, value in asked.items() if value is not None}
-        return replace(told, asked=given)
+        return replace(told, asked=asked)
 
     def replay(self) -> Replay:
         state = self.kept.live.current()

@@ -3,7 +3,7 @@
 import polars as pl
 
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import BUILT_IN_RELATIONS, MOST_OWN_RELATIONS
+from connectionmind.datasets.schema import BUILT_IN_RELATIONS, MOST_OWN_RELATIONS, TYPE_OF_COLUMN
 from connectionmind.errors import DataError
 
 BUILT_IN_TYPES = {
@@ -78,10 +78,6 @@ def _leads(relation: str, from_column: str, to_column: str) -> pl.Expr:
     """Whether an edge has this relation, and leads from one column's type of node to another's."""
     return pl.all_horizontal(
         pl.col("relation") == relation,
-        pl.col("source_type") == _type_of_node_in(from_column),
-        pl.col("target_type") == _type_of_node_in(to_column),
+        pl.col("source_type") == TYPE_OF_COLUMN[from_column],
+        pl.col("target_type") == TYPE_OF_COLUMN[to_column],
     )
-
-
-def _type_of_node_in(column: str) -> str:
-    return "user" if column == "friend" else column

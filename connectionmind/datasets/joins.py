@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from connectionmind.datasets.raw import RawTable
-from connectionmind.datasets.schema import TABLES
+from connectionmind.datasets.schema import TABLES, TYPE_OF_COLUMN
 from connectionmind.datasets.values import as_text
 from connectionmind.errors import DataError
 
@@ -13,7 +13,7 @@ ID_COLUMNS = {"user": ("user", "friend"), "item": ("item",)}
 """The columns that always hold this type of node."""
 TYPED_COLUMNS = ("source", "target", "entity")
 """These hold nodes of any type. A column such as `source_type` says which."""
-NODE_COLUMNS = ("user", "friend", "item", "tag", "category", *TYPED_COLUMNS)
+NODE_COLUMNS = (*TYPE_OF_COLUMN, *TYPED_COLUMNS)
 INVISIBLE_CHARACTER = "[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]"
 ANY_SPACE = r"\p{Zs}"
 

@@ -25,6 +25,14 @@ BUILT_IN_RELATIONS = (
     "interacted", "friend", "tagged", "uses_tag", "in_category",
     "similar_user", "co_item", "nearby", "next", "semantic", "seen",
 )  # fmt: skip
+TYPE_OF_COLUMN = {
+    "user": "user",
+    "friend": "user",
+    "item": "item",
+    "tag": "tag",
+    "category": "category",
+}
+"""The type of the nodes whose ids a column holds."""
 KEY_COLUMNS = {"items": "item", "users": "user"}
 """The tables that describe one thing in each row, with the column that holds its id."""
 LISTED_ITEMS = "2-"

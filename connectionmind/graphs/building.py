@@ -7,6 +7,7 @@ import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.datasets.meanings import is_liked
+from connectionmind.datasets.schema import TYPE_OF_COLUMN
 from connectionmind.datasets.splits import has_dates
 from connectionmind.graphs.adjacency import Adjacency, Edges, list_keys
 from connectionmind.graphs.derived import (
@@ -163,13 +164,8 @@ def _in_parts(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def _between(frame: pl.DataFrame, nodes: Nodes, source: str, target: str) -> pl.DataFrame:
     """The frame with the node numbers of two of its id columns, as `source` and `target`."""
     for end, column in (("source", source), ("target", target)):
-        node_type: pl.Expr | str
-        if column == end:  # the table of the user's own edges, whose rows name their types
-            node_type = pl.col(f"{end}_type")
-        elif column == "friend":
-            node_type = "user"
-        else:
-            node_type = column
+        # In the table of the user's own edges, the rows name their types.
+        node_type = pl.col(f"{end}_type") if column == end else TYPE_OF_COLUMN[column]
         frame = nodes.numbered(frame, column, node_type).rename({column: end})
     return frame
 

@@ -350,6 +350,10 @@ class Graph:
         """Gives a mask of those of the items that are still there, and are not switched off."""
         return self.flags[items] & (ABSENT | UNAVAILABLE) == 0
 
+    def are_located(self, nodes: Array) -> Array:
+        """Says which of the nodes have coordinates."""
+        return ~np.isnan(self.places[nodes, 0])
+
     def kilometres(self, origin: int, nodes: Array) -> Array:
         """Measures how far each node lies from `origin`: NaN where either has no coordinates."""
         return np.linalg.norm(self.places[nodes] - self.places[origin], axis=1)

@@ -3,16 +3,9 @@
 import polars as pl
 
 from connectionmind.datasets.dataset import Dataset
+from connectionmind.datasets.schema import TYPE_OF_COLUMN
 from connectionmind.graphs.name_codes import STAND_IN_ID_LENGTH
 from connectionmind.graphs.nodes import BUILT_IN_TYPES
-
-TYPE_OF_COLUMN = {
-    "user": "user",
-    "friend": "user",
-    "item": "item",
-    "tag": "tag",
-    "category": "category",
-}
 
 
 def node_table(dataset: Dataset, types: list[str] | None = None) -> tuple[pl.DataFrame, list[str]]:

@@ -76,12 +76,8 @@ class Directory:
     def __init__(self, table: pl.DataFrame) -> None:
         self._table = table
         self._names = table["name"]
-        runs = _rows_by_type(self._names)
-        self.types = {*BUILT_IN_TYPES, *runs}
-        self._stored = Remembered(partial(_search, self._names, runs))
-        # A search takes about as long as filling in a hundred names does.
-        if len(self._names) < LOOKUPS_KEPT:
-            self._stored.update({name: node for node, name in enumerate(self._names.to_list())})
+        self._runs = _rows_by_type(self._names)
+        self.types = {*BUILT_IN_TYPES, *self._runs}
         self.later_names = {len(self._names): VISITOR}
         self._later_numbers: dict[str, int] = {}
 
@@ -93,6 +89,15 @@ class Directory:
         self.later_names[node] = name
         self._later_numbers[name] = node
         return node
+
+    @cached_property
+    def _stored(self) -> Remembered[str, int | None]:
+        """The number of each stored name."""
+        numbers = Remembered(partial(_search, self._names, self._runs))
+        # A search takes about as long as filling in a hundred names does.
+        if len(self._names) < LOOKUPS_KEPT:
+            numbers.update({name: node for node, name in enumerate(self._names.to_list())})
+        return numbers
 
     @cached_property
     def searchable(self) -> pl.DataFrame:

@@ -32,26 +32,24 @@ BY_WITNESSES = (Relation.CO_ITEM.value, Relation.NEXT.value, Relation.PREVIOUS.v
 def mark_private(graph: Graph) -> None:
     """Sets the flag PRIVATE in place, in a new graph that nobody else has yet."""
     items = graph.of_kind(Kind.ITEM)
-    if _is_venue(graph, items).any():
+    if graph.are_located(items).any():
         graph.flags[_private_categories(graph)] |= PRIVATE
         graph.flags[items[are_private(graph, items)]] |= PRIVATE
 
 
 def are_private(graph: Graph, items: Array) -> Array:
-    """A venue is private if its category is, or if just one or two people keep going there."""
+    """A venue is private if its category is, or if just one or two people keep going there.
+
+    A venue is an item with coordinates.
+    """
     was_private = graph.flags[items] & PRIVATE > 0
-    if not (_is_venue(graph, items) | was_private).any():
+    if not (graph.are_located(items) | was_private).any():
         return np.zeros(len(items), bool)
     return _is_in_private_category(graph, items) | _is_used_like_a_home(graph, items)
 
 
-def _is_venue(graph: Graph, items: Array) -> Array:
-    """A venue is an item with coordinates."""
-    return ~np.isnan(graph.places[items, 0])
-
-
 def _is_used_like_a_home(graph: Graph, items: Array) -> Array:
-    is_unshared = _is_venue(graph, items) & (graph.degrees(items) < SHARED_BY)
+    is_unshared = graph.are_located(items) & (graph.degrees(items) < SHARED_BY)
     unshared = items[is_unshared]
     venue, visitors = graph.follow(unshared, Relation.INTERACTED)
     users = np.bincount(venue, minlength=len(unshared))
@@ -65,14 +63,14 @@ def _is_in_private_category(graph: Graph, items: Array) -> Array:
     # A posted category has no mark yet, so its name has to tell.
     categories = np.unique(memberships.target).tolist()
     named = [category for category in categories if _has_private_name(graph, category)]
-    is_named = np.isin(memberships.target, named) & _is_venue(graph, memberships.source)
+    is_named = np.isin(memberships.target, named) & graph.are_located(memberships.source)
     return np.isin(items, memberships.source[is_marked | is_named])
 
 
 def _private_categories(graph: Graph) -> Array:
     categories = graph.of_kind(Kind.CATEGORY)
     category, members = graph.follow(categories, Relation.IN_CATEGORY)
-    is_venue = _is_venue(graph, members.target)
+    is_venue = graph.are_located(members.target)
     users = graph.degrees(members.target)
     # [categories] how many venues each has: in all, with any user, and shared.
     venues = np.bincount(category, is_venue, len(categories))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # In milliseconds.
 HOUR = 3_600_000
 DAY = 24 * HOUR
+SATURDAY = 5
 VISITS_REMEMBERED = 1000
 
 
@@ -62,6 +63,11 @@ class Visits:
         start, end = np.searchsorted(self.users, bounds)
         return slice(start, end)
 
+    def history_before(self, user: int, time: float) -> History:
+        rows = self.rows_of(user)
+        is_known = self.times[rows] < time
+        return History(self.items[rows][is_known], self.times[rows][is_known].astype(float))
+
     def followed(self, within: float) -> Array:
         """The rows whose user went on to another item within so many milliseconds."""
         is_same_user = np.diff(self.users) == 0
@@ -95,3 +101,7 @@ def hour_of_day(times: Array | float) -> Array:
 def weekday(times: Array | float) -> Array:
     """Monday is 0. The first day of 1970 was a Thursday."""
     return (np.asarray(times) // DAY + 3) % 7
+
+
+def at_weekend(times: Array | float) -> Array:
+    return weekday(times) >= SATURDAY

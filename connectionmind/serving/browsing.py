@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from connectionmind.answers.browsing import Node, node_at
-from connectionmind.answers.hops import as_dicts, nodes_on
+from connectionmind.answers.browsing import Node, node_at, titles_on
+from connectionmind.answers.hops import as_dicts
 from connectionmind.graphs.overview import links, node_counts
 from connectionmind.serving import schemas
 from connectionmind.serving.keeper import Keeper
@@ -56,8 +56,8 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
         """The nodes that a pattern of relations leads to, counted and ranked by their paths."""
         model = keeper.model
         found = model.match(**request.model_dump())
-        names = nodes_on(path for each in found.matches for path in each.paths)
-        return found.to_dict() | {"titles": titles_of(model, names)}
+        paths = [path for each in found.matches for path in each.paths]
+        return found.to_dict() | {"titles": titles_on(model.graph, paths)}
 
     @api.on_get("/replay", schemas.ReplayOut)
     def replay(request: Annotated[schemas.ForReplay, Query()]) -> Json:
@@ -124,7 +124,7 @@ def browsing_routes(keeper: Keeper) -> APIRouter:
             "edges": [hop.to_dict() for hop in shown],
             "more": [relation for relation, count in counts.items() if count > limit],
             "relations": model.graph.relations_in_use,
-            "titles": titles_of(model, nodes_on([shown])),
+            "titles": titles_on(model.graph, [shown]),
         }
 
     return api

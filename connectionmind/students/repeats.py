@@ -6,6 +6,7 @@ It is a logistic regression, fitted to the moments in the log at which someone m
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -122,5 +123,8 @@ class Repeats:
         others = np.where(is_known, self.users[rows], 0) - (own_visits > 0)
         returning_others = np.where(is_known, self.returning_users[rows], 0) - (own_visits > 1)
 
-        usual_rate = self.returning_users.sum() / max(self.users.sum(), 1)
-        return (returning_others + 2 * usual_rate + 1e-3) / (others + 2)
+        return (returning_others + 2 * self._usual_rate + 1e-3) / (others + 2)
+
+    @cached_property
+    def _usual_rate(self) -> float:
+        return self.returning_users.sum() / max(self.users.sum(), 1)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ from connectionmind.students.distillation import Demonstration
 from connectionmind.students.guided import Guided
 from connectionmind.students.inference import GraphRanker
 from connectionmind.students.network import ExpansionNetwork, RankerNetwork, weights_of
-from connectionmind.students.shortlisting import with_shortlist
+from connectionmind.students.shortlisting import SomeRanker, with_shortlist
 from connectionmind.support.compiled import Array
 from connectionmind.support.fitting import Checkpoints, Phase, is_past, share_of, step_count
 from connectionmind.support.hardware import process_count
@@ -39,8 +38,6 @@ from connectionmind.training.examples import (
 )
 from connectionmind.training.settings import Settings
 from connectionmind.training.transcripts import Transcript
-
-RankerT = TypeVar("RankerT", bound=GraphRanker | Guided)
 
 # Learning rates.
 RANKER_RATE = 8e-3
@@ -167,8 +164,8 @@ def _train_ranker(
 
 
 def shortlisted(
-    ranker: RankerT, examples: Sequence[Example], deadline: float, fewest: int = 0
-) -> RankerT:
+    ranker: SomeRanker, examples: Sequence[Example], deadline: float, fewest: int = 0
+) -> SomeRanker:
     """The ranker with a shortlist of at least `fewest` items, fitted on walks like its own."""
     examples = changed(examples[:SHORTLIST_EXAMPLES], ranker=ranker)
     policy: AnyPolicy = ranker if isinstance(ranker, Guided) else Rule()

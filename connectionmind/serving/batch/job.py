@@ -174,7 +174,7 @@ def _is_done(record_file: Path, members: list[str], removed: Removals) -> bool:
     if not record_file.exists():
         return False
     record = json.loads(record_file.read_text())
-    if not record or record["users"] != members:
+    if record["users"] != members:
         return False
     return not removed or not any(node in removed for node in record["named"])
 

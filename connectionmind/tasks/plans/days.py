@@ -157,7 +157,7 @@ def day_examples(
         user = int(stops.users[row])
         time = stops.times[row]
         day_began = _day_number(time) * DAY + DAY_STARTS
-        history = _history_before(visits, user, min(day_began, held_out_from))
+        history = visits.history_before(user, min(day_began, held_out_from))
         context = day_context(graph, history, int(stops.items[row]), float(time))
 
         rest_of_day = slice(row, min(day_ends[row], row + 1 + library.most_steps))
@@ -169,8 +169,7 @@ def day_examples(
 def _stops_of_days(graph: Graph, visits: Visits) -> tuple[Visits, Array]:
     """The visits that can be stops of a plan, and for each the row after its day's last."""
     has_category = np.isin(visits.items, list(categories_of(graph, visits.items)))
-    is_located = ~np.isnan(graph.places[visits.items, 0])
-    is_usable = has_category & is_located
+    is_usable = has_category & graph.are_located(visits.items)
     users = visits.users[is_usable]
     items = visits.items[is_usable]
     times = visits.times[is_usable]
@@ -181,12 +180,6 @@ def _stops_of_days(graph: Graph, visits: Visits) -> tuple[Visits, Array]:
     days = np.cumsum(starts_a_day)[is_stop]
     day_ends = np.searchsorted(days, days, "right")
     return Visits(users[is_stop], items[is_stop], times[is_stop]), day_ends
-
-
-def _history_before(visits: Visits, user: int, time: float) -> History:
-    rows = visits.rows_of(user)
-    is_known = visits.times[rows] < time
-    return History(visits.items[rows][is_known], visits.times[rows][is_known].astype(float))
 
 
 def _calls(graph: Graph, venues: Array, times: Array) -> Calls:

@@ -80,9 +80,10 @@ class _Options:
         self.suitable_categories: set[str] = set()
         self._suitable: dict[tuple[str, str], Array] = {}
         every_venue = np.concatenate([np.empty(0, int), *self.open_by_category.values()])
+        available = day.available(every_venue)
         for part, moment in self._moments.items():
             is_suitable = np.zeros(len(day.graph.nodes), bool)
-            is_suitable[day.suitable(every_venue, moment)] = True
+            is_suitable[day.open_at(available, moment)] = True
             for category, venues in self.open_by_category.items():
                 suitable = venues[is_suitable[venues]]
                 self._suitable[category, part] = suitable
@@ -147,8 +148,7 @@ def open_venues(graph: Graph, user: int) -> dict[str, Array]:
     """The venues of each category that the user may be sent to."""
     _, edges = graph.follow(graph.of_kind(Kind.CATEGORY), Relation.IN_CATEGORY)
     is_allowed = Restrictions(repeats=True).allows(graph, user, edges.target)
-    is_located = ~np.isnan(graph.places[edges.target, 0])
-    edges = edges.take(is_allowed & is_located)
+    edges = edges.take(is_allowed & graph.are_located(edges.target))
     venues = defaultdict(list)
     for category, venue in zip(edges.source.tolist(), edges.target.tolist(), strict=True):
         venues[category].append(venue)
@@ -158,7 +158,7 @@ def open_venues(graph: Graph, user: int) -> dict[str, Array]:
 def _starting_place(graph: Graph, user: int, history: History, near: str | None) -> int:
     """The venue that was named, or else the user's latest."""
     if near is None:
-        located = history.items[~np.isnan(graph.places[history.items, 0])]
+        located = history.items[graph.are_located(history.items)]
         allowed = located[~off_limits(graph, user, located)]
         if not len(allowed):
             raise OptionError(
@@ -167,7 +167,7 @@ def _starting_place(graph: Graph, user: int, history: History, near: str | None)
         return int(allowed[-1])
 
     venue = graph.nodes.number(f"item:{near}")
-    if np.isnan(graph.places[venue, 0]):
+    if not graph.are_located(np.array([venue])).any():
         raise OptionError(f"item {near!r} has no coordinates; name a venue to start near")
     # The plan's distances would give away where a private venue is.
     if off_limits(graph, user, np.array([venue])).any():

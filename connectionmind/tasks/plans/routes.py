@@ -48,8 +48,8 @@ class Day:
     time: int
     """When the plan begins."""
 
-    def suitable(self, venues: Array, moment: int) -> Array:
-        """Those that would take this user, are in use, and are visited at such a moment."""
+    def available(self, venues: Array) -> Array:
+        """Those that would take this user, and are in use."""
         use = self.choice.use
         is_own = np.isin(venues, self.traveller.venues)
         takes_user = is_own | use.take_strangers(venues)
@@ -59,7 +59,11 @@ class Day:
         is_still_in_use = use.are_in_use(venues, use.end)
         is_in_use = np.where(is_own, was_in_use, is_still_in_use)
         is_in_use &= ~use.are_events_of_other_days(venues, self.time)
-        return venues[takes_user & is_in_use & use.are_open(venues, moment)]
+        return venues[takes_user & is_in_use]
+
+    def open_at(self, venues: Array, moment: int) -> Array:
+        """Those that are visited at such a moment."""
+        return venues[self.choice.use.are_open(venues, moment)]
 
     def best(self, steps: Sequence[tuple[Array, int]]) -> tuple[Leg, ...]:
         """The best route by beam search, given each step's venues and moment.

@@ -138,22 +138,21 @@ def _cases(visits: Visits, known: Visits, graph: Graph, cutoff: int) -> list[Arr
     The first venue is the chosen one, and the others are its rivals of the same category.
     """
     use = VenueUse(known, graph)
-    is_located = ~np.isnan(graph.places[:, 0])
+    is_located = graph.are_located(visits.items)
     moves = visits.followed(LONGEST_MOVE)
     is_labelled = visits.times[moves] >= cutoff
-    both_are_located = is_located[visits.items[moves]] & is_located[visits.items[moves + 1]]
+    both_are_located = is_located[moves] & is_located[moves + 1]
     moves = moves[is_labelled & both_are_located]
 
     cases = []
     for row in np.random.default_rng(0).permutation(moves)[:MOST_CASES].tolist():
         last_stop, chosen = visits.items[row : row + 2].tolist()
         moment = int(moments_of(visits.times[row + 1]))
-        own_rows = known.rows_of(visits.users[row])
-        traveller = Traveller(History(known.items[own_rows], known.times[own_rows].astype(float)))
+        traveller = Traveller(visits.history_before(visits.users[row], cutoff))
 
         _, category = graph.neighbours(np.array([chosen]), Relation.IN_CATEGORY, 1)
         _, rivals = graph.neighbours(category, Relation.IN_CATEGORY)
-        rivals = rivals[is_located[rivals] & (rivals != chosen) & (rivals != last_stop)]
+        rivals = rivals[graph.are_located(rivals) & (rivals != chosen) & (rivals != last_stop)]
         venues = np.append(chosen, traveller.shortlist(graph, rivals, last_stop))
         cases.append(traveller.features(use, graph, venues, last_stop, moment))
     return cases

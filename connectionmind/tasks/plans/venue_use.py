@@ -5,13 +5,12 @@ import polars as pl
 
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Relation
-from connectionmind.graphs.visits import DAY, HOUR, Visits, weekday
+from connectionmind.graphs.visits import DAY, HOUR, Visits, at_weekend
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.plans.days import DAY_STARTS, PART_STARTS, PARTS_OF_DAY
 
 MOMENT_COUNT = 2 * len(PARTS_OF_DAY)
 """A moment is a part of the day. Those of a working day come first, and then the weekend's."""
-SATURDAY = 5
 SETTLING_SHARE = 1 / 3
 """This share of each user's visits, the earliest, is not searched for first visits.
 
@@ -38,8 +37,7 @@ def moments_of(times: Array | float) -> Array:
     shifted = np.asarray(times) - DAY_STARTS
     hours = shifted % DAY / HOUR + DAY_STARTS / HOUR  # from 4 to 28
     parts = np.searchsorted(PART_STARTS, hours, "right") - 1
-    is_weekend = weekday(shifted) >= SATURDAY
-    return parts + len(PARTS_OF_DAY) * is_weekend
+    return parts + len(PARTS_OF_DAY) * at_weekend(shifted)
 
 
 class VenueUse:

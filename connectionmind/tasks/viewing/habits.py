@@ -16,11 +16,11 @@ from connectionmind.graphs.adjacency import Edges
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.privacy import BY_WITNESSES
 from connectionmind.graphs.schema import Kind, Relation, Stat, fan_out
-from connectionmind.graphs.visits import History, Visits, hour_of_day, weekday
+from connectionmind.graphs.visits import History, Visits, at_weekend, hour_of_day
 from connectionmind.support.arrays import relabel, strongest, sum_by_key
 from connectionmind.support.compiled import Array
 from connectionmind.tasks.lists import FeatureValues, feature_matrix
-from connectionmind.tasks.viewing.vocabulary import SATURDAY, ItemVocabulary
+from connectionmind.tasks.viewing.vocabulary import ItemVocabulary
 
 OWN_ITEMS_RECALLED = 80
 FROM_TRIGGER = fan_out(
@@ -207,9 +207,9 @@ class Habits:
         leaves = leaf[self.vocabulary.slots(visits.items)]
         visits_per_category = np.bincount(leaves, recency, len(self._category_arrivals))
 
-        is_weekend = weekday(times) >= SATURDAY
+        is_weekend = at_weekend(times)
         has_both_times = ~np.isnan(times + time)
-        on_such_a_day = (is_weekend == (weekday(time) >= SATURDAY)) & has_both_times
+        on_such_a_day = (is_weekend == at_weekend(time)) & has_both_times
 
         previous = np.roll(visits.items, 1)
         gaps = np.diff(times, prepend=np.nan)  # NaN for the first visit, which is no arrival

@@ -13,11 +13,10 @@ from torch import Tensor
 from connectionmind.datasets.dataset import Dataset
 from connectionmind.graphs.graph import Graph
 from connectionmind.graphs.schema import Kind
-from connectionmind.graphs.visits import hour_of_day, weekday
+from connectionmind.graphs.visits import at_weekend, hour_of_day
 from connectionmind.support.compiled import Array
 
 HISTORY_LENGTH = 64
-SATURDAY = 5
 MOMENTS = 1 + 2 * 24
 """An unknown time, then each hour of a working day, and then each hour of a day at the weekend."""
 
@@ -85,7 +84,7 @@ class ItemVocabulary:
 
         known_times = np.nan_to_num(times)
         hours = hour_of_day(known_times).astype(np.int64)
-        is_weekend = weekday(known_times) >= SATURDAY
+        is_weekend = at_weekend(known_times)
         moments = np.where(np.isnan(times), 0, 1 + hours + 24 * is_weekend)
         return {
             "history": torch.from_numpy(self.slots(padded)),

@@ -74,7 +74,8 @@ def day_of(town, own, day=39):
 )
 def test_a_venue_must_take_the_user_at_that_hour_and_be_in_use(town, venue, own, moment, suits):
     day = day_of(town, own)
-    assert len(day.suitable(np.int32(day.graph.nodes.known("item", [venue])), moment)) == suits
+    available = day.available(np.int32(day.graph.nodes.known("item", [venue])))
+    assert len(day.open_at(available, moment)) == suits
 
 
 @pytest.mark.parametrize("own", [["cafe 0"], ["parade"]])
@@ -82,7 +83,8 @@ def test_a_venue_must_take_the_user_at_that_hour_and_be_in_use(town, venue, own,
 def test_an_event_at_the_end_of_the_log_is_offered_only_on_its_days(town, own, day, suits):
     plan = day_of(town, own, day)
     parade = np.int32(plan.graph.nodes.known("item", ["parade"]))
-    assert len(plan.suitable(parade, int(moments_of(START + 39 * DAY + 18 * HOUR)))) == suits
+    evening = int(moments_of(START + 39 * DAY + 18 * HOUR))
+    assert len(plan.open_at(plan.available(parade), evening)) == suits
 
 
 def route(day, *steps):
